@@ -1,0 +1,3 @@
+//! The `allround` command.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! The preloaded library that serves and records MPI calls.

@@ -1,0 +1,94 @@
+//! The collectives, and the shape of one call.
+
+/// A position in a communicator.
+pub type Rank = u32;
+
+macro_rules! collectives {
+    ($($variant:ident $name:literal,)*) => {
+        /// MPI's 22 collectives.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        #[repr(u8)]
+        pub enum Collective { $($variant,)* }
+
+        impl Collective {
+            /// Every collective, in the order of their discriminants.
+            pub const ALL: [Self; 22] = [$(Self::$variant,)*];
+
+            /// MPI's name in lower case, without the prefix.
+            pub const fn name(self) -> &'static str {
+                match self { $(Self::$variant => $name,)* }
+            }
+        }
+    };
+}
+
+collectives! {
+    Allgather "allgather",
+    Allgatherv "allgatherv",
+    Allreduce "allreduce",
+    Alltoall "alltoall",
+    Alltoallv "alltoallv",
+    Alltoallw "alltoallw",
+    Barrier "barrier",
+    Bcast "bcast",
+    Exscan "exscan",
+    Gather "gather",
+    Gatherv "gatherv",
+    Reduce "reduce",
+    ReduceScatter "reduce_scatter",
+    ReduceScatterBlock "reduce_scatter_block",
+    Scan "scan",
+    Scatter "scatter",
+    Scatterv "scatterv",
+    NeighborAllgather "neighbor_allgather",
+    NeighborAllgatherv "neighbor_allgatherv",
+    NeighborAlltoall "neighbor_alltoall",
+    NeighborAlltoallv "neighbor_alltoallv",
+    NeighborAlltoallw "neighbor_alltoallw",
+}
+
+impl Collective {
+    /// Whether the call names a root.
+    pub const fn is_rooted(self) -> bool {
+        matches!(self, Self::Bcast | Self::Reduce | Self::Gather | Self::Gatherv | Self::Scatter | Self::Scatterv)
+    }
+
+    /// Whether the call names an op.
+    pub const fn reduces(self) -> bool {
+        use Collective::*;
+        matches!(self, Allreduce | Reduce | ReduceScatter | ReduceScatterBlock | Scan | Exscan)
+    }
+
+    /// Whether the buffers are one vector that a plan may cut as it likes, rather than a block for each peer.
+    pub const fn is_vector(self) -> bool {
+        matches!(self, Self::Barrier | Self::Bcast | Self::Reduce | Self::Allreduce | Self::Scan | Self::Exscan)
+    }
+
+    /// Whether the call follows the communicator's topology.
+    pub const fn is_neighborhood(self) -> bool {
+        self as u8 >= Self::NeighborAllgather as u8
+    }
+}
+
+/// One rank's edges in a topology, in the order of its buffers' blocks. `None` is `MPI_PROC_NULL`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Neighbors {
+    pub sources: Vec<Option<Rank>>,
+    pub destinations: Vec<Option<Rank>>,
+    /// On a grid, what is sent in one direction arrives from the opposite one, even when both lead to one rank.
+    /// On a graph, repeated edges match in order.
+    pub cartesian: bool,
+}
+
+/// All that an algorithm knows about a call: no addresses and no sizes.
+#[derive(Clone, Copy, Debug)]
+pub struct Shape<'a> {
+    pub collective: Collective,
+    pub ranks: u32,
+    pub rank: Rank,
+    /// 0 where the collective has none.
+    pub root: Rank,
+    /// A local fact: it changes where this rank finds its data, never the messages it exchanges.
+    pub in_place: bool,
+    pub neighbors: Option<&'a Neighbors>,
+}

@@ -1,0 +1,71 @@
+//! One rank's schedule for one call.
+
+use crate::Rank;
+
+/// A buffer that a plan can name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Area {
+    Input,
+    Output,
+    /// An index into [`Plan::scratch`].
+    Scratch(u32),
+}
+
+/// Consecutive blocks of an area.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Span {
+    pub area: Area,
+    pub first: u32,
+    pub count: u32,
+}
+
+/// One message's place between two ranks: the `lane`-th that the sender's plan addresses to the receiver.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Link {
+    pub peer: Rank,
+    pub lane: u16,
+}
+
+/// Where an operand comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    Local(Span),
+    Remote(Link),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Action {
+    /// Sends the same bytes to distinct peers, never to the rank itself.
+    Send { from: Span, to: Vec<Link> },
+    /// With one source, a copy or a receive. With more, their reduction as a binary tree of adjacent pairs. Remote
+    /// sources are distinct peers, and a local one is either `into` itself or disjoint from it.
+    Fill { into: Span, from: Vec<Source> },
+}
+
+/// Says that a step may touch a byte of `mine` only after the earlier `step` has passed that byte in `theirs`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Edge {
+    pub step: u32,
+    pub theirs: Span,
+    pub mine: Span,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Step {
+    pub action: Action,
+    pub after: Vec<Edge>,
+    /// For a send: no later step writes its bytes, so a peer may read them where they lie, whenever it likes.
+    pub lendable: bool,
+}
+
+/// Steps that are right in program order, and in any order that respects their edges byte by byte.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Plan {
+    pub steps: Vec<Step>,
+    /// For each scratch area, the span of input or output whose block lengths it copies. Its blocks count from 0.
+    pub scratch: Vec<Span>,
+    /// The number of blocks that a vector collective's buffers are cut into; 1 for the other collectives.
+    pub split: u32,
+    /// Every span on every rank is one block, so the plan can run in a window, with scratch of that size.
+    pub pipelined: bool,
+}

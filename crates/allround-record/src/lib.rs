@@ -1,0 +1,1 @@
+//! The recording's format, its writer and its reader.

@@ -1,0 +1,1 @@
+//! Reduction and copy kernels, chosen by CPU feature.

@@ -1,0 +1,1 @@
+//! Analysis of recordings, and its outputs.

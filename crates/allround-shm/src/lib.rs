@@ -1,0 +1,1 @@
+//! A node's shared memory: rendezvous, channels, single copy and waiting.

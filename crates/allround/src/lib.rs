@@ -1,0 +1,1 @@
+//! Fast collectives between the processes or threads of one node.
