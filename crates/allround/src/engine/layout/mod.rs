@@ -1,0 +1,182 @@
+//! Where the bytes of a datatype lie, and how they move to and from packed form.
+
+mod array;
+mod copy;
+mod piece;
+#[cfg(test)]
+mod tests;
+mod walk;
+
+use std::fmt;
+use std::ops::Range;
+
+pub use array::Axis;
+use piece::{ListBuilder, Piece};
+pub use walk::Runs;
+
+/// One element of a datatype: its bytes in packed order, and the distance to the next element.
+///
+/// Cloning is cheap, and a layout shares the layouts that it was built from. All displacements,
+/// strides and extents are in bytes and may be negative.
+#[derive(Clone)]
+pub struct Layout {
+    piece: Piece,
+    /// MPI's lower and upper bound. Only their difference moves any data.
+    bounds: Range<isize>,
+    /// From the lowest byte of data to just past the highest.
+    data: Range<isize>,
+}
+
+impl Layout {
+    /// `size` adjacent bytes: a predefined type without holes.
+    pub fn bytes(size: usize) -> Layout {
+        let bounds = 0..size as isize;
+        Layout { piece: Piece::run(size), data: bounds.clone(), bounds }
+    }
+
+    /// `count` consecutive elements, as `MPI_Type_contiguous`.
+    pub fn repeated(&self, count: usize) -> Layout {
+        self.strided(count, self.extent())
+    }
+
+    /// `count` blocks of `length` elements, `stride` bytes apart, as `MPI_Type_create_hvector`.
+    pub fn vector(&self, count: usize, length: usize, stride: isize) -> Layout {
+        self.repeated(length).strided(count, stride)
+    }
+
+    /// Blocks given as (length, displacement), as `MPI_Type_create_hindexed`.
+    pub fn indexed(&self, blocks: impl IntoIterator<Item = (usize, isize)>) -> Layout {
+        Layout::structure(blocks.into_iter().map(|(length, offset)| (length, offset, self)))
+    }
+
+    /// Fields given as (length, displacement, type), as `MPI_Type_create_struct`.
+    ///
+    /// No padding is added for alignment: [`resized`](Self::resized) sets such an extent.
+    pub fn structure<'a>(fields: impl IntoIterator<Item = (usize, isize, &'a Layout)>) -> Layout {
+        let mut list = ListBuilder::default();
+        let (mut bounds, mut data) = (None, None);
+        for (length, offset, layout) in fields.into_iter().filter(|field| field.0 > 0) {
+            let block = layout.repeated(length);
+            bounds = Some(hull(bounds, shift(&block.bounds, offset)));
+            if block.size() > 0 {
+                data = Some(hull(data, shift(&block.data, offset)));
+                list.push(block.piece.shifted(offset));
+            }
+        }
+        Layout { piece: list.finish(), bounds: bounds.unwrap_or(0..0), data: data.unwrap_or(0..0) }
+    }
+
+    /// The same bytes under other bounds, as `MPI_Type_create_resized`.
+    pub fn resized(self, lower_bound: isize, extent: isize) -> Layout {
+        Layout { bounds: lower_bound..lower_bound.wrapping_add(extent), ..self }
+    }
+
+    /// The packed size of one element.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.piece.size
+    }
+
+    /// The distance from one element to the next.
+    #[inline]
+    pub fn extent(&self) -> isize {
+        self.bounds.end.wrapping_sub(self.bounds.start)
+    }
+
+    /// MPI's lower bound.
+    pub fn lower_bound(&self) -> isize {
+        self.bounds.start
+    }
+
+    /// The smallest range of offsets that holds all the data of `count` consecutive elements.
+    pub fn span(&self, count: usize) -> Range<isize> {
+        if count == 0 || self.size() == 0 {
+            return 0..0;
+        }
+        sweep(&self.data, count, self.extent())
+    }
+
+    /// The offset of the first `bytes` packed bytes of consecutive elements, if they are one run.
+    #[inline]
+    pub fn contiguous(&self, bytes: usize) -> Option<isize> {
+        let dense = self.piece.node.is_none() && self.extent() == self.size() as isize;
+        (dense || self.piece.starts_with_run(bytes)).then_some(self.piece.offset)
+    }
+
+    /// Visits packed bytes `packed_offset..packed_offset + bytes` of consecutive elements.
+    ///
+    /// Every byte is visited once, in no particular order.
+    #[inline]
+    pub fn for_each_runs(&self, packed_offset: usize, bytes: usize, mut visit: impl FnMut(Runs)) {
+        if bytes > 0 && self.size() > 0 {
+            walk::elements(&self.piece, self.extent(), packed_offset, bytes, &mut visit);
+        }
+    }
+
+    /// Copies `bytes` packed bytes, from `packed_offset` on, out of consecutive elements at `base`.
+    ///
+    /// # Safety
+    /// Those bytes of the elements are readable, and `to` is writable for `bytes` and apart from
+    /// them. `base` itself may point anywhere: with absolute displacements it is null.
+    pub unsafe fn pack(&self, base: *const u8, packed_offset: usize, to: *mut u8, bytes: usize) {
+        self.for_each_runs(packed_offset, bytes, |runs| {
+            // SAFETY: the runs lie within the bytes that the caller vouches for, on both sides.
+            unsafe { copy::gather(runs, base, to) }
+        });
+    }
+
+    /// The inverse of [`pack`](Self::pack). Holes are neither read nor written.
+    ///
+    /// # Safety
+    /// Those bytes of the elements are writable, and `from` is readable for `bytes` and apart from
+    /// them.
+    pub unsafe fn unpack(&self, base: *mut u8, packed_offset: usize, from: *const u8, bytes: usize) {
+        self.for_each_runs(packed_offset, bytes, |runs| {
+            // SAFETY: the runs lie within the bytes that the caller vouches for, on both sides.
+            unsafe { copy::scatter(runs, from, base) }
+        });
+    }
+
+    fn strided(&self, count: usize, stride: isize) -> Layout {
+        if count == 0 {
+            return Layout::bytes(0);
+        }
+        Layout {
+            piece: self.piece.repeated(count, stride),
+            bounds: sweep(&self.bounds, count, stride),
+            data: sweep(&self.data, count, stride),
+        }
+    }
+}
+
+impl fmt::Debug for Layout {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter
+            .debug_struct("Layout")
+            .field("size", &self.size())
+            .field("bounds", &self.bounds)
+            .finish_non_exhaustive()
+    }
+}
+
+fn shift(range: &Range<isize>, by: isize) -> Range<isize> {
+    range.start.wrapping_add(by)..range.end.wrapping_add(by)
+}
+
+fn hull(first: Option<Range<isize>>, second: Range<isize>) -> Range<isize> {
+    match first {
+        Some(first) => first.start.min(second.start)..first.end.max(second.end),
+        None => second,
+    }
+}
+
+/// What `count` copies of a range cover, `stride` apart. `count` is at least 1.
+fn sweep(range: &Range<isize>, count: usize, stride: isize) -> Range<isize> {
+    hull(Some(range.clone()), shift(range, times(count - 1, stride)))
+}
+
+/// Displacements may be absolute addresses, so all arithmetic on them wraps.
+#[inline]
+fn times(count: usize, stride: isize) -> isize {
+    (count as isize).wrapping_mul(stride)
+}

@@ -1,0 +1,134 @@
+//! The tree behind a layout, kept in a normal form: no empty parts, no repeat of one, no list of one.
+
+use std::sync::Arc;
+
+use super::times;
+
+/// Some bytes in packed order.
+#[derive(Clone, Default)]
+pub(super) struct Piece {
+    /// Of the first packed byte. Offsets inside `node` count from there.
+    pub offset: isize,
+    pub size: usize,
+    /// `None` for a single run.
+    pub node: Option<Arc<Node>>,
+}
+
+pub(super) enum Node {
+    Repeat { count: usize, stride: isize, inner: Piece },
+    List(List),
+}
+
+pub(super) struct List {
+    pub entries: Box<[Entry]>,
+    /// Any other entry has at most half the list's bytes. Code that loops into this entry, and
+    /// recurses only into the others, stays shallow however deeply a type is nested.
+    pub largest: usize,
+}
+
+pub(super) struct Entry {
+    /// The packed bytes before this entry in its list.
+    pub start: usize,
+    pub piece: Piece,
+}
+
+impl Piece {
+    pub fn run(size: usize) -> Piece {
+        Piece { offset: 0, size, node: None }
+    }
+
+    pub fn shifted(self, by: isize) -> Piece {
+        Piece { offset: self.offset.wrapping_add(by), ..self }
+    }
+
+    pub fn repeated(&self, count: usize, stride: isize) -> Piece {
+        if count == 1 || self.size == 0 {
+            return self.clone();
+        }
+        let node = match self.node.as_deref() {
+            None if stride == self.size as isize => None,
+            Some(&Node::Repeat { count: inner_count, stride: step, ref inner })
+                if stride == times(inner_count, step) =>
+            {
+                let count = count.saturating_mul(inner_count);
+                Some(Node::Repeat { count, stride: step, inner: inner.clone() })
+            }
+            _ => Some(Node::Repeat { count, stride, inner: Piece { offset: 0, ..self.clone() } }),
+        };
+        Piece { offset: self.offset, size: self.size.saturating_mul(count), node: node.map(Arc::new) }
+    }
+
+    #[inline]
+    pub fn starts_with_run(&self, bytes: usize) -> bool {
+        let mut piece = self;
+        while bytes <= piece.size {
+            piece = match piece.node.as_deref() {
+                None => return true,
+                Some(Node::Repeat { inner, .. }) => inner,
+                Some(Node::List(list)) => &list.entries[0].piece,
+            };
+        }
+        false
+    }
+
+    fn has_shape_of(&self, other: &Piece) -> bool {
+        self.size == other.size && self.node.as_ref().map(Arc::as_ptr) == other.node.as_ref().map(Arc::as_ptr)
+    }
+}
+
+impl Drop for List {
+    fn drop(&mut self) {
+        let mut next = self.entries[self.largest].piece.node.take();
+        while let Some(Node::List(mut list)) = next.and_then(Arc::into_inner) {
+            next = list.entries[list.largest].piece.node.take();
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct ListBuilder {
+    entries: Vec<Entry>,
+    size: usize,
+}
+
+impl ListBuilder {
+    /// Appends a piece that is not empty.
+    pub fn push(&mut self, piece: Piece) {
+        let start = self.size;
+        self.size = start.saturating_add(piece.size);
+        match self.entries.last_mut() {
+            Some(Entry { piece: last @ Piece { node: None, .. }, .. })
+                if piece.node.is_none() && last.offset.wrapping_add_unsigned(last.size) == piece.offset =>
+            {
+                last.size = last.size.saturating_add(piece.size);
+            }
+            _ => self.entries.push(Entry { start, piece }),
+        }
+    }
+
+    pub fn finish(mut self) -> Piece {
+        let Some(Entry { piece: first, .. }) = self.entries.first() else {
+            return Piece::default();
+        };
+        if let Some(stride) = self.common_stride() {
+            return first.repeated(self.entries.len(), stride);
+        }
+        let offset = first.offset;
+        for entry in &mut self.entries {
+            entry.piece.offset = entry.piece.offset.wrapping_sub(offset);
+        }
+        let entries = self.entries.into_boxed_slice();
+        let largest = (0..entries.len()).max_by_key(|&index| entries[index].piece.size).unwrap_or(0);
+        Piece { offset, size: self.size, node: Some(Arc::new(Node::List(List { entries, largest }))) }
+    }
+
+    /// The distance between entries, if they are all alike and evenly spaced.
+    fn common_stride(&self) -> Option<isize> {
+        let mut gaps = self.entries.array_windows().map(|[left, right]| {
+            let (left, right) = (&left.piece, &right.piece);
+            left.has_shape_of(right).then(|| right.offset.wrapping_sub(left.offset))
+        });
+        let stride = gaps.next().unwrap_or(Some(0))?;
+        gaps.all(|gap| gap == Some(stride)).then_some(stride)
+    }
+}

@@ -1,0 +1,5 @@
+//! The executor of plans.
+
+mod layout;
+
+pub use layout::{Axis, Layout, Runs};
