@@ -1,0 +1,241 @@
+//! The functions that a recording can name.
+
+use allround_plan::Collective;
+
+/// The interface that a file records. Each has its own library, and its own file in each process.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Api {
+    #[default]
+    Mpi,
+    Ucx,
+    Nccl,
+}
+
+impl Api {
+    /// In the order of their codes.
+    pub const ALL: [Self; 3] = [Self::Mpi, Self::Ucx, Self::Nccl];
+
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Mpi => "mpi",
+            Self::Ucx => "ucx",
+            Self::Nccl => "nccl",
+        }
+    }
+}
+
+/// How a collective is called.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Form {
+    Blocking,
+    Nonblocking,
+    Persistent,
+}
+
+/// What a function does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Kind {
+    Collective(Collective, Form),
+    Send,
+    Receive,
+    /// Sends and receives in one call.
+    Exchange,
+    /// Blocks until a message can be received.
+    Probe,
+    /// Blocks until requests complete.
+    Wait,
+    /// Looks for a completion or a message without blocking. Its calls are exact, but its time is an estimate.
+    Poll,
+    /// Starts, cancels or frees requests.
+    Request,
+    /// Reads or writes another rank's window.
+    OneSided,
+    /// Opens, closes or flushes an epoch on a window.
+    Epoch,
+    /// Made by all members of a communicator in the same order as its collectives, to manage it or a window.
+    Management,
+    /// Any other call that can block.
+    Other,
+}
+
+macro_rules! functions {
+    (collectives { $($blocking:ident $nonblocking:ident $persistent:ident $lower:literal $upper:literal,)* }
+     $($kind:ident { $($variant:ident $name:literal,)* })*) => {
+        /// A recorded function. A large-count (`_c`) form counts under its plain name.
+        ///
+        /// Files hold the discriminant, so new functions go at the end.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        #[repr(u16)]
+        pub enum Function { $($blocking, $nonblocking, $persistent,)* $($($variant,)*)* }
+
+        impl Function {
+            /// In the order of their codes.
+            pub const ALL: &[Self] =
+                &[$(Self::$blocking, Self::$nonblocking, Self::$persistent,)* $($(Self::$variant,)*)*];
+
+            /// The name in the C binding.
+            pub const fn name(self) -> &'static str {
+                match self {
+                    $(Self::$blocking => concat!("MPI_", $upper),
+                      Self::$nonblocking => concat!("MPI_I", $lower),
+                      Self::$persistent => concat!("MPI_", $upper, "_init"),)*
+                    $($(Self::$variant => $name,)*)*
+                }
+            }
+
+            #[inline]
+            pub const fn kind(self) -> Kind {
+                match self {
+                    $(Self::$blocking => Kind::Collective(Collective::$blocking, Form::Blocking),
+                      Self::$nonblocking => Kind::Collective(Collective::$blocking, Form::Nonblocking),
+                      Self::$persistent => Kind::Collective(Collective::$blocking, Form::Persistent),)*
+                    $($(Self::$variant)|* => Kind::$kind,)*
+                }
+            }
+
+            #[inline]
+            pub const fn collective(collective: Collective, form: Form) -> Self {
+                match (collective, form) {
+                    $((Collective::$blocking, Form::Blocking) => Self::$blocking,
+                      (Collective::$blocking, Form::Nonblocking) => Self::$nonblocking,
+                      (Collective::$blocking, Form::Persistent) => Self::$persistent,)*
+                }
+            }
+        }
+    };
+}
+
+functions! {
+    collectives {
+        Allgather Iallgather AllgatherInit "allgather" "Allgather",
+        Allgatherv Iallgatherv AllgathervInit "allgatherv" "Allgatherv",
+        Allreduce Iallreduce AllreduceInit "allreduce" "Allreduce",
+        Alltoall Ialltoall AlltoallInit "alltoall" "Alltoall",
+        Alltoallv Ialltoallv AlltoallvInit "alltoallv" "Alltoallv",
+        Alltoallw Ialltoallw AlltoallwInit "alltoallw" "Alltoallw",
+        Barrier Ibarrier BarrierInit "barrier" "Barrier",
+        Bcast Ibcast BcastInit "bcast" "Bcast",
+        Exscan Iexscan ExscanInit "exscan" "Exscan",
+        Gather Igather GatherInit "gather" "Gather",
+        Gatherv Igatherv GathervInit "gatherv" "Gatherv",
+        Reduce Ireduce ReduceInit "reduce" "Reduce",
+        ReduceScatter IreduceScatter ReduceScatterInit "reduce_scatter" "Reduce_scatter",
+        ReduceScatterBlock IreduceScatterBlock ReduceScatterBlockInit "reduce_scatter_block" "Reduce_scatter_block",
+        Scan Iscan ScanInit "scan" "Scan",
+        Scatter Iscatter ScatterInit "scatter" "Scatter",
+        Scatterv Iscatterv ScattervInit "scatterv" "Scatterv",
+        NeighborAllgather IneighborAllgather NeighborAllgatherInit "neighbor_allgather" "Neighbor_allgather",
+        NeighborAllgatherv IneighborAllgatherv NeighborAllgathervInit "neighbor_allgatherv" "Neighbor_allgatherv",
+        NeighborAlltoall IneighborAlltoall NeighborAlltoallInit "neighbor_alltoall" "Neighbor_alltoall",
+        NeighborAlltoallv IneighborAlltoallv NeighborAlltoallvInit "neighbor_alltoallv" "Neighbor_alltoallv",
+        NeighborAlltoallw IneighborAlltoallw NeighborAlltoallwInit "neighbor_alltoallw" "Neighbor_alltoallw",
+    }
+    Send {
+        Send "MPI_Send", Bsend "MPI_Bsend", Ssend "MPI_Ssend", Rsend "MPI_Rsend",
+        Isend "MPI_Isend", Ibsend "MPI_Ibsend", Issend "MPI_Issend", Irsend "MPI_Irsend",
+        SendInit "MPI_Send_init", BsendInit "MPI_Bsend_init", SsendInit "MPI_Ssend_init", RsendInit "MPI_Rsend_init",
+        PsendInit "MPI_Psend_init",
+    }
+    Receive {
+        Recv "MPI_Recv", Irecv "MPI_Irecv", RecvInit "MPI_Recv_init", Mrecv "MPI_Mrecv", Imrecv "MPI_Imrecv",
+        PrecvInit "MPI_Precv_init",
+    }
+    Exchange {
+        Sendrecv "MPI_Sendrecv", SendrecvReplace "MPI_Sendrecv_replace",
+        Isendrecv "MPI_Isendrecv", IsendrecvReplace "MPI_Isendrecv_replace",
+    }
+    Probe { Probe "MPI_Probe", Mprobe "MPI_Mprobe", }
+    Wait { Wait "MPI_Wait", Waitall "MPI_Waitall", Waitany "MPI_Waitany", Waitsome "MPI_Waitsome", }
+    Poll {
+        Test "MPI_Test", Testall "MPI_Testall", Testany "MPI_Testany", Testsome "MPI_Testsome",
+        Iprobe "MPI_Iprobe", Improbe "MPI_Improbe", RequestGetStatus "MPI_Request_get_status", WinTest "MPI_Win_test",
+    }
+    Request { Start "MPI_Start", Startall "MPI_Startall", Cancel "MPI_Cancel", RequestFree "MPI_Request_free", }
+    OneSided {
+        Put "MPI_Put", Get "MPI_Get", Accumulate "MPI_Accumulate", GetAccumulate "MPI_Get_accumulate",
+        Rput "MPI_Rput", Rget "MPI_Rget", Raccumulate "MPI_Raccumulate", RgetAccumulate "MPI_Rget_accumulate",
+        FetchAndOp "MPI_Fetch_and_op", CompareAndSwap "MPI_Compare_and_swap",
+    }
+    Epoch {
+        WinPost "MPI_Win_post", WinStart "MPI_Win_start", WinComplete "MPI_Win_complete", WinWait "MPI_Win_wait",
+        WinLock "MPI_Win_lock", WinUnlock "MPI_Win_unlock",
+        WinLockAll "MPI_Win_lock_all", WinUnlockAll "MPI_Win_unlock_all",
+        WinFlush "MPI_Win_flush", WinFlushAll "MPI_Win_flush_all",
+        WinFlushLocal "MPI_Win_flush_local", WinFlushLocalAll "MPI_Win_flush_local_all", WinSync "MPI_Win_sync",
+    }
+    Management {
+        CommDup "MPI_Comm_dup", CommDupWithInfo "MPI_Comm_dup_with_info",
+        CommIdup "MPI_Comm_idup", CommIdupWithInfo "MPI_Comm_idup_with_info",
+        CommCreate "MPI_Comm_create", CommSplit "MPI_Comm_split", CommSplitType "MPI_Comm_split_type",
+        CartCreate "MPI_Cart_create", CartSub "MPI_Cart_sub", GraphCreate "MPI_Graph_create",
+        DistGraphCreate "MPI_Dist_graph_create", DistGraphCreateAdjacent "MPI_Dist_graph_create_adjacent",
+        IntercommCreate "MPI_Intercomm_create", IntercommMerge "MPI_Intercomm_merge",
+        WinCreate "MPI_Win_create", WinAllocate "MPI_Win_allocate", WinAllocateShared "MPI_Win_allocate_shared",
+        WinCreateDynamic "MPI_Win_create_dynamic", WinFence "MPI_Win_fence", WinFree "MPI_Win_free",
+        Finalize "MPI_Finalize",
+    }
+    Other {
+        CommCreateGroup "MPI_Comm_create_group", CommCreateFromGroup "MPI_Comm_create_from_group",
+        CommFree "MPI_Comm_free", CommDisconnect "MPI_Comm_disconnect", BufferDetach "MPI_Buffer_detach",
+    }
+}
+
+impl Function {
+    /// Whether each member of the communicator makes this call in the same order, so that it has a sequence number.
+    #[inline]
+    pub const fn is_ordered(self) -> bool {
+        matches!(self.kind(), Kind::Collective(..) | Kind::Management)
+    }
+
+    /// Whether no rank can leave before all have entered, provided that the call moves data or has none to move.
+    pub const fn synchronizes(self) -> bool {
+        use Function::*;
+        matches!(self, Barrier | Allreduce | Allgather | Allgatherv | Alltoall | ReduceScatter | ReduceScatterBlock)
+            || matches!(self, CommSplit | CommSplitType | WinCreate | WinAllocate | WinAllocateShared)
+    }
+}
+
+/// The op of a reduction or an accumulation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[repr(u8)]
+pub enum Op {
+    Sum,
+    Prod,
+    Max,
+    Min,
+    Land,
+    Lor,
+    Lxor,
+    Band,
+    Bor,
+    Bxor,
+    MaxLoc,
+    MinLoc,
+    User,
+}
+
+impl Op {
+    /// In the order of their codes.
+    pub const ALL: [Self; 13] = {
+        use Op::*;
+        [Sum, Prod, Max, Min, Land, Lor, Lxor, Band, Bor, Bxor, MaxLoc, MinLoc, User]
+    };
+
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Sum => "MPI_SUM",
+            Self::Prod => "MPI_PROD",
+            Self::Max => "MPI_MAX",
+            Self::Min => "MPI_MIN",
+            Self::Land => "MPI_LAND",
+            Self::Lor => "MPI_LOR",
+            Self::Lxor => "MPI_LXOR",
+            Self::Band => "MPI_BAND",
+            Self::Bor => "MPI_BOR",
+            Self::Bxor => "MPI_BXOR",
+            Self::MaxLoc => "MPI_MAXLOC",
+            Self::MinLoc => "MPI_MINLOC",
+            Self::User => "a user-defined op",
+        }
+    }
+}
