@@ -1,3 +1,44 @@
-//! The `allround` command.
+//! The `allround` command. Each subcommand is a module with its `Arguments` and a `main`.
 
-fn main() {}
+mod library;
+mod run;
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Faster collectives for unmodified MPI programs, and a record of where their time goes.
+#[derive(Parser)]
+#[command(name = "allround", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run an MPI job, serve its collectives and record its communication
+    Run(run::Arguments),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Cli::parse().command {
+        Command::Run(arguments) => run::main(arguments),
+    };
+    outcome.unwrap_or_else(|error| {
+        // A reader such as `head` has seen all that it wants.
+        if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+            return ExitCode::SUCCESS;
+        }
+        say(format_args!("{error:#}"));
+        ExitCode::FAILURE
+    })
+}
+
+/// One line on standard error. Unlike `eprintln!` it survives a closed stream, and shows control characters as text.
+fn say(message: impl Display) {
+    let line = format!("allround: {}\n", allround_report::printable(&message.to_string()));
+    let _ = io::stderr().write_all(line.as_bytes());
+}

@@ -1,0 +1,66 @@
+//! Builds the preloaded library with a nested cargo, so that the `allround` executable is the whole tool.
+
+use std::hash::{DefaultHasher, Hasher};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs, io};
+
+fn main() -> io::Result<()> {
+    println!("cargo::rerun-if-env-changed=ALLROUND_EMBED");
+    println!("cargo::rerun-if-env-changed=CLIPPY_ARGS");
+    let out = PathBuf::from(variable("OUT_DIR"));
+    let skip = env::var_os("CLIPPY_ARGS").is_some() || env::var_os("ALLROUND_EMBED").is_some_and(|value| value == "0");
+    let library = if skip { Vec::new() } else { build("allround-mpi", &out)? };
+
+    let mut hasher = DefaultHasher::new();
+    hasher.write(&library);
+    println!("cargo::rustc-env=ALLROUND_LIBRARY_HASH={:016x}", hasher.finish());
+    fs::write(out.join("liballround_mpi.so"), library)
+}
+
+fn build(package: &str, out: &Path) -> io::Result<Vec<u8>> {
+    let workspace = Path::new(&variable("CARGO_MANIFEST_DIR")).join("../..").canonicalize()?;
+    let target = variable("TARGET");
+    let (profile, folder) = if variable("PROFILE") == "release" { ("preload", "preload") } else { ("dev", "debug") };
+    // Sharing the outer build's directory would deadlock on its lock.
+    let directory = out.join("nested");
+
+    let mut cargo = Command::new(variable("CARGO"));
+    cargo.current_dir(&workspace).env_remove("RUSTC_WORKSPACE_WRAPPER").env("CARGO_BUILD_BUILD_DIR", &directory);
+    cargo.args(["rustc", "--lib", "--crate-type", "cdylib", "--package", package]);
+    cargo.args(["--profile", profile, "--target", &target, "--target-dir"]).arg(&directory);
+    if workspace.join("Cargo.lock").exists() {
+        cargo.arg("--locked");
+        watch(&workspace.join("Cargo.lock"));
+    }
+    if !cargo.stdout(io::stderr()).status()?.success() {
+        return Err(io::Error::other(format!("the nested build of {package} failed")));
+    }
+
+    let library = directory.join(target).join(folder).join(format!("lib{}.so", package.replace('-', "_")));
+    watch_sources(&fs::read_to_string(library.with_extension("d"))?);
+    watch(&workspace.join("Cargo.toml"));
+    for member in fs::read_dir(workspace.join("crates"))? {
+        watch(&member?.path().join("Cargo.toml"));
+    }
+    fs::read(library)
+}
+
+/// Reads a make rule, in which a space within a path is escaped.
+fn watch_sources(rule: &str) {
+    let sources = rule.split_once(": ").map_or("", |(_, sources)| sources).replace("\\ ", "\0");
+    for source in sources.split_whitespace() {
+        watch(Path::new(&source.replace('\0', " ")));
+    }
+}
+
+fn watch(path: &Path) {
+    // Cargo takes a missing file as changed, and would run this script on every build.
+    if path.exists() {
+        println!("cargo::rerun-if-changed={}", path.display());
+    }
+}
+
+fn variable(name: &str) -> String {
+    env::var(name).unwrap_or_else(|_| panic!("cargo sets {name}"))
+}

@@ -1,0 +1,105 @@
+//! Finds or unpacks the preloaded library, and proves that the loader will take it.
+
+use std::ffi::{CStr, CString, OsString};
+use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::{env, fs, path};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+
+const NAME: &str = "liballround_mpi.so";
+static EMBEDDED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/liballround_mpi.so"));
+
+/// The library to preload: the one that `ALLROUND_LIBRARY` names, or else the embedded one, unpacked into the first
+/// place that works. `spare` is a folder to try after the user's cache.
+pub fn locate(spare: Option<&Path>) -> Result<PathBuf> {
+    if let Some(named) = variable("ALLROUND_LIBRARY") {
+        let library = path::absolute(named)?;
+        check_name(&library).and_then(|()| check_loads(&library)).context("ALLROUND_LIBRARY")?;
+        return Ok(library);
+    }
+    ensure!(!EMBEDDED.is_empty(), "this build embeds none (ALLROUND_EMBED=0), and ALLROUND_LIBRARY is not set");
+
+    let cache = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
+    // The temporary folder comes last because other nodes cannot see it.
+    let places = [
+        cache.map(|cache| cache.join("allround")),
+        spare.map(|folder| folder.join(".library")),
+        Some(env::temp_dir().join(format!("allround-{}", rustix::process::geteuid().as_raw()))),
+    ];
+    let mut failures = Vec::new();
+    for place in places.into_iter().flatten() {
+        match unpack(&place) {
+            Ok(library) => return Ok(library),
+            Err(error) => failures.push(format!("{}: {error:#}", place.display())),
+        }
+    }
+    Err(anyhow!(failures.join("; ")))
+}
+
+/// The value for `LD_PRELOAD`. The user's entries stay in front, where a sanitizer's runtime has to be.
+pub fn preload_list(library: &Path) -> OsString {
+    let mut list = env::var_os("LD_PRELOAD").unwrap_or_default();
+    let mut entries = list.as_bytes().split(|byte| b" :".contains(byte));
+    if !entries.any(|entry| entry == library.as_os_str().as_bytes()) {
+        if !list.is_empty() {
+            list.push(":");
+        }
+        list.push(library);
+    }
+    list
+}
+
+fn variable(name: &str) -> Option<PathBuf> {
+    env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+fn unpack(place: &Path) -> Result<PathBuf> {
+    let place = path::absolute(place)?;
+    let folder = place.join(env!("ALLROUND_LIBRARY_HASH"));
+    let library = folder.join(NAME);
+    check_name(&library)?;
+    make_private(&place)?;
+    make_private(&folder)?;
+    if !fs::read(&library).is_ok_and(|present| present == EMBEDDED) {
+        // Writing in place would crash the jobs that have the file mapped.
+        let mut file = tempfile::NamedTempFile::new_in(&folder)?;
+        file.write_all(EMBEDDED)?;
+        file.persist(&library)?;
+    }
+    check_loads(&library)?;
+    Ok(library)
+}
+
+/// Whoever can write to the folder chooses the code that the job runs.
+fn make_private(folder: &Path) -> Result<()> {
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    let (entry, target) = (fs::symlink_metadata(folder)?, fs::metadata(folder)?);
+    let user = rustix::process::geteuid().as_raw();
+    ensure!(entry.uid() == user && target.uid() == user, "it belongs to another user");
+    ensure!(target.mode() & 0o022 == 0, "other users can write to it");
+    Ok(())
+}
+
+fn check_name(library: &Path) -> Result<()> {
+    let special = library.as_os_str().as_bytes().iter().any(|byte| b" :$".contains(byte));
+    ensure!(!special, "LD_PRELOAD cannot hold a path with a space, a colon or a dollar sign");
+    Ok(())
+}
+
+/// The loader only warns about a preload that fails, as on a noexec mount, so it is asked beforehand.
+fn check_loads(library: &Path) -> Result<()> {
+    let name = CString::new(library.as_os_str().as_bytes())?;
+    // SAFETY: `name` is a C string, and the library does nothing when it is loaded. After a failure `dlerror` returns
+    // a C string that lives until this thread's next loader call.
+    unsafe {
+        let handle = libc::dlopen(name.as_ptr(), libc::RTLD_NOW | libc::RTLD_LOCAL);
+        if handle.is_null() {
+            bail!("{}", CStr::from_ptr(libc::dlerror()).to_string_lossy());
+        }
+        libc::dlclose(handle);
+    }
+    Ok(())
+}
