@@ -1,1 +1,29 @@
 //! A node's shared memory: rendezvous, channels, single copy and waiting.
+//!
+//! The ranks of a job meet through a [`Marker`] and become a [`Node`]. Each then has one [`Endpoint`], with a channel
+//! to and from every peer. A channel's room is its own, so a peer that reads nothing holds up nobody else.
+
+mod bell;
+mod board;
+mod cores;
+mod endpoint;
+mod node;
+mod patience;
+mod region;
+mod rendezvous;
+pub mod ring;
+mod single_copy;
+mod socket;
+
+pub use bell::{Bell, Reason, Summons};
+pub use board::{Board, Notice};
+pub use endpoint::{Arrival, Endpoint, Envelope, INLINE_BYTES};
+pub use node::Node;
+pub use patience::{Pace, Patience, Pause};
+pub use rendezvous::{Card, MAX_RANKS, Marker, Refusal};
+pub use ring::Ticket;
+
+/// Keeps a value off its neighbours' cache lines, and off the line that is prefetched along with them.
+#[derive(Default)]
+#[repr(C, align(128))]
+struct Apart<T>(T);

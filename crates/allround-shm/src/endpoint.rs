@@ -1,0 +1,239 @@
+//! Sending and receiving. A tiny message travels in its flag's cache line, and any other in a slot of the sender's.
+
+use std::cell::UnsafeCell;
+use std::sync::Arc;
+
+use crate::node::Roster;
+use crate::region::{Geometry, Region};
+use crate::ring::{CELLS, Reader, Ring, Ticket, Writer};
+use crate::{Bell, Board, Notice, Reason, single_copy};
+
+/// The most bytes that travel in the flag's own cache line.
+pub const INLINE_BYTES: usize = 32;
+
+const NO_SLOT: u16 = u16::MAX;
+
+/// What a message says about itself. The engine gives the fields their meaning.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C, packed(4))]
+pub struct Envelope {
+    pub key: u64,
+    pub total: u64,
+    pub signature: u32,
+    pub lane: u16,
+    pub kind: u16,
+}
+
+/// A message, whose bytes stay at `data` until it is released.
+#[derive(Clone, Copy, Debug)]
+pub struct Arrival {
+    pub envelope: Envelope,
+    pub data: *const u8,
+    pub bytes: usize,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct Letter {
+    /// The bytes themselves, or the offset of their slot in the first word.
+    payload: [u32; INLINE_BYTES / 4],
+    envelope: Envelope,
+    bytes: u32,
+}
+
+pub(crate) type Channel = Ring<UnsafeCell<Letter>>;
+
+#[cfg(not(loom))]
+const _: () = assert!(size_of::<Channel>() == 128 + 64 * CELLS as usize, "a letter and its stamp share a line");
+
+struct Peer {
+    outbound: &'static Channel,
+    writer: Writer,
+    inbound: &'static Channel,
+    reader: Reader,
+    bell: &'static Bell,
+    pool: *const u8,
+    /// How many of our slots it holds, and which one each cell points to.
+    held: u32,
+    slot_of: [u16; CELLS as usize],
+    pid: Option<u32>,
+}
+
+/// Our slots. One that is sent to several peers is written once, and free when all have released it.
+struct Pool {
+    base: *mut u8,
+    free: Vec<u16>,
+    holders: Vec<u16>,
+}
+
+/// A rank's end of all its channels. Messages between two ranks arrive in order.
+pub struct Endpoint {
+    peers: Vec<Peer>,
+    pool: Pool,
+    geometry: Geometry,
+    board: &'static Board,
+    notices: usize,
+    /// Keeps the references above valid; none of them leaves this type.
+    _region: Arc<Region>,
+}
+
+// SAFETY: the pointers lead into the region, which belongs to no thread, and `&mut self` orders all use of them.
+unsafe impl Send for Endpoint {}
+
+impl Endpoint {
+    pub(crate) fn new(region: Arc<Region>, own: u32, roster: &Roster) -> Self {
+        // SAFETY: the `Arc` kept in `_region` outlives every reference taken from this one.
+        let shared: &'static Region = unsafe { &*Arc::as_ptr(&region) };
+        // SAFETY: the region has an aligned ring for each pair, valid as zeros and changed only through its cells.
+        let channel = |from, to| unsafe { &*shared.channel(from, to) };
+        let peer = |index: u32| Peer {
+            outbound: channel(own, index),
+            writer: Writer::default(),
+            inbound: channel(index, own),
+            reader: Reader::default(),
+            bell: &shared.desk(index).bell.0,
+            pool: shared.pool(index),
+            held: 0,
+            slot_of: [NO_SLOT; CELLS as usize],
+            pid: roster.readable_pids.as_ref().map(|pids| pids[index as usize]),
+        };
+        let slots = shared.geometry.slots();
+        Self {
+            peers: (0..roster.ranks.len() as u32).map(peer).collect(),
+            pool: Pool { base: shared.pool(own), free: (0..slots as u16).rev().collect(), holders: vec![0; slots] },
+            geometry: shared.geometry,
+            board: &shared.desk(own).board.0,
+            notices: 0,
+            _region: region,
+        }
+    }
+
+    /// The most bytes in one message.
+    #[inline]
+    pub fn capacity(&self) -> usize {
+        self.geometry.slot_bytes
+    }
+
+    /// The bytes that can be on their way to one peer.
+    pub fn depth(&self) -> usize {
+        self.geometry.slot_bytes * self.geometry.quota as usize
+    }
+
+    /// Whether a message of `bytes` can be sent to `peer` now.
+    #[inline]
+    pub fn has_room(&mut self, peer: u32, bytes: usize) -> bool {
+        let quota = self.geometry.quota;
+        let fits = |peer: &Peer| peer.writer.room() > 0 && (bytes <= INLINE_BYTES || peer.held < quota);
+        let peer = &mut self.peers[peer as usize];
+        fits(peer) || {
+            self.pool.reclaim(peer);
+            fits(peer)
+        }
+    }
+
+    /// Sends the `bytes` that `fill` writes to each of `peers`.
+    ///
+    /// # Safety
+    /// `peers` are distinct, at least one, and [`Endpoint::has_room`] holds for each. `bytes` is within the capacity,
+    /// and `fill` writes no more than that.
+    #[inline]
+    pub unsafe fn send(
+        &mut self,
+        peers: impl Iterator<Item = (u32, Envelope)>,
+        bytes: usize,
+        fill: impl FnOnce(*mut u8),
+    ) {
+        let mut payload = [0; INLINE_BYTES / 4];
+        let slot = if bytes <= INLINE_BYTES {
+            fill(payload.as_mut_ptr().cast());
+            NO_SLOT
+        } else {
+            let slot = self.pool.free.pop().expect("a peer under its quota leaves a slot free");
+            let offset = usize::from(slot) * self.geometry.slot_stride();
+            fill(self.pool.base.wrapping_add(offset));
+            payload[0] = offset as u32;
+            slot
+        };
+        for (peer, envelope) in peers {
+            let peer = &mut self.peers[peer as usize];
+            let letter = Letter { payload, envelope, bytes: bytes as u32 };
+            // SAFETY: the ring gives its writer this cell alone until the stamp is stored.
+            let ticket = peer.writer.write(peer.outbound, |cell| unsafe { cell.get().write(letter) });
+            peer.bell.ring(Reason::Message);
+            peer.slot_of[(ticket.0 % CELLS) as usize] = slot;
+            if slot != NO_SLOT {
+                peer.held += 1;
+                self.pool.holders[usize::from(slot)] += 1;
+            }
+        }
+    }
+
+    /// The oldest message from `peer` that has not been taken.
+    #[inline]
+    pub fn peek(&self, peer: u32) -> Option<Arrival> {
+        let peer = &self.peers[peer as usize];
+        // SAFETY: the writer leaves a stamped cell alone until we release it.
+        let letter = unsafe { &*peer.reader.peek(peer.inbound)?.get() };
+        let bytes = letter.bytes as usize;
+        let data = match bytes {
+            0..=INLINE_BYTES => letter.payload.as_ptr().cast(),
+            _ => peer.pool.wrapping_add(letter.payload[0] as usize),
+        };
+        Some(Arrival { envelope: letter.envelope, data, bytes })
+    }
+
+    /// Moves past the message that [`Endpoint::peek`] showed.
+    #[inline]
+    pub fn take(&mut self, peer: u32) -> Ticket {
+        self.peers[peer as usize].reader.take()
+    }
+
+    /// Gives a message's room back to its sender.
+    ///
+    /// # Safety
+    /// The ticket was taken from `peer` for a message that had arrived, is released once, and its data is not read again.
+    #[inline]
+    pub unsafe fn release(&mut self, peer: u32, ticket: Ticket) {
+        let peer = &mut self.peers[peer as usize];
+        peer.reader.release(peer.inbound, ticket);
+        peer.bell.ring(Reason::Room);
+    }
+
+    /// Whether `peer` and this rank can read each other's own memory.
+    #[inline]
+    pub fn has_single_copy(&self, peer: u32) -> bool {
+        self.peers[peer as usize].pid.is_some()
+    }
+
+    /// Copies from `peer`'s own memory. The kernel may refuse at any time: some mappings cannot be read this way.
+    ///
+    /// # Safety
+    /// `to` is valid for writing `bytes`.
+    pub unsafe fn read(&self, peer: u32, address: u64, to: *mut u8, bytes: usize) -> bool {
+        // SAFETY: as the caller vouches.
+        self.peers[peer as usize].pid.is_some_and(|pid| unsafe { single_copy::read(pid, address, to, bytes) })
+    }
+
+    /// Shows a call on this rank's [`Board`].
+    #[inline]
+    pub fn post(&mut self, notice: Notice) {
+        self.board.post(self.notices, notice);
+        self.notices = self.notices.wrapping_add(1);
+    }
+}
+
+impl Pool {
+    fn reclaim(&mut self, peer: &mut Peer) {
+        peer.writer.reclaim(peer.outbound, |ticket| {
+            let slot = peer.slot_of[(ticket.0 % CELLS) as usize];
+            if slot != NO_SLOT {
+                peer.held -= 1;
+                let holders = &mut self.holders[usize::from(slot)];
+                *holders -= 1;
+                if *holders == 0 {
+                    self.free.push(slot);
+                }
+            }
+        });
+    }
+}

@@ -1,0 +1,137 @@
+//! One rank's view of the ranks that share its memory.
+
+use std::io;
+use std::os::fd::AsRawFd;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use crate::region::Region;
+use crate::{Bell, Board, Endpoint, Pace, Summons, cores, single_copy};
+
+/// What all ranks of a node know alike.
+#[derive(Clone)]
+pub(crate) struct Roster {
+    pub ranks: Vec<u32>,
+    /// Equal for ranks in one process, which PIDs cannot tell across namespaces.
+    pub processes: Vec<u64>,
+    /// Present if every rank can read every other's memory.
+    pub readable_pids: Option<Vec<u32>>,
+    pub abilities: u64,
+    pub crowded: bool,
+}
+
+/// A rank's membership of its node. Peers are named by their index in [`Node::ranks`]. Dropping it is leaving.
+pub struct Node {
+    region: Arc<Region>,
+    index: u32,
+    roster: Roster,
+    endpoint_taken: AtomicBool,
+}
+
+impl Node {
+    pub(crate) fn new(region: Arc<Region>, index: u32, roster: Roster) -> Self {
+        Self { region, index, roster, endpoint_taken: AtomicBool::new(false) }
+    }
+
+    /// A node for `ranks` threads of this process.
+    pub fn for_threads(ranks: u32) -> io::Result<Vec<Self>> {
+        if !(1..=crate::MAX_RANKS).contains(&ranks) {
+            let message = format!("a node has 1 to {} ranks, not {ranks}", crate::MAX_RANKS);
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
+        }
+        let count = ranks as usize;
+        let region = Arc::new(Region::map(Region::create(count)?, count)?);
+        (0..ranks).try_for_each(|rank| region.reserve(rank))?;
+        let (pid, token) = (std::process::id(), 1u64);
+        let roster = Roster {
+            ranks: (0..ranks).collect(),
+            processes: vec![0; count],
+            readable_pids: single_copy::probe(pid, &raw const token as u64, token).then(|| vec![pid; count]),
+            abilities: !0,
+            crowded: cores::crowded(&vec![cores::affinity(); count]),
+        };
+        Ok((0..ranks).map(|index| Self::new(region.clone(), index, roster.clone())).collect())
+    }
+
+    /// This rank's index.
+    pub fn index(&self) -> u32 {
+        self.index
+    }
+
+    /// The rank on each one's card, ascending.
+    pub fn ranks(&self) -> &[u32] {
+        &self.roster.ranks
+    }
+
+    /// The abilities that every rank has.
+    pub fn abilities(&self) -> u64 {
+        self.roster.abilities
+    }
+
+    /// Whether the kernel lets the ranks read each other's memory.
+    pub fn has_single_copy(&self) -> bool {
+        self.roster.readable_pids.is_some()
+    }
+
+    /// How the program's own threads should wait.
+    #[inline]
+    pub fn pace(&self) -> Pace {
+        if self.roster.crowded { Pace::Crowded } else { Pace::Dedicated }
+    }
+
+    /// This rank's end of all its channels.
+    ///
+    /// # Panics
+    /// On a second call: a ring has one writer and one reader.
+    pub fn endpoint(&self) -> Endpoint {
+        assert!(!self.endpoint_taken.swap(true, Ordering::Relaxed), "a rank has one endpoint");
+        Endpoint::new(self.region.clone(), self.index, &self.roster)
+    }
+
+    #[inline]
+    pub fn bell(&self) -> &Bell {
+        &self.region.desk(self.index).bell.0
+    }
+
+    #[inline]
+    pub fn summons(&self, index: u32) -> &Summons {
+        &self.region.desk(index).summons.0
+    }
+
+    pub fn board(&self, index: u32) -> &Board {
+        &self.region.desk(index).board.0
+    }
+
+    /// False once the rank has left or its process has ended; all that it sent is visible by then. A stopped
+    /// process is alive.
+    pub fn is_alive(&self, index: u32) -> bool {
+        // Pairs with the store in `drop`.
+        if self.region.desk(index).left.0.load(Ordering::Acquire) {
+            return false;
+        }
+        self.roster.processes[index as usize] == self.roster.processes[self.index as usize]
+            || life_lock(&self.region, index, libc::F_GETLK).map_or(true, |held| held != libc::F_UNLCK)
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        self.region.desk(self.index).left.0.store(true, Ordering::Release);
+    }
+}
+
+/// Takes or tests the lock on the file's `index`-th byte, which the kernel drops when its process ends.
+pub(crate) fn life_lock(region: &Region, index: u32, command: libc::c_int) -> io::Result<libc::c_int> {
+    let mut lock = libc::flock {
+        l_type: libc::F_WRLCK as _,
+        l_whence: libc::SEEK_SET as _,
+        l_start: index.into(),
+        l_len: 1,
+        l_pid: 0,
+    };
+    // SAFETY: both commands take a `flock`, and the region keeps its descriptor open.
+    match unsafe { libc::fcntl(region.file().as_raw_fd(), command, &mut lock) } {
+        -1 => Err(io::Error::last_os_error()),
+        _ => Ok(lock.l_type.into()),
+    }
+}

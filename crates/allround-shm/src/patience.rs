@@ -1,0 +1,96 @@
+//! How to wait: spin, then yield, then nap for longer and longer.
+
+use std::time::{Duration, Instant};
+
+/// Whose core a waiter is using.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pace {
+    /// Its own. It stays awake for long, since the host may need its polls and a wake-up costs tens of microseconds.
+    Dedicated,
+    /// One that other ranks need.
+    Crowded,
+    /// The program's. It polls no host, so its naps may be long.
+    Background,
+}
+
+/// What a waiter that has found nothing to do should do next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pause {
+    /// Look again at once.
+    Spin,
+    /// Poll the host and look again.
+    Poll,
+    /// Poll the host and offer the core.
+    Yield,
+    /// Poll the host and sleep on the bell.
+    Nap(Duration),
+}
+
+/// One wait's state. It reads the clock only once spinning has failed.
+pub struct Patience {
+    pace: Pace,
+    looks: u32,
+    since: Option<Instant>,
+    waited: Duration,
+}
+
+impl Patience {
+    const LOOKS_PER_POLL: u32 = 32;
+    const SHORTEST_NAP: Duration = Duration::from_micros(50);
+
+    #[inline]
+    pub fn new(pace: Pace) -> Self {
+        Self { pace, looks: 0, since: None, waited: Duration::ZERO }
+    }
+
+    /// How long the wait has lasted, as of the last pause that was not a spin.
+    pub fn waited(&self) -> Duration {
+        self.waited
+    }
+
+    #[inline]
+    pub fn pause(&mut self) -> Pause {
+        self.looks = self.looks.wrapping_add(1);
+        let spinning = self.pace == Pace::Dedicated && self.waited < Self::limits(Pace::Dedicated).0;
+        if spinning && !self.looks.is_multiple_of(Self::LOOKS_PER_POLL) {
+            return Pause::Spin;
+        }
+        let now = Instant::now();
+        self.waited = now - *self.since.get_or_insert(now);
+        Self::after(self.pace, self.waited)
+    }
+
+    /// When spinning ends, when yielding ends, and the longest nap.
+    const fn limits(pace: Pace) -> (Duration, Duration, Duration) {
+        match pace {
+            Pace::Dedicated => (Duration::from_micros(100), Duration::from_secs(1), Duration::from_micros(250)),
+            Pace::Crowded => (Duration::ZERO, Duration::from_micros(200), Duration::from_millis(1)),
+            Pace::Background => (Duration::ZERO, Duration::from_micros(100), Duration::from_millis(100)),
+        }
+    }
+
+    fn after(pace: Pace, waited: Duration) -> Pause {
+        let (spin, stay_awake, longest_nap) = Self::limits(pace);
+        if waited < spin {
+            Pause::Poll
+        } else if waited < stay_awake {
+            Pause::Yield
+        } else {
+            Pause::Nap((waited / 8).clamp(Self::SHORTEST_NAP, longest_nap))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_rank_with_its_own_core_spins_and_everyone_ends_up_asleep() {
+        assert_eq!(Patience::new(Pace::Dedicated).pause(), Pause::Spin);
+        assert_eq!(Patience::new(Pace::Crowded).pause(), Pause::Yield);
+        for pace in [Pace::Dedicated, Pace::Crowded, Pace::Background] {
+            assert_eq!(Patience::after(pace, Duration::from_secs(3600)), Pause::Nap(Patience::limits(pace).2));
+        }
+    }
+}

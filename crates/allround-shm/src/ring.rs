@@ -1,0 +1,149 @@
+//! The flag protocol: a ring of cells with one writer and one reader, who may release cells in any order.
+
+#[cfg(loom)]
+use loom::sync::atomic::{AtomicU32, Ordering};
+#[cfg(not(loom))]
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use crate::Apart;
+
+/// Cells in a ring: a power of two, and at most the width of [`Reader`]'s mask.
+pub const CELLS: u32 = if cfg!(loom) { 2 } else { 32 };
+
+/// One cache line: a message and the flag that announces it.
+#[derive(Default)]
+#[repr(C, align(64))]
+struct Cell<T> {
+    body: T,
+    /// The position after that of the message in `body`.
+    stamp: AtomicU32,
+}
+
+/// The shared half. All zeros is an empty ring. `T` has interior mutability, which the protocol makes exclusive.
+#[derive(Default)]
+#[repr(C)]
+pub struct Ring<T> {
+    /// Every position before this one has been released.
+    released: Apart<AtomicU32>,
+    cells: [Cell<T>; CELLS as usize],
+}
+
+impl<T> Ring<T> {
+    #[inline]
+    fn cell(&self, position: u32) -> &Cell<T> {
+        &self.cells[(position % CELLS) as usize]
+    }
+}
+
+/// A message's position in its ring.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ticket(pub u32);
+
+/// The writer's private half.
+#[derive(Default)]
+pub struct Writer {
+    next: u32,
+    /// The last value seen of [`Ring::released`]: the reader's line is fetched only when room runs short.
+    released: u32,
+}
+
+impl Writer {
+    /// Cells known to be free.
+    #[inline]
+    pub fn room(&self) -> u32 {
+        CELLS - self.next.wrapping_sub(self.released)
+    }
+
+    /// Learns what the reader has released, and passes each such message to `freed`, oldest first.
+    #[inline]
+    pub fn reclaim<T>(&mut self, ring: &Ring<T>, mut freed: impl FnMut(Ticket)) {
+        // Pairs with the store in `Reader::release`: the reader is done with the cells and all they point to.
+        let released = ring.released.0.load(Ordering::Acquire);
+        while self.released != released {
+            freed(Ticket(self.released));
+            self.released = self.released.wrapping_add(1);
+        }
+    }
+
+    /// Fills the next cell, for which there must be room, and publishes it.
+    #[inline]
+    pub fn write<T>(&mut self, ring: &Ring<T>, fill: impl FnOnce(&T)) -> Ticket {
+        assert!(self.room() > 0);
+        let (ticket, cell) = (Ticket(self.next), ring.cell(self.next));
+        fill(&cell.body);
+        self.next = self.next.wrapping_add(1);
+        // Pairs with the load in `Reader::peek`.
+        cell.stamp.store(self.next, Ordering::Release);
+        ticket
+    }
+}
+
+/// The reader's private half.
+#[derive(Default)]
+pub struct Reader {
+    next: u32,
+    released: u32,
+    /// Bit `i` says that position `released + i` is finished with.
+    finished: u64,
+}
+
+impl Reader {
+    /// The oldest message not yet taken. It stays unchanged until it is released.
+    #[inline]
+    pub fn peek<'a, T>(&self, ring: &'a Ring<T>) -> Option<&'a T> {
+        let cell = ring.cell(self.next);
+        // Pairs with the store in `Writer::write`.
+        (cell.stamp.load(Ordering::Acquire) == self.next.wrapping_add(1)).then_some(&cell.body)
+    }
+
+    /// Moves past the message that `peek` showed.
+    #[inline]
+    pub fn take(&mut self) -> Ticket {
+        let ticket = Ticket(self.next);
+        self.next = self.next.wrapping_add(1);
+        ticket
+    }
+
+    /// Finishes with a message. The writer gets its cell back once all older ones are finished too.
+    #[inline]
+    pub fn release<T>(&mut self, ring: &Ring<T>, ticket: Ticket) {
+        self.finished |= 1 << ticket.0.wrapping_sub(self.released);
+        let run = self.finished.trailing_ones();
+        self.finished >>= run;
+        self.released = self.released.wrapping_add(run);
+        // Pairs with the load in `Writer::reclaim`.
+        ring.released.0.store(self.released, Ordering::Release);
+    }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn positions_wrap_and_cells_return_in_order() {
+        let start = u32::MAX - 40;
+        let ring = Ring::<AtomicU32>::default();
+        ring.released.0.store(start, Ordering::Relaxed);
+        let mut writer = Writer { next: start, released: start };
+        let mut reader = Reader { next: start, released: start, finished: 0 };
+        for lap in 0..4 {
+            assert!(reader.peek(&ring).is_none());
+            for index in 0..CELLS {
+                writer.write(&ring, |body| body.store(lap * CELLS + index, Ordering::Relaxed));
+            }
+            let mut tickets = Vec::new();
+            while let Some(body) = reader.peek(&ring) {
+                assert_eq!(body.load(Ordering::Relaxed), lap * CELLS + tickets.len() as u32);
+                tickets.push(reader.take());
+            }
+            for &ticket in tickets.iter().rev() {
+                writer.reclaim(&ring, |_| panic!("the oldest cell is still held"));
+                reader.release(&ring, ticket);
+            }
+            let mut freed = Vec::new();
+            writer.reclaim(&ring, |ticket| freed.push(ticket));
+            assert_eq!((freed, writer.room()), (tickets, CELLS));
+        }
+    }
+}
