@@ -44,7 +44,8 @@ pub trait Real: Number {
 pub trait Integer:
     Copy + Eq + From<bool> + BitAnd<Output = Self> + BitOr<Output = Self> + BitXor<Output = Self>
 {
-    const ONES: Self;
+    /// All ones or all zeros.
+    fn mask(set: bool) -> Self;
 
     #[inline(always)]
     fn is_true(self) -> bool {
@@ -54,14 +55,17 @@ pub trait Integer:
     /// 0 or 1, except that the -1 of Intel Fortran stays.
     #[inline(always)]
     fn logical(self) -> Self {
-        if self == Self::ONES { self } else { self.is_true().into() }
+        if self == Self::mask(true) { self } else { self.is_true().into() }
     }
 }
 
 macro_rules! integers {
     ($($int:ty),*) => {$(
         impl Integer for $int {
-            const ONES: Self = !0;
+            #[inline(always)]
+            fn mask(set: bool) -> Self {
+                Self::from(set).wrapping_neg()
+            }
         }
 
         impl Number for $int {
@@ -169,6 +173,6 @@ rule!(Lor<T: Integer> on T, |a, b| (a | b).is_true().into());
 rule!(Lxor<T: Integer> on T, |a, b| (a.is_true() ^ b.is_true()).into());
 rule!(FortranAnd<T: Integer> on T, |a, b| a.logical() & b.logical());
 rule!(FortranOr<T: Integer> on T, |a, b| a.logical() | b.logical());
-rule!(FortranXor<T: Integer> on T, |a, b| if a.is_true() ^ b.is_true() { (a | b).logical() } else { false.into() });
+rule!(FortranXor<T: Integer> on T, |a, b| (a.logical() | b.logical()) & T::mask(a.is_true() ^ b.is_true()));
 rule!(MaxLoc<V: Ordered, I: Ordered> on Located<V, I>, |a, b| locate(V::greater(a.value, b.value), a, b));
 rule!(MinLoc<V: Ordered, I: Ordered> on Located<V, I>, |a, b| locate(V::lesser(a.value, b.value), a, b));
