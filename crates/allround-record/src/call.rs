@@ -52,6 +52,8 @@ pub struct Call {
     pub size: Option<u64>,
     pub sent: u64,
     pub received: u64,
+    /// Marks the receiving half of an exchange, which its bytes cannot tell when it is empty.
+    pub incoming: bool,
     pub served: Served<&'static str>,
 }
 
@@ -69,6 +71,7 @@ impl Call {
             size: None,
             sent: 0,
             received: 0,
+            incoming: false,
             served: Served::Host(""),
         }
     }

@@ -4,12 +4,22 @@
 //! describes the file.
 
 mod call;
+mod encode;
+mod format;
 mod function;
+mod host;
+mod launch;
 mod model;
+mod read;
+mod writer;
 
 pub use call::{Call, CommunicatorRef, Site};
+pub use format::{EXTENSION, VERSION};
 pub use function::{Api, Form, Function, Kind, Op};
+pub use launch::Launch;
 pub use model::*;
+pub use read::{Problem, ReadError, files_in};
+pub use writer::{Entered, Options, Poll, Recorder, TRACE_CALLS};
 
 /// A bijection in which every bit of the input moves about half the bits of the output (SplitMix64's finaliser).
 #[inline]
@@ -17,4 +27,9 @@ pub const fn mix(mut value: u64) -> u64 {
     value = (value ^ (value >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     value = (value ^ (value >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
     value ^ (value >> 31)
+}
+
+/// Folds bytes into a hash that is the same in every build, as ranks on different hosts need.
+fn hash(seed: u64, bytes: &[u8]) -> u64 {
+    format::text_words(bytes).fold(seed, |hash, word| mix(hash.rotate_left(1) ^ word))
 }

@@ -1,0 +1,443 @@
+//! Turns a file into a [`Recording`]. The file may be changing, and may hold anything.
+
+use std::ffi::OsString;
+use std::fs::{File, OpenOptions};
+use std::io;
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use crate::format::*;
+use crate::model::*;
+use crate::{Api, host};
+
+/// A writer on another host may be alive if its last sign of life is more recent than this, in nanoseconds.
+const RECENT: u64 = 90_000_000_000;
+
+/// A file that cannot be read as a recording.
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {problem}", path.display())]
+pub struct ReadError {
+    pub path: PathBuf,
+    pub problem: Problem,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Problem {
+    #[error("{0}")]
+    Io(#[from] io::Error),
+    #[error("empty: its rank is still starting, or ended while it was")]
+    Empty,
+    #[error("not an allround recording")]
+    Foreign,
+    #[error("written in format {0} by a newer allround; this one reads format {VERSION}")]
+    Newer(u64),
+    #[error("truncated: {found} bytes where {expected} are needed")]
+    Truncated { found: u64, expected: u64 },
+    #[error("corrupt: {0}")]
+    Corrupt(&'static str),
+}
+
+/// The recordings in a directory, sorted by name.
+pub fn files_in(directory: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut files = directory.read_dir()?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
+    files.retain(|path| path.extension().is_some_and(|extension| extension == EXTENSION));
+    files.sort();
+    Ok(files)
+}
+
+impl Recording {
+    /// Reads a file as it is now, whether or not its rank still runs.
+    pub fn read(path: &Path) -> Result<Self, ReadError> {
+        Self::read_with_events(path, usize::MAX)
+    }
+
+    /// As [`read`](Self::read), but leaves out the start of a trace if that would make more than `limit` events.
+    /// The few hundred most recent ones are always there, and the others count as dropped.
+    pub fn read_with_events(path: &Path, limit: usize) -> Result<Self, ReadError> {
+        Reader::open(path)
+            .and_then(|reader| reader.recording(limit))
+            .map_err(|problem| ReadError { path: path.to_owned(), problem })
+    }
+}
+
+/// Copies with `pread` and never maps, so that a file cut short meanwhile is an error and not a signal.
+struct Reader {
+    file: File,
+    header: Header,
+    text: Vec<[u64; 1]>,
+}
+
+impl Reader {
+    fn open(path: &Path) -> Result<Self, Problem> {
+        // Opening a named pipe would otherwise wait for a writer.
+        let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+        let metadata = file.metadata()?;
+        if !metadata.is_file() {
+            return Err(Problem::Foreign);
+        }
+        let header = read_header(&file, metadata.len())?;
+        let mut reader = Self { file, header, text: Vec::new() };
+        reader.text = reader.records(Section::Text)?;
+        Ok(reader)
+    }
+
+    fn used(&self, section: Section) -> usize {
+        self.header[header::USED + section as usize] as usize
+    }
+
+    fn records<const N: usize>(&self, section: Section) -> io::Result<Vec<[u64; N]>> {
+        let mut records = Vec::with_capacity(self.used(section));
+        self.visit(section, 0..self.used(section), |_, record| records.push(*record))?;
+        Ok(records)
+    }
+
+    fn visit<const N: usize>(
+        &self,
+        section: Section,
+        range: std::ops::Range<usize>,
+        mut visit: impl FnMut(usize, &[u64; N]),
+    ) -> io::Result<()> {
+        let batch = 8192 / N;
+        let mut buffer = vec![0; 8 * N * batch.min(range.len())];
+        for first in range.clone().step_by(batch) {
+            let bytes = &mut buffer[..8 * N * batch.min(range.end - first)];
+            self.file.read_exact_at(bytes, 8 * (section.offset(&self.header) + first * N) as u64)?;
+            for (index, record) in (first..).zip(bytes.as_chunks::<8>().0.as_chunks::<N>().0) {
+                visit(index, &record.map(u64::from_le_bytes));
+            }
+        }
+        Ok(())
+    }
+
+    /// Empty for a text that was added after the header was read.
+    fn bytes(&self, reference: u32, limit: usize) -> Result<Vec<u8>, Problem> {
+        let Some(([length], rest)) = self.text.get(reference as usize..).and_then(<[_]>::split_first) else {
+            return Ok(Vec::new());
+        };
+        if *length > limit.min(8 * rest.len()) as u64 {
+            return Err(Problem::Corrupt("a text is too long"));
+        }
+        Ok(rest.iter().flat_map(|[word]| word.to_le_bytes()).take(*length as usize).collect())
+    }
+
+    fn string(&self, reference: u32, limit: usize) -> Result<String, Problem> {
+        Ok(String::from_utf8_lossy(&self.bytes(reference, limit)?).into_owned())
+    }
+
+    fn nanoseconds(&self, ticks: u64) -> u64 {
+        ((u128::from(ticks) * u128::from(self.header[header::RATE])) >> RATE_PLACES).try_into().unwrap_or(u64::MAX)
+    }
+
+    /// The model's index for one of the file's, which counts from 1.
+    fn index(&self, section: Section, index: impl Into<u64>) -> Option<usize> {
+        Some(index.into() as usize).filter(|index| *index < self.used(section))?.checked_sub(1)
+    }
+
+    /// A rank outside the job must not reach those who index by it.
+    fn envelope(&self, word: u64) -> (Peer, Tag) {
+        match unpack_envelope(word) {
+            (Peer::Rank(rank), tag) if u64::from(rank) >= self.header[header::RANKS] => (Peer::Other, tag),
+            envelope => envelope,
+        }
+    }
+
+    fn recording(&self, event_limit: usize) -> Result<Recording, Problem> {
+        let header = &self.header;
+        let note = |word: usize| self.string(header[word] as u32, MAX_TEXT);
+        let sites = self.records(Section::Sites)?;
+        let rows = self.records(Section::Rows)?;
+        let communicators = self.records(Section::Communicators)?;
+        let ids: Vec<Option<u64>> = communicators
+            .iter()
+            .map(|record| (record[communicator::RANKS] != 0).then_some(record[communicator::ID]))
+            .collect();
+        let mut recording = Recording {
+            api: *Api::ALL.get(header[header::API] as usize).ok_or(Problem::Corrupt("an unknown API"))?,
+            job: (header[header::HAS_JOB] != 0).then_some(header[header::JOB]),
+            rank: header[header::RANK] as u32,
+            ranks: header[header::RANKS] as u32,
+            host: note(header::HOST)?,
+            pid: header[header::PID] as u32,
+            program: note(header::PROGRAM)?,
+            library: note(header::LIBRARY)?,
+            engine_off: Some(note(header::ENGINE_OFF)?).filter(|reason| !reason.is_empty()),
+            started_unix: header[header::STARTED_UNIX],
+            ending: unpack_ending(header[header::ENDING]).ok_or(Problem::Corrupt("an unknown ending"))?,
+            failed: header[header::FAILED] != 0,
+            rows: self.rows(&rows, &ids)?,
+            peers: self.peers()?,
+            communicators: self.communicators(&communicators)?,
+            sites: sites.iter().skip(1).map(|record| self.site(record)).collect::<Result<_, _>>()?,
+            modules: self.modules()?,
+            samples: self.samples(&sites)?,
+            in_progress: self.in_progress()?,
+            polling: self.polling(&rows),
+            events: self.events(&ids, event_limit)?,
+            traced: header[header::TRACE_CAP] != 0,
+            ..Recording::default()
+        };
+        recording.dropped_events = header[header::EVENTS].saturating_sub(recording.events.len() as u64);
+        self.settle_times(&mut recording);
+        recording.histograms = self.histograms(recording.elapsed)?;
+        Ok(recording)
+    }
+
+    fn settle_times(&self, recording: &mut Recording) {
+        let header = &self.header;
+        let ends = recording.events.iter().map(|event| event.start.saturating_add(event.nanoseconds));
+        let signs = ends.chain(recording.in_progress.iter().map(|call| call.since));
+        let last_seen = signs
+            .chain(recording.polling.map(|polling| polling.last))
+            .fold(self.nanoseconds(header[header::LAST_SEEN]), u64::max);
+        let age = host::unix_nanoseconds().saturating_sub(recording.started_unix);
+        let same_host = header[header::BOOT] != 0 && header[header::BOOT] == host::boot();
+        let unfinished = recording.ending == Ending::Unfinished;
+        recording.liveness = if host::is_locked(&self.file) {
+            Liveness::Running
+        } else if unfinished && !(same_host && header[header::LOCKED] != 0) && age.saturating_sub(last_seen) < RECENT {
+            // No kernel is named in a file that was not written by a running rank.
+            if header[header::BOOT] == 0 { Liveness::Gone } else { Liveness::Unknown }
+        } else {
+            Liveness::Gone
+        };
+        let runs_here = unfinished && same_host && recording.liveness == Liveness::Running;
+        recording.elapsed = if runs_here { last_seen.max(age) } else { last_seen };
+        let still_paused = match header[header::PAUSED_SINCE] {
+            0 => 0,
+            since => recording.elapsed.saturating_sub(self.nanoseconds(since)),
+        };
+        recording.paused = self.nanoseconds(header[header::PAUSED]).saturating_add(still_paused).min(recording.elapsed);
+    }
+
+    fn rows(&self, records: &[[u64; row::WORDS]], ids: &[Option<u64>]) -> Result<Vec<Row>, Problem> {
+        let mut rows = Vec::with_capacity(records.len());
+        for record in records {
+            let (labels, totals) = record.split_at(row::CALLS);
+            if totals.iter().all(|total| *total == 0) {
+                continue;
+            }
+            let shape = Shape::unpack(labels[0]).filter(|_| is_sealed(labels));
+            let shape = shape.ok_or(Problem::Corrupt("the labels of a row are damaged"))?;
+            let ((peer, tag), (text, site)) = (self.envelope(labels[1]), split(labels[2]));
+            let text = self.string(text, MAX_NAME)?;
+            rows.push(Row {
+                function: shape.function,
+                site: self.index(Section::Sites, site),
+                communicator: ids.get(usize::from(shape.communicator)).copied().flatten(),
+                ranks: shape.ranks,
+                size: shape.size,
+                peer,
+                tag,
+                served: if shape.engine { Served::Engine(text) } else { Served::Host(text) },
+                totals: Totals {
+                    calls: record[row::CALLS],
+                    operations: record[row::OPERATIONS],
+                    nanoseconds: self.nanoseconds(record[row::TICKS]),
+                    bytes_sent: record[row::SENT],
+                    bytes_received: record[row::RECEIVED],
+                },
+            });
+        }
+        Ok(rows)
+    }
+
+    fn peers(&self) -> io::Result<Vec<PeerTraffic>> {
+        let mut peers = Vec::new();
+        self.visit(Section::Peers, 0..self.used(Section::Peers), |rank, record: &[u64; peer::WORDS]| {
+            if *record != [0; peer::WORDS] {
+                peers.push(PeerTraffic {
+                    rank: rank as u32,
+                    messages_sent: record[peer::SENT],
+                    bytes_sent: record[peer::SENT + 1],
+                    messages_received: record[peer::RECEIVED],
+                    bytes_received: record[peer::RECEIVED + 1],
+                    one_sided_calls: record[peer::ONE_SIDED],
+                    bytes_put: record[peer::ONE_SIDED + 1],
+                    bytes_got: record[peer::ONE_SIDED + 2],
+                });
+            }
+        })?;
+        Ok(peers)
+    }
+
+    fn histograms(&self, elapsed: u64) -> Result<Vec<Histogram>, Problem> {
+        let mut histograms = Vec::new();
+        for record in self.records::<{ histogram::WORDS }>(Section::Histograms)? {
+            let Shape { function, size, .. } =
+                Shape::unpack(record[0]).ok_or(Problem::Corrupt("the label of a histogram is damaged"))?;
+            let bucket = |index: usize| {
+                let [from, to] = [index, index + 1].map(|index| self.nanoseconds(histogram::floor(index)));
+                let open_ended = index == histogram::WORDS - 1;
+                Bucket { from, to: if open_ended { to.max(elapsed) } else { to }, calls: record[index] }
+            };
+            let buckets: Vec<_> = (1..histogram::WORDS).filter(|index| record[*index] != 0).map(bucket).collect();
+            if !buckets.is_empty() {
+                histograms.push(Histogram { function, size, buckets });
+            }
+        }
+        Ok(histograms)
+    }
+
+    fn communicators(&self, records: &[[u64; communicator::WORDS]]) -> Result<Vec<Communicator>, Problem> {
+        let communicator = |record: &[u64; communicator::WORDS]| {
+            let (members, name) = split(record[communicator::TEXTS]);
+            let ranks = u32::try_from(record[communicator::RANKS]).ok().filter(|ranks| *ranks <= MAX_RANKS);
+            let ranks = ranks.ok_or(Problem::Corrupt("a communicator is too large"))?;
+            // They disagree when the record was reused while it was being read.
+            let members = Some(unpack_members(&self.bytes(members, 12 * MAX_RUNS)?))
+                .filter(|members| members.len() == ranks as usize);
+            Ok(Communicator {
+                id: record[communicator::ID],
+                name: self.string(name, MAX_NAME)?,
+                ranks,
+                members: members.unwrap_or_default(),
+                sequence: record[communicator::SEQUENCE],
+                freed: record[communicator::FREED] != 0,
+            })
+        };
+        records.iter().filter(|record| record[communicator::RANKS] != 0).map(communicator).collect()
+    }
+
+    fn site(&self, record: &[u64; site::WORDS]) -> Result<CallSite, Problem> {
+        let (origin, place) = (record[site::ORIGIN], record[site::PLACE]);
+        if origin & site::IS_SOURCE == 0 {
+            return Ok(CallSite::Code { module: self.index(Section::Modules, origin), address: place });
+        }
+        let (function, file) = split(place);
+        let (file, function) = (self.string(file, MAX_TEXT)?, self.string(function, MAX_NAME)?);
+        Ok(CallSite::Source { file, line: origin as u32, function })
+    }
+
+    fn modules(&self) -> Result<Vec<Module>, Problem> {
+        let module = |[record]: [u64; 1]| {
+            let (build_id, path) = split(record);
+            let path = OsString::from_vec(self.bytes(path, MAX_TEXT)?).into();
+            Ok(Module { path, build_id: self.bytes(build_id, MAX_NAME)? })
+        };
+        self.records(Section::Modules)?.into_iter().skip(1).map(module).collect()
+    }
+
+    fn samples(&self, sites: &[[u64; site::WORDS]]) -> io::Result<Vec<Sample>> {
+        let sample = |words: &[u64; SampleRecord::WORDS]| {
+            let record = SampleRecord::unpack(words).filter(|_| is_sealed(words))?;
+            let level = u8::try_from(sites.get(usize::from(record.site))?[site::SAMPLE_LEVEL]).ok()?;
+            (sample_depth(record.communicator, record.sequence) >= level).then(|| Sample {
+                communicator: record.communicator,
+                sequence: record.sequence,
+                ranks: record.ranks,
+                function: record.function,
+                site: self.index(Section::Sites, record.site),
+                root: self.envelope(record.envelope).0,
+                synchronizing: record.synchronizing,
+                level,
+                start: self.nanoseconds(record.start),
+                nanoseconds: self.nanoseconds(record.ticks),
+            })
+        };
+        let mut samples: Vec<_> = self.records(Section::Samples)?.iter().filter_map(sample).collect();
+        samples.sort_by_key(|sample| sample.start);
+        Ok(samples)
+    }
+
+    fn in_progress(&self) -> io::Result<Vec<InProgress>> {
+        let arguments = |words: &[u64]| {
+            let arguments = unpack_arguments(words)?;
+            Some(Arguments { peer: self.envelope(pack_envelope(arguments.peer, Tag::None)).0, ..arguments })
+        };
+        let call = |words: &[u64; lane::WORDS]| {
+            is_sealed(&words[..=lane::SEAL]).then_some(())?;
+            let (since, count, (thread, site)) =
+                (words[lane::SINCE], words[lane::AWAITED_COUNT], split(words[lane::PLACE]));
+            let awaited: Vec<_> = words[lane::AWAITED..]
+                .chunks_exact(lane::AWAITED_WORDS)
+                .take(count as usize)
+                .filter(|words| unpack_arguments(words).is_some_and(|request| pack_awaited(since, &request) == **words))
+                .filter_map(arguments)
+                .collect();
+            Some(InProgress {
+                thread,
+                site: self.index(Section::Sites, site),
+                since: self.nanoseconds(since),
+                call: arguments(&words[lane::ARGUMENTS..])?,
+                more_awaited: (count - awaited.len() as u64).try_into().unwrap_or(u32::MAX),
+                awaited,
+            })
+        };
+        let mut calls: Vec<_> = self.records(Section::Lanes)?.iter().filter_map(call).collect();
+        calls.sort_by_key(|call| call.since);
+        Ok(calls)
+    }
+
+    fn polling(&self, rows: &[[u64; row::WORDS]]) -> Option<Polling> {
+        let header = &self.header;
+        let row = rows.get((header[header::POLL_ROW] as usize).checked_sub(1)?)?;
+        (header[header::POLL_EVENTS] == header[header::EVENTS]).then_some(Polling {
+            function: Shape::unpack(row[0])?.function,
+            site: self.index(Section::Sites, row[2] as u32),
+            since: self.nanoseconds(header[header::POLL_SINCE]),
+            last: self.nanoseconds(header[header::POLL_LAST]),
+        })
+    }
+
+    fn events(&self, ids: &[Option<u64>], limit: usize) -> io::Result<Vec<Event>> {
+        /// Enough for the ring, or for the end of a trace that is not yet full.
+        const ALWAYS: usize = 512;
+        let written = self.used(Section::Events).min(self.header[header::EVENTS] as usize);
+        let mut events = Vec::new();
+        let first = written.saturating_sub(limit.max(ALWAYS));
+        self.visit(Section::Events, first..written, |_, words| {
+            if let Some(record) = EventRecord::unpack(words).filter(|_| is_sealed(words)) {
+                let (peer, tag) = self.envelope(record.envelope);
+                events.push(Event {
+                    function: record.function,
+                    site: self.index(Section::Sites, record.site),
+                    communicator: ids.get(usize::from(record.communicator)).copied().flatten(),
+                    sequence: (record.sequence != 0).then_some(record.sequence),
+                    thread: record.thread.into(),
+                    peer,
+                    tag,
+                    start: self.nanoseconds(record.start),
+                    nanoseconds: self.nanoseconds(record.ticks),
+                    bytes_sent: record.sent,
+                    bytes_received: record.received,
+                });
+            }
+        })?;
+        events.sort_by_key(|event| event.start);
+        Ok(events)
+    }
+}
+
+fn read_header(file: &File, found: u64) -> Result<Header, Problem> {
+    let mut bytes = [0; 8 * header::WORDS];
+    let present = bytes.len().min(found as usize);
+    file.read_exact_at(&mut bytes[..present], 0)?;
+    let header: Header = std::array::from_fn(|word| u64::from_le_bytes(bytes.as_chunks().0[word]));
+    if header[header::MAGIC] == 0 && header[header::VERSION] <= VERSION {
+        return Err(Problem::Empty);
+    }
+    if !bytes.starts_with(&MAGIC.to_le_bytes()[..present.min(8)]) {
+        return Err(Problem::Foreign);
+    }
+    if header[header::VERSION] > VERSION {
+        return Err(Problem::Newer(header[header::VERSION]));
+    }
+    if present < bytes.len() {
+        return Err(Problem::Truncated { found, expected: bytes.len() as u64 });
+    }
+    let fits = |section: Section| {
+        let capacity = section.capacity(&header) as u64;
+        capacity <= section.limit() && header[header::USED + section as usize] <= capacity
+    };
+    let is_sound = is_sealed(&header[..=header::SEAL])
+        && header[header::RANK] < header[header::RANKS]
+        && (Section::Peers.capacity(&header) as u64..=MAX_RANKS.into()).contains(&header[header::RANKS])
+        && (1 << (RATE_PLACES - 8)..1 << (RATE_PLACES + 8)).contains(&header[header::RATE])
+        && Section::ALL.into_iter().all(fits);
+    if !is_sound {
+        return Err(Problem::Corrupt("the header is damaged"));
+    }
+    let expected = file_bytes(&header) as u64;
+    if found < expected { Err(Problem::Truncated { found, expected }) } else { Ok(header) }
+}

@@ -1,0 +1,90 @@
+//! Time in ticks since the recording began. The reader turns ticks into nanoseconds.
+
+use std::time::Instant;
+
+use crate::format::RATE_PLACES;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Clock {
+    /// The processor's counter at `origin`, if that is what ticks are. Otherwise they are nanoseconds.
+    counter_origin: Option<u64>,
+    origin: Instant,
+}
+
+impl Clock {
+    pub fn start() -> Self {
+        match counter::is_trusted().then(read_both) {
+            Some((counter, origin)) => Self { counter_origin: Some(counter), origin },
+            None => Self { counter_origin: None, origin: Instant::now() },
+        }
+    }
+
+    #[inline(always)]
+    pub fn now(&self) -> u64 {
+        match self.counter_origin {
+            Some(origin) => counter::read().wrapping_sub(origin),
+            None => self.nanoseconds(),
+        }
+    }
+
+    #[inline(never)]
+    fn nanoseconds(&self) -> u64 {
+        self.origin.elapsed().as_nanos() as u64
+    }
+
+    /// Nanoseconds for each tick, in fixed point, measured over all the time since the start. Each reading is good to
+    /// some 30 ns, so the time that it takes to create the file already gives three digits.
+    pub fn rate(&self) -> u64 {
+        let Some(origin) = self.counter_origin else { return 1 << RATE_PLACES };
+        let (counter, now) = read_both();
+        (((now - self.origin).as_nanos() << RATE_PLACES) / u128::from(counter.wrapping_sub(origin).max(1))) as u64
+    }
+
+    /// The ticks that one reading adds to a duration.
+    pub fn overhead(&self) -> u64 {
+        const READINGS: u64 = 16;
+        let batch = |_| {
+            let start = self.now();
+            (0..READINGS).fold(start, |_, _| self.now()).saturating_sub(start) / READINGS
+        };
+        (0..4).map(batch).min().unwrap_or(0)
+    }
+}
+
+/// The counter and the system's clock at one moment: the tightest of a few tries, as any one may be interrupted.
+fn read_both() -> (u64, Instant) {
+    let attempt = || {
+        let (before, now) = (counter::read(), Instant::now());
+        let width = counter::read().wrapping_sub(before);
+        (width, before.wrapping_add(width / 2), now)
+    };
+    let (_, counter, now) = (0..4).fold(attempt(), |best, _| best.min(attempt()));
+    (counter, now)
+}
+
+#[cfg(target_arch = "x86_64")]
+mod counter {
+    /// The kernel keeps time with the counter only while it is steady and equal on all cores.
+    pub fn is_trusted() -> bool {
+        std::fs::read("/sys/devices/system/clocksource/clocksource0/current_clocksource")
+            .is_ok_and(|name| name == b"tsc\n")
+    }
+
+    #[inline(always)]
+    pub fn read() -> u64 {
+        // SAFETY: every x86-64 processor has the instruction, and it touches no memory.
+        unsafe { std::arch::x86_64::_rdtsc() }
+    }
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+mod counter {
+    /// Arm's counter needs a barrier, and on some cores a workaround, which the system's clock already has.
+    pub fn is_trusted() -> bool {
+        false
+    }
+
+    pub fn read() -> u64 {
+        0
+    }
+}

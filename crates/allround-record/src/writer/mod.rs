@@ -1,0 +1,272 @@
+//! Writes a recording from inside the job.
+
+mod calls;
+mod catalog;
+mod clock;
+mod mapping;
+mod modules;
+mod polls;
+mod rows;
+mod sampler;
+mod tables;
+mod watcher;
+
+use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
+use std::sync::{Arc, Mutex, Once};
+
+pub use calls::Entered;
+pub use polls::Poll;
+
+use self::catalog::Catalog;
+use self::clock::Clock;
+use self::mapping::{Mapping, store};
+use self::rows::{Histograms, Index};
+use self::sampler::Sampler;
+use self::tables::Tables;
+use self::watcher::Watcher;
+use crate::format::{self, Header, MAX_RANKS, MAX_TEXT, MAX_TRACE, Section, header};
+use crate::{Api, CommunicatorRef, Ending, Site, host};
+
+/// How many calls a trace keeps, unless `ALLROUND_TRACE_CALLS` says otherwise. Each takes 64 bytes.
+pub const TRACE_CALLS: u32 = 500_000;
+
+/// What a new recording is of.
+#[derive(Clone, Debug, Default)]
+pub struct Options<'a> {
+    pub api: Api,
+    pub job: Option<u64>,
+    pub rank: u32,
+    pub ranks: u32,
+    /// The name and version of the library that is recorded.
+    pub library: &'a str,
+    /// Whether threads may be in calls at the same time. If they are although this is false, counts are lost.
+    pub concurrent: bool,
+    /// Keep this many calls from the start, beside the recent ones.
+    pub trace: Option<u32>,
+}
+
+impl Options<'_> {
+    /// The cap that `ALLROUND_TRACE` and `ALLROUND_TRACE_CALLS` ask for.
+    pub fn trace_from_environment() -> Option<u32> {
+        std::env::var_os("ALLROUND_TRACE").filter(|value| !value.is_empty() && value != "0")?;
+        let calls = std::env::var("ALLROUND_TRACE_CALLS").ok().and_then(|calls| calls.trim().parse::<u64>().ok());
+        Some(calls.map_or(TRACE_CALLS, |calls| calls.min(MAX_TRACE.into()) as u32))
+    }
+}
+
+// The bits of `Recorder::state`.
+const PAUSED: u8 = 1;
+const FAILED: u8 = 2;
+
+/// How many forks lie between the first process and this one.
+static FORKS: AtomicU32 = AtomicU32::new(0);
+
+/// One process's open recording. No method panics, and in a forked child none does anything.
+pub struct Recorder {
+    state: AtomicU8,
+    concurrent: bool,
+    forks: u32,
+    clock: Clock,
+    index: Index,
+    tables: Tables,
+    trace: usize,
+    threads: AtomicU32,
+    clock_overhead: u64,
+    /// By row, when a poll was last timed.
+    poll_times: Box<[AtomicU64]>,
+    books: Mutex<Books>,
+    mapping: Arc<Mapping>,
+    watcher: Option<Watcher>,
+}
+
+/// What only the rare paths use.
+#[derive(Default)]
+struct Books {
+    catalog: Catalog,
+    histograms: Histograms,
+    sampler: Sampler,
+}
+
+impl Recorder {
+    /// Starts a recording in a new file in `directory`, which is made if it is missing.
+    pub fn create(directory: &Path, options: &Options) -> io::Result<Self> {
+        if options.rank >= options.ranks || options.ranks > MAX_RANKS {
+            let problem = format!("rank {} of {} cannot be recorded", options.rank, options.ranks);
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, problem));
+        }
+        let clock = Clock::start();
+        let mut fixed = fixed_header(options);
+        let job = options.job.map_or_else(|| format!("pid{}", fixed[header::PID]), |job| format!("{job:016x}"));
+        let stem = format!("{}-{job}-rank{}", options.api.name(), options.rank);
+        let mapping = Arc::new(Mapping::create(directory, &stem, format::file_bytes(&fixed))?);
+        fixed[header::LOCKED] = mapping.locked.into();
+        fixed[header::SEAL] = format::seal(&fixed[..header::SEAL]);
+
+        let mut books = Books::default();
+        books.catalog.program = std::env::current_exe().unwrap_or_default();
+        let tables = Tables::new(&mapping, &fixed);
+        let (host, program) = (host::name(), books.catalog.program.to_string_lossy().into_owned());
+        for (word, text) in [(header::HOST, &*host), (header::PROGRAM, &program), (header::LIBRARY, options.library)] {
+            tables.header()[word].store(books.catalog.text(&tables, format::cut(text, MAX_TEXT)).into(), Relaxed);
+        }
+        let recorder = Self {
+            state: AtomicU8::new(0),
+            concurrent: options.concurrent,
+            forks: count_forks(),
+            clock,
+            index: Index::new(),
+            trace: fixed[header::TRACE_CAP] as usize,
+            threads: AtomicU32::new(0),
+            clock_overhead: clock.overhead(),
+            poll_times: tables.rows.iter().map(|_| AtomicU64::new(0)).collect(),
+            tables,
+            books: Mutex::new(books),
+            watcher: Watcher::start(mapping.clone(), clock),
+            mapping,
+        };
+        let header = recorder.tables.header();
+        (1..=header::SEAL).for_each(|word| header[word].store(fixed[word], Relaxed));
+        store(&header[header::RATE..], [clock.rate(), clock.now()]);
+        // Release: a reader that sees the magic number sees a whole header.
+        header[header::MAGIC].store(format::MAGIC, Release);
+        Ok(recorder)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.mapping.path
+    }
+
+    /// Describes a new communicator or window. `id` is equal on all members and never reused. `members` are the world
+    /// ranks of all that take part in its collectives, with [`Members::FOREIGN`](crate::Members::FOREIGN) for others.
+    pub fn communicator(&self, id: u64, name: &str, members: &[u32]) -> CommunicatorRef {
+        self.with_books(|books| books.catalog.communicator(&self.tables, id, name, &members.iter().copied().collect()))
+            .unwrap_or(CommunicatorRef::NONE)
+    }
+
+    pub fn rename(&self, communicator: CommunicatorRef, name: &str) {
+        self.with_books(|books| books.catalog.rename(&self.tables, communicator, name));
+    }
+
+    pub fn free(&self, communicator: CommunicatorRef) {
+        self.with_books(|books| books.catalog.free(&self.tables, communicator));
+    }
+
+    /// The site of a line in an interpreted program. This takes a lock, so callers keep the result.
+    pub fn source_site(&self, file: &str, line: u32, function: &str) -> Site {
+        self.with_books(|books| books.catalog.source_site(&self.tables, file, line, function)).unwrap_or(Site::UNKNOWN)
+    }
+
+    /// Notes why the engine serves nothing in this process.
+    pub fn set_engine_off(&self, reason: &str) {
+        self.with_books(|books| {
+            let text = books.catalog.text(&self.tables, format::cut(reason, MAX_TEXT));
+            self.tables.header()[header::ENGINE_OFF].store(text.into(), Release);
+        });
+    }
+
+    /// While paused, calls are still shown as in progress, but those that end are not counted.
+    pub fn pause(&self, paused: bool) {
+        self.with_books(|_| {
+            let (header, now) = (self.tables.header(), self.clock.now().max(1));
+            match (paused, header[header::PAUSED_SINCE].load(Relaxed)) {
+                (true, 0) => {
+                    self.state.fetch_or(PAUSED, Relaxed);
+                    header[header::PAUSED_SINCE].store(now, Relaxed);
+                }
+                (false, since @ 1..) => {
+                    self.state.fetch_and(!PAUSED, Relaxed);
+                    header[header::PAUSED_SINCE].store(0, Relaxed);
+                    header[header::PAUSED].fetch_add(now.saturating_sub(since), Release);
+                }
+                _ => {}
+            }
+        });
+    }
+
+    /// Notes how the rank ends, and stops its clock.
+    pub fn end(&self, ending: Ending) {
+        if self.is_own_process() {
+            let header = self.tables.header();
+            store(&header[header::RATE..], [self.clock.rate(), self.clock.now()]);
+            header[header::ENDING].store(format::pack_ending(ending), Release);
+        }
+    }
+
+    /// Runs bookkeeping that must not harm the program: a panic in it turns recording off, and marks the file.
+    #[inline]
+    pub fn guard<T>(&self, action: impl FnOnce() -> T) -> Option<T> {
+        if !self.is_on() {
+            return None;
+        }
+        catch_unwind(AssertUnwindSafe(action)).map_err(|_| self.fail()).ok()
+    }
+
+    #[cold]
+    fn fail(&self) {
+        self.state.fetch_or(FAILED, Relaxed);
+        self.tables.header()[header::FAILED].store(1, Relaxed);
+    }
+
+    fn with_books<T>(&self, action: impl FnOnce(&mut Books) -> T) -> Option<T> {
+        self.guard(|| Some(action(&mut *self.books.lock().ok()?)))?
+    }
+
+    #[inline(always)]
+    fn is_own_process(&self) -> bool {
+        FORKS.load(Relaxed) == self.forks
+    }
+
+    #[inline(always)]
+    fn is_on(&self) -> bool {
+        self.state.load(Relaxed) & FAILED == 0 && self.is_own_process()
+    }
+
+    #[inline(always)]
+    fn is_counting(&self) -> bool {
+        self.state.load(Relaxed) == 0 && self.is_own_process()
+    }
+}
+
+impl Drop for Recorder {
+    fn drop(&mut self) {
+        match self.watcher.take() {
+            Some(watcher) if self.is_own_process() => watcher.stop(),
+            // A forked child has no such thread to wait for.
+            watcher => std::mem::forget(watcher),
+        }
+    }
+}
+
+fn fixed_header(options: &Options) -> Header {
+    let trace = options.trace.map_or(0, |calls| calls.clamp(1, MAX_TRACE));
+    let mut words = [0; header::WORDS];
+    words[header::MAGIC] = format::MAGIC;
+    words[header::VERSION] = format::VERSION;
+    words[header::API] = options.api as u64;
+    words[header::HAS_JOB] = options.job.is_some().into();
+    words[header::JOB] = options.job.unwrap_or(0);
+    words[header::RANK] = options.rank.into();
+    words[header::RANKS] = options.ranks.into();
+    words[header::PID] = std::process::id().into();
+    words[header::STARTED_UNIX] = host::unix_nanoseconds();
+    words[header::TRACE_CAP] = trace.into();
+    words[header::BOOT] = host::boot();
+    for section in Section::ALL {
+        words[header::CAPACITIES + section as usize] = tables::capacity(section, options.ranks, trace) as u64;
+    }
+    words
+}
+
+fn count_forks() -> u32 {
+    extern "C" fn in_child() {
+        FORKS.fetch_add(1, Relaxed);
+    }
+    static REGISTER: Once = Once::new();
+    // SAFETY: the handler only touches an atomic, which is allowed in the child of a threaded process.
+    REGISTER.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(in_child)) });
+    FORKS.load(Relaxed)
+}

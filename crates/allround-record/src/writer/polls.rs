@@ -1,0 +1,111 @@
+//! Calls that look without blocking. Programs make millions, and reading the clock twice would double their cost, so
+//! all are counted but only some are timed.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::Recorder;
+use super::rows::Place;
+use crate::format::{EventRecord, header, row};
+use crate::{Call, Function, Site};
+
+/// A site's first polls are all timed.
+const TIMED_IN_FULL: u64 = 1024;
+/// After that one in this many is. A prime does not fall in step with a loop over requests.
+const STRIDE: u64 = 127;
+
+impl Recorder {
+    /// Counts a poll that is about to be made.
+    #[inline(always)]
+    pub fn poll(&self, function: Function, site: Site) -> Poll<'_> {
+        let mut poll = Poll { recorder: self, function, place: None, timed: None };
+        if self.is_counting()
+            && let Some(place) = self.place(&Call::new(function, site))
+            && let Some(row) = self.tables.rows.get(place.row())
+        {
+            let earlier = self.add(&row[row::CALLS], 1);
+            poll.place = Some(place);
+            if earlier < TIMED_IN_FULL || earlier.is_multiple_of(STRIDE) {
+                poll.timed = Some(Timed { start: self.clock.now(), stands_for_many: earlier >= TIMED_IN_FULL });
+            }
+        }
+        poll
+    }
+
+    #[inline(never)]
+    fn time_poll(&self, place: Place, timed: Timed) -> u64 {
+        let now = self.clock.now();
+        let ticks = now.saturating_sub(timed.start).saturating_sub(self.clock_overhead);
+        let (Some(row), Some(previous)) = (self.tables.rows.get(place.row()), self.poll_times.get(place.row())) else {
+            return ticks;
+        };
+        let since_previous = now.saturating_sub(previous.swap(now, Relaxed));
+        // One poll that was interrupted must not stand for more time than there was.
+        let estimate = ticks.saturating_mul(STRIDE).min(since_previous.max(ticks));
+        self.add(&row[row::TICKS], if timed.stands_for_many { estimate } else { ticks });
+
+        let header: &[AtomicU64; header::WORDS] = self.tables.header();
+        let events = header[header::EVENTS].load(Relaxed);
+        if header[header::POLL_EVENTS].load(Relaxed) != events || header[header::POLL_ROW].load(Relaxed) == 0 {
+            header[header::POLL_SINCE].store(timed.start, Relaxed);
+            header[header::POLL_EVENTS].store(events, Relaxed);
+        }
+        header[header::POLL_LAST].store(now, Relaxed);
+        header[header::POLL_ROW].store(place.row() as u64 + 1, Relaxed);
+        ticks
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Timed {
+    start: u64,
+    stands_for_many: bool,
+}
+
+/// A poll that has been counted and may be being timed.
+#[must_use]
+pub struct Poll<'a> {
+    recorder: &'a Recorder,
+    function: Function,
+    place: Option<Place>,
+    timed: Option<Timed>,
+}
+
+impl Poll<'_> {
+    /// Ends a poll that found nothing.
+    #[inline(always)]
+    pub fn leave(self) {
+        if let (Some(place), Some(timed)) = (self.place, self.timed) {
+            self.recorder.time_poll(place, timed);
+        }
+    }
+
+    /// Ends a poll that found something, and counts the operations that it completed.
+    #[inline]
+    pub fn leave_with(self, operations: impl IntoIterator<Item = Call>) {
+        let (recorder, function) = (self.recorder, self.function);
+        let timing = self.place.map(|place| match self.timed {
+            Some(timed) => (place.site(), timed.start, recorder.time_poll(place, timed)),
+            None => (place.site(), recorder.clock.now(), 0),
+        });
+        let (mut sent, mut received) = (0_u64, 0_u64);
+        for operation in operations.into_iter().filter(|operation| recorder.count_apart(operation)) {
+            (sent, received) = (sent.wrapping_add(operation.sent), received.wrapping_add(operation.received));
+        }
+        if let Some((site, start, ticks)) = timing {
+            let (thread, communicator, sequence, envelope) = (recorder.thread() as u16, 0, 0, 0);
+            recorder.log(EventRecord {
+                function,
+                site,
+                communicator,
+                thread,
+                sequence,
+                envelope,
+                start,
+                ticks,
+                sent,
+                received,
+            });
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! Finds the row that counts a call: without a lock once it exists, and with fewer labels as room runs out.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use super::Recorder;
+use super::catalog::Catalog;
+use super::mapping::store;
+use super::tables::{ROWS, Tables};
+use crate::format::{MAX_NAME, Section, Shape, cut, pack_envelope, pack_labels};
+use crate::{Call, CommunicatorRef, Form, Function, Kind, Peer, Served, Site, SizeClass, Tag};
+
+/// Twice the rows, so that a search always ends at an empty slot.
+const SLOTS: usize = 2 * ROWS;
+
+/// Each step drops labels, and may make new rows while there are fewer than its limit. A step that changes nothing
+/// still raises the limit, so a flood of tags or peers cannot take the rows that collectives need.
+const FOLDS: [(fn(&mut Call), usize); 6] = [
+    (|_| {}, 1536),
+    (|call| call.tag = if call.tag == Tag::None { Tag::None } else { Tag::Other }, 2304),
+    (|call| call.peer = if call.peer == Peer::None { Peer::None } else { Peer::Other }, 2816),
+    (|call| call.communicator.label = 0, 3200),
+    (|call| (call.size, call.communicator) = (None, CommunicatorRef::NONE), ROWS - 2 * Function::ALL.len()),
+    (|call| (call.site, call.served) = (Site::UNKNOWN, without_text(call.served)), ROWS),
+];
+
+fn without_text(served: Served<&'static str>) -> Served<&'static str> {
+    match served {
+        Served::Engine(_) => Served::Engine(""),
+        Served::Host(_) => Served::Host(""),
+    }
+}
+
+/// Where a call is counted.
+#[derive(Clone, Copy)]
+pub(super) struct Place(u64);
+
+impl Place {
+    fn new(row: usize, site: u16, histogram: Option<usize>) -> Self {
+        let histogram = histogram.map_or(u16::MAX, |index| index as u16);
+        Self(1 << 63 | u64::from(histogram) << 32 | u64::from(site) << 16 | row as u64)
+    }
+
+    #[inline(always)]
+    pub fn row(self) -> usize {
+        usize::from(self.0 as u16)
+    }
+
+    #[inline(always)]
+    pub fn site(self) -> u16 {
+        (self.0 >> 16) as u16
+    }
+
+    /// Out of range if the row has none.
+    #[inline(always)]
+    pub fn histogram(self) -> usize {
+        usize::from((self.0 >> 32) as u16)
+    }
+}
+
+type Key = [u64; 4];
+
+#[inline(always)]
+fn shape(call: &Call) -> Shape {
+    Shape {
+        function: call.function,
+        size: call.size.map(SizeClass::of),
+        engine: matches!(call.served, Served::Engine(_)),
+        communicator: call.communicator.label,
+        ranks: call.communicator.ranks,
+    }
+}
+
+#[inline(always)]
+fn key(call: &Call) -> Key {
+    let (Served::Engine(text) | Served::Host(text)) = call.served;
+    // A static text is known by its address, whose top bits are free for its length.
+    let served = if text.is_empty() { 0 } else { text.as_ptr() as u64 ^ (text.len() as u64) << 48 };
+    [call.site.0, shape(call).pack(), pack_envelope(call.peer, call.tag), served]
+}
+
+#[derive(Default)]
+struct Slot {
+    /// 0 while the slot is empty.
+    place: AtomicU64,
+    key: [AtomicU64; 4],
+}
+
+/// An open-addressed table that only ever gains entries.
+pub(super) struct Index(Box<[Slot; SLOTS]>);
+
+impl Index {
+    pub fn new() -> Self {
+        let slots: Box<[Slot]> = std::iter::repeat_with(Slot::default).take(SLOTS).collect();
+        Self(slots.try_into().unwrap_or_else(|_| unreachable!("there are SLOTS slots")))
+    }
+
+    /// The key's place, or the empty slot where it belongs.
+    #[inline(always)]
+    fn search(&self, key: Key) -> Result<Place, &Slot> {
+        let hash = (key[0] ^ key[3].rotate_left(17))
+            .wrapping_mul(0x9e37_79b9_7f4a_7c15)
+            .wrapping_add(key[1].wrapping_mul(0xbf58_476d_1ce4_e5b9))
+            .wrapping_add(key[2].wrapping_mul(0x94d0_49bb_1331_11eb));
+        let mut position = (hash >> (u64::BITS - SLOTS.ilog2())) as usize;
+        loop {
+            let slot = &self.0[position % SLOTS];
+            // Pairs with the release in `Recorder::add_row`.
+            let place = slot.place.load(Acquire);
+            if place == 0 {
+                return Err(slot);
+            }
+            if (0..4).all(|i| slot.key[i].load(Relaxed) == key[i]) {
+                return Ok(Place(place));
+            }
+            position += 1;
+        }
+    }
+}
+
+/// The histograms by their labels.
+#[derive(Default)]
+pub(super) struct Histograms(BTreeMap<u64, usize>);
+
+impl Histograms {
+    fn find(&mut self, tables: &Tables, Shape { function, size, .. }: Shape) -> Option<usize> {
+        if !matches!(function.kind(), Kind::Collective(_, Form::Blocking)) {
+            return None;
+        }
+        let sized = Shape::bare(function, size).pack();
+        // Each collective can always have one histogram for all its other sizes.
+        let room = self.0.len() + allround_plan::Collective::ALL.len() < tables.histograms.len();
+        let label = if room || self.0.contains_key(&sized) { sized } else { Shape::bare(function, None).pack() };
+        self.0.get(&label).copied().or_else(|| {
+            let index = tables.append(Section::Histograms, &tables.histograms, [label])?;
+            self.0.insert(label, index);
+            Some(index)
+        })
+    }
+}
+
+impl Recorder {
+    /// `None` only once recording has failed.
+    #[inline(always)]
+    pub(super) fn place(&self, call: &Call) -> Option<Place> {
+        self.index.search(key(call)).ok().or_else(|| self.new_or_folded_place(*call))
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn new_or_folded_place(&self, mut call: Call) -> Option<Place> {
+        FOLDS.iter().find_map(|&(fold, limit)| {
+            fold(&mut call);
+            self.index.search(key(&call)).ok().or_else(|| {
+                let has_room = || self.tables.used(Section::Rows) < limit;
+                has_room().then_some(())?;
+                self.with_books(|books| {
+                    // Another thread may have added it meanwhile.
+                    match self.index.search(key(&call)) {
+                        Ok(place) => Some(place),
+                        Err(slot) if has_room() => self.add_row(&mut books.catalog, &mut books.histograms, &call, slot),
+                        Err(_) => None,
+                    }
+                })?
+            })
+        })
+    }
+
+    fn add_row(&self, catalog: &mut Catalog, histograms: &mut Histograms, call: &Call, slot: &Slot) -> Option<Place> {
+        let tables = &self.tables;
+        let (Served::Engine(text) | Served::Host(text)) = call.served;
+        let site = catalog.site(tables, call.site);
+        let text = catalog.text(tables, cut(text, MAX_NAME));
+        let labels = pack_labels(shape(call), pack_envelope(call.peer, call.tag), text, site);
+        let row = tables.append(Section::Rows, &tables.rows, labels)?;
+        let place = Place::new(row, site, histograms.find(tables, shape(call)));
+        store(&slot.key, key(call));
+        // Pairs with the acquire in `Index::search`.
+        slot.place.store(place.0, Release);
+        Some(place)
+    }
+}
