@@ -1,5 +1,7 @@
 //! The collectives, and the shape of one call.
 
+use std::{fmt, str::FromStr};
+
 /// A position in a communicator.
 pub type Rank = u32;
 
@@ -67,6 +69,30 @@ impl Collective {
     /// Whether the call follows the communicator's topology.
     pub const fn is_neighborhood(self) -> bool {
         self as u8 >= Self::NeighborAllgather as u8
+    }
+}
+
+impl fmt::Display for Collective {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// A name that is no collective's.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("unknown collective {0:?}; the collectives are {names}", names = Collective::ALL.map(Collective::name).join(", "))]
+pub struct UnknownCollective(String);
+
+impl FromStr for Collective {
+    type Err = UnknownCollective;
+
+    /// Takes any case, the `MPI_` prefix, and the names of the other forms, since they all run one plan.
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let lower = text.trim().to_ascii_lowercase().replace('-', "_");
+        let name = lower.strip_prefix("mpi_").unwrap_or(&lower);
+        let name = name.strip_suffix("_c").unwrap_or(name);
+        let name = name.strip_suffix("_init").or(name.strip_prefix('i')).unwrap_or(name);
+        Self::ALL.into_iter().find(|known| known.name() == name).ok_or_else(|| UnknownCollective(text.to_owned()))
     }
 }
 

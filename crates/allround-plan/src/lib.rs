@@ -1,9 +1,39 @@
 //! Collective algorithms as pure schedules, and their verifier.
+//!
+//! [`choose`] picks an [`Algorithm`] for a call, and [`Algorithm::plan`] gives one rank's steps:
+//!
+//! ```
+//! use allround_plan::{Collective, Overrides, Query, Shape, choose};
+//!
+//! let (collective, ranks) = (Collective::Allreduce, 2);
+//! let choice = choose(&Query { collective, ranks, bytes: 8, commutative: true }, &Overrides::default());
+//! let plan = choice.algorithm.plan(&Shape { collective, ranks, rank: 0, root: 0, in_place: false, neighbors: None });
+//! assert_eq!(plan.steps.len(), 2); // one send, one reduction
+//! ```
+//!
+//! # Blocks
+//!
+//! A vector collective's input and output are each cut into [`Plan::split`] blocks, of which the last may be short or
+//! empty. Bcast has only an output, and barrier is an allreduce of one byte there, under an idempotent op. In the other
+//! collectives block `i` belongs to rank or neighbour `i`, and a buffer with a single block has block 0.
+//!
+//! In place, a plan touches only the output (scatter: only the input), and reduce_scatter_block leaves its result in
+//! block 0. [`Shape::in_place`] is ignored away from the root, and by reduce_scatter and the neighbour collectives.
 
 #![forbid(unsafe_code)]
 
+mod algorithm;
+mod builder;
 mod collective;
+mod edges;
+mod overrides;
+mod pattern;
 mod plan;
+mod registry;
+mod rules;
 
-pub use collective::{Collective, Neighbors, Rank, Shape};
+pub use collective::{Collective, Neighbors, Rank, Shape, UnknownCollective};
+pub use overrides::{BadOverride, Overrides};
 pub use plan::{Action, Area, Edge, Link, Plan, Source, Span, Step};
+pub use registry::{Algorithm, Order, algorithms};
+pub use rules::{Choice, Query, Rule, choose, rules};

@@ -1,5 +1,7 @@
 //! One rank's schedule for one call.
 
+use std::ops::Range;
+
 use crate::Rank;
 
 /// A buffer that a plan can name.
@@ -11,12 +13,36 @@ pub enum Area {
     Scratch(u32),
 }
 
+impl Area {
+    /// One block of this area.
+    pub const fn block(self, index: u32) -> Span {
+        Span { area: self, first: index, count: 1 }
+    }
+
+    /// Consecutive blocks of this area.
+    pub const fn blocks(self, indices: Range<u32>) -> Span {
+        Span { area: self, first: indices.start, count: indices.end - indices.start }
+    }
+}
+
 /// Consecutive blocks of an area.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Span {
     pub area: Area,
     pub first: u32,
     pub count: u32,
+}
+
+impl Span {
+    /// The numbers of its blocks within the area.
+    pub const fn indices(self) -> Range<u32> {
+        self.first..self.first + self.count
+    }
+
+    /// Some of its blocks, counted from its first.
+    pub(crate) const fn part(self, offsets: Range<u32>) -> Span {
+        self.area.blocks(self.first + offsets.start..self.first + offsets.end)
+    }
 }
 
 /// One message's place between two ranks: the `lane`-th that the sender's plan addresses to the receiver.
@@ -43,6 +69,7 @@ pub enum Action {
 }
 
 /// Says that a step may touch a byte of `mine` only after the earlier `step` has passed that byte in `theirs`.
+/// Both are whole operands of their steps, and they overlap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Edge {
     pub step: u32,
