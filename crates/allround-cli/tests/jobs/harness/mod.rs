@@ -1,0 +1,18 @@
+//! Compiles MPI programs, launches them and reads what they recorded.
+//!
+//! ```ignore
+//! for library in Library::main() {
+//!     let run = Job::new(library, 3, "hello.c").run();
+//!     run.assert_success().report().assert_served(&["MPI_Barrier"]);
+//! }
+//! ```
+
+mod compile;
+mod job;
+mod library;
+mod report;
+
+pub use compile::{Build, source};
+pub use job::{Job, Run, Running, allround};
+pub use library::{Library, tool};
+pub use report::Report;
