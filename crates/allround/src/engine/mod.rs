@@ -1,5 +1,35 @@
-//! The executor of plans.
+//! The executor of plans, on raw buffers. The MPI library and the safe API are both built on it.
+//!
+//! A call takes its plan from the cache and first *sprints*: it runs steps in program order for as long as each is
+//! one small message that is there when needed. Whatever is left becomes an *operation*, whose steps each keep a byte
+//! cursor and advance as soon as their own inputs allow. Both put the same messages on the wire.
 
+mod background;
+mod buffer;
+mod call;
+mod error;
+mod executor;
+mod fill;
+mod frame;
+mod group;
+mod inbox;
+mod lane;
 mod layout;
+mod lock;
+mod mismatch;
+mod operation;
+mod plans;
+mod runtime;
+mod send;
+mod sprint;
+mod staging;
+#[cfg(test)]
+mod tests;
+mod transport;
 
+pub use buffer::Buffer;
+pub use call::{Call, Host, Outcome, Reducer, UserOp};
+pub use error::{Error, Field, Mismatch};
+pub use group::Group;
 pub use layout::{Axis, Layout, Runs};
+pub use runtime::{Engine, Request};

@@ -1,0 +1,123 @@
+//! What a caller hands to the engine, and gets back.
+
+use std::sync::Arc;
+
+use allround_plan::{Collective, Rank};
+use allround_reduce::Kernel;
+
+use super::{Buffer, Error};
+
+/// An associative operation of the program's own. It never runs on the background thread.
+pub trait UserOp: Send + Sync {
+    /// The packed size of one element.
+    fn element_size(&self) -> usize;
+
+    /// Whether operands may be swapped.
+    fn commutative(&self) -> bool;
+
+    /// Sets `out` to `left` combined with `right`, where `left` comes from the lower ranks.
+    ///
+    /// # Safety
+    /// Each pointer leads to `count` packed elements, at any alignment. `out` may equal either operand.
+    unsafe fn combine(&self, out: *mut u8, left: *const u8, right: *const u8, count: usize);
+}
+
+/// How a call combines its operands.
+#[derive(Clone)]
+pub enum Reducer {
+    /// The call only moves data.
+    None,
+    /// A predefined op.
+    Kernel(Kernel),
+    /// The program's own op.
+    User(Arc<dyn UserOp>),
+}
+
+impl Reducer {
+    /// The unit in which data may be cut.
+    #[inline]
+    pub(super) fn grain(&self) -> usize {
+        match self {
+            Self::None => 1,
+            Self::Kernel(kernel) => kernel.element_size(),
+            Self::User(op) => op.element_size().max(1),
+        }
+    }
+
+    #[inline]
+    pub(super) fn commutative(&self) -> bool {
+        match self {
+            Self::User(op) => op.commutative(),
+            _ => true,
+        }
+    }
+
+    #[inline]
+    pub(super) fn needs_caller(&self) -> bool {
+        matches!(self, Self::User(_))
+    }
+}
+
+/// One rank's arguments to one collective.
+///
+/// A buffer holds the whole vector, or one block for each rank or neighbour, or this rank's one block. Bcast has only
+/// an output, and barrier has no buffer. In place there is only an output, or for scatter only an input; but
+/// reduce_scatter keeps both, and they may then overlap.
+#[derive(Clone)]
+pub struct Call {
+    /// Which collective.
+    pub collective: Collective,
+    /// 0 where the collective has none.
+    pub root: Rank,
+    /// Whether this rank's own data is already in the buffer that takes the result.
+    pub in_place: bool,
+    /// The packed size of the vector or of one block; 0 for barrier, reduce_scatter and the v and w forms.
+    pub bytes: usize,
+    /// What this rank contributes.
+    pub input: Buffer,
+    /// Where its result goes.
+    pub output: Buffer,
+    /// The op, for a reduction.
+    pub reducer: Reducer,
+}
+
+impl Call {
+    pub(super) const EMPTY: Self = Self {
+        collective: Collective::Barrier,
+        root: 0,
+        in_place: false,
+        bytes: 0,
+        input: Buffer::NONE,
+        output: Buffer::NONE,
+        reducer: Reducer::None,
+    };
+
+    /// The blocks of reduce_scatter are uneven, so in place its result waits elsewhere until all input has been read.
+    #[inline]
+    pub(super) fn defers_output(&self) -> bool {
+        self.in_place && self.collective == Collective::ReduceScatter
+    }
+}
+
+/// How a call went.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Outcome {
+    /// The bytes sent and the bytes expected, if this rank followed a sender that had less.
+    pub short: Option<(usize, usize)>,
+    /// The algorithm's name.
+    pub algorithm: &'static str,
+}
+
+/// The caller's part in a wait.
+pub trait Host {
+    /// Called now and then while waiting, with no lock held. An error ends the wait.
+    fn poll(&mut self) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Called once in each blocking call, when its first messages are on their way and there is time to spare. It
+    /// must not call the engine.
+    fn published(&mut self) {}
+}
+
+impl Host for () {}

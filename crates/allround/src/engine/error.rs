@@ -1,0 +1,84 @@
+//! Why a call failed.
+
+use std::fmt;
+
+use allround_plan::Collective;
+
+/// The argument in which ranks differ.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Field {
+    /// They called different collectives.
+    Collective,
+    /// They named different roots.
+    Root,
+    /// They named different ops.
+    Op,
+    /// They passed different amounts of data.
+    Size,
+}
+
+/// Calls that should have been alike on all ranks, and were not.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mismatch {
+    /// What differs.
+    pub field: Field,
+    pub(super) message: String,
+}
+
+/// Why a call failed. Its output is then undefined. Ranks are named by their rank in the job.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Error {
+    /// The ranks made different calls. Every later call on that communicator fails too.
+    Mismatch(Mismatch),
+    /// A sender had more data than the receiver had room for.
+    Truncated {
+        /// The call.
+        collective: Collective,
+        /// Who sent.
+        sender: u32,
+        /// How many bytes.
+        sent: usize,
+        /// Who received.
+        receiver: u32,
+        /// How many bytes it had room for.
+        expected: usize,
+    },
+    /// This rank has died or left.
+    PeerLost(u32),
+    /// Anything else.
+    Failed(String),
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Mismatch(Mismatch { message, .. }) | Self::Failed(message) => f.write_str(message),
+            Self::Truncated { collective, sender, sent, receiver, expected } => write!(
+                f,
+                "the sizes differ in {}: rank {sender} sent {sent} bytes, but rank {receiver} has room for {expected}",
+                collective.name()
+            ),
+            Self::PeerLost(rank) => write!(f, "rank {rank} has died or left"),
+        }
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// A failure as the executor sees it, before the other ranks' calls have been looked up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Fault {
+    /// This peer's calls and ours have not been the same.
+    Disagreement {
+        peer: u32,
+    },
+    Truncated {
+        peer: u32,
+        sent: usize,
+        expected: usize,
+    },
+    OutOfMemory {
+        bytes: usize,
+    },
+    Abandoned,
+}

@@ -1,0 +1,184 @@
+//! Advancing a copy, a receive or a reduction. Remote operands are read where the transport has them.
+
+use allround_plan::Area;
+use allround_reduce::copy_streaming;
+
+use super::lane::Loan;
+use super::operation::{FINISHED, Operand, Operation, Tools};
+use super::transport::{Kind, Transport};
+use super::{Reducer, UserOp};
+
+/// The most that a step moves in one turn, so that steps interleave while their data is still in cache.
+const TURN_BYTES: usize = 64 << 10;
+
+/// The most that one system call copies, which keeps turns short and the call's cost small.
+const BORROW_BYTES: usize = 1 << 20;
+
+/// Memory that one turn of one step uses.
+#[derive(Default)]
+pub(super) struct Workspace {
+    operands: Vec<*const u8>,
+    /// Packed copies of what is not one run of memory, and a user op's partial results. Used as spare capacity.
+    packed: Vec<u8>,
+}
+
+// SAFETY: the pointers mean nothing between turns.
+unsafe impl Send for Workspace {}
+
+impl Operation {
+    /// Fills more of a step's place, up to byte `limit`.
+    ///
+    /// # Safety
+    /// The call's buffers are valid.
+    pub(super) unsafe fn fill<T: Transport>(&mut self, index: usize, limit: usize, tools: &mut Tools<T>) -> bool {
+        let step = &self.steps[index];
+        let (lanes, reduces) = (step.lanes.clone(), step.operands.len() > 1);
+        if self.lanes[lanes.clone()].iter().any(|lane| lane.total.is_none())
+            || reduces && !tools.on_caller && self.call.reducer.needs_caller()
+        {
+            return false;
+        }
+        let borrowing = |operation: &Self| {
+            operation.lanes[lanes.clone()].first().is_some_and(|lane| matches!(lane.loan, Loan::Open(_) | Loan::Owed))
+        };
+        // SAFETY: as the caller vouches.
+        let moved = unsafe {
+            if borrowing(self) { self.borrow(index, limit, tools) } else { self.combine(index, limit, reduces, tools) }
+        };
+        if self.steps[index].cursor < self.steps[index].length || borrowing(self) {
+            return moved;
+        }
+        self.steps[index].cursor = FINISHED;
+        self.lanes[lanes].iter_mut().for_each(|lane| lane.finished = true);
+        true
+    }
+
+    #[inline]
+    unsafe fn combine<T: Transport>(
+        &mut self,
+        index: usize,
+        limit: usize,
+        reduces: bool,
+        tools: &mut Tools<T>,
+    ) -> bool {
+        let step = &self.steps[index];
+        let (place, cursor, operands) = (step.place, step.cursor, step.operands.clone());
+        let grain = if reduces { self.call.reducer.grain() } else { 1 };
+        let mut bytes = limit.saturating_sub(cursor).min(TURN_BYTES.max(grain)).min(place.before_wrap(cursor));
+        let Workspace { operands: sources, packed } = &mut *tools.workspace;
+        sources.clear();
+        for operand in &self.operands[operands.clone()] {
+            let (from, available) = match *operand {
+                Operand::Local(from) => (std::ptr::null(), from.before_wrap(cursor)),
+                Operand::Remote(lane) => self.lanes[lane].front(grain, tools.transport),
+            };
+            sources.push(from);
+            bytes = bytes.min(available);
+        }
+        let count = bytes / grain;
+        let bytes = count * grain;
+        if bytes == 0 {
+            return false;
+        }
+
+        // A sender may have more than there is room for.
+        let kept = bytes.min(place.bytes.saturating_sub(cursor));
+        let out = self.address(place, cursor, kept);
+        let source_count = sources.len();
+        let mut spare = |slot: usize| {
+            packed.reserve((source_count + 1) * bytes);
+            packed.as_mut_ptr().wrapping_add(slot * bytes)
+        };
+        for (slot, operand) in operands.enumerate() {
+            if let Operand::Local(from) = self.operands[operand] {
+                sources[slot] = self.address(from, cursor, bytes).unwrap_or_else(|| {
+                    let copy = spare(slot);
+                    // SAFETY: the operand holds these bytes, and each slot of the spare memory has room for them.
+                    unsafe { self.call.buffer(from.area).read(from.start + cursor, copy, bytes) };
+                    copy
+                });
+            }
+        }
+        // SAFETY: each source has `bytes`, and the place has room for `kept`, which for a reduction is all of them.
+        unsafe {
+            let mut result = sources[0];
+            if reduces {
+                let target = out.unwrap_or_else(|| spare(source_count));
+                match &self.call.reducer {
+                    Reducer::Kernel(kernel) => kernel.reduce(target, sources, count),
+                    Reducer::User(op) => fold(op.as_ref(), target, sources, count, &mut spare),
+                    Reducer::None => unreachable!("a reduction of bytes has an op"),
+                }
+                result = target;
+            }
+            match out {
+                Some(out) if kept == 0 || out.cast_const() == result => {}
+                Some(out) if self.bypasses_cache(index, tools) && out.addr().abs_diff(result.addr()) >= kept => {
+                    copy_streaming(out, result, kept);
+                }
+                Some(out) => out.copy_from(result, kept),
+                None => self.call.buffer(place.area).write(place.start + cursor, result, kept),
+            }
+        }
+        let step = &mut self.steps[index];
+        step.cursor += bytes;
+        self.lanes[step.lanes.clone()].iter_mut().for_each(|lane| lane.consume(bytes, tools.transport));
+        true
+    }
+
+    fn bypasses_cache<T>(&self, index: usize, tools: &Tools<T>) -> bool {
+        self.steps[index].place.area == Area::Output && tools.staging.bypasses_cache(self.call.output.bytes())
+    }
+
+    /// Reads more of a loan, and repays it once all is read or the rest cannot be.
+    unsafe fn borrow<T: Transport>(&mut self, index: usize, limit: usize, tools: &mut Tools<T>) -> bool {
+        let step = &self.steps[index];
+        let (place, cursor, length, lane) = (step.place, step.cursor, step.length, step.lanes.start);
+        let (peer, number) = (self.lanes[lane].peer, self.lanes[lane].number);
+        let mut moved = false;
+        if let Loan::Open(address) = self.lanes[lane].loan {
+            let bytes = limit.saturating_sub(cursor).min(BORROW_BYTES).min(place.before_wrap(cursor));
+            if bytes == 0 {
+                return false;
+            }
+            let to = self.address(place, cursor, bytes).filter(|_| length <= place.bytes);
+            // SAFETY: the place has room for these bytes.
+            let read = to.is_some_and(|to| unsafe { tools.transport.read(peer, address + cursor as u64, to, bytes) });
+            let cursor = cursor + if read { bytes } else { 0 };
+            (self.steps[index].cursor, self.lanes[lane].cursor) = (cursor, cursor);
+            if !read || cursor == length {
+                self.lanes[lane].loan = Loan::Owed;
+            }
+            moved = true;
+        }
+        if self.lanes[lane].loan == Loan::Owed && tools.transport.has_room(peer, 0) {
+            let envelope = Kind::Repayment.envelope(self.identity, number, self.lanes[lane].cursor);
+            // SAFETY: the one peer has room for an empty message.
+            unsafe { tools.transport.send([(peer, envelope)].into_iter(), 0, |_| {}) };
+            self.lanes[lane].loan = Loan::Closed;
+            moved = true;
+        }
+        moved
+    }
+}
+
+/// Combines `sources` as the binary tree of adjacent pairs. `out` may be one of them, so it is written last; until
+/// then a subtree's result goes to the spare slot of its first operand.
+unsafe fn fold(
+    op: &dyn UserOp,
+    out: *mut u8,
+    sources: &mut [*const u8],
+    count: usize,
+    spare: &mut impl FnMut(usize) -> *mut u8,
+) {
+    let mut width = 1;
+    while width < sources.len() {
+        for left in (0..sources.len() - width).step_by(2 * width) {
+            let target = if 2 * width >= sources.len() { out } else { spare(left) };
+            // SAFETY: the caller gives `count` elements in every source, in every slot and in `out`.
+            unsafe { op.combine(target, sources[left], sources[left + width], count) };
+            sources[left] = target;
+        }
+        width *= 2;
+    }
+}

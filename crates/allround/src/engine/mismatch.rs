@@ -1,0 +1,128 @@
+//! Finding which rank called something else, from the calls that all have posted.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use allround_plan::Collective;
+use allround_reduce::Op;
+use allround_shm::{Node, Notice};
+
+use super::{Call, Field, Mismatch, Reducer};
+
+const USER_OP: u8 = u8::MAX;
+
+/// How long a diagnosis waits for ranks that have not reached the call, whose vote may settle who is odd.
+const GRACE: Duration = Duration::from_secs(2);
+
+/// What must be equal on all ranks. Sizes that a receiver may overstate are left to each message's own length.
+#[inline]
+pub(super) fn notice(key: u64, call: &Call) -> Notice {
+    use Collective::*;
+    let op = match &call.reducer {
+        Reducer::None => 0,
+        Reducer::Kernel(kernel) => kernel.op() as u8,
+        Reducer::User(_) => USER_OP,
+    };
+    let bytes = match call.collective {
+        Allgather | Allreduce | Alltoall | Exscan | Reduce | ReduceScatterBlock | Scan => call.bytes,
+        ReduceScatter => call.input.bytes(),
+        _ => 0,
+    };
+    Notice { key, call: call.collective as u64 | u64::from(op) << 5 | u64::from(call.root) << 13, bytes: bytes as u64 }
+}
+
+fn collective(notice: &Notice) -> &'static str {
+    Collective::ALL[(notice.call & 31) as usize].name()
+}
+
+fn value(notice: &Notice, field: Field) -> String {
+    match field {
+        Field::Collective => collective(notice).to_owned(),
+        Field::Root => format!("root {}", notice.call >> 13),
+        Field::Op => Op::ALL.get(usize::from((notice.call >> 5) as u8)).map_or("a user op", |op| op.name()).to_owned(),
+        Field::Size => format!("{} bytes", notice.bytes),
+    }
+}
+
+/// A group's calls up to and including the one with `key`.
+pub(super) struct Inquiry<'a> {
+    pub node: &'a Node,
+    pub members: &'a [u32],
+    pub group: u64,
+    pub key: u64,
+}
+
+/// One call's number, and the notices of the members that show it, by rank in the job.
+type Round = (u64, Vec<(u32, Notice)>);
+
+impl Inquiry<'_> {
+    /// A member whose calls differ from another's, if the boards show one.
+    pub fn suspect(&self) -> Option<u32> {
+        let (_, round) = self.first_disputed()?;
+        self.node.ranks().binary_search(&round[0].0).ok().map(|index| index as u32)
+    }
+
+    /// Says what differs, given that the calls of `peer` and this rank do.
+    pub fn explain(&self, peer: u32) -> Mismatch {
+        let deadline = Instant::now() + GRACE;
+        let mut disputed = self.first_disputed();
+        while disputed.as_ref().is_some_and(|(_, round)| round.len() < self.members.len()) && Instant::now() < deadline
+        {
+            std::thread::sleep(Duration::from_millis(5));
+            disputed = self.first_disputed().or(disputed);
+        }
+        disputed.map_or_else(
+            || {
+                let [own, peer] = [self.node.index(), peer].map(|index| self.node.ranks()[index as usize]);
+                let message = format!("rank {own} and rank {peer} have not made the same calls on this communicator");
+                Mismatch { field: Field::Collective, message }
+            },
+            |round| describe(&round),
+        )
+    }
+
+    fn first_disputed(&self) -> Option<Round> {
+        let mut rounds = BTreeMap::<u64, Vec<_>>::new();
+        for &member in self.members {
+            for notice in self.node.board(member).notices() {
+                let number = notice.key.wrapping_sub(self.group);
+                if number <= self.key.wrapping_sub(self.group) {
+                    rounds.entry(number).or_default().push((self.node.ranks()[member as usize], notice));
+                }
+            }
+        }
+        rounds.into_iter().find(|(_, round)| round.iter().any(|(_, notice)| *notice != round[0].1))
+    }
+}
+
+fn describe((number, round): &Round) -> Mismatch {
+    let first = &round[0].1;
+    let differs = |field: &Field| round.iter().any(|(_, notice)| value(notice, *field) != value(first, *field));
+    let field = [Field::Collective, Field::Root, Field::Op].into_iter().find(differs).unwrap_or(Field::Size);
+    let mut sides = BTreeMap::<String, Vec<u32>>::new();
+    for (rank, notice) in round {
+        sides.entry(value(notice, field)).or_default().push(*rank);
+    }
+    let mut sides: Vec<_> = sides.into_iter().collect();
+    sides.sort_by_key(|(_, ranks)| (ranks.len(), ranks[0]));
+    let verb = if field == Field::Collective { "called" } else { "passed" };
+    let sides: Vec<_> = sides.iter().map(|(value, ranks)| format!("{} {verb} {value}", name_ranks(ranks))).collect();
+    let what = match field {
+        Field::Collective => "the collectives differ".to_owned(),
+        Field::Root => format!("the roots differ in {}", collective(first)),
+        Field::Op => format!("the ops differ in {}", collective(first)),
+        Field::Size => format!("the sizes differ in {}", collective(first)),
+    };
+    let message = format!("{what} (call {number} on this communicator): {}", sides.join(", but "));
+    Mismatch { field, message }
+}
+
+fn name_ranks(ranks: &[u32]) -> String {
+    const SHOWN: usize = 4;
+    let list = |ranks: &[u32]| ranks.iter().map(u32::to_string).collect::<Vec<_>>().join(", ");
+    match ranks {
+        [only] => format!("rank {only}"),
+        [first @ .., last] if first.len() <= SHOWN => format!("ranks {} and {last}", list(first)),
+        _ => format!("ranks {} and {} more", list(&ranks[..SHOWN]), ranks.len() - SHOWN),
+    }
+}

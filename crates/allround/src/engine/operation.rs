@@ -1,0 +1,406 @@
+//! A plan bound to one call's bytes: a cursor for each step, and the gates that hold cursors back.
+
+use std::ops::Range;
+
+use allround_plan::{Action, Area, Collective, Plan, Source, Span};
+use allround_shm::Envelope;
+
+use super::error::Fault;
+use super::frame::Frame;
+use super::group::Identity;
+use super::lane::{Lane, Loan, NO_LANE};
+use super::staging::Staging;
+use super::transport::{Kind, Transport};
+use super::{Buffer, Call};
+
+/// The cursor of a step that has finished.
+pub(super) const FINISHED: usize = usize::MAX;
+
+/// The bytes that a step reads or writes.
+#[derive(Clone, Copy)]
+pub(super) struct Place {
+    pub area: Area,
+    /// The packed offset in the input or output, or the offset in the operation's scratch memory.
+    pub start: usize,
+    pub bytes: usize,
+    /// In scratch, offsets wrap around at this length.
+    pub wrap: usize,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Operand {
+    Local(Place),
+    /// An index into [`Operation::lanes`].
+    Remote(usize),
+}
+
+/// Limits one step's cursor by another's.
+struct Gate {
+    step: usize,
+    /// The other cursor from which there is no limit.
+    opens_at: usize,
+    /// Until then the limit is the other cursor plus `shift`, and at least `floor`; with no floor the step waits.
+    shift: isize,
+    floor: Option<usize>,
+}
+
+pub(super) struct Step {
+    pub sends: bool,
+    pub lendable: bool,
+    pub place: Place,
+    /// The bytes to move: those of `place`, unless a sender has another length.
+    pub length: usize,
+    pub cursor: usize,
+    pub lanes: Range<usize>,
+    pub operands: Range<usize>,
+    gates: Range<usize>,
+}
+
+/// What steps need besides their operation.
+pub(super) struct Tools<'a, T> {
+    pub transport: &'a mut T,
+    pub staging: &'a mut Staging,
+    pub workspace: &'a mut super::fill::Workspace,
+    /// False on the background thread, which must not run the program's code.
+    pub on_caller: bool,
+}
+
+/// All its vectors are reused from call to call.
+pub(super) struct Operation {
+    pub call: Call,
+    pub identity: Identity,
+    pub steps: Vec<Step>,
+    pub operands: Vec<Operand>,
+    gates: Vec<Gate>,
+    /// Only the first `lane_count` are in use.
+    pub lanes: Vec<Lane>,
+    lane_count: usize,
+    /// For each rank of the node, the first of the lanes that lead to it.
+    first_lane: Vec<u32>,
+    /// Used through its spare capacity, so that it is never zeroed.
+    pub scratch: Vec<u8>,
+    /// Each scratch area's offset, and the distance between its blocks if they are windows.
+    homes: Vec<(usize, Option<usize>)>,
+    /// The real output, while scratch stands in for it.
+    deferred: Option<Buffer>,
+    /// How far apart the lanes of one peer, and the users of one scratch block, may be. Unlimited for some plans.
+    pub window: usize,
+    /// All steps before this one have finished.
+    first_open: usize,
+    /// Sends should no longer wait for their slowest receivers.
+    pub impatient: bool,
+    pub short: Option<(usize, usize)>,
+    pub fault: Option<Fault>,
+}
+
+impl Operation {
+    pub fn new(node_ranks: usize) -> Self {
+        Self {
+            call: Call::EMPTY,
+            identity: Identity::default(),
+            steps: Vec::new(),
+            operands: Vec::new(),
+            gates: Vec::new(),
+            lanes: Vec::new(),
+            lane_count: 0,
+            first_lane: vec![NO_LANE; node_ranks],
+            scratch: Vec::new(),
+            homes: Vec::new(),
+            deferred: None,
+            window: 0,
+            first_open: 0,
+            impatient: false,
+            short: None,
+            fault: None,
+        }
+    }
+
+    /// Sets up a run of `plan` on `self.call`, of which a sprint has done the first `done` steps.
+    pub fn bind(&mut self, plan: &Plan, members: &[u32], rank: u32, depth: usize, done: usize) {
+        for lane in &self.lanes[..std::mem::take(&mut self.lane_count)] {
+            self.first_lane[lane.peer as usize] = NO_LANE;
+        }
+        self.steps.clear();
+        self.operands.clear();
+        self.gates.clear();
+        (self.first_open, self.impatient) = (0, false);
+        self.window = if plan.pipelined { depth.next_multiple_of(self.call.reducer.grain()) } else { usize::MAX };
+
+        let call = std::mem::replace(&mut self.call, Call::EMPTY);
+        let frame = Frame::new(&call, plan);
+        let deferred_bytes = if call.defers_output() { call.output.bytes() } else { 0 };
+        let bytes = self.lay_out_scratch(plan, &frame, deferred_bytes);
+        if self.scratch.try_reserve(bytes).is_err() {
+            self.fault = Some(Fault::OutOfMemory { bytes });
+        } else {
+            (done..plan.steps.len()).for_each(|step| self.bind_step(plan, &frame, members, step, done));
+        }
+        self.call = call;
+        self.check_own_block(members[rank as usize]);
+        if self.call.defers_output() && self.fault.is_none() {
+            let stand_in = Buffer::dense(self.scratch.as_mut_ptr(), deferred_bytes);
+            self.deferred = Some(std::mem::replace(&mut self.call.output, stand_in));
+        }
+    }
+
+    /// Gives each scratch area its place from `end` on, and returns where they end.
+    fn lay_out_scratch(&mut self, plan: &Plan, frame: &Frame, mut end: usize) -> usize {
+        self.homes.clear();
+        for (index, template) in plan.scratch.iter().enumerate() {
+            let bytes = |first, count| frame.range(Span { area: Area::Scratch(index as u32), first, count }).len();
+            let longest = (0..template.count).map(|block| bytes(block, 1)).max().unwrap_or(0);
+            let stride = (longest > self.window).then_some(self.window);
+            let start = end.next_multiple_of(64);
+            end = start + stride.map_or(bytes(0, template.count), |stride| stride * template.count as usize);
+            self.homes.push((start, stride));
+        }
+        end
+    }
+
+    fn place(&self, frame: &Frame, span: Span) -> Place {
+        let range = frame.range(span);
+        let (start, wrap) = match span.area {
+            Area::Scratch(index) => match self.homes[index as usize] {
+                (home, Some(stride)) => (home + span.first as usize * stride, stride),
+                (home, None) => (home + range.start, usize::MAX),
+            },
+            _ => (range.start, usize::MAX),
+        };
+        Place { area: span.area, start, bytes: range.len(), wrap }
+    }
+
+    fn bind_step(&mut self, plan: &Plan, frame: &Frame, members: &[u32], index: usize, done: usize) {
+        let planned = &plan.steps[index];
+        let (lanes, operands, gates) = (self.lane_count, self.operands.len(), self.gates.len());
+        let (sends, span) = match &planned.action {
+            Action::Send { from, to } => {
+                to.iter().for_each(|link| self.add_lane(members[link.peer as usize], link.lane, true));
+                (true, *from)
+            }
+            Action::Fill { into, from } => {
+                for source in from {
+                    let operand = match *source {
+                        Source::Local(span) => Operand::Local(self.place(frame, span)),
+                        Source::Remote(link) => {
+                            self.add_lane(members[link.peer as usize], link.lane, false);
+                            Operand::Remote(self.lane_count - 1)
+                        }
+                    };
+                    self.operands.push(operand);
+                }
+                (false, *into)
+            }
+        };
+        let place = self.place(frame, span);
+        for edge in planned.after.iter().filter(|edge| edge.step as usize >= done) {
+            self.gates.push(Gate::between(edge.step as usize - done, frame.range(edge.theirs), frame.range(edge.mine)));
+        }
+        if !sends && place.bytes > place.wrap {
+            // A window is overwritten only where every other user of its block has passed.
+            let users =
+                (done..plan.steps.len()).filter(|&other| other != index && touches(&plan.steps[other].action, span));
+            let (opens_at, shift) = (place.bytes, place.wrap as isize);
+            self.gates.extend(users.map(|other| Gate { step: other - done, opens_at, shift, floor: Some(0) }));
+        }
+        self.steps.push(Step {
+            sends,
+            lendable: planned.lendable,
+            place,
+            length: place.bytes,
+            cursor: 0,
+            lanes: lanes..self.lane_count,
+            operands: operands..self.operands.len(),
+            gates: gates..self.gates.len(),
+        });
+    }
+
+    fn add_lane(&mut self, peer: u32, number: u16, outbound: bool) {
+        if self.lane_count == self.lanes.len() {
+            self.lanes.push(Lane::default());
+        }
+        let lane = &mut self.lanes[self.lane_count];
+        lane.reset(peer, number, outbound, self.steps.len() as u32);
+        lane.sibling = std::mem::replace(&mut self.first_lane[peer as usize], self.lane_count as u32);
+        self.lane_count += 1;
+    }
+
+    /// What a rank sends to itself is held to the same rule as any other message.
+    fn check_own_block(&mut self, own: u32) {
+        for index in 0..self.steps.len() {
+            if let [Operand::Local(from)] = self.operands[self.steps[index].operands.clone()] {
+                self.follow_sender(index, own, from.bytes);
+            }
+        }
+    }
+
+    #[inline]
+    pub fn open_lanes(&self) -> &[Lane] {
+        &self.lanes[..self.lane_count]
+    }
+
+    /// The indices of the lanes that lead to `peer`.
+    pub fn lanes_with(&self, peer: u32) -> impl Iterator<Item = usize> {
+        let lane = |index: u32| (index != NO_LANE).then_some(index as usize);
+        std::iter::successors(lane(self.first_lane[peer as usize]), move |&index| lane(self.lanes[index].sibling))
+    }
+
+    /// How many bytes a lane should have in hand before its peer is left unread. A plan with no window may depend on
+    /// any amount of buffering.
+    #[inline]
+    pub fn appetite(&self, stalled: bool) -> usize {
+        if stalled && self.window == usize::MAX { usize::MAX } else { self.call.reducer.grain() }
+    }
+
+    /// How far a step may go now, or `None` if it may not even finish an empty span.
+    #[inline]
+    pub fn limit(&self, step: &Step) -> Option<usize> {
+        self.gates[step.gates.clone()].iter().try_fold(step.length, |limit, gate| match self.steps[gate.step].cursor {
+            cursor if cursor >= gate.opens_at => Some(limit),
+            cursor => Some(limit.min(cursor.saturating_add_signed(gate.shift).max(gate.floor?))),
+        })
+    }
+
+    /// Takes note of a message, and returns the lane that its bytes belong to if they are data.
+    pub fn accept(&mut self, peer: u32, envelope: &Envelope, bytes: &[u8]) -> Option<&mut Lane> {
+        let (kind, total) = (Kind::of(envelope), envelope.total as usize);
+        let wanted = |&index: &usize| {
+            let lane = &self.lanes[index];
+            lane.number == envelope.lane && lane.outbound == (kind == Kind::Repayment)
+        };
+        let found = self.lanes_with(peer).find(wanted).filter(|_| envelope.signature == self.identity.signature);
+        let Some(index) = found else {
+            self.fault = Some(Fault::Disagreement { peer });
+            return None;
+        };
+        let lane = &mut self.lanes[index];
+        let step = lane.step as usize;
+        if kind == Kind::Repayment {
+            (lane.loan, lane.cursor, lane.finished) = (Loan::Closed, total, total == self.steps[step].length);
+            return None;
+        }
+        if kind == Kind::Loan {
+            lane.loan = Loan::Open(u64::from_ne_bytes(bytes.try_into().expect("a loan is an address")));
+        }
+        if lane.total.replace(total).is_none() {
+            self.follow_sender(step, peer, total);
+        }
+        (kind == Kind::Data && !bytes.is_empty()).then(|| &mut self.lanes[index])
+    }
+
+    /// Where data only moves, a step takes what its sender has, and drops what it has no room for.
+    #[inline]
+    fn follow_sender(&mut self, index: usize, peer: u32, sent: usize) {
+        let expected = self.steps[index].length;
+        if sent == expected {
+            return;
+        } else if self.call.collective.reduces() {
+            self.fault = Some(Fault::Disagreement { peer });
+            return;
+        }
+        let broadcasts = self.call.collective == Collective::Bcast;
+        // Where a message holds several blocks or part of one, a shorter one would put data in the wrong place.
+        let one_block = self.window != usize::MAX && (!broadcasts || expected == self.call.bytes);
+        if sent > expected || !one_block {
+            self.fault.get_or_insert(Fault::Truncated { peer, sent, expected });
+        } else if broadcasts {
+            // Nothing has been forwarded yet, and only what comes will be.
+            self.steps.iter_mut().for_each(|step| step.length = step.length.min(sent));
+        }
+        self.short = self.short.or((sent < expected).then_some((sent, expected)));
+        self.steps[index].length = sent;
+    }
+
+    /// Gives every step one turn, and says whether any moved.
+    ///
+    /// # Safety
+    /// The call's buffers are valid.
+    #[inline]
+    pub unsafe fn advance<T: Transport>(&mut self, tools: &mut Tools<T>) -> bool {
+        let mut moved = false;
+        for index in self.first_open..self.steps.len() {
+            let step = &self.steps[index];
+            if step.cursor != FINISHED
+                && let Some(limit) = self.limit(step)
+            {
+                // SAFETY: as the caller vouches.
+                moved |=
+                    unsafe { if step.sends { self.send(index, limit, tools) } else { self.fill(index, limit, tools) } };
+            }
+            if index == self.first_open && self.steps[index].cursor == FINISHED {
+                self.first_open += 1;
+            }
+        }
+        moved
+    }
+
+    /// A truncated call runs to its end, so that its peers do too.
+    #[inline]
+    pub fn has_failed(&self) -> bool {
+        self.fault.is_some_and(|fault| !matches!(fault, Fault::Truncated { .. }))
+    }
+
+    #[inline]
+    pub fn is_over(&self) -> bool {
+        self.first_open == self.steps.len() || self.has_failed()
+    }
+
+    /// Gives back what a failed run still holds, or delivers a deferred result.
+    ///
+    /// # Safety
+    /// The call's buffers are valid, unless it has failed.
+    #[inline]
+    pub unsafe fn conclude(&mut self, transport: &mut impl Transport) {
+        if self.has_failed() {
+            self.lanes.iter_mut().for_each(|lane| lane.spill(transport));
+        }
+        if let Some(output) = self.deferred.take() {
+            if !self.has_failed() {
+                // SAFETY: the stand-in lies at the start of scratch, and has the output's size.
+                unsafe { output.write(0, self.scratch.as_ptr(), output.bytes()) };
+            }
+            self.call.output = output;
+        }
+    }
+
+    /// The address of `bytes` at `offset` in a place, if they are one run of memory. They must not wrap.
+    #[inline]
+    pub fn address(&mut self, place: Place, offset: usize, bytes: usize) -> Option<*mut u8> {
+        match place.area {
+            Area::Scratch(_) => Some(self.scratch.as_mut_ptr().wrapping_add(place.start + offset % place.wrap)),
+            area => self.call.buffer(area).direct(place.start + offset, bytes),
+        }
+    }
+
+    /// The memory that the operation keeps for later use.
+    pub fn footprint(&self) -> usize {
+        self.scratch.capacity() + self.open_lanes().iter().map(Lane::footprint).sum::<usize>()
+    }
+}
+
+impl Place {
+    /// The bytes from `offset` to where the place wraps.
+    #[inline]
+    pub fn before_wrap(&self, offset: usize) -> usize {
+        if self.wrap == usize::MAX { usize::MAX } else { self.wrap - offset % self.wrap }
+    }
+}
+
+impl Gate {
+    /// Keeps `mine` behind `step`'s progress through `theirs`, where the two overlap.
+    fn between(step: usize, theirs: Range<usize>, mine: Range<usize>) -> Self {
+        let overlap = theirs.start.max(mine.start)..theirs.end.min(mine.end);
+        if overlap.is_empty() {
+            // With no bytes to order, the edge orders the steps: that is all a barrier has.
+            return Self { step, opens_at: FINISHED, shift: 0, floor: None };
+        }
+        let shift = theirs.start as isize - mine.start as isize;
+        Self { step, opens_at: overlap.end - theirs.start, shift, floor: Some(overlap.start - mine.start) }
+    }
+}
+
+fn touches(action: &Action, block: Span) -> bool {
+    match action {
+        Action::Send { from, .. } => *from == block,
+        Action::Fill { into, from } => *into == block || from.contains(&Source::Local(block)),
+    }
+}

@@ -1,0 +1,401 @@
+//! The executor on shared memory, for any number of threads: who advances it, and how they wait.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use allround_plan::Overrides;
+use allround_shm::{Endpoint, Node, Pace, Patience, Pause, Reason, Summons};
+
+use super::background::Background;
+use super::error::Fault;
+use super::executor::{Entry, Executor, Origin};
+use super::group::Identity;
+use super::lock::{Guard, Lock};
+use super::mismatch::Inquiry;
+use super::{Call, Error, Group, Host, Outcome};
+
+/// How often a sprint looks for a message before it hands over: some microseconds.
+const SPRINT_LOOKS: u32 = 256;
+
+/// An operation that has not moved for this long is stalled.
+const RELIEF_INTERVAL: Duration = Duration::from_micros(25);
+
+/// How often stalled operations compare the ranks' calls, and how many of them do.
+const AUDIT_INTERVAL: Duration = Duration::from_millis(250);
+const MOST_AUDITED: usize = 8;
+
+/// Waking the background thread takes microseconds, so smaller calls leave that to a peer that waits for them.
+const BACKGROUND_BYTES: usize = 512 << 10;
+
+/// One rank's engine.
+pub struct Engine {
+    shared: Arc<Shared>,
+    background: Option<Background>,
+}
+
+/// A nonblocking or persistent call. It must go back to its own engine's [`Engine::release`].
+pub struct Request {
+    id: usize,
+    done: Arc<AtomicBool>,
+    large: bool,
+}
+
+pub(super) struct Shared {
+    pub node: Node,
+    state: Lock<State>,
+    /// Copies of facts in `state`, for reading without the lock.
+    pending: AtomicBool,
+    needs_caller: AtomicBool,
+    attended: AtomicBool,
+    pub stopping: AtomicBool,
+}
+
+struct State {
+    executor: Executor<Endpoint>,
+    /// The program's threads that are waiting, and so advancing everything.
+    waiters: u32,
+    /// Whether what is running deserves the background thread whenever nobody waits.
+    wants_background: bool,
+    background_awake: bool,
+    next_relief: Instant,
+    next_audit: Instant,
+}
+
+impl Engine {
+    /// Starts the engine, with its background thread if the system grants one.
+    pub fn new(node: Node, overrides: Overrides) -> Self {
+        let (executor, now) = (Executor::new(node.endpoint(), node.ranks().len(), overrides), Instant::now());
+        let state = State {
+            executor,
+            waiters: 0,
+            wants_background: false,
+            background_awake: false,
+            next_relief: now,
+            next_audit: now,
+        };
+        let (pending, needs_caller, attended, stopping) = Default::default();
+        let shared = Arc::new(Shared { node, state: Lock::new(state), pending, needs_caller, attended, stopping });
+        let background = (shared.node.ranks().len() > 1).then(|| Background::spawn(&shared).ok()).flatten();
+        Self { shared, background }
+    }
+
+    /// The node that the engine runs on.
+    pub fn node(&self) -> &Node {
+        &self.shared.node
+    }
+
+    /// Runs a blocking call.
+    ///
+    /// # Safety
+    /// The call's buffers are valid and have the sizes that [`Call`] describes. Nothing else writes to them, or reads
+    /// the output, until it returns.
+    #[inline]
+    pub unsafe fn run(&self, group: &Group, call: &Call, host: &mut impl Host) -> Result<Outcome, Error> {
+        let mut state = self.shared.state.lock();
+        let looks = if self.shared.node.pace() == Pace::Dedicated { SPRINT_LOOKS } else { 0 };
+        let identity = state.admit(group, call);
+        // SAFETY: as the caller vouches: the call is done or given up before this returns.
+        match unsafe { state.executor.attempt(group, call, identity, looks, host) } {
+            Ok(algorithm) => Ok(Outcome { short: None, algorithm }),
+            Err(id) => self.finish(state, id, host),
+        }
+    }
+
+    #[inline(never)]
+    fn finish(&self, state: Guard<State>, id: usize, host: &mut impl Host) -> Result<Outcome, Error> {
+        /// Also on a panic in the program's op, after which the buffers are gone.
+        struct Release<'a>(&'a Engine, usize);
+        impl Drop for Release<'_> {
+            fn drop(&mut self) {
+                self.0.release_entry(self.1);
+            }
+        }
+        let done = state.executor.entries[id].done.clone();
+        let _release = Release(self, id);
+        self.shared.attend(state, host, || done.load(Ordering::Acquire))?;
+        self.outcome_of(id)
+    }
+
+    /// Makes a persistent call, which counts as the group's next call now, whenever it is started.
+    pub fn prepare(&self, group: &Group, call: Call) -> Request {
+        self.shared.state.lock().prepare(group, call)
+    }
+
+    /// Starts a persistent call that is done. It never waits for a peer.
+    ///
+    /// # Safety
+    /// As for [`Engine::run`], until the request is done or released.
+    pub unsafe fn restart(&self, request: &Request) {
+        // SAFETY: as the caller vouches.
+        unsafe { self.launch(self.shared.state.lock(), request, true) };
+    }
+
+    /// Starts a nonblocking call. It never waits for a peer.
+    ///
+    /// # Safety
+    /// As for [`Engine::run`], until the request is done or released.
+    pub unsafe fn start(&self, group: &Group, call: Call) -> Request {
+        let mut state = self.shared.state.lock();
+        let request = state.prepare(group, call);
+        // SAFETY: as the caller vouches.
+        unsafe { self.launch(state, &request, false) };
+        request
+    }
+
+    unsafe fn launch(&self, mut state: Guard<State>, request: &Request, persistent: bool) {
+        // SAFETY: as the caller vouches.
+        unsafe { state.executor.start(request.id, persistent) };
+        if !self.is_done(request) {
+            if state.executor.entries[request.id].operation.call.reducer.needs_caller() {
+                self.shared.needs_caller.store(true, Ordering::Relaxed);
+            }
+            state.wants_background |= request.large && self.background.is_some();
+            // A thread that sleeps does not yet know of this call's peers.
+            self.shared.node.bell().ring(Reason::Message);
+            self.shared.leave(state);
+        }
+    }
+
+    /// Whether the request is inactive or complete.
+    #[inline]
+    pub fn is_done(&self, request: &Request) -> bool {
+        // Pairs with the store in `Executor::conclude`.
+        request.done.load(Ordering::Acquire)
+    }
+
+    /// How the request's last run went, once it is done.
+    pub fn outcome(&self, request: &Request) -> Result<Outcome, Error> {
+        self.outcome_of(request.id)
+    }
+
+    #[inline]
+    fn outcome_of(&self, id: usize) -> Result<Outcome, Error> {
+        let state = self.shared.state.lock();
+        let Entry { operation, origin, .. } = &state.executor.entries[id];
+        let origin = origin.as_ref().expect("the request belongs to this engine");
+        let (node, collective) = (&self.shared.node, operation.call.collective);
+        let rank = |index: u32| node.ranks()[index as usize];
+        Err(match operation.fault {
+            None => return Ok(Outcome { short: operation.short, algorithm: origin.planned.algorithm.name }),
+            Some(Fault::Disagreement { peer }) => {
+                let (members, group, key) = (origin.members.clone(), origin.group, origin.identity.key);
+                drop(state);
+                Error::Mismatch(Inquiry { node, members: &members, group, key }.explain(peer))
+            }
+            Some(Fault::Truncated { peer, sent, expected }) => {
+                Error::Truncated { collective, sender: rank(peer), sent, receiver: rank(node.index()), expected }
+            }
+            Some(Fault::OutOfMemory { bytes }) => {
+                Error::Failed(format!("{} could not get {bytes} bytes of working memory", collective.name()))
+            }
+            Some(Fault::Abandoned) => Error::Failed(format!("{} was given up", collective.name())),
+        })
+    }
+
+    /// Frees a request. One that is not done is given up, and its buffers are never written again.
+    pub fn release(&self, request: Request) {
+        self.release_entry(request.id);
+    }
+
+    #[inline]
+    fn release_entry(&self, id: usize) {
+        let mut state = self.shared.state.lock();
+        let call = state.executor.release(id);
+        self.shared.publish(&mut state);
+        drop(state);
+        drop(call);
+    }
+
+    /// Advances what can be advanced without waiting, and says whether anything was.
+    #[inline]
+    pub fn progress(&self) -> bool {
+        self.has_pending() && self.shared.turn(true)
+    }
+
+    /// Whether any call is in flight.
+    #[inline]
+    pub fn has_pending(&self) -> bool {
+        self.shared.pending.load(Ordering::Relaxed)
+    }
+
+    /// Whether a call in flight has a user op, which only the program's own threads can advance.
+    #[inline]
+    pub fn needs_caller(&self) -> bool {
+        self.shared.needs_caller.load(Ordering::Relaxed)
+    }
+
+    /// Advances all calls until `done`, which is called with no lock held, or until the host reports an error.
+    #[inline]
+    pub fn wait_until(&self, host: &mut impl Host, mut done: impl FnMut() -> bool) -> Result<(), Error> {
+        if done() { Ok(()) } else { self.shared.attend(self.shared.state.lock(), host, done) }
+    }
+}
+
+impl Shared {
+    pub fn summons(&self) -> &Summons {
+        self.node.summons(self.node.index())
+    }
+
+    /// Waits on one of the program's threads.
+    fn attend(&self, mut state: Guard<State>, host: &mut impl Host, done: impl FnMut() -> bool) -> Result<(), Error> {
+        struct Leave<'a>(&'a Shared);
+        impl Drop for Leave<'_> {
+            fn drop(&mut self) {
+                let mut state = self.0.state.lock();
+                state.waiters -= 1;
+                self.0.leave(state);
+            }
+        }
+        state.waiters += 1;
+        self.publish(&mut state);
+        drop(state);
+        let _leave = Leave(self);
+        self.wait(self.node.pace(), host, done)
+    }
+
+    /// Hands what is running to the background thread, if it deserves that.
+    #[inline]
+    fn leave(&self, mut state: Guard<State>) {
+        self.publish(&mut state);
+        let summon = state.wants_background && state.waiters == 0;
+        drop(state);
+        if summon {
+            self.summons().call();
+        }
+    }
+
+    pub fn work_in_background(&self) {
+        let set_awake = |awake| {
+            let mut state = self.state.lock();
+            state.background_awake = awake;
+            self.publish(&mut state);
+        };
+        let is = |flag: &AtomicBool| flag.load(Ordering::Relaxed);
+        let unneeded = || !is(&self.pending) || is(&self.attended) || is(&self.stopping);
+        if !unneeded() {
+            set_awake(true);
+            let _ = self.wait(Pace::Background, &mut (), unneeded);
+            set_awake(false);
+        }
+    }
+
+    #[inline]
+    fn wait(&self, pace: Pace, host: &mut impl Host, mut done: impl FnMut() -> bool) -> Result<(), Error> {
+        let on_caller = pace != Pace::Background;
+        let mut patience = Patience::new(pace);
+        loop {
+            let moved = self.turn(on_caller);
+            if done() {
+                return Ok(());
+            } else if moved {
+                patience = Patience::new(pace);
+                continue;
+            }
+            match patience.pause() {
+                Pause::Spin => std::hint::spin_loop(),
+                Pause::Poll => host.poll()?,
+                Pause::Yield => {
+                    host.poll()?;
+                    std::thread::yield_now();
+                }
+                Pause::Nap(nap) => {
+                    let needs_room = self.state.try_lock().is_none_or(|state| state.executor.needs_room());
+                    let announced = self.node.bell().announce(needs_room);
+                    host.poll()?;
+                    let moved = self.turn(on_caller);
+                    if done() {
+                        return Ok(());
+                    } else if moved {
+                        patience = Patience::new(pace);
+                    } else {
+                        self.node.bell().sleep(announced, nap);
+                    }
+                }
+            }
+        }
+    }
+
+    /// One sweep, unless another thread is at it.
+    fn turn(&self, on_caller: bool) -> bool {
+        let Some(mut state) = self.state.try_lock() else {
+            // The holder may be waiting for this very core.
+            std::thread::yield_now();
+            return false;
+        };
+        let before = state.executor.running.len();
+        let mut moved = state.executor.sweep(on_caller);
+        if !state.executor.running.is_empty() && state.relieve(&self.node) {
+            moved |= state.executor.sweep(on_caller);
+        }
+        if state.executor.running.len() < before {
+            self.publish(&mut state);
+            if state.waiters > 1 || state.background_awake {
+                self.node.bell().ring(Reason::Message);
+            }
+        }
+        moved
+    }
+
+    #[inline]
+    fn publish(&self, state: &mut State) {
+        let Executor { running, entries, .. } = &state.executor;
+        let pending = !running.is_empty();
+        if self.needs_caller.load(Ordering::Relaxed)
+            && !running.iter().any(|&id| entries[id].operation.call.reducer.needs_caller())
+        {
+            self.needs_caller.store(false, Ordering::Relaxed);
+        }
+        state.wants_background &= pending;
+        self.pending.store(pending, Ordering::Relaxed);
+        self.attended.store(state.waiters > 0, Ordering::Relaxed);
+        self.summons().set_unattended(pending && state.waiters == 0 && !state.background_awake);
+    }
+}
+
+impl State {
+    #[inline]
+    fn admit(&mut self, group: &Group, call: &Call) -> Identity {
+        let (identity, notice) = group.admit(call);
+        self.executor.transport.post(notice);
+        identity
+    }
+
+    #[inline]
+    fn prepare(&mut self, group: &Group, call: Call) -> Request {
+        let large = call.input.bytes().max(call.output.bytes()) >= BACKGROUND_BYTES && !call.reducer.needs_caller();
+        let identity = self.admit(group, &call);
+        let id = self.executor.prepare(group, call, identity);
+        Request { id, done: self.executor.entries[id].done.clone(), large }
+    }
+
+    /// Now and then, helps what is stalled: makes room, wakes peers that are away, and looks for a mismatch. Says
+    /// whether anything was stalled.
+    fn relieve(&mut self, node: &Node) -> bool {
+        let now = Instant::now();
+        if now < self.next_relief {
+            return false;
+        }
+        let mut audits = if now >= self.next_audit { MOST_AUDITED } else { 0 };
+        let mut any_stalled = false;
+        self.executor.relieve(|Entry { operation, origin, .. }| {
+            any_stalled = true;
+            for lane in operation.open_lanes().iter().filter(|lane| !lane.finished) {
+                node.summons(lane.peer).call_if_unattended();
+            }
+            if let Some(Origin { members, group, identity, .. }) = origin
+                && audits > 0
+            {
+                audits -= 1;
+                if let Some(peer) = (Inquiry { node, members, group: *group, key: identity.key }).suspect() {
+                    operation.fault = Some(Fault::Disagreement { peer });
+                }
+            }
+        });
+        self.next_relief = now + RELIEF_INTERVAL;
+        if !any_stalled || audits < MOST_AUDITED && now >= self.next_audit {
+            self.next_audit = now + AUDIT_INTERVAL;
+        }
+        any_stalled
+    }
+}

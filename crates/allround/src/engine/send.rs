@@ -1,0 +1,161 @@
+//! Advancing a send. Its lanes share each message for as long as they keep pace, and a slow one then goes alone.
+
+use std::ops::Range;
+
+use allround_plan::Area;
+
+use super::lane::{Lane, Loan};
+use super::operation::{FINISHED, Operation, Tools};
+use super::transport::{Kind, Transport};
+
+impl Operation {
+    /// Sends one more message on each lane that can take it, up to byte `limit`.
+    ///
+    /// # Safety
+    /// The call's buffers are valid.
+    pub(super) unsafe fn send<T: Transport>(&mut self, index: usize, limit: usize, tools: &mut Tools<T>) -> bool {
+        let lanes = self.steps[index].lanes.clone();
+        let mut moved = self.lend(index, limit, tools);
+        let sendable = |lane: &Lane| !lane.finished && !matches!(lane.loan, Loan::Open(_));
+        let in_front = move |lane: &Lane| sendable(lane) && !lane.lagging;
+        let front = self.lanes[lanes.clone()].iter().find(|lane| in_front(lane)).map(|lane| lane.cursor);
+
+        for lane in lanes.clone() {
+            let cursor = self.lanes[lane].cursor;
+            if !self.lanes[lane].lagging || !sendable(&self.lanes[lane]) {
+                continue;
+            } else if let Some(chunk) =
+                self.next_chunk(index, cursor, front.filter(|&front| front > cursor).unwrap_or(limit), tools)
+                && self.may_take(lane, &chunk, tools)
+            {
+                if front == Some(cursor) {
+                    self.lanes[lane].lagging = false;
+                } else {
+                    // SAFETY: as the caller vouches, and the lane has room.
+                    unsafe { self.post(index, lane..lane + 1, sendable, chunk, tools) };
+                    moved = true;
+                }
+            }
+        }
+
+        if let Some(chunk) = front.and_then(|cursor| self.next_chunk(index, cursor, limit, tools)) {
+            let (mut ready, mut blocked) = (0, 0);
+            for lane in lanes.clone() {
+                if !in_front(&self.lanes[lane]) {
+                } else if self.may_take(lane, &chunk, tools) {
+                    ready += 1;
+                } else if self.impatient {
+                    self.lanes[lane].lagging = true;
+                } else {
+                    blocked += 1;
+                }
+            }
+            if ready > 0 && blocked == 0 {
+                // SAFETY: as the caller vouches, and every lane in front has room.
+                unsafe { self.post(index, lanes.clone(), in_front, chunk, tools) };
+                moved = true;
+            }
+        } else if front.is_none() {
+            self.regroup(lanes.clone(), sendable);
+        }
+
+        let slowest = self.lanes[lanes].iter().filter(|lane| !lane.finished).map(|lane| lane.cursor).min();
+        self.steps[index].cursor = slowest.unwrap_or(FINISHED);
+        moved || slowest.is_none()
+    }
+
+    /// When every lane lags, those that are furthest become the front.
+    fn regroup(&mut self, lanes: Range<usize>, sendable: impl Fn(&Lane) -> bool) {
+        let lanes = &mut self.lanes[lanes];
+        let furthest = lanes.iter().filter(|lane| sendable(lane)).map(|lane| lane.cursor).max();
+        lanes.iter_mut().filter(|lane| Some(lane.cursor) == furthest).for_each(|lane| lane.lagging = false);
+    }
+
+    /// The next message's bytes. It is empty only for an empty lane.
+    #[inline]
+    fn next_chunk<T: Transport>(
+        &self,
+        index: usize,
+        cursor: usize,
+        limit: usize,
+        tools: &Tools<T>,
+    ) -> Option<Range<usize>> {
+        let step = &self.steps[index];
+        let mut most = tools.staging.chunk(step.length).min(tools.transport.capacity());
+        let grain = self.call.reducer.grain();
+        if most > grain && !grain.is_power_of_two() {
+            most -= most % grain;
+        }
+        let bytes = limit.saturating_sub(cursor).min(most).min(step.place.before_wrap(cursor));
+        (bytes > 0 || step.length == 0).then_some(cursor..cursor + bytes)
+    }
+
+    /// A lane stays within a window of the other lanes to its peer. That bounds what the peer must buffer of one
+    /// while it waits for another.
+    #[inline]
+    fn may_take<T: Transport>(&self, lane: usize, chunk: &Range<usize>, tools: &mut Tools<T>) -> bool {
+        let peer = self.lanes[lane].peer;
+        let far_behind = |other: &Lane| {
+            !other.finished
+                && matches!(other.loan, Loan::None | Loan::Closed)
+                && other.cursor + self.window <= chunk.start
+        };
+        (chunk.start < self.window || !self.lanes_with(peer).any(|other| far_behind(&self.lanes[other])))
+            && tools.transport.has_room(peer, chunk.len())
+    }
+
+    /// Sends a chunk on the `chosen` ones of `lanes`, which are at its start and have room.
+    #[inline]
+    unsafe fn post<T: Transport>(
+        &mut self,
+        index: usize,
+        lanes: Range<usize>,
+        chosen: impl Fn(&Lane) -> bool,
+        chunk: Range<usize>,
+        tools: &mut Tools<T>,
+    ) {
+        let (place, length, identity) = (self.steps[index].place, self.steps[index].length, self.identity);
+        let direct = self.address(place, chunk.start, chunk.len());
+        let peers = self.lanes[lanes].iter_mut().filter(|lane| chosen(lane)).map(|lane| {
+            (lane.cursor, lane.finished) = (chunk.end, chunk.end == length);
+            (lane.peer, Kind::Data.envelope(identity, lane.number, length))
+        });
+        // SAFETY: a send's peers are distinct, the chunk fits a message, and it lies within the step's place.
+        unsafe {
+            tools.transport.send(peers, chunk.len(), |message| match direct {
+                Some(from) => tools.staging.stage(message, from, chunk.len()),
+                None => self.call.buffer(place.area).read(place.start + chunk.start, message, chunk.len()),
+            });
+        }
+    }
+
+    /// Lets a sole receiver copy a large span straight from where it lies. An operand is never lent, since reducing
+    /// from a message costs no more than the copy that the kernel would make.
+    #[inline]
+    fn lend<T: Transport>(&mut self, index: usize, limit: usize, tools: &mut Tools<T>) -> bool {
+        let step = &self.steps[index];
+        let (place, length, lane) = (step.place, step.length, step.lanes.start);
+        let (peer, number) = (self.lanes[lane].peer, self.lanes[lane].number);
+        if tools.staging.lends(length)
+            && step.lendable
+            && (step.lanes.len(), step.cursor, limit) == (1, 0, length)
+            && self.lanes[lane].loan == Loan::None
+            && !matches!(place.area, Area::Scratch(_))
+            && !self.call.collective.reduces()
+            && tools.transport.has_single_copy(peer)
+            && let Some(address) = self.address(place, 0, length)
+            && tools.transport.has_room(peer, size_of::<u64>())
+        {
+            let (envelope, address) = (Kind::Loan.envelope(self.identity, number, length), address as u64);
+            let write = |message: *mut u8| {
+                // SAFETY: the message has room for the address.
+                unsafe { message.cast::<u64>().write_unaligned(address) }
+            };
+            // SAFETY: the one peer has room.
+            unsafe { tools.transport.send([(peer, envelope)].into_iter(), size_of::<u64>(), write) };
+            self.lanes[lane].loan = Loan::Open(address);
+            return true;
+        }
+        false
+    }
+}

@@ -1,0 +1,23 @@
+//! The executor on an in-memory transport, one deterministic step at a time.
+
+mod cases;
+mod network;
+mod pipelines;
+mod programs;
+
+use allround_plan::Overrides;
+
+use super::executor::Executor;
+use network::{Network, Port};
+
+/// An executor for each rank of a network.
+fn executors(network: &Network, overrides: &Overrides) -> Vec<Executor<Port>> {
+    network.ports().map(|port| Executor::new(port, network.ranks(), overrides.clone())).collect()
+}
+
+/// What the runtime does for a rank that waits.
+fn turn(executor: &mut Executor<Port>) {
+    if !executor.sweep(true) {
+        executor.relieve(|_| {});
+    }
+}

@@ -1,0 +1,140 @@
+//! A transport with tiny channels that delays messages, reorders lanes, and refuses some single copies.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+use allround_shm::{Arrival, Envelope, Ticket};
+use fastrand::Rng;
+
+use crate::engine::transport::Transport;
+
+struct Message {
+    ticket: Ticket,
+    envelope: Envelope,
+    bytes: Vec<u8>,
+    taken: bool,
+    released: bool,
+}
+
+#[derive(Default)]
+struct Channel {
+    messages: VecDeque<Message>,
+    sent: u32,
+    shown: Option<Ticket>,
+}
+
+impl Channel {
+    fn message(&mut self, ticket: Ticket) -> &mut Message {
+        self.messages.iter_mut().find(|message| message.ticket == ticket).unwrap()
+    }
+}
+
+#[derive(Clone)]
+pub struct Network {
+    ranks: usize,
+    capacity: usize,
+    quota: usize,
+    shared: Rc<RefCell<(Rng, Vec<Channel>)>>,
+}
+
+impl Network {
+    pub fn new(ranks: usize, capacity: usize, quota: usize, seed: u64) -> Self {
+        let channels = (0..ranks * ranks).map(|_| Channel::default()).collect();
+        Self { ranks, capacity, quota, shared: Rc::new(RefCell::new((Rng::with_seed(seed), channels))) }
+    }
+
+    pub fn ranks(&self) -> usize {
+        self.ranks
+    }
+
+    pub fn ports(&self) -> impl Iterator<Item = Port> {
+        (0..self.ranks as u32).map(|rank| Port { network: self.clone(), rank })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.shared.borrow().1.iter().all(|channel| channel.messages.is_empty())
+    }
+
+    fn with<R>(&self, from: u32, to: u32, visit: impl FnOnce(&mut Channel, &mut Rng) -> R) -> R {
+        assert_ne!(from, to);
+        let (rng, channels) = &mut *self.shared.borrow_mut();
+        visit(&mut channels[from as usize * self.ranks + to as usize], rng)
+    }
+}
+
+pub struct Port {
+    network: Network,
+    rank: u32,
+}
+
+impl Transport for Port {
+    fn capacity(&self) -> usize {
+        self.network.capacity
+    }
+
+    fn depth(&self) -> usize {
+        self.network.capacity * self.network.quota
+    }
+
+    fn has_room(&mut self, peer: u32, _: usize) -> bool {
+        self.network.with(self.rank, peer, |channel, _| channel.messages.len() < self.network.quota)
+    }
+
+    unsafe fn send(&mut self, peers: impl Iterator<Item = (u32, Envelope)>, bytes: usize, fill: impl FnOnce(*mut u8)) {
+        assert!(bytes <= self.capacity());
+        let mut data = vec![0xee; bytes];
+        fill(data.as_mut_ptr());
+        for (peer, envelope) in peers {
+            assert!(self.has_room(peer, bytes));
+            self.network.with(self.rank, peer, |channel, _| {
+                channel.sent += 1;
+                let (ticket, bytes) = (Ticket(channel.sent), data.clone());
+                channel.messages.push_back(Message { ticket, envelope, bytes, taken: false, released: false });
+            });
+        }
+    }
+
+    fn peek(&mut self, peer: u32) -> Option<Arrival> {
+        self.network.with(peer, self.rank, |channel, rng| {
+            if channel.shown.is_none() && rng.u8(..4) > 0 {
+                let waiting: Vec<_> = channel.messages.iter().filter(|message| !message.taken).collect();
+                let stream = |message: &Message| (message.envelope.key, message.envelope.lane);
+                let chosen = stream(rng.choice(&waiting)?);
+                channel.shown = waiting.iter().find(|message| stream(message) == chosen).map(|message| message.ticket);
+            }
+            let message = channel.message(channel.shown?);
+            Some(Arrival { envelope: message.envelope, data: message.bytes.as_ptr(), bytes: message.bytes.len() })
+        })
+    }
+
+    fn take(&mut self, peer: u32) -> Ticket {
+        self.network.with(peer, self.rank, |channel, _| {
+            let ticket = channel.shown.take().unwrap();
+            channel.message(ticket).taken = true;
+            ticket
+        })
+    }
+
+    unsafe fn release(&mut self, peer: u32, ticket: Ticket) {
+        self.network.with(peer, self.rank, |channel, _| {
+            let message = channel.message(ticket);
+            assert!(message.taken && !std::mem::replace(&mut message.released, true));
+            message.bytes.fill(0xdd);
+            while channel.messages.pop_front_if(|message| message.released).is_some() {}
+        });
+    }
+
+    fn has_single_copy(&self, _: u32) -> bool {
+        true
+    }
+
+    unsafe fn read(&mut self, peer: u32, address: u64, to: *mut u8, bytes: usize) -> bool {
+        let allowed = self.network.with(peer, self.rank, |_, rng| rng.u8(..5) > 0);
+        if allowed {
+            // SAFETY: all ranks are in this process, and a lender keeps its buffer until it is repaid.
+            unsafe { to.copy_from(address as *const u8, bytes) };
+        }
+        allowed
+    }
+}

@@ -1,0 +1,99 @@
+//! What one stalled rank can and cannot hold up, and what that costs the others.
+
+use std::sync::atomic::Ordering;
+
+use allround_plan::{Action, Collective, Neighbors, Shape, algorithms};
+use fastrand::Rng;
+
+use super::cases::{Arithmetic, Case, Share};
+use super::network::{Network, Port};
+use crate::engine::Group;
+use crate::engine::executor::Executor;
+
+const CAPACITY: usize = 64;
+const QUOTA: usize = 2;
+
+/// A call of hundreds of windows on every rank, started by all but `stalled`.
+struct Stall {
+    executors: Vec<Executor<Port>>,
+    shares: Vec<Share>,
+    stalled: usize,
+}
+
+impl Stall {
+    fn new(collective: Collective, algorithm: &str, ranks: usize, stalled: usize) -> Self {
+        let overrides = if algorithm.is_empty() { String::new() } else { format!("{}={algorithm}", collective.name()) };
+        let mut executors = super::executors(&Network::new(ranks, CAPACITY, QUOTA, 1), &overrides.parse().unwrap());
+        let case = Case { collective, arithmetic: Arithmetic::WrappingSum, root: 0, elements: 20_000 };
+        let shares = case.shares(&vec![Neighbors::default(); ranks], &mut Rng::with_seed(2));
+        for (rank, (executor, share)) in executors.iter_mut().zip(&shares).enumerate() {
+            let group = Group::new(0, rank as u32, (0..ranks as u32).collect());
+            executor.prepare(&group, share.call.clone(), group.admit(&share.call).0);
+        }
+        let mut stall = Self { executors, shares, stalled };
+        stall.run((0..ranks).filter(|&rank| rank != stalled));
+        stall
+    }
+
+    fn run(&mut self, starters: impl Iterator<Item = usize>) {
+        // SAFETY: the shares own the buffers.
+        starters.for_each(|rank| unsafe { self.executors[rank].start(0, false) });
+        (0..10_000).for_each(|_| self.executors.iter_mut().for_each(super::turn));
+    }
+
+    fn has_finished(&self, rank: usize) -> bool {
+        self.executors[rank].entries[0].done.load(Ordering::Relaxed) && self.shares[rank].is_right()
+    }
+
+    fn resume_and_finish(mut self) {
+        self.run([self.stalled].into_iter());
+        assert!((0..self.shares.len()).all(|rank| self.has_finished(rank)));
+    }
+}
+
+const TREES: [&str; 7] = ["binomial", "in_order_binomial", "knomial", "binary", "pipeline", "chains", "linear"];
+
+/// Whom a rank sends to.
+fn receivers(collective: Collective, name: &str, ranks: usize, rank: usize) -> Vec<usize> {
+    let algorithm = algorithms(collective).find(|algorithm| algorithm.name == name).unwrap();
+    let shape = Shape { collective, ranks: ranks as u32, rank: rank as u32, root: 0, in_place: false, neighbors: None };
+    let peers = |action: Action| match action {
+        Action::Send { to, .. } => to.iter().map(|link| link.peer as usize).collect(),
+        Action::Fill { .. } => vec![],
+    };
+    algorithm.plan(&shape).steps.into_iter().flat_map(|step| peers(step.action)).collect()
+}
+
+/// A rank and all that its data reaches.
+fn downstream(collective: Collective, name: &str, ranks: usize, rank: usize) -> Vec<usize> {
+    let further = receivers(collective, name, ranks, rank).into_iter();
+    further.flat_map(|receiver| downstream(collective, name, ranks, receiver)).chain([rank]).collect()
+}
+
+#[test]
+fn a_stalled_child_keeps_a_broadcast_from_its_own_subtree_alone() {
+    for (tree, stalled) in TREES.into_iter().flat_map(|tree| [(tree, 2), (tree, 7)]) {
+        let stall = Stall::new(Collective::Bcast, tree, 12, stalled);
+        let subtree = downstream(Collective::Bcast, tree, 12, stalled);
+        for rank in (0..12).filter(|&rank| rank != stalled) {
+            let owes_stalled = receivers(Collective::Bcast, tree, 12, rank).contains(&stalled);
+            assert_eq!(stall.shares[rank].is_right(), !subtree.contains(&rank), "{tree}, rank {rank}");
+            assert_eq!(stall.has_finished(rank), !subtree.contains(&rank) && !owes_stalled, "{tree}, rank {rank}");
+        }
+        stall.resume_and_finish();
+    }
+}
+
+#[test]
+fn a_late_rank_costs_a_reduction_a_few_windows_of_memory() {
+    let trees = TREES.map(|tree| (Collective::Reduce, tree));
+    let defaults = [Collective::Allreduce, Collective::Reduce, Collective::ReduceScatterBlock, Collective::Scan];
+    for (collective, algorithm) in trees.into_iter().chain(defaults.map(|collective| (collective, ""))) {
+        let stall = Stall::new(collective, algorithm, 6, 3);
+        for executor in &stall.executors {
+            let footprint = executor.entries[0].operation.footprint();
+            assert!(footprint <= 40 * CAPACITY * QUOTA, "{collective:?} {algorithm} holds {footprint} bytes");
+        }
+        stall.resume_and_finish();
+    }
+}
