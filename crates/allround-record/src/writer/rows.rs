@@ -14,9 +14,11 @@ use crate::{Call, CommunicatorRef, Form, Function, Kind, Peer, Served, Site, Siz
 /// Twice the rows, so that a search always ends at an empty slot.
 const SLOTS: usize = 2 * ROWS;
 
+type Fold = fn(&mut Call);
+
 /// Each step drops labels, and may make new rows while there are fewer than its limit. A step that changes nothing
 /// still raises the limit, so a flood of tags or peers cannot take the rows that collectives need.
-const FOLDS: [(fn(&mut Call), usize); 6] = [
+const FOLDS: [(Fold, usize); 6] = [
     (|_| {}, 1536),
     (|call| call.tag = if call.tag == Tag::None { Tag::None } else { Tag::Other }, 2304),
     (|call| call.peer = if call.peer == Peer::None { Peer::None } else { Peer::Other }, 2816),

@@ -1,0 +1,364 @@
+//! What the recorder is told comes out of the file.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{BufRead, BufReader};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use allround_record::*;
+use tempfile::TempDir;
+
+fn start(options: Options) -> (TempDir, Recorder) {
+    let directory = tempfile::tempdir().unwrap();
+    let recorder = Recorder::create(directory.path(), &Options { ranks: options.ranks.max(4), ..options }).unwrap();
+    (directory, recorder)
+}
+
+fn read(recorder: &Recorder) -> Recording {
+    Recording::read(recorder.path()).unwrap()
+}
+
+fn site(number: usize) -> Site {
+    Site::returning_to(read as *const () as usize + number)
+}
+
+fn send(communicator: CommunicatorRef, peer: u32, tag: u32, bytes: u64) -> Call {
+    let (peer, tag) = (Peer::Rank(peer), Tag::Value(tag));
+    Call { communicator, peer, tag, size: Some(bytes), sent: bytes, ..Call::new(Function::Send, site(0)) }
+}
+
+fn barrier(communicator: CommunicatorRef, site: Site) -> Call {
+    Call { communicator, size: Some(0), served: Served::Engine("direct"), ..Call::new(Function::Barrier, site) }
+}
+
+fn total(recording: &Recording, function: Function) -> Totals {
+    let mut sum = Totals::default();
+    recording.rows.iter().filter(|row| row.function == function).for_each(|row| sum += row.totals);
+    sum
+}
+
+#[test]
+fn a_call_is_counted_under_all_its_labels() {
+    let (_directory, recorder) = start(Options { job: Some(7), rank: 2, library: "Some MPI", ..Options::default() });
+    let pair = recorder.communicator(77, "pair", &[3, 2]);
+    let bytes = 5 << 30;
+    let call = Call { communicator: pair, peer: Peer::Rank(3), ..Call::new(Function::Bcast, site(1)) };
+    for _ in 0..3 {
+        recorder.enter(&Call { size: Some(bytes), received: bytes, served: Served::Host("why"), ..call }).leave();
+    }
+    recorder.enter(&send(pair, 3, 9, 100)).leave_failed();
+    recorder.set_engine_off("asked");
+    recorder.end(Ending::Aborted(-3));
+
+    let recording = read(&recorder);
+    assert_eq!((recording.job, recording.rank, recording.ranks, &*recording.library), (Some(7), 2, 4, "Some MPI"));
+    assert_eq!((recording.ending, recording.engine_off.as_deref()), (Ending::Aborted(-3), Some("asked")));
+    let row = &recording.rows[0];
+    assert_eq!((row.communicator, row.ranks, row.peer, row.size), (Some(77), 2, Peer::Rank(3), Some(SizeClass(33))));
+    assert_eq!((row.totals.calls, row.totals.bytes_received, &row.served), (3, 3 * bytes, &Served::Host("why".into())));
+    assert_eq!(recording.histograms[0].buckets.iter().map(|bucket| bucket.calls).sum::<u64>(), 3);
+    let failed = total(&recording, Function::Send);
+    assert_eq!((failed.calls, failed.operations, failed.bytes_sent, &*recording.peers), (1, 0, 0, &[][..]));
+    let communicator = &recording.communicators[0];
+    assert_eq!((communicator.members.iter().collect::<Vec<_>>(), communicator.sequence), (vec![3, 2], 3));
+    let CallSite::Code { module: Some(module), address } = recording.sites[row.site.unwrap()] else { panic!() };
+    let program = std::env::current_exe().unwrap();
+    assert!(address < program.metadata().unwrap().len());
+    assert_eq!(recording.modules[module].path, program);
+    let (image, build_id) = (std::fs::read(program).unwrap(), &recording.modules[module].build_id);
+    assert!(image.windows(build_id.len()).any(|bytes| bytes == build_id));
+}
+
+#[test]
+fn a_library_loaded_later_is_named() {
+    let (_directory, recorder) = start(Options::default());
+    // SAFETY: both names end in a zero, and this part of glibc has no side effects on loading.
+    let address =
+        unsafe { libc::dlsym(libc::dlopen(c"libresolv.so.2".as_ptr(), libc::RTLD_NOW), c"ns_get16".as_ptr()) };
+    recorder.enter(&Call::new(Function::Wait, Site::returning_to(address as usize + 1))).leave();
+    assert!(read(&recorder).modules[0].path.ends_with("libresolv.so.2"));
+}
+
+#[test]
+fn totals_by_function_and_peer_survive_any_folding() {
+    let (_directory, recorder) = start(Options { ranks: 4096, ..Options::default() });
+    let size = recorder.path().metadata().unwrap().len();
+    let communicators: Vec<_> = (1..700).map(|id| recorder.communicator(id, "", &[0, id as u32])).collect();
+    let (mut random, mut by_peer, mut by_function) = (fastrand::Rng::with_seed(1), BTreeMap::new(), BTreeMap::new());
+    for _ in 0..100_000 {
+        let (peer, bytes) = (random.u32(..4096), random.u64(..1 << 40) >> random.u32(..40));
+        let call = send(*random.choice(&communicators).unwrap(), peer, random.u32(..1 << 30), bytes);
+        let function = if random.bool() { Function::Send } else { *random.choice(Function::ALL).unwrap() };
+        let served = if random.bool() { Served::Engine("ring") } else { Served::Host("why") };
+        recorder.enter(&Call { function, served, site: site(random.usize(..5000)), ..call }).leave();
+        let add = |sums: &mut (u64, u64)| *sums = (sums.0 + 1, sums.1 + bytes);
+        add(by_function.entry((function, matches!(served, Served::Engine(_)))).or_default());
+        if matches!(function.kind(), Kind::Send | Kind::Exchange) {
+            add(by_peer.entry(peer).or_default());
+        }
+    }
+
+    let recording = read(&recorder);
+    let mut found = BTreeMap::new();
+    for row in &recording.rows {
+        let sums: &mut (u64, u64) = found.entry((row.function, matches!(row.served, Served::Engine(_)))).or_default();
+        *sums = (sums.0 + row.totals.calls, sums.1 + row.totals.bytes_sent);
+    }
+    assert_eq!(found, by_function);
+    let sent = recording.peers.iter().filter(|peer| peer.messages_sent > 0);
+    assert_eq!(
+        sent.map(|peer| (peer.rank, (peer.messages_sent, peer.bytes_sent))).collect::<BTreeMap<_, _>>(),
+        by_peer
+    );
+    let in_histograms = recording.histograms.iter().filter(|histogram| histogram.function == Function::Scan);
+    let calls: u64 = in_histograms.flat_map(|histogram| &histogram.buckets).map(|bucket| bucket.calls).sum();
+    assert_eq!(calls, total(&recording, Function::Scan).calls);
+    assert!(recording.rows.iter().any(|row| row.peer == Peer::Other) && !recording.failed);
+    assert!(size <= 1 << 20 && recorder.path().metadata().unwrap().len() == size);
+}
+
+#[test]
+fn a_flood_of_tags_leaves_room_for_the_rest() {
+    let (_directory, recorder) = start(Options::default());
+    let world = recorder.communicator(1, "", &[0, 1]);
+    (0..20_000).for_each(|tag| recorder.enter(&send(world, 1, tag, 8)).leave());
+    recorder.enter(&Call { site: site(5), ..send(world, 2, 0, 8) }).leave();
+    let last = read(&recorder).rows.pop().unwrap();
+    assert_eq!((last.site, last.communicator, last.peer, last.tag), (Some(1), Some(1), Peer::Rank(2), Tag::Other));
+}
+
+#[test]
+fn threads_lose_no_counts() {
+    let (_directory, recorder) = start(Options { concurrent: true, ..Options::default() });
+    let world = recorder.communicator(1, "", &[0, 1]);
+    let all_inside = std::sync::Barrier::new(80);
+    let work = || {
+        let outer = recorder.enter(&Call::new(Function::Wait, site(0)));
+        if all_inside.wait().is_leader() {
+            let threads: BTreeSet<u32> = read(&recorder).in_progress.iter().map(|call| call.thread).collect();
+            assert_eq!(threads.len(), 64);
+        }
+        all_inside.wait();
+        outer.leave();
+        for turn in 0..5000 {
+            recorder.enter(&send(world, 1, turn % 50, 3)).leave();
+            recorder.poll(Function::Test, site(0)).leave();
+        }
+    };
+    std::thread::scope(|scope| (0..80).for_each(|_| drop(scope.spawn(work))));
+
+    let recording = read(&recorder);
+    let calls = [Function::Wait, Function::Send, Function::Test].map(|function| total(&recording, function).calls);
+    assert_eq!((calls, recording.peers[0].bytes_sent), ([80, 400_000, 400_000], 1_200_000));
+    assert_eq!(recording.in_progress, []);
+}
+
+#[test]
+fn a_wait_shows_its_requests_and_gives_arrivals_to_their_receive() {
+    let (_directory, recorder) = start(Options::default());
+    let world = recorder.communicator(5, "", &[0, 1]);
+    let posted = Call { communicator: world, peer: Peer::Any, received: 80, ..Call::new(Function::Irecv, site(0)) };
+    recorder.enter(&posted).leave();
+    let mut wait = recorder.enter(&Call::new(Function::Waitall, site(1)));
+    (0..20).for_each(|_| wait.awaits(&posted, None));
+    let nested = recorder.enter(&barrier(world, site(2)));
+
+    let calls = read(&recorder).in_progress;
+    let request = Arguments { communicator: Some(5), peer: Peer::Any, bytes: 80, ..Arguments::new(Function::Irecv) };
+    assert_eq!((&calls[0].awaited, calls[0].more_awaited), (&vec![request; 13], 7));
+    assert_eq!((calls[1].call.function, calls[1].call.sequence), (Function::Barrier, Some(1)));
+
+    nested.leave();
+    wait.operation(&Call { peer: Peer::Rank(1), size: Some(8), received: 8, ..posted });
+    wait.leave();
+    let _next = recorder.enter(&Call::new(Function::Wait, site(1)));
+    let recording = read(&recorder);
+    assert_eq!((recording.in_progress.len(), recording.in_progress[0].awaited.len()), (1, 0));
+    let receives = total(&recording, Function::Irecv);
+    assert_eq!((receives.calls, receives.operations, receives.bytes_received), (1, 1, 8));
+    assert_eq!((total(&recording, Function::Waitall).bytes_received, recording.peers[0].bytes_received), (0, 8));
+    assert_eq!(recording.events.iter().map(|event| event.bytes_received).collect::<Vec<_>>(), [0, 8, 0]);
+}
+
+#[test]
+fn polling_shows_until_something_happens() {
+    let (_directory, recorder) = start(Options::default());
+    (0..5000).for_each(|_| recorder.poll(Function::Iprobe, site(0)).leave());
+    let recording = read(&recorder);
+    assert_eq!((recording.polling.unwrap().function, recording.events.len()), (Function::Iprobe, 0));
+    recorder.poll(Function::Iprobe, site(0)).leave_with([]);
+    let recording = read(&recorder);
+    assert_eq!((recording.polling, recording.events.len(), total(&recording, Function::Iprobe).calls), (None, 1, 5001));
+}
+
+#[test]
+fn communicators_come_and_go_within_bounds() {
+    let (_directory, recorder) = start(Options::default());
+    for id in 1..=100_000 {
+        let made = recorder.communicator(id, &format!("number {id}"), &[0, 1]);
+        assert_eq!(recorder.enter(&barrier(made, site(0))).sequence(), Some(1));
+        recorder.enter(&barrier(made, site(0))).leave();
+        recorder.free(made);
+    }
+    let last = recorder.communicator(0, "", &[0, 1]);
+    recorder.enter(&barrier(last, site(0))).leave();
+
+    let recording = read(&recorder);
+    let live: Vec<_> = recording.communicators.iter().filter(|communicator| !communicator.freed).collect();
+    assert_eq!((live.len(), live[0].id, live[0].sequence, live[0].members.len()), (1, 0, 1, 2));
+    assert_eq!(total(&recording, Function::Barrier).calls, 100_001);
+    assert!(recording.rows.iter().all(|row| row.ranks == 2 && (row.communicator.is_none() || row.totals.calls == 1)));
+}
+
+#[test]
+fn the_sample_spans_the_run_and_keeps_rare_sites_whole() {
+    let sequences = |other_calls: u32| {
+        let (_directory, recorder) = start(Options::default());
+        let (world, other) = (recorder.communicator(1, "", &[0, 1]), recorder.communicator(2, "", &[0, 2]));
+        for turn in 1..=200_000 {
+            recorder.enter(&barrier(world, site(usize::from(turn % 10_000 == 0)))).leave();
+            (0..other_calls).for_each(|number| recorder.enter(&barrier(other, site(2 + number as usize))).leave());
+        }
+        let samples = read(&recorder).samples.into_iter().filter(|sample| sample.communicator == 1);
+        let (rare, busy): (Vec<_>, Vec<_>) = samples.partition(|sample| sample.sequence % 10_000 == 0);
+        assert_eq!((rare.len(), rare[0].level, rare[0].synchronizing), (20, 0, true));
+        let is_due = |sequence: &u64| !sequence.is_multiple_of(10_000) && sample_depth(1, *sequence) >= busy[0].level;
+        let kept: BTreeSet<u64> = busy.iter().map(|sample| sample.sequence).collect();
+        assert_eq!(kept, (1..=200_000).filter(is_due).collect());
+        kept
+    };
+    let (roomy, crowded) = (sequences(0), sequences(3));
+    assert!(crowded.is_subset(&roomy) && crowded.len() < roomy.len());
+    assert!((0..10).all(|tenth| crowded.range(tenth * 20_000..(tenth + 1) * 20_000).count() > 15));
+}
+
+#[test]
+fn a_trace_keeps_the_first_and_the_last_calls() {
+    let (_directory, recorder) = start(Options { trace: Some(1000), ..Options::default() });
+    (0..3000).for_each(|tag| recorder.enter(&send(CommunicatorRef::NONE, 1, tag, 1)).leave());
+    let tags = |recording: &Recording| recording.events.iter().map(|event| event.tag).collect::<BTreeSet<_>>();
+    let recording = read(&recorder);
+    assert_eq!(tags(&recording), (0..1000).chain(2488..3000).map(Tag::Value).collect());
+    assert_eq!((recording.traced, recording.dropped_events), (true, 1488));
+    assert_eq!(tags(&Recording::read_with_events(recorder.path(), 0).unwrap()), (2488..3000).map(Tag::Value).collect());
+}
+
+#[test]
+fn a_pause_stops_the_counts_but_not_the_sequence() {
+    let (_directory, recorder) = start(Options::default());
+    let call = barrier(recorder.communicator(1, "", &[0, 1]), site(0));
+    for paused in [false, true, true, false, false] {
+        recorder.pause(paused);
+        recorder.enter(&call).leave();
+        recorder.poll(Function::Test, site(0)).leave();
+    }
+    let recording = read(&recorder);
+    assert_eq!(recording.events.iter().flat_map(|event| event.sequence).collect::<Vec<_>>(), [1, 4, 5]);
+    assert_eq!((total(&recording, Function::Test).calls, recording.paused > 0), (3, true));
+}
+
+#[test]
+fn durations_agree_with_the_system_clock() {
+    let (_directory, recorder) = start(Options::default());
+    let outer = Instant::now();
+    let call = recorder.enter(&Call::new(Function::Wait, site(0)));
+    let inner = Instant::now();
+    std::thread::sleep(Duration::from_millis(5));
+    let least = inner.elapsed().as_secs_f64();
+    call.leave();
+    let most = outer.elapsed().as_secs_f64();
+    let recorded = total(&read(&recorder), Function::Wait).nanoseconds as f64 / 1e9;
+    assert!((0.98 * least..1.02 * most).contains(&recorded), "{least} <= {recorded} <= {most}");
+}
+
+#[test]
+fn files_are_private_reserved_and_never_replaced() {
+    let directory = tempfile::tempdir().unwrap();
+    let output = directory.path().join("new folder");
+    let options = Options { job: Some(1), ranks: 1, ..Options::default() };
+    let first = Recorder::create(&output, &options).unwrap();
+    first.enter(&Call::new(Function::Wait, site(0))).leave();
+    let second = Recorder::create(&output, &options).unwrap();
+    assert_eq!((read(&first).rows.len(), read(&second).rows.len(), files_in(&output).unwrap().len()), (1, 0, 2));
+    let (file, folder) = (first.path().metadata().unwrap(), output.metadata().unwrap());
+    assert_eq!((file.permissions().mode() & 0o777, folder.permissions().mode() & 0o777), (0o600, 0o700));
+    assert!(file.blocks() * 512 >= file.len());
+    assert!(Recorder::create(first.path(), &options).is_err());
+}
+
+#[test]
+fn a_panic_turns_recording_off() {
+    let (_directory, recorder) = start(Options::default());
+    let call = Call::new(Function::Wait, site(0));
+    recorder.enter(&call).leave();
+    assert_eq!(recorder.guard(|| panic!("a bug")), None::<()>);
+    recorder.enter(&call).leave();
+    recorder.end(Ending::Finalized);
+    let recording = read(&recorder);
+    assert_eq!((recording.failed, recording.rows[0].totals.calls, recording.ending), (true, 1, Ending::Finalized));
+}
+
+#[test]
+fn a_forked_child_writes_nothing() {
+    let (_directory, recorder) = start(Options::default());
+    let call = Call::new(Function::Wait, site(0));
+    let entered = recorder.enter(&call);
+    // SAFETY: the child only uses the recorder, which then neither locks nor allocates, and leaves without unwinding.
+    unsafe {
+        let child = libc::fork();
+        if child == 0 {
+            entered.leave();
+            recorder.enter(&call).leave();
+            recorder.end(Ending::Finalized);
+            libc::_exit(0);
+        }
+        let mut status = -1;
+        assert_eq!((libc::waitpid(child, &raw mut status, 0), status), (child, 0));
+    }
+    let recording = read(&recorder);
+    assert_eq!((recording.rows.len(), recording.in_progress.len(), recording.ending), (0, 1, Ending::Unfinished));
+}
+
+/// The test runs itself again as the rank that it kills.
+#[test]
+fn a_rank_can_be_read_while_it_runs_and_after_a_kill() {
+    if let Some(directory) = std::env::var_os("RECORD_UNTIL_KILLED") {
+        let recorder = Recorder::create(directory.as_ref(), &Options { ranks: 4, ..Options::default() }).unwrap();
+        let (world, started) = (recorder.communicator(1, "", &[0, 1]), Instant::now());
+        eprintln!("recording");
+        for turn in (0..).take_while(|_| started.elapsed() < Duration::from_secs(30)) {
+            recorder.enter(&send(world, 1, turn, 8)).leave();
+            recorder.enter(&barrier(world, site(turn as usize % 100))).leave();
+            recorder.free(recorder.communicator(2 + u64::from(turn), "short-lived", &[0, turn % 4]));
+        }
+        return;
+    }
+    let mut random = fastrand::Rng::with_seed(2);
+    for _ in 0..25 {
+        let directory = tempfile::tempdir().unwrap();
+        let mut rank = Command::new(std::env::current_exe().unwrap())
+            .args(["--exact", "a_rank_can_be_read_while_it_runs_and_after_a_kill", "--nocapture"])
+            .env("RECORD_UNTIL_KILLED", directory.path())
+            .stdout(Stdio::null())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
+        BufReader::new(rank.stderr.take().unwrap()).read_line(&mut String::new()).unwrap();
+        let path = &files_in(directory.path()).unwrap()[0];
+        let live = Recording::read(path);
+        std::thread::sleep(Duration::from_micros(random.u64(..20_000)));
+        rank.kill().unwrap();
+        rank.wait().unwrap();
+
+        let (live, dead) = (live.unwrap(), Recording::read(path).unwrap());
+        assert_eq!((live.liveness, live.pid), (Liveness::Running, rank.id()));
+        assert_eq!((dead.liveness, dead.ending), (Liveness::Gone, Ending::Unfinished));
+        let (sends, barriers) = (total(&dead, Function::Send), total(&dead, Function::Barrier));
+        let to_peer = dead.peers.first().map_or(0, |peer| peer.messages_sent);
+        for count in [barriers.calls, sends.bytes_sent / 8, to_peer] {
+            assert!(sends.calls.abs_diff(count) <= 1, "only the last call may be counted in part");
+        }
+        assert!(dead.events.iter().all(|event| event.bytes_sent == 8 * u64::from(event.function == Function::Send)));
+    }
+}
