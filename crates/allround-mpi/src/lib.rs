@@ -1,1 +1,36 @@
 //! The preloaded library that serves and records MPI calls.
+//!
+//! It imports nothing from MPI and has no constructor. The first call of an export finds the [`host`] and its [`abi`],
+//! and aims that export at its hook (see [`surface`]).
+//!
+//! Hooks are `unsafe` under one contract, which is MPI's: the arguments are what the function's C binding demands.
+
+// Until every module has landed.
+#![allow(dead_code, unused_imports, unused_macros)]
+
+#[macro_use]
+mod host;
+#[macro_use]
+mod surface;
+
+mod abi;
+mod comm;
+mod datatype;
+mod handle_map;
+mod op;
+mod process;
+mod request;
+mod traffic;
+
+use std::io::Write;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Writes one line to standard error, in one piece so that ranks do not interleave. The stream may be closed.
+fn warn(message: impl std::fmt::Display) {
+    let _ = std::io::stderr().write_all(format!("allround: {message}\n").as_bytes());
+}
+
+/// No lock of this library is held across a call of the host or of the program.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

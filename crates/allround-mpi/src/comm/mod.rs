@@ -1,0 +1,166 @@
+//! The registry of communicators.
+
+mod constructors;
+mod identity;
+mod members;
+
+use std::ffi::c_int;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use allround_record::{Call, CommunicatorRef, Function};
+
+use crate::abi::{Handle, SUCCESS, abi};
+use crate::handle_map::HandleMap;
+use crate::process::{Anchor, process, recorder};
+use crate::surface::Invocation;
+use crate::traffic;
+use identity::{Identity, Origin};
+use members::Members;
+pub use members::STRANGER;
+
+pub struct Communicator {
+    pub handle: Handle,
+    pub shape: Shape,
+    /// Its name in the recording.
+    pub recorded: CommunicatorRef,
+    pub anchor: &'static Anchor,
+    identity: Identity,
+    /// How many communicators have been made from this one by all its members together.
+    children: AtomicU64,
+}
+
+/// What a duplicate shares with the original.
+#[derive(Clone)]
+pub struct Shape {
+    pub rank: u32,
+    members: Arc<Members>,
+    /// The other group of an intercommunicator.
+    remote: Option<Arc<Members>>,
+}
+
+impl Shape {
+    /// # Safety
+    /// `comm` is one that the program has passed or been given.
+    unsafe fn ask(comm: Handle, anchor: &Anchor) -> Option<Self> {
+        let (mut inter, mut rank): (c_int, c_int) = (0, 0);
+        // SAFETY: the caller's promise.
+        unsafe {
+            if host!(Comm_test_inter(comm, &mut inter)) != SUCCESS || host!(Comm_rank(comm, &mut rank)) != SUCCESS {
+                return None;
+            }
+            let remote = if inter == 0 { None } else { Some(Members::ask(comm, true, anchor)?) };
+            Some(Self { rank: rank as u32, members: Members::ask(comm, false, anchor)?, remote })
+        }
+    }
+
+    /// The size of the local group.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.members.count()
+    }
+
+    #[inline]
+    pub fn is_inter(&self) -> bool {
+        self.remote.is_some()
+    }
+
+    /// The world rank, or [`STRANGER`], of each process that a call can name: the remote group, if there is one.
+    #[inline]
+    pub fn peers(&self) -> &[u32] {
+        &self.remote.as_ref().unwrap_or(&self.members).world_ranks
+    }
+
+    /// The same on both sides of an intercommunicator.
+    fn digest(&self) -> u64 {
+        self.members.digest.wrapping_add(self.remote.as_ref().map_or(0, |remote| remote.digest))
+    }
+}
+
+static COMMUNICATORS: HandleMap<Communicator> = HandleMap::new();
+
+/// `None` for an invalid handle, or when MPI is not running.
+///
+/// # Safety
+/// The program passed `comm` to the current call, and the reference does not outlast that call.
+#[inline]
+pub unsafe fn find<'a>(comm: Handle) -> Option<&'a Communicator> {
+    // SAFETY: the caller's promise: a communicator is not freed during a call on it.
+    unsafe { COMMUNICATORS.get(comm).or_else(|| adopt_unknown(comm)) }
+}
+
+/// Like [`find`], for what may outlast the communicator, such as a request.
+///
+/// # Safety
+/// The program passed `comm` to the current call.
+pub unsafe fn share(comm: Handle) -> Option<Arc<Communicator>> {
+    // SAFETY: the caller's promise.
+    unsafe { find(comm).and_then(|_| COMMUNICATORS.share(comm)) }
+}
+
+/// One that came from a call that we do not hook, such as `MPI_Comm_spawn`.
+#[cold]
+unsafe fn adopt_unknown<'a>(comm: Handle) -> Option<&'a Communicator> {
+    let anchor = Anchor::any().filter(|_| process().is_some() && comm.0 != 0 && comm != abi().comm_null)?;
+    // SAFETY: as for `find`.
+    unsafe {
+        let shape = Shape::ask(comm, anchor)?;
+        let identity = Identity::counted(Origin::Found, shape.digest());
+        COMMUNICATORS.insert_if_absent(comm, &Communicator::new(comm, shape, identity, anchor, ""));
+        COMMUNICATORS.get(comm)
+    }
+}
+
+impl Communicator {
+    fn new(handle: Handle, shape: Shape, identity: Identity, anchor: &'static Anchor, name: &str) -> Arc<Self> {
+        let recorded = recorder().map_or(CommunicatorRef::NONE, |recorder| match &shape.remote {
+            None => recorder.communicator(identity.id, name, &shape.members.world_ranks),
+            Some(remote) => {
+                // Both sides must list them alike.
+                let mut groups = [&*shape.members.world_ranks, &*remote.world_ranks];
+                groups.sort();
+                recorder.communicator(identity.id, name, &groups.concat())
+            }
+        });
+        Arc::new(Self { handle, shape, recorded, anchor, identity, children: AtomicU64::new(0) })
+    }
+
+    fn register(self: Arc<Self>) {
+        COMMUNICATORS.insert(self.handle, self);
+    }
+}
+
+/// Registers `MPI_COMM_WORLD` and `MPI_COMM_SELF`.
+pub fn adopt_predefined() {
+    let Some(process) = process() else { return };
+    let anchor = Anchor::of_world();
+    let world = Shape { rank: process.rank, members: Members::of((0..process.ranks).collect()), remote: None };
+    Communicator::new(abi().comm_world, world, Identity::of(Origin::World, 0), anchor, "MPI_COMM_WORLD").register();
+    let alone = Shape { rank: 0, members: Members::of([process.rank].into()), remote: None };
+    let identity = Identity::of(Origin::Alone, process.rank.into());
+    Communicator::new(abi().comm_self, alone, identity, anchor, "MPI_COMM_SELF").register();
+}
+
+/// Drops the communicators of a model that has been finalized.
+pub fn forget(anchor: &'static Anchor) {
+    COMMUNICATORS.drain_if(|comm| std::ptr::eq(comm.anchor, anchor));
+}
+
+/// Records `work` as one call that moves no data.
+pub fn recorded(
+    function: Function,
+    call: Invocation,
+    comm: Option<&Communicator>,
+    work: impl FnOnce() -> c_int,
+) -> c_int {
+    let Some(recorder) = recorder() else { return work() };
+    let communicator = comm.map_or(CommunicatorRef::NONE, |comm| comm.recorded);
+    let entered = recorder.enter(&Call { communicator, ..Call::new(function, traffic::site(call.caller)) });
+    let code = work();
+    if code == SUCCESS {
+        entered.leave()
+    } else {
+        entered.leave_failed()
+    };
+    code
+}

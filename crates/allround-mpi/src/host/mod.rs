@@ -1,0 +1,178 @@
+//! The MPI library that the program uses, and calls into it.
+
+mod objects;
+
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::ptr::NonNull;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use crate::abi::{Interface, Mpich, OpenMpi, Standard, abi};
+use crate::surface::Words;
+use objects::Object;
+pub use objects::is_internal;
+
+/// Calls the host's `PMPI_` function of this name, past our own hook: `host!(Comm_rank(comm, &mut rank))`.
+///
+/// It is `unsafe`, and gives the function's error code, or `MPI_ERR_UNSUPPORTED_OPERATION` if the host lacks it.
+/// Arguments are anything that implements [`Pass`](crate::surface::Pass). `host!(has Name)` says whether it exists.
+macro_rules! host {
+    (has $name:ident) => {
+        host!(@function $name).address().is_some()
+    };
+    (@function $name:ident) => {{
+        static FUNCTION: $crate::host::Function = $crate::host::Function::new(concat!("PMPI_", stringify!($name)));
+        &FUNCTION
+    }};
+    ($name:ident($($argument:expr),* $(,)?)) => {{
+        let mut words = $crate::surface::Words::new(false);
+        $($crate::surface::Pass::pass($argument, &mut words);)*
+        host!(@function $name).call(words)
+    }};
+}
+
+pub struct Library {
+    object: Object,
+    /// The first line of `MPI_Get_library_version`.
+    pub version: String,
+    /// Whether [`abi()`] describes it.
+    pub known: bool,
+}
+
+static LIBRARY: OnceLock<Library> = OnceLock::new();
+
+/// The host, once the process has loaded one.
+#[inline]
+pub fn library() -> Option<&'static Library> {
+    LIBRARY.get().or_else(discover)
+}
+
+/// Threads may race here: a lock could deadlock with the loader's, and they all find the same.
+#[cold]
+fn discover() -> Option<&'static Library> {
+    // Not one of our own exports. Python loads its extensions privately, where the default scope does not see them.
+    let witness = c"PMPI_Comm_rank";
+    let address = symbol(libc::RTLD_DEFAULT, witness)
+        .or_else(|| objects::paths().iter().find_map(|path| symbol(reopen(path)?, witness)))?;
+    let object = Object::containing(address as usize)?;
+    let handle = reopen(&object.path)?;
+    HANDLE.store(handle as usize, Relaxed);
+
+    let version = version(handle);
+    let interface = identify(&object, &version);
+    let known = interface.map(Interface::adopt).is_some();
+    let first = LIBRARY.set(Library { object, version, known }).is_ok();
+    let library = LIBRARY.get()?;
+    if first && !known && allround_record::Launch::detect().rank.unwrap_or(0) == 0 {
+        crate::warn(format_args!(
+            "{} is an MPI that allround does not know: the program runs unchanged, and nothing is recorded",
+            library.object.path.to_string_lossy().escape_debug()
+        ));
+    }
+    Some(library)
+}
+
+/// The host's `dlopen` handle, which identifying it already needs.
+static HANDLE: AtomicUsize = AtomicUsize::new(0);
+
+/// A library prints the same version under its own ABI and the standard one, so only its file name tells.
+fn identify(object: &Object, version: &str) -> Option<Interface> {
+    if object.file_name().starts_with("libmpi_abi") {
+        Interface::of::<Standard>()
+    } else if function(c"ompi_mpi_comm_world").is_some() {
+        Interface::of::<OpenMpi>()
+    } else if ["MPICH", "Intel(R) MPI", "MVAPICH", "MPI VERSION : CRAY MPICH"].iter().any(|v| version.starts_with(v)) {
+        Interface::of::<Mpich>()
+    } else {
+        None
+    }
+}
+
+fn version(handle: *mut c_void) -> String {
+    let Some(address) = symbol(handle, c"PMPI_Get_library_version") else { return String::new() };
+    let (mut text, mut length) = (vec![0u8; 1 << 16], 0);
+    // SAFETY: this signature is the same in every MPI, the call is allowed at any time, and no MPI writes more.
+    unsafe {
+        let get: unsafe extern "C" fn(*mut c_char, *mut c_int) -> c_int = std::mem::transmute(address);
+        get(text.as_mut_ptr().cast(), &mut length);
+    }
+    let line = text.split(|&byte| byte == 0 || byte == b'\n').next().unwrap_or_default();
+    String::from_utf8_lossy(line).split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+/// A handle to an object that is already loaded. It is never closed.
+fn reopen(path: &CStr) -> Option<*mut c_void> {
+    // SAFETY: a C string, and with `RTLD_NOLOAD` no constructor runs.
+    NonNull::new(unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) }).map(NonNull::as_ptr)
+}
+
+fn symbol(scope: *mut c_void, name: &CStr) -> Option<*mut c_void> {
+    // SAFETY: a C string, and a scope that is a pseudo-handle or open.
+    let address = unsafe { libc::dlsym(scope, name.as_ptr()) };
+    if address.is_null() {
+        // SAFETY: no arguments. The program should not find our failure in `dlerror`.
+        unsafe { libc::dlerror() };
+    }
+    NonNull::new(address).map(NonNull::as_ptr)
+}
+
+/// A function of the host or of a library that it needs.
+pub fn function(name: &CStr) -> Option<*mut c_void> {
+    NonNull::new(HANDLE.load(Relaxed) as *mut c_void).and_then(|handle| symbol(handle.as_ptr(), name))
+}
+
+/// A variable of the host. A C program holds its own relocated copy, which is the one in use.
+pub fn data(name: &CStr) -> Option<*mut c_void> {
+    symbol(libc::RTLD_DEFAULT, name).or_else(|| function(name))
+}
+
+/// The function of this name in a tool that was preloaded after us.
+pub fn next_tool(name: &CStr) -> Option<*mut c_void> {
+    symbol(libc::RTLD_NEXT, name).filter(|&address| {
+        // A second copy of this library is no tool: its `PMPI_` names would lead back here.
+        let is_copy = |object: Object| object.file_name().starts_with("liballround_mpi");
+        !is_internal(address as usize) && !Object::containing(address as usize).is_some_and(is_copy)
+    })
+}
+
+/// A host function that is looked up at its first use.
+pub struct Function {
+    name: &'static str,
+    address: AtomicUsize,
+}
+
+impl Function {
+    const UNRESOLVED: usize = 0;
+    const MISSING: usize = 1;
+
+    pub const fn new(name: &'static str) -> Self {
+        Self { name, address: AtomicUsize::new(Self::UNRESOLVED) }
+    }
+
+    #[inline]
+    pub fn address(&self) -> Option<usize> {
+        match self.address.load(Relaxed) {
+            Self::UNRESOLVED => self.resolve(),
+            Self::MISSING => None,
+            address => Some(address),
+        }
+    }
+
+    #[cold]
+    fn resolve(&self) -> Option<usize> {
+        let address = function(&CString::new(self.name).ok()?).map(|address| address as usize);
+        self.address.store(address.unwrap_or(Self::MISSING), Relaxed);
+        address
+    }
+
+    /// # Safety
+    /// The words are valid arguments of this function.
+    #[inline(always)]
+    pub unsafe fn call(&self, words: Words) -> c_int {
+        match self.address() {
+            // SAFETY: the caller's promise.
+            Some(address) => unsafe { words.call(address) },
+            None => abi().err_unsupported_operation,
+        }
+    }
+}

@@ -1,0 +1,1 @@
+//! From the program's ops to the engine's reducers.

@@ -1,0 +1,84 @@
+//! What the library knows about this process, from the first initialization of MPI on.
+
+mod anchor;
+mod lifecycle;
+pub mod meeting;
+
+use std::ffi::c_int;
+use std::path::Path;
+use std::sync::OnceLock;
+
+use allround_record::{Api, Launch, Options, Recorder};
+
+use crate::abi::Handle;
+use crate::{host, warn};
+pub use anchor::Anchor;
+
+pub struct Process {
+    /// Equal on all ranks of the job.
+    pub job: Option<u64>,
+    /// In the world.
+    pub rank: u32,
+    pub ranks: u32,
+    /// Whether threads may be inside MPI at once.
+    pub concurrent: bool,
+    recorder: Option<Recorder>,
+}
+
+static PROCESS: OnceLock<Process> = OnceLock::new();
+
+/// `None` until MPI has been initialized through us.
+#[inline]
+pub fn process() -> Option<&'static Process> {
+    PROCESS.get()
+}
+
+/// `None` when nothing is being recorded.
+#[inline]
+pub fn recorder() -> Option<&'static Recorder> {
+    process()?.recorder.as_ref()
+}
+
+/// A communicator of this process alone, which returns its errors. `None` when MPI is not running.
+pub fn private_comm() -> Option<Handle> {
+    Anchor::any()?.comm()
+}
+
+/// Hands an error to a communicator's handler, and gives what the function should then return.
+///
+/// # Safety
+/// `comm` is a valid communicator.
+#[cold]
+pub unsafe fn raise(comm: Handle, class: c_int) -> c_int {
+    // SAFETY: the caller's promise.
+    unsafe { host!(Comm_call_errhandler(comm, class)) };
+    class
+}
+
+/// Whether `ALLROUND_OBSERVE` asks only to record.
+fn observes() -> bool {
+    std::env::var_os("ALLROUND_OBSERVE").is_some_and(|value| !value.is_empty() && value != "0")
+}
+
+/// Does nothing after the first time, since sessions may start MPI again.
+fn begin(rank: u32, ranks: u32, concurrent: bool) -> &'static Process {
+    PROCESS.get_or_init(|| {
+        let job = Launch::detect().job;
+        let options = Options {
+            api: Api::Mpi,
+            job,
+            rank,
+            ranks,
+            library: host::library().map_or("", |library| &library.version),
+            concurrent,
+            trace: Options::trace_from_environment(),
+            ..Options::default()
+        };
+        let folder = std::env::var_os("ALLROUND_OUTPUT").filter(|folder| !folder.is_empty());
+        let recorder = folder.as_ref().map(Path::new).and_then(|folder| {
+            let report = |error: &_| warn(format_args!("rank {rank} is not recorded: {}: {error}", folder.display()));
+            Recorder::create(folder, &options).inspect_err(report).ok()
+        });
+        Process { job, rank, ranks, concurrent, recorder }
+    })
+}
