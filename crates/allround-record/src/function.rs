@@ -134,11 +134,9 @@ functions! {
         Send "MPI_Send", Bsend "MPI_Bsend", Ssend "MPI_Ssend", Rsend "MPI_Rsend",
         Isend "MPI_Isend", Ibsend "MPI_Ibsend", Issend "MPI_Issend", Irsend "MPI_Irsend",
         SendInit "MPI_Send_init", BsendInit "MPI_Bsend_init", SsendInit "MPI_Ssend_init", RsendInit "MPI_Rsend_init",
-        PsendInit "MPI_Psend_init",
     }
     Receive {
         Recv "MPI_Recv", Irecv "MPI_Irecv", RecvInit "MPI_Recv_init", Mrecv "MPI_Mrecv", Imrecv "MPI_Imrecv",
-        PrecvInit "MPI_Precv_init",
     }
     Exchange {
         Sendrecv "MPI_Sendrecv", SendrecvReplace "MPI_Sendrecv_replace",

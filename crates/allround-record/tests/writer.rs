@@ -182,6 +182,19 @@ fn a_wait_shows_its_requests_and_gives_arrivals_to_their_receive() {
 }
 
 #[test]
+fn a_cancelled_send_keeps_its_call_and_loses_its_bytes() {
+    let (_directory, recorder) = start(Options::default());
+    let call = send(CommunicatorRef::NONE, 1, 0, 8);
+    recorder.retract(&call);
+    (0..3).for_each(|_| recorder.enter(&call).leave());
+    recorder.retract(&call);
+    let recording = read(&recorder);
+    let (totals, peer) = (total(&recording, Function::Send), recording.peers[0]);
+    assert_eq!((totals.calls, totals.operations, totals.bytes_sent), (3, 2, 16));
+    assert_eq!((peer.messages_sent, peer.bytes_sent), (2, 16));
+}
+
+#[test]
 fn polling_shows_until_something_happens() {
     let (_directory, recorder) = start(Options::default());
     (0..5000).for_each(|_| recorder.poll(Function::Iprobe, site(0)).leave());

@@ -18,7 +18,7 @@ pub(crate) const MAX_TEXT: usize = 4096;
 pub(crate) const MAX_NAME: usize = 256;
 pub(crate) const MAX_RUNS: usize = 2048;
 /// Nanoseconds for each tick are a fixed-point number with this many binary places.
-pub(crate) const RATE_PLACES: u32 = 32;
+pub(crate) const RATE_PLACES: u32 = 48;
 
 /// The positions of the header's words.
 pub(crate) mod header {

@@ -100,9 +100,23 @@ impl Recorder {
         before
     }
 
-    /// Counts an operation that no call in progress brought about.
-    pub fn operation(&self, operation: &Call) {
-        self.count_apart(operation);
+    /// Takes back a send that was counted when it started, and has been cancelled.
+    #[cold]
+    pub fn retract(&self, send: &Call) {
+        // A send that started during a pause was never counted, and totals must not wrap below zero.
+        let take = |count: &AtomicU64, bytes: &AtomicU64| {
+            if count.load(Relaxed) != 0 && bytes.load(Relaxed) >= send.sent {
+                self.add(count, 1_u64.wrapping_neg());
+                self.add(bytes, send.sent.wrapping_neg());
+            }
+        };
+        let Some(row) = self.is_on().then(|| self.tables.rows.get(self.place(send)?.row())).flatten() else { return };
+        take(&row[row::OPERATIONS], &row[row::SENT]);
+        if let Peer::Rank(rank) = send.peer
+            && let Some(totals) = self.tables.peers.get(rank as usize)
+        {
+            take(&totals[peer::SENT], &totals[peer::SENT + 1]);
+        }
     }
 
     /// Returns whether it was counted.

@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use crate::format::RATE_PLACES;
+use crate::host;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Clock {
@@ -38,6 +39,16 @@ impl Clock {
         let Some(origin) = self.counter_origin else { return 1 << RATE_PLACES };
         let (counter, now) = read_both();
         (((now - self.origin).as_nanos() << RATE_PLACES) / u128::from(counter.wrapping_sub(origin).max(1))) as u64
+    }
+
+    /// When tick 0 was, in nanoseconds since 1970: precisely enough to compare the calls of ranks on one host.
+    pub fn origin_unix(&self) -> u64 {
+        let attempt = || {
+            let (before, unix) = (self.nanoseconds(), host::unix_nanoseconds());
+            let width = self.nanoseconds() - before;
+            (width, unix.saturating_sub(before + width / 2))
+        };
+        (0..4).fold(attempt(), |best, _| best.min(attempt())).1
     }
 
     /// The ticks that one reading adds to a duration.

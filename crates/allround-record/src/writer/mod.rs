@@ -99,7 +99,7 @@ impl Recorder {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, problem));
         }
         let clock = Clock::start();
-        let mut fixed = fixed_header(options);
+        let mut fixed = fixed_header(options, clock);
         let job = options.job.map_or_else(|| format!("pid{}", fixed[header::PID]), |job| format!("{job:016x}"));
         let stem = format!("{}-{job}-rank{}", options.api.name(), options.rank);
         let mapping = Arc::new(Mapping::create(directory, &stem, format::file_bytes(&fixed))?);
@@ -187,7 +187,7 @@ impl Recorder {
         });
     }
 
-    /// Notes how the rank ends, and stops its clock.
+    /// Notes how the rank ends, and stops its clock. [`Ending::Unfinished`] starts it again.
     pub fn end(&self, ending: Ending) {
         if self.is_own_process() {
             let header = self.tables.header();
@@ -241,7 +241,7 @@ impl Drop for Recorder {
     }
 }
 
-fn fixed_header(options: &Options) -> Header {
+fn fixed_header(options: &Options, clock: Clock) -> Header {
     let trace = options.trace.map_or(0, |calls| calls.clamp(1, MAX_TRACE));
     let mut words = [0; header::WORDS];
     words[header::MAGIC] = format::MAGIC;
@@ -252,7 +252,7 @@ fn fixed_header(options: &Options) -> Header {
     words[header::RANK] = options.rank.into();
     words[header::RANKS] = options.ranks.into();
     words[header::PID] = std::process::id().into();
-    words[header::STARTED_UNIX] = host::unix_nanoseconds();
+    words[header::STARTED_UNIX] = clock.origin_unix();
     words[header::TRACE_CAP] = trace.into();
     words[header::BOOT] = host::boot();
     for section in Section::ALL {

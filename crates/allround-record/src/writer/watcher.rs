@@ -32,9 +32,10 @@ impl Watcher {
             let (started, mut schedule) = (Instant::now(), SyncSchedule::default());
             // The last sign of life then gives a killed rank's run time to within a few percent.
             let pause = || (started.elapsed() / 32).clamp(Duration::from_millis(20), Duration::from_millis(500));
-            while stopped.recv_timeout(pause()) == Err(RecvTimeoutError::Timeout)
-                && header[header::ENDING].load(Relaxed) == 0
-            {
+            while stopped.recv_timeout(pause()) == Err(RecvTimeoutError::Timeout) {
+                if header[header::ENDING].load(Relaxed) != 0 {
+                    continue;
+                }
                 header[header::RATE].store(clock.rate(), Relaxed);
                 header[header::LAST_SEEN].store(clock.now(), Relaxed);
                 if schedule.is_due(started.elapsed(), header[header::EVENTS].load(Relaxed)) {
