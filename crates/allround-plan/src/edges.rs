@@ -1,6 +1,6 @@
 //! Infers from the blocks that steps touch which must wait for which, in time proportional to those blocks.
 
-use std::mem;
+use std::{mem, ops::Range};
 
 use crate::{Action, Area, Edge, Source, Span, Step};
 
@@ -62,9 +62,60 @@ fn edge(earlier: Access, later: Access) -> Edge {
     Edge { step: earlier.step, theirs: earlier.span, mine: later.span }
 }
 
-/// Two edges with the same key hold the same positions of a step behind the same positions of another.
-fn key(edge: &Edge) -> (u32, i64) {
-    (edge.step, i64::from(edge.mine.first) - i64::from(edge.theirs.first))
+/// An edge by position, the number of a block within its operand: at each of `positions`, a step waits for the earlier
+/// `step` to pass the position `shift` further on.
+struct Wait {
+    step: u32,
+    shift: i64,
+    positions: Range<i64>,
+}
+
+impl Wait {
+    fn of(edge: &Edge) -> Self {
+        let shift = i64::from(edge.mine.first) - i64::from(edge.theirs.first);
+        let positions = (-shift).max(0)..i64::from(edge.mine.count).min(i64::from(edge.theirs.count) - shift);
+        Self { step: edge.step, shift, positions }
+    }
+
+    /// What this wait amounts to, given an `edge` of the step that it waits for.
+    fn through(&self, edge: &Edge) -> Self {
+        let Self { step, shift, positions: Range { start, end } } = Self::of(edge);
+        let positions = self.positions.start.max(start - self.shift)..self.positions.end.min(end - self.shift);
+        Self { step, shift: self.shift + shift, positions }
+    }
+
+    fn key(&self) -> (u32, i64) {
+        (self.step, self.shift)
+    }
+
+    fn implies(&self, other: &Self) -> bool {
+        self.key() == other.key()
+            && self.positions.start <= other.positions.start
+            && other.positions.end <= self.positions.end
+    }
+}
+
+/// How many indirect waits to look at for each step. An edge that is redundant only by a longer way round is harmless.
+const LOOKBACK: usize = 16;
+
+/// Drops repeated edges, and those that follow from the others. The rest are in the order of their steps.
+fn prune(edges: &mut Vec<Edge>, steps: &[Step]) {
+    edges.sort_by_key(|edge| Wait::of(edge).key());
+    edges.dedup_by_key(|edge| Wait::of(edge).key());
+    if edges.len() > 1 {
+        let mut waits: Vec<_> = edges.iter().rev().map(Wait::of).collect();
+        let mut next = 0;
+        while let Some(wait) = waits.get(next) {
+            let room = edges.len() + LOOKBACK - waits.len();
+            let earlier = steps[wait.step as usize].after.iter().take(room);
+            let indirect: Vec<_> = earlier.map(|edge| wait.through(edge)).collect();
+            waits.extend(indirect);
+            next += 1;
+        }
+        let indirect = &waits[edges.len()..];
+        edges.retain(|edge| !indirect.iter().any(|wait| wait.implies(&Wait::of(edge))));
+    }
+    edges.shrink_to_fit();
 }
 
 pub fn infer(actions: Vec<Action>) -> Vec<Step> {
@@ -86,9 +137,7 @@ pub fn infer(actions: Vec<Action>) -> Vec<Step> {
                 }
             }
         }
-        after.sort_by_key(key);
-        after.dedup_by_key(|edge| key(edge));
-        after.shrink_to_fit();
+        prune(&mut after, &steps);
         steps.push(Step { lendable: matches!(action, Action::Send { .. }), action, after });
     }
     steps

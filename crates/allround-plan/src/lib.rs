@@ -25,15 +25,19 @@
 mod algorithm;
 mod builder;
 mod collective;
+mod display;
 mod edges;
 mod overrides;
 mod pattern;
 mod plan;
 mod registry;
 mod rules;
+mod verify;
 
 pub use collective::{Collective, Neighbors, Rank, Shape, UnknownCollective};
+pub use display::RankList;
 pub use overrides::{BadOverride, Overrides};
 pub use plan::{Action, Area, Edge, Link, Plan, Source, Span, Step};
 pub use registry::{Algorithm, Order, algorithms};
 pub use rules::{Choice, Query, Rule, choose, rules};
+pub use verify::{Flaw, FlawKind, verify};

@@ -67,6 +67,10 @@ impl Algorithm {
         commutative || !matches!(self.order, Order::Commuted)
     }
 
+    fn key(&self) -> (Collective, &str) {
+        (self.collectives[0], self.name)
+    }
+
     const fn order(self, order: Order) -> Self {
         Self { order, ..self }
     }
@@ -77,10 +81,10 @@ impl Algorithm {
     }
 }
 
-/// Rows exist only in the registry, so each is equal to itself alone.
+/// The address is only a shortcut: the compiler may keep several copies of a row.
 impl PartialEq for Algorithm {
     fn eq(&self, other: &Self) -> bool {
-        ptr::eq(self, other)
+        ptr::eq(self, other) || self.key() == other.key()
     }
 }
 
@@ -89,7 +93,7 @@ impl Eq for Algorithm {}
 /// By content, so that it is the same in every process.
 impl Hash for Algorithm {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        (self.name, self.collectives[0]).hash(state);
+        self.key().hash(state);
     }
 }
 
