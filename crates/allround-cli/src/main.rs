@@ -1,5 +1,6 @@
 //! The `allround` command. Each subcommand is a module with its `Arguments` and a `main`.
 
+mod explain;
 mod library;
 mod run;
 
@@ -21,11 +22,14 @@ struct Cli {
 enum Command {
     /// Run an MPI job, serve its collectives and record its communication
     Run(run::Arguments),
+    /// Show which algorithm serves a collective call, why, and each rank's steps
+    Explain(explain::Arguments),
 }
 
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Run(arguments) => run::main(arguments),
+        Command::Explain(arguments) => explain::main(arguments),
     };
     outcome.unwrap_or_else(|error| {
         // A reader such as `head` has seen all that it wants.
