@@ -16,6 +16,7 @@ mod surface;
 mod abi;
 mod comm;
 mod datatype;
+mod device;
 mod handle_map;
 mod op;
 mod process;
@@ -28,6 +29,13 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 /// Writes one line to standard error, in one piece so that ranks do not interleave. The stream may be closed.
 fn warn(message: impl std::fmt::Display) {
     let _ = std::io::stderr().write_all(format!("allround: {message}\n").as_bytes());
+}
+
+/// Ends the process, for a failure in the middle of a collective, which no error code could undo.
+#[cold]
+fn fatal(message: impl std::fmt::Display) -> ! {
+    warn(message);
+    std::process::abort()
 }
 
 /// No lock of this library is held across a call of the host or of the program.

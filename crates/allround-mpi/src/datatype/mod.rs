@@ -1,25 +1,188 @@
-//! What the library knows about the program's datatypes.
+//! What the engine needs to know of a datatype handle: where its bytes lie, and what they mean to an op.
 
-use crate::abi::{Handle, SUCCESS, abi};
+mod contents;
+mod decode;
+mod predefined;
 
-pub struct Datatype {
-    size: usize,
+use std::collections::BTreeMap;
+use std::ffi::c_int;
+use std::ops::Deref;
+use std::sync::{Arc, Mutex};
+
+use allround::engine::{Buffer, Layout};
+
+use crate::abi::{Address, Handle, Handles, SUCCESS, abi};
+use crate::handle_map::HandleMap;
+use crate::lock;
+use crate::op::held::{self, Object};
+use crate::surface::Invocation;
+use predefined::Arithmetic;
+
+/// These last as long as MPI does, so they are read without a lock.
+static PREDEFINED: HandleMap<Description, 512> = HandleMap::new();
+
+/// Only the types that a collective has used. Another thread may free one at any time, so a reader takes a share.
+static DERIVED: Mutex<BTreeMap<usize, Arc<Description>>> = Mutex::new(BTreeMap::new());
+
+/// A committed datatype.
+#[derive(Clone)]
+pub enum Datatype {
+    Predefined(&'static Description),
+    Derived(Arc<Description>),
 }
 
 impl Datatype {
-    /// The packed size of one element.
-    pub fn size(&self) -> usize {
-        self.size
+    #[inline]
+    pub fn is_predefined(&self) -> bool {
+        matches!(self, Self::Predefined(_))
     }
 }
 
-/// `None` for a handle that is not a valid datatype.
+impl Deref for Datatype {
+    type Target = Description;
+
+    #[inline]
+    fn deref(&self) -> &Description {
+        match self {
+            Self::Predefined(description) => description,
+            Self::Derived(description) => description,
+        }
+    }
+}
+
+pub struct Description {
+    pub handle: Handle,
+    pub layout: Arc<Layout>,
+    pub arithmetic: Arithmetic,
+    size: usize,
+    /// Whether any number of elements are one run that begins at the base.
+    dense: bool,
+}
+
+impl Description {
+    fn new(handle: Handle, layout: Layout, arithmetic: Arithmetic) -> Self {
+        let (size, dense) = (layout.size(), layout.contiguous(usize::MAX) == Some(0));
+        Self { handle, layout: Arc::new(layout), arithmetic, size, dense }
+    }
+
+    /// The packed size of one element.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    #[inline]
+    pub fn extent(&self) -> isize {
+        self.layout.extent()
+    }
+
+    /// `count` consecutive elements at `base`, which may be `MPI_BOTTOM`.
+    #[inline]
+    pub fn buffer(&self, base: Address, count: usize) -> Buffer {
+        let bytes = count * self.size;
+        if self.dense { Buffer::dense(base, bytes) } else { Buffer::typed(base, bytes, self.layout.clone()) }
+    }
+}
+
+/// `None` for a null, invalid or uncommitted type. No error handler of the program is called.
 ///
 /// # Safety
 /// The program passed `handle` to the current call, in a place where MPI does not ignore it.
+#[inline]
 pub unsafe fn lookup(handle: Handle) -> Option<Datatype> {
-    let mut size = 0i64;
-    // SAFETY: the caller's promise.
-    let valid = handle != abi().datatype_null && unsafe { host!(Type_size_x(handle, &mut size)) } == SUCCESS;
-    valid.then_some(Datatype { size: size as usize })
+    known_predefined(handle).map(Datatype::Predefined).or_else(|| lookup_other(handle))
+}
+
+/// The packed size of one element, as [`lookup`] would give it, but without decoding or remembering a derived type.
+///
+/// # Safety
+/// As for [`lookup`].
+#[inline]
+pub unsafe fn size(handle: Handle) -> Option<usize> {
+    known_predefined(handle).map(Description::size).or_else(|| size_of_other(handle))
+}
+
+#[inline]
+fn known_predefined(handle: Handle) -> Option<&'static Description> {
+    // SAFETY: no entry is replaced, and those that are removed are leaked.
+    unsafe { PREDEFINED.get(handle) }
+}
+
+fn lookup_other(handle: Handle) -> Option<Datatype> {
+    let cached = lock(&DERIVED).get(&handle.0).cloned();
+    cached.map(Datatype::Derived).or_else(|| learn(handle))
+}
+
+fn size_of_other(handle: Handle) -> Option<usize> {
+    if !is_committed(handle) {
+        return None;
+    }
+    if contents::Envelope::of(handle)?.combiner.is_predefined() {
+        return learn(handle).map(|datatype| datatype.size());
+    }
+    contents::size(handle)
+}
+
+#[cold]
+fn learn(handle: Handle) -> Option<Datatype> {
+    if !is_committed(handle) {
+        return None;
+    }
+    let Some((envelope, layout)) = contents::Envelope::of(handle).zip(decode::layout(handle)) else {
+        crate::warn("the MPI library described a datatype in a way that allround cannot follow: it serves this call");
+        return None;
+    };
+    if envelope.combiner.is_predefined() {
+        let arithmetic = Arithmetic::of(handle, &envelope, layout.size());
+        PREDEFINED.insert_if_absent(handle, &Arc::new(Description::new(handle, layout, arithmetic)));
+        return known_predefined(handle).map(Datatype::Predefined);
+    }
+    let description = Arc::new(Description::new(handle, layout, Arithmetic::NONE));
+    lock(&DERIVED).insert(handle.0, description.clone());
+    Some(Datatype::Derived(description))
+}
+
+/// Packing nothing is the one test that every host makes in full, and whose error goes to a communicator of ours.
+fn is_committed(handle: Handle) -> bool {
+    if handle == abi().datatype_null || handle == Handle(0) {
+        return false;
+    }
+    let Some(comm) = crate::process::private_comm() else { return false };
+    let (mut from, mut to, mut position) = (0_u64, 0_u64, 0 as c_int);
+    // SAFETY: no element is read or written, and the host checks the handle as it would in the program's own call.
+    unsafe { host!(Pack(&mut from, 0, handle, &mut to, 8, &mut position, comm)) == SUCCESS }
+}
+
+/// Must precede every free of a type: the host gives its handle to the very next one.
+pub fn forget(handle: Handle) {
+    let _description = lock(&DERIVED).remove(&handle.0);
+}
+
+/// For when MPI has ended: sessions may start it again, with the same handles for other types.
+pub fn forget_all() {
+    std::mem::forget(PREDEFINED.drain_if(|_| true));
+    lock(&DERIVED).clear();
+}
+
+arguments! {
+    struct TypeFree { datatype: Handles }
+}
+
+surface! {
+    #[always] Type_free: TypeFree => type_free;
+}
+
+unsafe fn type_free(call: Invocation, args: TypeFree) -> c_int {
+    // SAFETY: the argument is null, for the host to refuse, or leads to a handle.
+    unsafe {
+        if !args.datatype.is_null() {
+            let handle = args.datatype.get(0);
+            if held::defer_free(Object::Datatype, handle) {
+                args.datatype.set(0, abi().datatype_null);
+                return SUCCESS;
+            }
+            forget(handle);
+        }
+        call.forward(args)
+    }
 }

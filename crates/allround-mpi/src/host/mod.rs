@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use crate::abi::{Interface, Mpich, OpenMpi, Standard, abi};
 use crate::surface::Words;
 use objects::Object;
-pub use objects::is_internal;
+pub use objects::{is_internal, paths};
 
 /// Calls the host's `PMPI_` function of this name, past our own hook: `host!(Comm_rank(comm, &mut rank))`.
 ///
@@ -101,12 +101,12 @@ fn version(handle: *mut c_void) -> String {
 }
 
 /// A handle to an object that is already loaded. It is never closed.
-fn reopen(path: &CStr) -> Option<*mut c_void> {
+pub fn reopen(path: &CStr) -> Option<*mut c_void> {
     // SAFETY: a C string, and with `RTLD_NOLOAD` no constructor runs.
     NonNull::new(unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) }).map(NonNull::as_ptr)
 }
 
-fn symbol(scope: *mut c_void, name: &CStr) -> Option<*mut c_void> {
+pub fn symbol(scope: *mut c_void, name: &CStr) -> Option<*mut c_void> {
     // SAFETY: a C string, and a scope that is a pseudo-handle or open.
     let address = unsafe { libc::dlsym(scope, name.as_ptr()) };
     if address.is_null() {

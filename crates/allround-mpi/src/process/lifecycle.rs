@@ -98,6 +98,9 @@ unsafe fn close(anchor: &'static Anchor) {
 /// After the host has finalized a model.
 fn closed(anchor: &'static Anchor) {
     comm::forget(anchor);
+    if Anchor::any().is_none() {
+        crate::datatype::forget_all();
+    }
     if let (None, Some(recorder)) = (Anchor::any(), recorder()) {
         recorder.end(Ending::Finalized);
     }

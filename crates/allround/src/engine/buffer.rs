@@ -20,6 +20,7 @@ enum Form {
     Blocks(Arc<[Block]>),
 }
 
+#[derive(Clone)]
 struct Block {
     start: usize,
     buffer: Buffer,
@@ -64,6 +65,22 @@ impl Buffer {
     #[inline]
     pub fn bytes(&self) -> usize {
         self.bytes
+    }
+
+    /// Offers the buffer, or each of its blocks, as base, packed size and layout unless it is dense. A buffer that
+    /// `replace` returns must have the same size, and takes that part's place.
+    pub fn replace_parts(&mut self, replace: &mut impl FnMut(*mut u8, usize, Option<&Arc<Layout>>) -> Option<Self>) {
+        let replacement = match &mut self.form {
+            Form::Absent => None,
+            Form::Dense => replace(self.base, self.bytes, None),
+            Form::Typed(layout) => replace(self.base, self.bytes, Some(layout)),
+            Form::Blocks(blocks) => {
+                return Arc::make_mut(blocks).iter_mut().for_each(|block| block.buffer.replace_parts(replace));
+            }
+        };
+        if let Some(replacement) = replacement {
+            *self = replacement;
+        }
     }
 
     /// The packed offset of block `index`, where blocks that are not listed have `uniform` bytes each.

@@ -1,0 +1,128 @@
+//! Applies the program's own op to packed operands.
+//!
+//! Only the host knows a function's calling convention, so it goes through `MPI_Reduce_local`. It gets private copies,
+//! laid out as the datatype says: it may write to holes or to its first operand, which other ranks may be reading.
+
+use std::ffi::c_int;
+use std::mem::MaybeUninit;
+use std::ops::Range;
+
+use allround::engine::{Layout, UserOp};
+use memmap2::{MmapMut, MmapOptions};
+
+use super::held::{Hold, Object};
+use crate::abi::{Handle, SUCCESS};
+use crate::datatype::Datatype;
+
+/// The function gets about this much memory at a time, which stays in the cache between the copies and the call.
+const BATCH_BYTES: usize = 64 << 10;
+
+/// The most that is left free around the data, for a function that copies whole structs with their other fields.
+const MARGIN: usize = 4096;
+
+/// An operand's base is aligned to this, as the program's own array might be.
+const ALIGNMENT: usize = 64;
+
+pub struct Function {
+    op: Handle,
+    datatype: Datatype,
+    commutative: bool,
+    _holds: (Hold, Option<Hold>),
+}
+
+impl Function {
+    pub fn new(op: Handle, datatype: &Datatype) -> Option<Self> {
+        let mut commutative: c_int = 0;
+        // SAFETY: the handle is of an op that the program made.
+        if unsafe { host!(Op_commutative(op, &mut commutative)) } != SUCCESS {
+            return None;
+        }
+        let type_hold = (!datatype.is_predefined()).then(|| Hold::new(Object::Datatype, datatype.handle));
+        let holds = (Hold::new(Object::Op, op), type_hold);
+        Some(Self { op, datatype: datatype.clone(), commutative: commutative != 0, _holds: holds })
+    }
+}
+
+impl UserOp for Function {
+    fn element_size(&self) -> usize {
+        self.datatype.size()
+    }
+
+    fn commutative(&self) -> bool {
+        self.commutative
+    }
+
+    unsafe fn combine(&self, out: *mut u8, left: *const u8, right: *const u8, count: usize) {
+        let layout = &*self.datatype.layout;
+        if count == 0 || layout.size() == 0 {
+            return;
+        }
+        let batch = batch(layout).min(count);
+        let (mut first, mut second) = (Operand::new(layout, batch), Operand::new(layout, batch));
+        let (first, second) = (first.base(), second.base());
+        for start in (0..count).step_by(batch) {
+            let elements = batch.min(count - start);
+            let (offset, bytes) = (start * layout.size(), elements * layout.size());
+            // SAFETY: the caller gives `count` packed elements at each pointer, and each copy has room for a batch.
+            // The op and the type are held.
+            let code = unsafe {
+                layout.unpack(first, 0, left.add(offset), bytes);
+                layout.unpack(second, 0, right.add(offset), bytes);
+                let code = host!(Reduce_local(first, second, elements, self.datatype.handle, self.op));
+                layout.pack(second, 0, out.add(offset), bytes);
+                code
+            };
+            if code != SUCCESS {
+                crate::fatal(format_args!("MPI_Reduce_local failed with error {code} on the program's own op"));
+            }
+        }
+    }
+}
+
+/// Elements that interleave go one at a time, since they may overlap.
+fn batch(layout: &Layout) -> usize {
+    let step = layout.extent().unsigned_abs();
+    if step < layout.span(1).len() { 1 } else { (BATCH_BYTES / step).max(1) }
+}
+
+/// Room for elements in their own layout.
+struct Operand {
+    memory: Memory,
+    /// The offsets from the base that `memory` must cover.
+    offsets: Range<isize>,
+}
+
+enum Memory {
+    Heap(Vec<MaybeUninit<u8>>),
+    /// For data that is far apart, such as absolute addresses on heap and stack. Only pages that it touches exist.
+    Sparse(MmapMut),
+}
+
+impl Operand {
+    fn new(layout: &Layout, count: usize) -> Self {
+        let span = layout.span(count);
+        let margin = layout.extent().unsigned_abs().saturating_add(span.start.unsigned_abs()).min(MARGIN) as isize;
+        let offsets = span.start - margin..span.end + margin;
+        let length = offsets.len() + ALIGNMENT;
+        let memory = if length / 16 <= BATCH_BYTES.max(count * layout.size()) {
+            let mut heap = Vec::new();
+            heap.try_reserve_exact(length).ok().map(|()| Memory::Heap(heap))
+        } else {
+            MmapOptions::new().len(length).no_reserve_swap().map_anon().ok().map(Memory::Sparse)
+        };
+        let no_memory =
+            || crate::fatal(format_args!("no memory for an operand of {length} bytes of the program's own op"));
+        Self { memory: memory.unwrap_or_else(no_memory), offsets }
+    }
+
+    /// It lies outside the memory unless the data is near offset 0.
+    fn base(&mut self) -> *mut u8 {
+        let start = match &mut self.memory {
+            Memory::Heap(heap) => heap.as_mut_ptr().cast(),
+            Memory::Sparse(mapping) => mapping.as_mut_ptr(),
+        };
+        start
+            .wrapping_offset(self.offsets.start.wrapping_neg())
+            .map_addr(|base| base.wrapping_add(ALIGNMENT - 1) & !(ALIGNMENT - 1))
+    }
+}
