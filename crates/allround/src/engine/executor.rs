@@ -1,4 +1,4 @@
-//! All of a rank's operations over one transport. It has no thread, lock or clock: it moves when it is called.
+//! All of a rank's operations over one transport. It has no thread or lock: it moves when it is called.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -57,10 +57,10 @@ pub(super) struct Executor<T> {
 }
 
 impl<T: Transport> Executor<T> {
-    pub fn new(transport: T, node_ranks: usize, overrides: Overrides) -> Self {
+    pub fn new(transport: T, node_ranks: usize, overrides: Overrides, staging: Staging) -> Self {
         Self {
             transport,
-            staging: Staging::new(),
+            staging,
             plans: Plans::new(overrides),
             inbox: Inbox::default(),
             workspace: Workspace::default(),
@@ -152,7 +152,7 @@ impl<T: Transport> Executor<T> {
         operation.bind(&origin.planned.plan, &origin.members, origin.rank, self.transport.depth(), done);
         self.inbox.open(identity.key, id, |early| {
             for (peer, envelope, bytes) in early.messages() {
-                if let Some(lane) = operation.accept(peer, envelope, bytes) {
+                if let Some(lane) = operation.accept(peer, envelope, bytes, &mut self.staging) {
                     lane.stash(bytes);
                 }
             }
@@ -222,7 +222,8 @@ impl<T: Transport> Executor<T> {
         let bytes = unsafe { std::slice::from_raw_parts(arrival.data, arrival.bytes) };
         match self.inbox.operation(arrival.envelope.key) {
             Some(id) => {
-                if let Some(lane) = self.entries[id].operation.accept(peer, &arrival.envelope, bytes) {
+                if let Some(lane) = self.entries[id].operation.accept(peer, &arrival.envelope, bytes, &mut self.staging)
+                {
                     lane.hold(arrival.data, arrival.bytes, ticket);
                     return true;
                 }

@@ -1,5 +1,7 @@
 //! Advancing a copy, a receive or a reduction. Remote operands are read where the transport has them.
 
+use std::time::Instant;
+
 use allround_plan::Area;
 use allround_reduce::copy_streaming;
 
@@ -142,8 +144,10 @@ impl Operation {
                 return false;
             }
             let to = self.address(place, cursor, bytes).filter(|_| length <= place.bytes);
+            let start = Instant::now();
             // SAFETY: the place has room for these bytes.
             let read = to.is_some_and(|to| unsafe { tools.transport.read(peer, address + cursor as u64, to, bytes) });
+            self.lanes[lane].borrowing += start.elapsed();
             let cursor = cursor + if read { bytes } else { 0 };
             (self.steps[index].cursor, self.lanes[lane].cursor) = (cursor, cursor);
             if !read || cursor == length {
@@ -151,10 +155,10 @@ impl Operation {
             }
             moved = true;
         }
-        if self.lanes[lane].loan == Loan::Owed && tools.transport.has_room(peer, 0) {
-            let envelope = Kind::Repayment.envelope(self.identity, number, self.lanes[lane].cursor);
-            // SAFETY: the one peer has room for an empty message.
-            unsafe { tools.transport.send([(peer, envelope)].into_iter(), 0, |_| {}) };
+        if self.lanes[lane].loan == Loan::Owed
+            && let envelope = Kind::Repayment.envelope(self.identity, number, self.lanes[lane].cursor)
+            && tools.transport.send_word(peer, envelope, self.lanes[lane].borrowing.as_nanos() as u64)
+        {
             self.lanes[lane].loan = Loan::Closed;
             moved = true;
         }

@@ -1,6 +1,7 @@
 //! One stream of bytes between this rank and a peer, within one operation.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use allround_shm::Ticket;
 
@@ -44,6 +45,8 @@ pub(super) struct Lane {
     pub loan: Loan,
     /// Outbound: the send's other lanes no longer wait for this one.
     pub lagging: bool,
+    /// Inbound: the time spent reading a loan.
+    pub borrowing: Duration,
     /// Inbound: the sender's length, once its first message has come.
     pub total: Option<usize>,
     /// Inbound: bytes that have come and are not used yet, first those in `stash[used..]`, then those in `held`.
@@ -60,7 +63,7 @@ impl Lane {
         debug_assert!(self.held.is_empty());
         (self.peer, self.number, self.outbound, self.step) = (peer, number, outbound, step);
         (self.cursor, self.waiting, self.used, self.total) = (0, 0, 0, None);
-        (self.finished, self.lagging, self.loan) = (false, false, Loan::None);
+        (self.finished, self.lagging, self.loan, self.borrowing) = (false, false, Loan::None, Duration::ZERO);
         self.stash.clear();
     }
 

@@ -1,6 +1,7 @@
 //! A plan bound to one call's bytes: a cursor for each step, and the gates that hold cursors back.
 
 use std::ops::Range;
+use std::time::Duration;
 
 use allround_plan::{Action, Area, Collective, Plan, Source, Span};
 use allround_shm::Envelope;
@@ -261,7 +262,7 @@ impl Operation {
     }
 
     /// Takes note of a message, and returns the lane that its bytes belong to if they are data.
-    pub fn accept(&mut self, peer: u32, envelope: &Envelope, bytes: &[u8]) -> Option<&mut Lane> {
+    pub fn accept(&mut self, peer: u32, envelope: &Envelope, bytes: &[u8], staging: &mut Staging) -> Option<&mut Lane> {
         let (kind, total) = (Kind::of(envelope), envelope.total as usize);
         let wanted = |&index: &usize| {
             let lane = &self.lanes[index];
@@ -274,12 +275,14 @@ impl Operation {
         };
         let lane = &mut self.lanes[index];
         let step = lane.step as usize;
+        let word = || u64::from_ne_bytes(bytes.try_into().expect("the message is one word"));
         if kind == Kind::Repayment {
+            staging.repaid(total, Duration::from_nanos(word()), !self.call.collective.is_rooted());
             (lane.loan, lane.cursor, lane.finished) = (Loan::Closed, total, total == self.steps[step].length);
             return None;
         }
         if kind == Kind::Loan {
-            lane.loan = Loan::Open(u64::from_ne_bytes(bytes.try_into().expect("a loan is an address")));
+            lane.loan = Loan::Open(word());
         }
         if lane.total.replace(total).is_none() {
             self.follow_sender(step, peer, total);

@@ -13,6 +13,7 @@ use super::executor::{Entry, Executor, Origin};
 use super::group::Identity;
 use super::lock::{Guard, Lock};
 use super::mismatch::Inquiry;
+use super::staging::Staging;
 use super::{Call, Error, Group, Host, Outcome};
 
 /// How often a sprint looks for a message before it hands over: some microseconds.
@@ -65,7 +66,8 @@ struct State {
 impl Engine {
     /// Starts the engine, with its background thread if the system grants one.
     pub fn new(node: Node, overrides: Overrides) -> Self {
-        let (executor, now) = (Executor::new(node.endpoint(), node.ranks().len(), overrides), Instant::now());
+        let staging = Staging::new(node.pace() == Pace::Crowded);
+        let (executor, now) = (Executor::new(node.endpoint(), node.ranks().len(), overrides, staging), Instant::now());
         let state = State {
             executor,
             waiters: 0,

@@ -136,7 +136,7 @@ impl Operation {
         let step = &self.steps[index];
         let (place, length, lane) = (step.place, step.length, step.lanes.start);
         let (peer, number) = (self.lanes[lane].peer, self.lanes[lane].number);
-        if tools.staging.lends(length)
+        if tools.staging.may_lend(length)
             && step.lendable
             && (step.lanes.len(), step.cursor, limit) == (1, 0, length)
             && self.lanes[lane].loan == Loan::None
@@ -144,17 +144,11 @@ impl Operation {
             && !self.call.collective.reduces()
             && tools.transport.has_single_copy(peer)
             && let Some(address) = self.address(place, 0, length)
-            && tools.transport.has_room(peer, size_of::<u64>())
         {
-            let (envelope, address) = (Kind::Loan.envelope(self.identity, number, length), address as u64);
-            let write = |message: *mut u8| {
-                // SAFETY: the message has room for the address.
-                unsafe { message.cast::<u64>().write_unaligned(address) }
-            };
-            // SAFETY: the one peer has room.
-            unsafe { tools.transport.send([(peer, envelope)].into_iter(), size_of::<u64>(), write) };
-            self.lanes[lane].loan = Loan::Open(address);
-            return true;
+            let envelope = Kind::Loan.envelope(self.identity, number, length);
+            let lent = tools.staging.lends() && tools.transport.send_word(peer, envelope, address as u64);
+            self.lanes[lane].loan = if lent { Loan::Open(address as u64) } else { Loan::Closed };
+            return lent;
         }
         false
     }

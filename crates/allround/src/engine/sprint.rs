@@ -58,7 +58,7 @@ impl<T: Transport> Sprint<'_, T> {
 
     #[inline]
     fn place(&self, frame: &Frame, span: Span) -> Option<(*mut u8, usize)> {
-        frame.direct(span).filter(|&(_, bytes)| bytes <= self.staging.chunk(0).min(self.transport.capacity()))
+        frame.direct(span).filter(|&(_, bytes)| bytes <= Staging::SMALLEST_CHUNK.min(self.transport.capacity()))
     }
 
     #[inline(always)]

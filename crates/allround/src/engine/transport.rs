@@ -11,7 +11,7 @@ pub(super) enum Kind {
     Data,
     /// The address at which the receiver may read the whole lane.
     Loan,
-    /// From the receiver: `total` bytes of the loan were read, and the rest must come as data.
+    /// From the receiver: `total` bytes of the loan were read, in so many nanoseconds, and the rest must come as data.
     Repayment,
 }
 
@@ -38,6 +38,18 @@ pub(super) trait Transport {
     unsafe fn release(&mut self, peer: u32, ticket: Ticket);
     fn has_single_copy(&self, peer: u32) -> bool;
     unsafe fn read(&mut self, peer: u32, address: u64, to: *mut u8, bytes: usize) -> bool;
+
+    /// Sends a loan's address or a repayment's time, if there is room.
+    fn send_word(&mut self, peer: u32, envelope: Envelope, word: u64) -> bool {
+        let room = self.has_room(peer, size_of::<u64>());
+        if room {
+            // SAFETY: the one peer has room for the word.
+            unsafe {
+                self.send([(peer, envelope)].into_iter(), size_of::<u64>(), |to| to.cast::<u64>().write_unaligned(word))
+            };
+        }
+        room
+    }
 }
 
 impl Transport for Endpoint {

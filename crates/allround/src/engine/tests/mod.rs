@@ -8,11 +8,15 @@ mod programs;
 use allround_plan::Overrides;
 
 use super::executor::Executor;
+use super::staging::Staging;
 use network::{Network, Port};
 
 /// An executor for each rank of a network.
 fn executors(network: &Network, overrides: &Overrides) -> Vec<Executor<Port>> {
-    network.ports().map(|port| Executor::new(port, network.ranks(), overrides.clone())).collect()
+    network
+        .ports()
+        .map(|port| Executor::new(port, network.ranks(), overrides.clone(), Staging::fixed(usize::MAX)))
+        .collect()
 }
 
 /// What the runtime does for a rank that waits.

@@ -105,7 +105,7 @@ fn run_program(seed: u64, ranks: usize) {
     let network = Network::new(ranks, rng.choice([9, 64, 4096]).unwrap(), rng.usize(1..5), seed);
     let overrides = random_overrides(rng);
     let process = |mut executor: Executor<Port>| {
-        executor.staging = Staging::eager(rng.choice([16, 200, usize::MAX]).unwrap());
+        executor.staging = Staging::fixed(rng.choice([16, 200, usize::MAX]).unwrap());
         Process { executor, groups: Vec::new(), tasks: Vec::new(), issued: 0 }
     };
     let mut processes: Vec<_> = super::executors(&network, &overrides).into_iter().map(process).collect();

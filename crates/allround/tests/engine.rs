@@ -1,0 +1,185 @@
+//! The engine on real shared memory, with a thread for each rank.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+use std::sync::Barrier;
+
+use allround::engine::{Buffer, Call, Engine, Error, Field, Group, Outcome, Reducer};
+use allround_plan::Collective::{self, Allreduce, Bcast};
+use allround_reduce::{Element, Kernel, Op};
+use allround_shm::Node;
+
+struct Counting;
+
+thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
+
+// SAFETY: it only counts on the way to the system's allocator.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: the same contract.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: the same contract.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+struct Rank {
+    engine: Engine,
+    world: Group,
+    rank: u32,
+}
+
+impl Rank {
+    fn run(&self, call: &Call) -> Result<Outcome, Error> {
+        // SAFETY: each test keeps the buffers of its calls.
+        unsafe { self.engine.run(&self.world, call, &mut ()) }
+    }
+}
+
+fn on_ranks<R: Send>(ranks: u32, body: impl Fn(&Rank) -> R + Sync) -> Vec<R> {
+    std::thread::scope(|scope| {
+        let spawn = |node: Node| {
+            let (rank, body) = (node.index(), &body);
+            let world = Group::new(0, rank, (0..ranks).collect());
+            scope.spawn(move || body(&Rank { engine: Engine::new(node, Default::default()), world, rank }))
+        };
+        let threads: Vec<_> = Node::for_threads(ranks).unwrap().into_iter().map(spawn).collect();
+        threads.into_iter().map(|thread| thread.join().unwrap()).collect()
+    })
+}
+
+/// An in-place call on one vector.
+fn call(collective: Collective, root: u32, data: &mut [u32], op: Option<Op>) -> Call {
+    let (bytes, in_place) = (size_of_val(data), collective != Bcast);
+    let reducer = op.map_or(Reducer::None, |op| Reducer::Kernel(Kernel::new(op, Element::U32).unwrap()));
+    let output = Buffer::dense(data.as_mut_ptr().cast(), bytes);
+    Call { collective, root, in_place, bytes, input: Buffer::NONE, output, reducer }
+}
+
+fn sum(data: &mut [u32]) -> Call {
+    call(Allreduce, 0, data, Some(Op::Sum))
+}
+
+#[test]
+fn a_node_of_128_ranks_sums_at_every_size() {
+    on_ranks(128, |own| {
+        for count in [1, 1000, 100_000] {
+            let mut data: Vec<_> = (0..count).map(|index| index + own.rank).collect();
+            own.run(&sum(&mut data)).unwrap();
+            assert!(data.iter().zip(0..).all(|(&total, index)| total == 128 * index + 127 * 64));
+        }
+    });
+}
+
+#[test]
+fn a_repeated_call_allocates_nothing() {
+    const CALLS: usize = 200;
+    on_ranks(3, |own| {
+        for count in [1, 300, 200_000] {
+            let mut data = vec![0; count];
+            let call = sum(&mut data);
+            let allocates = |round: usize| {
+                let before = ALLOCATIONS.get();
+                if round.is_multiple_of(2) {
+                    own.run(&call).unwrap();
+                } else {
+                    // SAFETY: the data outlives the request.
+                    let request = unsafe { own.engine.start(&own.world, call.clone()) };
+                    own.engine.wait_until(&mut (), || own.engine.is_done(&request)).unwrap();
+                    own.engine.release(request);
+                }
+                ALLOCATIONS.get() > before
+            };
+            // Each buffer grows when a late rank first makes it necessary, which can be in any round.
+            let allocating = (0..CALLS).filter(|&round| allocates(round)).count();
+            assert!(allocating < CALLS / 8, "{allocating} calls of {count} elements allocated");
+        }
+    });
+}
+
+#[test]
+fn a_rank_that_is_away_is_woken_by_the_peer_that_waits_for_it() {
+    for count in [100_000, 2_000_000] {
+        let finished = Barrier::new(3);
+        on_ranks(3, |own| {
+            let mut data = vec![own.rank + 1; count];
+            // SAFETY: the data outlives the request.
+            let request = unsafe { own.engine.start(&own.world, sum(&mut data)) };
+            let wait = || own.engine.wait_until(&mut (), || own.engine.is_done(&request)).unwrap();
+            if own.rank == 0 {
+                wait();
+            }
+            finished.wait();
+            wait();
+            own.engine.release(request);
+            assert!(data.iter().all(|&total| total == 6));
+        });
+    }
+}
+
+#[test]
+fn a_receiver_follows_a_shorter_sender_and_refuses_a_longer_one() {
+    for (sent, expected) in [(0, 4), (3, 500_000), (400_000, 500_000), (5, 4), (500_000, 7)] {
+        on_ranks(20, |own| {
+            let mut data = vec![if own.rank == 0 { 7 } else { 0 }; 500_000];
+            let outcome = own.run(&call(Bcast, 0, &mut data[..if own.rank == 0 { sent } else { expected }], None));
+            if own.rank > 0 {
+                assert_eq!(data.iter().position(|&word| word != 7), Some(sent.min(expected)));
+            }
+            match outcome {
+                Ok(outcome) if own.rank > 0 && sent < expected => {
+                    assert_eq!(outcome.short, Some((4 * sent, 4 * expected)))
+                }
+                Ok(outcome) => assert!(outcome.short.is_none() && (own.rank == 0 || own.rank > 16)),
+                Err(error) => assert!(sent > expected && matches!(error, Error::Truncated { sender: 0, .. })),
+            }
+            own.run(&sum(&mut [0])).expect("the communicator still works");
+        });
+    }
+}
+
+#[test]
+fn every_rank_names_the_one_that_called_something_else() {
+    let cases = [
+        (Field::Collective, 4, "rank 1 called bcast, but ranks 0 and 2 called allreduce"),
+        (
+            Field::Root,
+            4,
+            "in bcast (call 1 on this communicator): rank 1 passed root 1, but ranks 0 and 2 passed root 0",
+        ),
+        (Field::Op, 4, "rank 1 passed max, but ranks 0 and 2 passed sum"),
+        (Field::Size, 8, "rank 1 passed 32 bytes, but ranks 0 and 2 passed 16 bytes"),
+        (Field::Size, 100_000, "rank 1 passed 400000 bytes"),
+    ];
+    for (field, count, expected) in cases {
+        for error in on_ranks(3, |own| {
+            let odd = (own.rank == 1).then_some(field);
+            let mut data = vec![0; if own.rank == 1 { count } else { 4 }];
+            own.run(&call(Bcast, u32::from(odd == Some(Field::Root)), &mut [0; 4], None))?;
+            own.run(&match odd {
+                Some(Field::Collective) => call(Bcast, 0, &mut data, None),
+                Some(Field::Op) => call(Allreduce, 0, &mut data, Some(Op::Max)),
+                _ => sum(&mut data),
+            })?;
+            own.run(&sum(&mut [0]))
+        }) {
+            let error = error.unwrap_err();
+            assert!(matches!(&error, Error::Mismatch(mismatch) if mismatch.field == field), "{error}");
+            assert!(error.to_string().contains(expected), "{error}");
+        }
+    }
+}
+
+#[test]
+fn ranks_that_only_wait_for_each_other_find_the_mismatch_too() {
+    for result in on_ranks(2, |own| own.run(&call(Bcast, 1 - own.rank, &mut [0], None))) {
+        assert!(result.unwrap_err().to_string().contains("rank 0 passed root 1, but rank 1 passed root 0"));
+    }
+}
