@@ -3,7 +3,7 @@
 use std::io;
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use crate::region::Region;
 use crate::{Bell, Board, Endpoint, Pace, Summons, cores, single_copy};
@@ -29,6 +29,9 @@ pub struct Node {
 }
 
 impl Node {
+    /// The number of words in [`Node::notes`].
+    pub const NOTES: usize = 4096;
+
     pub(crate) fn new(region: Arc<Region>, index: u32, roster: Roster) -> Self {
         Self { region, index, roster, endpoint_taken: AtomicBool::new(false) }
     }
@@ -100,6 +103,11 @@ impl Node {
 
     pub fn board(&self, index: u32) -> &Board {
         &self.region.desk(index).board.0
+    }
+
+    /// Words that start as zeros and that only rank `index` writes, for the engine's user to give a meaning.
+    pub fn notes(&self, index: u32) -> &[AtomicU64; Self::NOTES] {
+        &self.region.desk(index).notes
     }
 
     /// False once the rank has left or its process has ended; all that it sent is visible by then. A stopped

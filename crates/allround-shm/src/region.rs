@@ -2,21 +2,23 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use memmap2::{Advice, MmapOptions, MmapRaw};
 use rustix::fs::{FallocateFlags, MemfdFlags};
 use rustix::process::{Resource, getrlimit};
 
 use crate::endpoint::Channel;
-use crate::{Apart, Bell, Board, Summons};
+use crate::{Apart, Bell, Board, Node, Summons};
 
 /// What a rank shows to all its peers.
 #[repr(C)]
 pub struct Desk {
     pub bell: Apart<Bell>,
     pub summons: Apart<Summons>,
-    pub left: Apart<std::sync::atomic::AtomicBool>,
+    pub left: Apart<AtomicBool>,
     pub board: Apart<Board>,
+    pub notes: [AtomicU64; Node::NOTES],
 }
 
 /// The sizes that follow from the number of ranks.
