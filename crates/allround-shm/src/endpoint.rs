@@ -168,6 +168,23 @@ impl Endpoint {
         }
     }
 
+    /// Gets ready to send `peer` another message of `bytes`, so that its cache misses overlap with those of the last.
+    #[inline]
+    pub fn anticipate(&mut self, peer: u32, bytes: usize) {
+        const MOST_CLAIMED: usize = 1024;
+        if !self.has_room(peer, bytes) {
+            return;
+        }
+        let peer = &self.peers[peer as usize];
+        claim(peer.writer.upcoming(peer.outbound));
+        if (INLINE_BYTES + 1..=MOST_CLAIMED).contains(&bytes)
+            && let Some(&slot) = self.pool.free.last()
+        {
+            let start = self.pool.base.wrapping_add(usize::from(slot) * self.geometry.slot_stride());
+            (0..bytes).step_by(64).for_each(|offset| claim(start.wrapping_add(offset)));
+        }
+    }
+
     /// The oldest message from `peer` that has not been taken.
     #[inline]
     pub fn peek(&self, peer: u32) -> Option<Arrival> {
@@ -235,5 +252,17 @@ impl Pool {
                 }
             }
         });
+    }
+}
+
+/// Starts taking a cache line from other cores, for writing.
+#[inline]
+fn claim(line: *const u8) {
+    // SAFETY: a prefetch changes nothing and never faults. Old x86-64 processors take this one as a no-op.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("prfm pstl1keep, [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
     }
 }

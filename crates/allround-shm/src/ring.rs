@@ -65,6 +65,12 @@ impl Writer {
         }
     }
 
+    /// The address of the cell that will be written next.
+    #[inline]
+    pub fn upcoming<T>(&self, ring: &Ring<T>) -> *const u8 {
+        std::ptr::from_ref(ring.cell(self.next)).cast()
+    }
+
     /// Fills the next cell, for which there must be room, and publishes it.
     #[inline]
     pub fn write<T>(&mut self, ring: &Ring<T>, fill: impl FnOnce(&T)) -> Ticket {

@@ -69,7 +69,8 @@ impl<T: Transport> Sprint<'_, T> {
             let peers =
                 to.iter().map(|link| (members[link.peer as usize], Kind::Data.envelope(identity, link.lane, bytes)));
             // SAFETY: a send's peers are distinct, each has room, and the span holds `bytes`.
-            unsafe { self.transport.send(peers, bytes, |message| self.staging.stage(message, from, bytes)) }
+            unsafe { self.transport.send(peers, bytes, |message| self.staging.stage(message, from, bytes)) };
+            to.iter().for_each(|link| self.transport.anticipate(members[link.peer as usize], bytes));
         })
     }
 

@@ -33,6 +33,7 @@ pub(super) trait Transport {
     fn depth(&self) -> usize;
     fn has_room(&mut self, peer: u32, bytes: usize) -> bool;
     unsafe fn send(&mut self, peers: impl Iterator<Item = (u32, Envelope)>, bytes: usize, fill: impl FnOnce(*mut u8));
+    fn anticipate(&mut self, _peer: u32, _bytes: usize) {}
     fn peek(&mut self, peer: u32) -> Option<Arrival>;
     fn take(&mut self, peer: u32) -> Ticket;
     unsafe fn release(&mut self, peer: u32, ticket: Ticket);
@@ -71,6 +72,11 @@ impl Transport for Endpoint {
     unsafe fn send(&mut self, peers: impl Iterator<Item = (u32, Envelope)>, bytes: usize, fill: impl FnOnce(*mut u8)) {
         // SAFETY: the same contract.
         unsafe { Endpoint::send(self, peers, bytes, fill) }
+    }
+
+    #[inline]
+    fn anticipate(&mut self, peer: u32, bytes: usize) {
+        Endpoint::anticipate(self, peer, bytes);
     }
 
     #[inline]
