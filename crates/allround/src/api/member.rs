@@ -1,0 +1,220 @@
+//! A rank's membership of one communicator, and how it learns that a peer will never come.
+//!
+//! Each member publishes one shared word: how many calls it has completed, and whether it is still there. A waiting
+//! rank has lost a peer if that peer is gone and has completed fewer calls than this rank has started. So a peer may
+//! leave as soon as its own part is done, and one that is only slow or stopped is waited for.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::time::{Duration, Instant};
+
+use super::error::{Error, Fate, Result};
+use crate::engine::{self, Engine, Group, Host};
+
+/// A word holds its seat's generation, then a fate, then the count, which may wrap.
+const GENERATION: u64 = 0xffff;
+const FATE: u64 = 3 << 16;
+const PANICKED: u64 = 1 << 16;
+const DROPPED: u64 = 2 << 16;
+const FAILED: u64 = 3 << 16;
+const ONE_CALL: u64 = 1 << 18;
+
+const CHECK_INTERVAL: Duration = Duration::from_millis(20);
+/// A peer's failure has a cause, which this rank gets time to find and report for itself.
+const FAILURE_GRACE: Duration = Duration::from_millis(700);
+
+/// Where a member's word is among its rank's. The default is the world communicator's.
+#[derive(Clone, Copy, Default)]
+pub struct Seat {
+    pub slot: u16,
+    pub generation: u16,
+}
+
+/// What the communicators of one rank share.
+pub struct Home {
+    pub engine: Engine,
+    seats: Mutex<Seats>,
+}
+
+struct Seats {
+    fresh: usize,
+    /// Seats that are given up, each with the peers (node index and seat) that may still read it.
+    retired: Vec<(Seat, Vec<(u32, Seat)>)>,
+}
+
+impl Home {
+    pub fn new(engine: Engine) -> Self {
+        Home { engine, seats: Mutex::new(Seats { fresh: 1, retired: Vec::new() }) }
+    }
+
+    /// The most communicators that a rank can have at once.
+    pub fn capacity(&self) -> usize {
+        self.engine.node().notes(0).len()
+    }
+
+    /// A seat with no calls completed, unless all are taken.
+    pub fn take_seat(&self) -> Option<Seat> {
+        let mut seats = self.seats.lock().unwrap_or_else(PoisonError::into_inner);
+        let gone = |&(index, seat): &(u32, Seat)| self.read(index, seat) & FATE != 0;
+        let seat = match seats.retired.iter().position(|(_, readers)| readers.iter().all(gone)) {
+            Some(position) => {
+                let (seat, _) = seats.retired.swap_remove(position);
+                Seat { generation: seat.generation.wrapping_add(1), ..seat }
+            }
+            None if seats.fresh < self.capacity() => {
+                seats.fresh += 1;
+                Seat { slot: seats.fresh as u16 - 1, generation: 0 }
+            }
+            None => return None,
+        };
+        self.own_word(seat).store(seat.generation.into(), Ordering::Release);
+        Some(seat)
+    }
+
+    /// Gives up a seat, which is used again once its `readers` have given up theirs.
+    pub fn retire(&self, seat: Seat, readers: Vec<(u32, Seat)>) {
+        self.update(seat, |word| word | DROPPED);
+        self.seats.lock().unwrap_or_else(PoisonError::into_inner).retired.push((seat, readers));
+    }
+
+    fn own_word(&self, seat: Seat) -> &AtomicU64 {
+        let node = self.engine.node();
+        &node.notes(node.index())[usize::from(seat.slot)]
+    }
+
+    /// A word with a fate never changes again.
+    #[inline]
+    fn update(&self, seat: Seat, change: impl Fn(u64) -> u64) {
+        let change = |word| (word & FATE == 0).then(|| change(word));
+        let _ = self.own_word(seat).fetch_update(Ordering::Release, Ordering::Relaxed, change);
+    }
+
+    fn read(&self, index: u32, seat: Seat) -> u64 {
+        let word = self.engine.node().notes(index)[usize::from(seat.slot)].load(Ordering::Acquire);
+        if word & GENERATION == seat.generation.into() { word } else { DROPPED }
+    }
+}
+
+pub struct Member {
+    pub home: Arc<Home>,
+    pub group: Group,
+    /// By rank.
+    seats: Vec<Seat>,
+    /// In units of `ONE_CALL`.
+    started: AtomicU64,
+    broken: OnceLock<Error>,
+}
+
+impl Member {
+    pub fn new(home: Arc<Home>, group: Group, seats: Vec<Seat>) -> Self {
+        Member { home, group, seats, started: AtomicU64::new(0), broken: OnceLock::new() }
+    }
+
+    #[inline]
+    fn seat(&self) -> Seat {
+        self.seats[self.group.rank() as usize]
+    }
+
+    #[inline]
+    pub fn usable(&self) -> Result<()> {
+        self.broken.get().map_or(Ok(()), |error| Err(error.clone()))
+    }
+
+    #[inline]
+    pub fn count_start(&self) {
+        self.started.fetch_add(ONE_CALL, Ordering::Relaxed);
+    }
+
+    #[inline]
+    pub fn count_completion(&self) {
+        self.home.update(self.seat(), |word| word.wrapping_add(ONE_CALL));
+    }
+
+    /// Breaks the communicator, and returns the first error that did.
+    pub fn fail(&self, error: Error) -> Error {
+        self.home.update(self.seat(), |word| word | FAILED);
+        self.broken.get_or_init(|| error).clone()
+    }
+
+    pub fn thread_panicked(&self) {
+        self.home.update(self.seat(), |word| word | PANICKED);
+        self.fail(self.lost(self.group.rank() as usize, Fate::Panicked));
+    }
+
+    /// Calls complete in any order, so the count is set far back to be below that of every peer in the spoilt one.
+    pub fn closure_panicked(&self) {
+        self.home.update(self.seat(), |word| word.wrapping_sub(ONE_CALL << 40) | PANICKED);
+        self.thread_panicked();
+    }
+
+    pub fn leave(&self) {
+        self.home.retire(self.seat(), self.group.members().iter().copied().zip(self.seats.iter().copied()).collect());
+    }
+
+    /// Fails if a peer gave up in a call that this rank may have completed, and so may have passed on bad data.
+    pub fn check_nobody_gave_up(&self) -> Result<()> {
+        let gave_up = self.fates(|_| true).filter(|&(fate, _)| fate != Fate::Dropped);
+        let Some((fate, rank)) = gave_up.min() else { return Ok(()) };
+        Err(self.worst_loss().map_or(self.lost(rank, fate), |(error, _)| error))
+    }
+
+    fn worst_loss(&self) -> Option<(Error, Fate)> {
+        let (fate, rank) = self.fates(|index| self.home.engine.node().is_alive(index)).min()?;
+        Some((self.lost(rank, fate), fate))
+    }
+
+    /// The fate and rank of each peer that is gone with calls left undone.
+    fn fates(&self, is_alive: impl Fn(u32) -> bool) -> impl Iterator<Item = (Fate, usize)> {
+        let started = self.started.load(Ordering::Relaxed);
+        let behind = move |word: u64| started.wrapping_sub(word & !(ONE_CALL - 1)).cast_signed() > 0;
+        let peers = self.group.members().iter().zip(&self.seats).enumerate();
+        peers.filter(|&(rank, _)| rank != self.group.rank() as usize).filter_map(move |(rank, (&index, &seat))| {
+            // Liveness first: only a word that is read after the death is final.
+            let alive = !behind(self.home.read(index, seat)) || is_alive(index);
+            let word = self.home.read(index, seat);
+            let fate = match word & FATE {
+                PANICKED => Fate::Panicked,
+                DROPPED => Fate::Dropped,
+                FAILED => Fate::Failed,
+                _ if alive => return None,
+                _ => Fate::Died,
+            };
+            behind(word).then_some((fate, rank))
+        })
+    }
+
+    fn lost(&self, rank: usize, fate: Fate) -> Error {
+        Error::PeerLost { rank, world_rank: self.group.members()[rank] as usize, fate }
+    }
+}
+
+/// Looks for lost peers during one wait.
+pub struct Watch<'a> {
+    member: &'a Member,
+    /// When the wait began, and how far into it the next check is due.
+    clock: Option<(Instant, Duration)>,
+}
+
+impl<'a> Watch<'a> {
+    #[inline]
+    pub fn new(member: &'a Member) -> Self {
+        Watch { member, clock: None }
+    }
+}
+
+impl Host for Watch<'_> {
+    /// The error itself stays with the member.
+    fn poll(&mut self) -> Result<(), engine::Error> {
+        let (began, due) = self.clock.get_or_insert_with(|| (Instant::now(), CHECK_INTERVAL));
+        let waited = began.elapsed();
+        if waited >= *due {
+            *due = waited + CHECK_INTERVAL;
+            if let Some((error, fate)) = self.member.worst_loss()
+                && (fate != Fate::Failed || waited >= FAILURE_GRACE)
+            {
+                self.member.fail(error);
+            }
+        }
+        self.member.usable().map_err(|error| engine::Error::Failed(error.to_string()))
+    }
+}

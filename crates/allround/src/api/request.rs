@@ -1,0 +1,181 @@
+//! Collectives in flight. Each owns its buffers, so that forgetting it leaks them and nothing worse.
+
+use std::fmt;
+
+use super::buffer::Owned;
+use super::call::Verdict;
+use super::error::{Result, require};
+use super::member::{Member, Watch};
+use crate::engine::{self, Host};
+
+/// A started collective, from [`Call::start`](crate::Call::start).
+///
+/// It advances during any call on any communicator of this rank and, unless its op is a closure, in the background.
+/// Dropping it waits for it.
+#[must_use = "dropping a request waits for it, and loses its buffers and any error"]
+pub struct Request<'c, I, O> {
+    // Declared first, to be dropped before the buffers.
+    flight: Flight<'c>,
+    buffers: (I, O),
+}
+
+impl<'c, I: Owned, O: Owned> Request<'c, I, O> {
+    pub(super) fn start(member: &'c Member, call: engine::Call, verdict: Verdict, input: I, output: O) -> Self {
+        member.count_start();
+        // SAFETY: the lengths are checked. The buffers' elements do not move with them, and are out of reach until
+        // the flight has released the request.
+        let request = unsafe { member.home.engine.start(&member.group, call) };
+        Request { flight: Flight::new(member, request, verdict, true), buffers: (input, output) }
+    }
+
+    /// Advances the collective without waiting, and says whether it is complete.
+    pub fn test(&mut self) -> Result<bool> {
+        self.flight.test()
+    }
+
+    /// Waits for the collective, and gives back its input and output.
+    pub fn wait(mut self) -> Result<(I, O)> {
+        self.flight.wait()?;
+        Ok(self.buffers)
+    }
+}
+
+/// A collective that can be started again and again, from [`Call::persistent`](crate::Call::persistent).
+///
+/// Ranks may start several of these in different orders. Dropping one that is active waits for it.
+#[must_use = "a persistent collective does nothing until it is started"]
+pub struct Persistent<'c, I, O> {
+    // Declared first, to be dropped before the buffers.
+    flight: Flight<'c>,
+    buffers: (I, O),
+}
+
+impl<'c, I: Owned, O: Owned> Persistent<'c, I, O> {
+    pub(super) fn prepare(member: &'c Member, call: engine::Call, verdict: Verdict, input: I, output: O) -> Self {
+        let request = member.home.engine.prepare(&member.group, call);
+        Persistent { flight: Flight::new(member, request, verdict, false), buffers: (input, output) }
+    }
+
+    /// Starts the collective without waiting for any peer. It is active until `wait` or `test` finds it complete.
+    pub fn start(&mut self) -> Result<()> {
+        let Flight { member, request, active, watch, .. } = &mut self.flight;
+        require!(!*active, "a persistent collective cannot be started while it is active");
+        member.usable()?;
+        member.count_start();
+        (*active, *watch) = (true, Watch::new(member));
+        let request = request.as_ref().expect("only a broken communicator's requests are given up");
+        // SAFETY: the lengths are checked and cannot change, and the buffers are out of reach while it is active.
+        unsafe { member.home.engine.restart(request) };
+        Ok(())
+    }
+
+    /// Advances the collective without waiting, and says whether it is inactive.
+    pub fn test(&mut self) -> Result<bool> {
+        self.flight.test()
+    }
+
+    /// Waits until the collective is inactive.
+    pub fn wait(&mut self) -> Result<()> {
+        self.flight.wait()
+    }
+
+    /// The elements of the input and the output. An error while the collective is active.
+    pub fn buffers(&mut self) -> Result<(I::Slices<'_>, O::Slices<'_>)> {
+        require!(!self.flight.active, "the buffers of a persistent collective are in use while it is active");
+        Ok((self.buffers.0.slices(), self.buffers.1.slices()))
+    }
+
+    /// Waits until the collective is inactive, and gives back its input and output.
+    pub fn into_buffers(mut self) -> Result<(I, O)> {
+        self.flight.wait()?;
+        Ok(self.buffers)
+    }
+}
+
+impl<I, O> fmt::Debug for Request<'_, I, O> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Request").field("active", &self.flight.active).finish_non_exhaustive()
+    }
+}
+
+impl<I, O> fmt::Debug for Persistent<'_, I, O> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Persistent").field("active", &self.flight.active).finish_non_exhaustive()
+    }
+}
+
+/// The engine uses the buffers only while this is `active`.
+struct Flight<'c> {
+    member: &'c Member,
+    /// `None` once given up.
+    request: Option<engine::Request>,
+    verdict: Verdict,
+    watch: Watch<'c>,
+    active: bool,
+    /// How the last run ended.
+    result: Result<()>,
+}
+
+impl<'c> Flight<'c> {
+    fn new(member: &'c Member, request: engine::Request, verdict: Verdict, active: bool) -> Self {
+        Flight { member, request: Some(request), verdict, watch: Watch::new(member), active, result: Ok(()) }
+    }
+
+    fn test(&mut self) -> Result<bool> {
+        if let (true, Some(request)) = (self.active, &self.request) {
+            let engine = &self.member.home.engine;
+            engine.progress();
+            if engine.is_done(request) {
+                self.land(Ok(()));
+            } else if let Err(error) = self.watch.poll() {
+                self.land(Err(error));
+            }
+        }
+        self.result.clone().map(|()| !self.active)
+    }
+
+    fn wait(&mut self) -> Result<()> {
+        if let (true, Some(request)) = (self.active, &self.request) {
+            let engine = &self.member.home.engine;
+            let waited = engine.wait_until(&mut self.watch, || engine.is_done(request));
+            self.land(waited);
+        }
+        self.result.clone()
+    }
+
+    fn land(&mut self, waited: Result<(), engine::Error>) {
+        let request = self.request.as_ref().expect("an active flight has its request");
+        let ending = waited.and_then(|()| self.member.home.engine.outcome(request));
+        if ending.is_err() {
+            self.release();
+        }
+        // The verdict may resume a closure's panic, so the state is settled first.
+        (self.active, self.result) = (false, self.member.usable());
+        self.result = self.verdict.give(self.member, ending);
+    }
+
+    fn release(&mut self) {
+        if let Some(request) = self.request.take() {
+            self.member.home.engine.release(request);
+        }
+    }
+}
+
+impl Drop for Flight<'_> {
+    fn drop(&mut self) {
+        /// Also if the wait resumes a closure's panic.
+        struct Release<'a, 'c>(&'a mut Flight<'c>);
+        impl Drop for Release<'_, '_> {
+            fn drop(&mut self) {
+                self.0.release();
+            }
+        }
+        let guard = Release(self);
+        if guard.0.active && std::thread::panicking() {
+            guard.0.member.thread_panicked();
+        } else {
+            // An error has broken the communicator, so the next call reports it.
+            let _ = guard.0.wait();
+        }
+    }
+}
