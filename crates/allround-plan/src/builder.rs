@@ -37,7 +37,7 @@ impl Lanes {
 
 impl<'a> Builder<'a> {
     pub fn new(shape: &Shape<'a>) -> Self {
-        let &Shape { collective, ranks, rank, root, in_place, neighbors } = shape;
+        let &Shape { collective, ranks, rank, root, in_place, neighbors, .. } = shape;
         let in_place = match collective {
             Collective::Barrier | Collective::Bcast => true,
             Collective::ReduceScatter => false,

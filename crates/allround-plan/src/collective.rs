@@ -2,6 +2,8 @@
 
 use std::{fmt, str::FromStr};
 
+use crate::Placement;
+
 /// A position in a communicator.
 pub type Rank = u32;
 
@@ -117,4 +119,15 @@ pub struct Shape<'a> {
     /// A local fact: it changes where this rank finds its data, never the messages it exchanges.
     pub in_place: bool,
     pub neighbors: Option<&'a Neighbors>,
+    /// `None` is one node, on which all ranks are equally near.
+    pub placement: Option<&'a Placement>,
+    /// The radix of trees and exchanges, or the number of chains. 0 is the algorithm's own.
+    pub fanout: u32,
+}
+
+impl Shape<'_> {
+    /// With root 0, not in place, on one node.
+    pub const fn new(collective: Collective, ranks: u32, rank: Rank) -> Self {
+        Self { collective, ranks, rank, root: 0, in_place: false, neighbors: None, placement: None, fanout: 0 }
+    }
 }

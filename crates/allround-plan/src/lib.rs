@@ -6,8 +6,8 @@
 //! use allround_plan::{Collective, Overrides, Query, Shape, choose};
 //!
 //! let (collective, ranks) = (Collective::Allreduce, 2);
-//! let choice = choose(&Query { collective, ranks, bytes: 8, commutative: true }, &Overrides::default());
-//! let plan = choice.algorithm.plan(&Shape { collective, ranks, rank: 0, root: 0, in_place: false, neighbors: None });
+//! let choice = choose(&Query::new(collective, ranks, 8), &Overrides::default());
+//! let plan = choice.algorithm.plan(&Shape::new(collective, ranks, 0));
 //! assert_eq!(plan.steps.len(), 2); // one send, one reduction
 //! ```
 //!
@@ -29,7 +29,9 @@ mod display;
 mod edges;
 mod overrides;
 mod pattern;
+mod placement;
 mod plan;
+mod query;
 mod registry;
 mod rules;
 mod verify;
@@ -37,7 +39,9 @@ mod verify;
 pub use collective::{Collective, Neighbors, Rank, Shape, UnknownCollective};
 pub use display::RankList;
 pub use overrides::{BadOverride, Overrides};
+pub use placement::{Arrangement, Place, Placement};
 pub use plan::{Action, Area, Edge, Link, Plan, Source, Span, Step};
+pub use query::Query;
 pub use registry::{Algorithm, Order, algorithms};
-pub use rules::{Choice, Query, Rule, choose, rules};
+pub use rules::{Choice, Rule, choose, rules};
 pub use verify::{Flaw, FlawKind, verify};

@@ -10,7 +10,7 @@ use crate::algorithm::{
 use crate::builder::Builder;
 use crate::pattern::FLAT;
 use crate::pattern::Tree::{Binary, Binomial, Chains, Knomial, Linear};
-use crate::{Plan, Shape};
+use crate::{Plan, Query, Shape};
 
 /// How a reduction's operands are combined, from the strongest promise to the weakest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -62,9 +62,14 @@ impl Algorithm {
         builder.finish(self.pipelined)
     }
 
-    /// Whether it is right for an op that does, or does not, commute.
-    pub const fn fits(&self, commutative: bool) -> bool {
-        commutative || !matches!(self.order, Order::Commuted)
+    /// Whether it is right for the call, with any root and fan-out.
+    #[inline]
+    pub fn fits(&self, query: &Query) -> bool {
+        match self.order {
+            Order::Canonical => true,
+            Order::Ranked => !query.reproducible,
+            Order::Commuted => !query.reproducible && query.commutative,
+        }
     }
 
     fn key(&self) -> (Collective, &str) {

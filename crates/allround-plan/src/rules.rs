@@ -1,18 +1,7 @@
 //! Which algorithm serves a call, and why.
 
 use crate::Collective::{self, *};
-use crate::{Algorithm, Overrides, registry};
-
-/// What a choice may depend on: only facts that MPI makes equal on all ranks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Query {
-    pub collective: Collective,
-    pub ranks: u32,
-    /// Of the vector, or of one block. 0 for barrier, reduce_scatter and the v, w and neighbour forms.
-    pub bytes: u64,
-    /// Whether the op commutes. It does not matter where there is none.
-    pub commutative: bool,
-}
+use crate::{Algorithm, Overrides, Query, registry};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Choice {
@@ -33,7 +22,7 @@ pub struct Rule {
 #[inline]
 pub fn choose(query: &Query, overrides: &Overrides) -> Choice {
     if let Some(algorithm) = overrides.get(query.collective)
-        && algorithm.fits(query.commutative)
+        && algorithm.fits(query)
     {
         return Choice { algorithm, reason: "it was asked for by name" };
     }

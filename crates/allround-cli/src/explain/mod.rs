@@ -98,17 +98,26 @@ fn explain(out: &mut impl Write, collective: Collective, ranks: u32, arguments: 
         return Ok(());
     }
     if arguments.bytes.is_none() && rules(collective).iter().any(|rule| rule.max_bytes < u64::MAX) {
-        let is_named = overrides.get(collective).is_some_and(|named| named.fits(!arguments.non_commutative));
+        let is_named = overrides.get(collective).is_some_and(|named| {
+            named.fits(&Query { commutative: !arguments.non_commutative, ..Query::new(collective, ranks, 0) })
+        });
         ensure!(is_named, "the algorithm for {collective} depends on the size: give --bytes, such as --bytes 64KiB");
     }
-    let query =
-        Query { collective, ranks, bytes: arguments.bytes.unwrap_or(0), commutative: !arguments.non_commutative };
+    let query = Query {
+        commutative: !arguments.non_commutative,
+        ..Query::new(collective, ranks, arguments.bytes.unwrap_or(0))
+    };
     let choice = choose(&query, &overrides);
     let plan = |rank: Rank| {
         let sides = vec![Some((rank + ranks - 1) % ranks), Some((rank + 1) % ranks)];
         let ring = Neighbors { sources: sides.clone(), destinations: sides, cartesian: true };
         let (root, neighbors) = (arguments.root.unwrap_or(0), collective.is_neighborhood().then_some(&ring));
-        choice.algorithm.plan(&Shape { collective, ranks, rank, root, in_place: arguments.in_place, neighbors })
+        choice.algorithm.plan(&Shape {
+            root,
+            in_place: arguments.in_place,
+            neighbors,
+            ..Shape::new(collective, ranks, rank)
+        })
     };
 
     writeln!(out, "{}", title(collective, ranks, arguments))?;

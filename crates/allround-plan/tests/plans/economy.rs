@@ -6,7 +6,7 @@ use allround_plan::{Action, Area, FlawKind, Overrides, Plan, Query, Shape, Sourc
 use crate::{dense_collectives, plans, shapes};
 
 fn default_plans(collective: Collective, ranks: u32, bytes: u64) -> Vec<Plan> {
-    let choice = choose(&Query { collective, ranks, bytes, commutative: true }, &Overrides::default());
+    let choice = choose(&Query::new(collective, ranks, bytes), &Overrides::default());
     plans(choice.algorithm, &shapes(collective, ranks, 0, |_| false))
 }
 
@@ -140,8 +140,7 @@ fn a_plan_for_thousands_of_ranks_stays_near_linear() {
     let ranks = 4096;
     for collective in dense_collectives() {
         for algorithm in algorithms(collective) {
-            let plan =
-                algorithm.plan(&Shape { collective, ranks, rank: 2048, root: 0, in_place: true, neighbors: None });
+            let plan = algorithm.plan(&Shape { in_place: true, ..Shape::new(collective, ranks, 2048) });
             let size: usize = plan.steps.iter().map(|step| 1 + step.after.len()).sum();
             assert!(size <= 32 * ranks as usize, "{collective}={} has {size} steps and edges", algorithm.name);
         }

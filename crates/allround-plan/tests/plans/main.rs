@@ -14,7 +14,7 @@ fn named(collective: Collective, name: &str) -> &'static Algorithm {
 }
 
 fn shapes(collective: Collective, ranks: u32, root: Rank, in_place: impl Fn(Rank) -> bool) -> Vec<Shape<'static>> {
-    (0..ranks).map(|rank| Shape { collective, ranks, rank, root, in_place: in_place(rank), neighbors: None }).collect()
+    (0..ranks).map(|rank| Shape { root, in_place: in_place(rank), ..Shape::new(collective, ranks, rank) }).collect()
 }
 
 fn plans(algorithm: &Algorithm, shapes: &[Shape]) -> Vec<Plan> {

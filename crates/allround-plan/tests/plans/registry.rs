@@ -101,7 +101,7 @@ fn each_collective_has_algorithms_with_distinct_names() {
 fn every_reduce_tree_is_a_pipeline_for_any_op() {
     for name in ["binomial", "in_order_binomial", "knomial", "binary", "pipeline", "chains", "linear"] {
         for algorithm in [Bcast, Reduce].map(|collective| crate::named(collective, name)) {
-            assert!(algorithm.pipelined && algorithm.fits(false), "{name}");
+            assert!(algorithm.pipelined && algorithm.order != Order::Commuted, "{name}");
         }
     }
 }

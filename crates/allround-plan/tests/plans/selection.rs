@@ -6,7 +6,7 @@ use allround_plan::Collective::{self, *};
 use allround_plan::{Order, Overrides, Query, algorithms, choose, rules};
 
 fn chosen(overrides: &str, collective: Collective, commutative: bool) -> &'static str {
-    choose(&Query { collective, ranks: 4, bytes: 8, commutative }, &overrides.parse().unwrap()).algorithm.name
+    choose(&Query { commutative, ..Query::new(collective, 4, 8) }, &overrides.parse().unwrap()).algorithm.name
 }
 
 #[test]
@@ -28,8 +28,7 @@ fn size_is_ignored_where_ranks_may_disagree_on_it() {
 #[test]
 fn every_rule_is_reached_at_its_bounds() {
     for rule in Collective::ALL.into_iter().flat_map(rules) {
-        let query =
-            Query { collective: rule.collective, ranks: rule.max_ranks, bytes: rule.max_bytes, commutative: false };
+        let query = Query { commutative: false, ..Query::new(rule.collective, rule.max_ranks, rule.max_bytes) };
         assert_eq!(choose(&query, &Overrides::default()), rule.choice, "{rule:?}");
     }
 }

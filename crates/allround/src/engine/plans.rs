@@ -41,7 +41,8 @@ impl Plans {
     #[inline]
     pub fn get(&mut self, group: &Group, call: &Call) -> &Arc<Planned> {
         let (collective, ranks, rank, root) = (call.collective, group.members.len() as u32, group.rank, call.root);
-        let query = Query { collective, ranks, bytes: call.bytes as u64, commutative: call.reducer.commutative() };
+        let query =
+            Query { commutative: call.reducer.commutative(), ..Query::new(collective, ranks, call.bytes as u64) };
         let algorithm = choose(&query, &self.overrides).algorithm;
         let in_place = call.in_place && !call.defers_output();
         let kind = u32::from(in_place) << 8 | collective as u32;
@@ -54,7 +55,7 @@ impl Plans {
         let set = &mut self.sets[(hash >> (u64::BITS - SETS.ilog2())) as usize];
         let way = set.iter().position(|(cached, _)| *cached == key).unwrap_or_else(|| {
             let neighbors = group.neighbors().filter(|_| collective.is_neighborhood());
-            insert(set, key, algorithm, &Shape { collective, ranks, rank, root, in_place, neighbors });
+            insert(set, key, algorithm, &Shape { root, in_place, neighbors, ..Shape::new(collective, ranks, rank) });
             0
         });
         &set[way].1

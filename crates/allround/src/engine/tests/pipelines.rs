@@ -56,7 +56,7 @@ const TREES: [&str; 7] = ["binomial", "in_order_binomial", "knomial", "binary", 
 /// Whom a rank sends to.
 fn receivers(collective: Collective, name: &str, ranks: usize, rank: usize) -> Vec<usize> {
     let algorithm = algorithms(collective).find(|algorithm| algorithm.name == name).unwrap();
-    let shape = Shape { collective, ranks: ranks as u32, rank: rank as u32, root: 0, in_place: false, neighbors: None };
+    let shape = Shape::new(collective, ranks as u32, rank as u32);
     let peers = |action: Action| match action {
         Action::Send { to, .. } => to.iter().map(|link| link.peer as usize).collect(),
         Action::Fill { .. } => vec![],

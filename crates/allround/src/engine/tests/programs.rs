@@ -91,7 +91,7 @@ fn random_case(ranks: usize, overrides: &Overrides, rng: &mut Rng) -> Case {
     let collective = rng.choice(Collective::ALL).unwrap();
     let most = rng.choice([1, 3, 40, 300]).unwrap();
     let (root, elements) = (rng.usize(..ranks), rng.usize(..=most));
-    let query = Query { collective, ranks: ranks as u32, bytes: 4 * elements as u64, commutative: true };
+    let query = Query::new(collective, ranks as u32, 4 * elements as u64);
     let arithmetic = match rng.u8(..3) {
         0 if choose(&query, overrides).algorithm.order == allround_plan::Order::Canonical => Arithmetic::FloatSum,
         1 => Arithmetic::Composition(if elements <= 3 { 100 } else { 3 }),
