@@ -200,7 +200,7 @@ fn polling_shows_until_something_happens() {
     (0..5000).for_each(|_| recorder.poll(Function::Iprobe, site(0)).leave());
     let recording = read(&recorder);
     assert_eq!((recording.polling.unwrap().function, recording.events.len()), (Function::Iprobe, 0));
-    recorder.poll(Function::Iprobe, site(0)).leave_with([]);
+    recorder.poll(Function::Iprobe, site(0)).leave_with(|_| {});
     let recording = read(&recorder);
     assert_eq!((recording.polling, recording.events.len(), total(&recording, Function::Iprobe).calls), (None, 1, 5001));
 }

@@ -1,22 +1,139 @@
-//! The calls that start, complete and free requests.
+//! The calls that start, complete and free requests. [`crate::request`] carries them out.
 
+use std::ffi::c_int;
+
+use allround_record::{Call, Function};
+
+use super::completion::{Batch, Report, complete};
+use super::pending::{self, Moment};
+use super::{leave, recorded, site};
+use crate::abi::{Handle, Handles, SUCCESS, Status, abi};
+use crate::process::recorder;
 use crate::request::{self, GetStatus, Start, Startall, Test, Testall, Testany, Wait, Waitall, Waitany, Waitsome};
+use crate::surface::Invocation;
+
+/// The hook of a call that may complete requests. `$status` is its field for one status or many.
+macro_rules! completing {
+    ($function:ident, $work:path, $status:ident, |$args:ident| $count:expr, $requests:expr, $report:expr) => {
+        |call, mut $args| {
+            let batch = Batch { count: $count, requests: $requests, statuses: $args.$status, report: $report };
+            complete(call, Function::$function, batch, |statuses| {
+                $args.$status = statuses;
+                $work(call, $args)
+            })
+        }
+    };
+    (any $function:ident, $work:path) => {
+        completing!($function, $work, status, |args| args.count, args.requests, Report::Any { index: args.index })
+    };
+    (some $function:ident, $work:path) => {
+        completing!($function, $work, statuses, |args| args.count, args.requests, {
+            Report::Listed { done: args.done, indices: args.indices }
+        })
+    };
+    (all $function:ident, $work:path, |$args:ident| $flag:expr) => {
+        completing!($function, $work, statuses, |$args| $args.count, $args.requests, Report::All { flag: $flag })
+    };
+    (single $function:ident, $work:path, |$args:ident| $flag:expr) => {
+        completing!($function, $work, status, |$args| 1, $args.request, Report::Single { flag: $flag })
+    };
+}
 
 surface! {
-    Start: Start => request::start;
-    Startall: Startall => request::startall;
-    Request_free: Start => request::free;
-    Cancel: Start => request::cancel;
-    Wait: Wait => request::wait;
-    Waitall: Waitall => request::waitall;
-    Waitany: Waitany => request::waitany;
-    Waitsome: Waitsome => request::waitsome;
-    Test: Test => request::test;
-    Testall: Testall => request::testall;
-    Testany: Testany => request::testany;
-    Testsome: Waitsome => request::testsome;
-    Request_get_status: GetStatus => request::get_status;
-    Request_get_status_all: Testall => request::get_status_all;
-    Request_get_status_any: Testany => request::get_status_any;
-    Request_get_status_some: Waitsome => request::get_status_some;
+    Start: Start => |call, args| start(call, Function::Start, 1, args.request, || request::start(call, args));
+    Startall: Startall =>
+        |call, args| start(call, Function::Startall, args.count, args.requests, || request::startall(call, args));
+    Request_free: Start => free;
+    Cancel: Start => cancel;
+    Wait: Wait => completing!(single Wait, request::wait, |args| None);
+    Waitall: Waitall => completing!(all Waitall, request::waitall, |args| None);
+    Waitany: Waitany => completing!(any Waitany, request::waitany);
+    Waitsome: Waitsome => completing!(some Waitsome, request::waitsome);
+    Test: Test => completing!(single Test, request::test, |args| Some(args.flag));
+    Testall: Testall => completing!(all Testall, request::testall, |args| Some(args.flag));
+    Testany: Testany => completing!(any Testany, request::testany);
+    Testsome: Waitsome => completing!(some Testsome, request::testsome);
+    Request_get_status: GetStatus => get_status;
+    Request_get_status_all: Testall => completing!(all RequestGetStatus, request::get_status_all, |args| Some(args.flag));
+    Request_get_status_any: Testany => completing!(any RequestGetStatus, request::get_status_any);
+    Request_get_status_some: Waitsome => completing!(some RequestGetStatus, request::get_status_some);
+}
+
+unsafe fn get_status(call: Invocation, args: GetStatus) -> c_int {
+    let (mut request, report) = (args.request, Report::Single { flag: Some(args.flag) });
+    let batch = Batch { count: 1, requests: Handles::of(&mut request), statuses: args.status, report };
+    // SAFETY: the program's own call and arguments.
+    unsafe {
+        complete(call, Function::RequestGetStatus, batch, |status| request::get_status(call, GetStatus { status, ..args }))
+    }
+}
+
+/// # Safety
+/// `work` starts the program's `count` requests.
+#[inline(always)]
+unsafe fn start(
+    call: Invocation,
+    function: Function,
+    count: c_int,
+    requests: Handles,
+    work: impl FnOnce() -> c_int,
+) -> c_int {
+    let Some(recorder) = recorder() else { return work() };
+    let count = if requests.is_null() { 0 } else { count.max(0) as usize };
+    // SAFETY: the caller's promise.
+    let request = |index| unsafe { requests.get(index) };
+    let before: smallvec::SmallVec<[_; 32]> = (0..count).map(request).collect();
+    let mut entered = recorder.enter(&Call::new(function, site(call)));
+    let code = work();
+    if code == SUCCESS {
+        for (old, new) in before.into_iter().zip((0..count).map(request)) {
+            // Open MPI gives a send a new handle if its last message is still on its way.
+            if let Some(moved) = (old != new).then(|| pending::table().remove(old)).flatten() {
+                pending::insert(new, moved);
+            }
+            if let Some(operation) = pending::table().get(new).and_then(|pending| pending.start()) {
+                entered.operation(operation);
+            }
+        }
+    }
+    leave(entered, code)
+}
+
+unsafe fn cancel(call: Invocation, args: Start) -> c_int {
+    // SAFETY: the program's own call and arguments.
+    unsafe {
+        let describe = || {
+            if let Some(pending) = pending::table().get(first(args.request)) {
+                pending.cancelling = true;
+            }
+            Call::new(Function::Cancel, site(call))
+        };
+        recorded(describe, || request::cancel(call, args))
+    }
+}
+
+unsafe fn free(call: Invocation, args: Start) -> c_int {
+    // SAFETY: the program's own call and arguments. A request that awaits a message is valid, and the host's.
+    unsafe {
+        let Some(recorder) = recorder() else { return request::free(call, args) };
+        let mut entered = recorder.enter(&Call::new(Function::RequestFree, site(call)));
+        let request = first(args.request);
+        // This is the last chance to learn what has arrived.
+        if pending::table().get(request).is_some_and(|pending| pending.awaits_message()) {
+            let (mut done, mut status) = (0 as c_int, Status::default());
+            if host!(Request_get_status(request, &mut done, status.pointer())) == SUCCESS && done != 0 {
+                let message = pending::table().finish(recorder, (request, Moment::now()), Some(status.pointer()), true);
+                message.inspect(|message| entered.operation(message));
+            }
+        }
+        pending::table().remove(request);
+        leave(entered, request::free(call, args))
+    }
+}
+
+/// # Safety
+/// The program passed `request` to the current call.
+unsafe fn first(request: Handles) -> Handle {
+    // SAFETY: the caller's promise.
+    if request.is_null() { abi().request_null } else { unsafe { request.get(0) } }
 }

@@ -80,18 +80,20 @@ impl Poll<'_> {
         }
     }
 
-    /// Ends a poll that found something, and counts the operations that it completed.
-    #[inline]
-    pub fn leave_with(self, operations: impl IntoIterator<Item = Call>) {
+    /// Ends a poll that found something. `completed` passes each operation that it completed to its argument.
+    #[inline(never)]
+    pub fn leave_with(self, completed: impl FnOnce(&mut dyn FnMut(&Call))) {
         let (recorder, function) = (self.recorder, self.function);
         let timing = self.place.map(|place| match self.timed {
             Some(timed) => (place.site(), timed.start, recorder.time_poll(place, timed)),
             None => (place.site(), recorder.clock.now(), 0),
         });
         let (mut sent, mut received) = (0_u64, 0_u64);
-        for operation in operations.into_iter().filter(|operation| recorder.count_apart(operation)) {
-            (sent, received) = (sent.wrapping_add(operation.sent), received.wrapping_add(operation.received));
-        }
+        completed(&mut |operation| {
+            if recorder.count_apart(operation) {
+                (sent, received) = (sent.wrapping_add(operation.sent), received.wrapping_add(operation.received));
+            }
+        });
         if let Some((site, start, ticks)) = timing {
             let (thread, communicator, sequence, envelope) = (recorder.thread() as u16, 0, 0, 0);
             recorder.log(EventRecord {

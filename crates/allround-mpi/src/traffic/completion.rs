@@ -1,0 +1,179 @@
+//! Records any call that may complete requests, and counts the messages that it brings in.
+
+use std::ffi::c_int;
+
+use allround_record::{Call, Function, Kind, Recorder};
+use smallvec::SmallVec;
+
+use super::pending::{self, Moment};
+use super::{leave, site};
+use crate::abi::{Handle, Handles, SUCCESS, Status, Statuses, abi};
+use crate::process::recorder;
+use crate::surface::Invocation;
+
+/// Calls on more requests than this allocate.
+const FEW: usize = 32;
+
+/// The requests of a call, and where it reports on them.
+#[derive(Clone, Copy)]
+pub struct Batch {
+    pub count: c_int,
+    pub requests: Handles,
+    pub statuses: Statuses,
+    pub report: Report,
+}
+
+/// How a call says which requests are complete. A flag is `None` if the call blocks.
+#[derive(Clone, Copy)]
+pub enum Report {
+    /// The only one, with one status.
+    Single { flag: Option<*mut c_int> },
+    /// The one at `index`, which is undefined if none is, with one status.
+    Any { index: *mut c_int },
+    /// Every one, each with the status at its position.
+    All { flag: Option<*mut c_int> },
+    /// The first `done` of `indices`, with the statuses in that order.
+    Listed { done: *mut c_int, indices: *mut c_int },
+}
+
+impl Report {
+    #[inline(always)]
+    fn has_many_statuses(self) -> bool {
+        matches!(self, Self::All { .. } | Self::Listed { .. })
+    }
+
+    /// How many statuses the call has filled.
+    ///
+    /// # Safety
+    /// The call has reported on `requests`.
+    #[inline(always)]
+    unsafe fn completed(self, requests: &[Handle]) -> usize {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let is_set = |flag: Option<*mut c_int>| flag.is_none_or(|flag| flag.read() != 0);
+            match self {
+                Self::Single { flag } => usize::from(is_set(flag) && requests != [abi().request_null]),
+                Self::Any { index } => usize::from(index.read() >= 0),
+                Self::All { flag } => usize::from(is_set(flag)) * requests.len(),
+                Self::Listed { done, .. } => done.read().max(0) as usize,
+            }
+        }
+    }
+
+    /// The request that a status belongs to.
+    ///
+    /// # Safety
+    /// The call has filled that status.
+    #[inline(always)]
+    unsafe fn request_of(self, status: usize) -> usize {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self {
+                Self::Single { .. } | Self::All { .. } => status,
+                Self::Any { index } => index.read() as usize,
+                Self::Listed { indices, .. } => indices.add(status).read() as usize,
+            }
+        }
+    }
+}
+
+/// # Safety
+/// `batch` holds the program's arguments, and `work` makes its call with the statuses that it is given.
+#[inline(always)]
+pub unsafe fn complete(
+    call: Invocation,
+    function: Function,
+    mut batch: Batch,
+    work: impl FnOnce(Statuses) -> c_int,
+) -> c_int {
+    let Some(recorder) = recorder() else { return work(batch.statuses) };
+    let count = if batch.requests.is_null() { 0 } else { batch.count.max(0) as usize };
+    // The call replaces the handles of what it completes.
+    let mut before = SmallVec::<[Handle; FEW]>::new();
+    // SAFETY: the program's array has `count` handles.
+    before.extend((0..count).map(|index| unsafe { batch.requests.get(index) }));
+    let mut own = SmallVec::<[Status; FEW]>::new();
+    if batch.statuses.0 as usize == abi().status_ignore {
+        own.reserve_exact(if batch.report.has_many_statuses() { count } else { 1 });
+        batch.statuses = Statuses(own.as_mut_ptr().cast());
+    }
+    let (outcome, site) = (Outcome { recorder, batch, before: &before, moment: Moment::now() }, site(call));
+
+    // SAFETY: the caller's promise. A call that succeeds has reported.
+    unsafe {
+        if function.kind() == Kind::Poll {
+            let poll = recorder.poll(function, site);
+            let code = work(batch.statuses);
+            if code == SUCCESS && batch.report.completed(&before) == 0 {
+                poll.leave();
+            } else {
+                poll.leave_with(|count| outcome.settle(code, count));
+            }
+            return code;
+        }
+        let mut entered = recorder.enter(&Call::new(function, site));
+        let mut table = pending::table();
+        for request in &before {
+            if let Some(pending) = table.get(*request).filter(|pending| pending.active) {
+                entered.awaits(&pending.origin, pending.sequence);
+            }
+        }
+        drop(table);
+        let code = work(batch.statuses);
+        outcome.settle(code, &mut |message| entered.operation(message));
+        leave(entered, code)
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Outcome<'a> {
+    recorder: &'a Recorder,
+    batch: Batch,
+    before: &'a [Handle],
+    moment: Moment,
+}
+
+impl Outcome<'_> {
+    /// # Safety
+    /// The call has returned `code`.
+    #[inline]
+    unsafe fn settle(self, code: c_int, count: &mut dyn FnMut(&Call)) {
+        let Batch { requests, statuses, report, .. } = self.batch;
+        let (is_listed, has_statuses) = (matches!(report, Report::Listed { .. }), !statuses.is_ignored());
+        // SAFETY: the caller's promise. Positions are checked against the array, and statuses are read only if filled.
+        unsafe {
+            let has_errors = code != SUCCESS && report.has_many_statuses() && class_of(code) == abi().err_in_status;
+            let is_pending = |status: Statuses| status.error() == abi().err_pending;
+            let mut table = pending::table();
+            let mut finish = |index: usize, status: Option<Statuses>| {
+                let Some(request) = self.before.get(index).filter(|request| **request != abi().request_null) else {
+                    return;
+                };
+                let freed = requests.get(index) != *request;
+                table.finish(self.recorder, (*request, self.moment), status, freed).inspect(|message| count(message));
+            };
+            if has_statuses && (code == SUCCESS || has_errors) {
+                let filled = if has_errors && !is_listed { self.before.len() } else { report.completed(self.before) };
+                for (position, status) in (0..filled).map(|position| (position, statuses.at(position))) {
+                    if !has_errors || status.error() == SUCCESS {
+                        finish(report.request_of(position), Some(status));
+                    } else if !is_pending(status) {
+                        finish(report.request_of(position), None);
+                    }
+                }
+            } else {
+                // All that can be told is which requests are gone.
+                let gone = (0..self.before.len()).filter(|index| requests.get(*index) != self.before[*index]);
+                gone.for_each(|index| finish(index, None));
+            }
+        }
+    }
+}
+
+#[cold]
+fn class_of(code: c_int) -> c_int {
+    let mut class = code;
+    // SAFETY: the host has just returned this code.
+    unsafe { host!(Error_class(code, &mut class)) };
+    class
+}

@@ -1,0 +1,156 @@
+//! The calls that send and receive at once. Each half is a message of its own, with its own peer and tag.
+
+use std::ffi::c_int;
+use std::sync::Mutex;
+
+use allround_record::{Call, Function, Peer};
+
+use super::data::fit;
+use super::envelope::{Route, arrival, status_or};
+use super::leave;
+use super::pending::{self, Pending};
+use crate::abi::{Address, Count, Handle, Handles, PredefinedType, SUCCESS, Status, Statuses, abi};
+use crate::lock;
+use crate::process::{raise, recorder};
+use crate::surface::{Argument, Invocation};
+
+arguments! {
+    /// `result` is the status, or the request.
+    struct Exchange {
+        send: Address, send_count: Count, send_type: Handle, to: c_int, send_tag: c_int,
+        receive: Address, receive_count: Count, receive_type: Handle, from: c_int, receive_tag: c_int,
+        comm: Handle, result: Address,
+    }
+    struct Replace {
+        buffer: Address, count: Count, datatype: Handle, to: c_int, send_tag: c_int, from: c_int, receive_tag: c_int,
+        comm: Handle, result: Address,
+    }
+}
+
+surface! {
+    Sendrecv, Sendrecv_c: Exchange => |call, args| separate(call, args, Function::Sendrecv);
+    Isendrecv, Isendrecv_c: Exchange => |call, args| separate(call, args, Function::Isendrecv);
+    Sendrecv_replace, Sendrecv_replace_c: Replace => |call, args| replacing(call, args, Function::SendrecvReplace);
+    Isendrecv_replace, Isendrecv_replace_c: Replace => |call, args| replacing(call, args, Function::IsendrecvReplace);
+}
+
+unsafe fn separate(call: Invocation, mut args: Exchange, function: Function) -> c_int {
+    // SAFETY: the program's own call and arguments.
+    unsafe {
+        let _send_type = fit(call, &mut args.send_count, &mut args.send_type);
+        let _receive_type = fit(call, &mut args.receive_count, &mut args.receive_type);
+        exchange(call, args, function, |result| call.forward(Exchange { result, ..args }))
+    }
+}
+
+unsafe fn replacing(call: Invocation, mut args: Replace, function: Function) -> c_int {
+    // SAFETY: the program's own call and arguments.
+    unsafe {
+        let _type = fit(call, &mut args.count, &mut args.datatype);
+        let Replace { buffer, count, datatype, to, send_tag, from, receive_tag, comm, result } = args;
+        let halves = Exchange {
+            send: buffer,
+            send_count: count,
+            send_type: datatype,
+            to,
+            send_tag,
+            receive: buffer,
+            receive_count: count,
+            receive_type: datatype,
+            from,
+            receive_tag,
+            comm,
+            result,
+        };
+        exchange(call, halves, function, |result| call.forward(Replace { result, ..args }))
+    }
+}
+
+/// # Safety
+/// `args` are the program's, and `forward` makes its call with the status or request that it is given.
+#[inline(always)]
+unsafe fn exchange(
+    call: Invocation,
+    args: Exchange,
+    function: Function,
+    forward: impl FnOnce(Address) -> c_int,
+) -> c_int {
+    // SAFETY: the caller's promise. Success fills the status or request.
+    unsafe {
+        let work = |result| if call.is_missing() { emulate_nonblocking(args) } else { forward(result) };
+        let Some(recorder) = recorder() else { return work(args.result) };
+        let route = Route::new(call, function, args.comm);
+        let message = route.sending(args.send_count, args.send_type, args.to, args.send_tag);
+        let posted = route.receiving(args.receive_count, args.receive_type, args.from, args.receive_tag);
+        let mut entered = recorder.enter(&message);
+        if matches!(function, Function::Isendrecv | Function::IsendrecvReplace) {
+            let code = leave(entered, work(args.result));
+            if code == SUCCESS && posted.peer != Peer::None {
+                let receive = Pending::incoming(posted, args.comm);
+                pending::insert(request(args).get(0), if call.is_missing() { receive } else { receive.without_status() });
+            }
+            return code;
+        }
+        if posted.peer != Peer::None {
+            entered.awaits(&Call { function: Function::Recv, ..posted }, None);
+        }
+        let mut own = Status::default();
+        let status = status_or(Statuses(args.result), &mut own);
+        let code = work(status.0);
+        if code == SUCCESS
+            && let Some(message) = arrival(&posted, route.peers, status)
+        {
+            entered.operation(&message);
+        }
+        leave(entered, code)
+    }
+}
+
+fn request(args: Exchange) -> Handles {
+    Handles::from_word(args.result as usize, false)
+}
+
+/// `MPI_Isendrecv` for a host without it. The send is made from a copy, so the receive's request can stand for both.
+///
+/// # Safety
+/// `args` are the program's.
+#[cold]
+unsafe fn emulate_nonblocking(args: Exchange) -> c_int {
+    /// Sends that may still be reading their copy.
+    static SENDS: Mutex<Vec<(Handle, Vec<u8>)>> = Mutex::new(Vec::new());
+    let mut sends = std::mem::take(&mut *lock(&SENDS));
+    // SAFETY: the caller's promise. A copy is dropped only once its send has completed.
+    unsafe {
+        sends.retain_mut(|(request, _)| {
+            let mut done: c_int = 0;
+            host!(Test(request, &mut done, Statuses::ignore()));
+            done == 0
+        });
+        let sent = send_copy(args).map(|send| sends.push(send));
+        lock(&SENDS).append(&mut sends);
+        let Exchange { receive, receive_count, receive_type, from, receive_tag, comm, .. } = args;
+        sent.err()
+            .unwrap_or_else(|| host!(Irecv(receive, receive_count, receive_type, from, receive_tag, comm, request(args))))
+    }
+}
+
+/// # Safety
+/// `args` are the program's.
+unsafe fn send_copy(args: Exchange) -> Result<(Handle, Vec<u8>), c_int> {
+    let Exchange { send, send_count, send_type, to, send_tag, comm, .. } = args;
+    let check = |code| if code == SUCCESS { Ok(()) } else { Err(code) };
+    let (mut copy, mut length, mut request) = (Vec::<u8>::new(), 0 as c_int, Handle::default());
+    // SAFETY: the caller's promise, and the copy has the room that the host is told of.
+    unsafe {
+        if to != abi().proc_null {
+            let room = c_int::try_from(super::data::bytes(send_count, send_type));
+            let room = room.map_err(|_| raise(comm, abi().err_count))?;
+            // Open MPI refuses a null buffer even for no data.
+            copy.try_reserve_exact(room as usize + 1).map_err(|_| raise(comm, abi().err_other))?;
+            check(host!(Pack(send, send_count, send_type, copy.as_mut_ptr(), room, &mut length, comm)))?;
+        }
+        let packed = abi().handle(PredefinedType::Packed.spelling()).unwrap_or(abi().byte);
+        check(host!(Isend(copy.as_ptr(), length, packed, to, send_tag, comm, &mut request)))?;
+    }
+    Ok((request, copy))
+}

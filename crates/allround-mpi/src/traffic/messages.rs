@@ -1,0 +1,116 @@
+//! Sends and receives: blocking, nonblocking and persistent.
+
+use std::ffi::c_int;
+
+use allround_record::{Call, Function, Peer, Recorder};
+
+use super::data::fit;
+use super::envelope::{Route, arrival, status_or};
+use super::pending::{self, Pending};
+use super::{leave, recorded};
+use crate::abi::{Address, Count, Handle, Handles, SUCCESS, Status, Statuses};
+use crate::process::recorder;
+use crate::surface::Invocation;
+
+arguments! {
+    struct Send { buffer: Address, count: Count, datatype: Handle, to: c_int, tag: c_int, comm: Handle }
+    struct Recv {
+        buffer: Address, count: Count, datatype: Handle, from: c_int, tag: c_int, comm: Handle, status: Statuses,
+    }
+    /// Of every send and receive that makes a request.
+    struct Post {
+        buffer: Address, count: Count, datatype: Handle, peer: c_int, tag: c_int, comm: Handle, request: Handles,
+    }
+}
+
+surface! {
+    Send, Send_c: Send => |call, args| send(call, args, Function::Send);
+    Bsend, Bsend_c: Send => |call, args| send(call, args, Function::Bsend);
+    Ssend, Ssend_c: Send => |call, args| send(call, args, Function::Ssend);
+    Rsend, Rsend_c: Send => |call, args| send(call, args, Function::Rsend);
+    Recv, Recv_c: Recv => recv;
+    Isend, Isend_c: Post => |call, args| post_send(call, args, Function::Isend, false);
+    Ibsend, Ibsend_c: Post => |call, args| post_send(call, args, Function::Ibsend, false);
+    Issend, Issend_c: Post => |call, args| post_send(call, args, Function::Issend, false);
+    Irsend, Irsend_c: Post => |call, args| post_send(call, args, Function::Irsend, false);
+    Irecv, Irecv_c: Post => |call, args| post_receive(call, args, Function::Irecv, false);
+    Send_init, Send_init_c: Post => |call, args| post_send(call, args, Function::SendInit, true);
+    Bsend_init, Bsend_init_c: Post => |call, args| post_send(call, args, Function::BsendInit, true);
+    Ssend_init, Ssend_init_c: Post => |call, args| post_send(call, args, Function::SsendInit, true);
+    Rsend_init, Rsend_init_c: Post => |call, args| post_send(call, args, Function::RsendInit, true);
+    Recv_init, Recv_init_c: Post => |call, args| post_receive(call, args, Function::RecvInit, true);
+}
+
+unsafe fn send(call: Invocation, mut args: Send, function: Function) -> c_int {
+    // SAFETY: the program's own call and arguments.
+    unsafe {
+        let _type = fit(call, &mut args.count, &mut args.datatype);
+        let describe = || Route::new(call, function, args.comm).sending(args.count, args.datatype, args.to, args.tag);
+        recorded(describe, || call.forward(args))
+    }
+}
+
+unsafe fn recv(call: Invocation, mut args: Recv) -> c_int {
+    // SAFETY: the program's own call and arguments.
+    unsafe {
+        let _type = fit(call, &mut args.count, &mut args.datatype);
+        let Some(recorder) = recorder() else { return call.forward(args) };
+        let route = Route::new(call, Function::Recv, args.comm);
+        let posted = route.receiving(args.count, args.datatype, args.from, args.tag);
+        receive(recorder, &posted, route.peers, args.status, |status| call.forward(Recv { status, ..args }))
+    }
+}
+
+/// Records a blocking receive under what arrives.
+///
+/// # Safety
+/// `status` is the program's argument, and `work` fills the one that it is given if it succeeds.
+#[inline(always)]
+pub unsafe fn receive(
+    recorder: &Recorder,
+    posted: &Call,
+    peers: &[u32],
+    status: Statuses,
+    work: impl FnOnce(Statuses) -> c_int,
+) -> c_int {
+    let mut own = Status::default();
+    let status = status_or(status, &mut own);
+    // Most messages fill their buffer, and then this is the row that they end in.
+    let entered = recorder.enter(&Call { size: (posted.peer != Peer::None).then_some(posted.received), ..*posted });
+    let code = work(status);
+    // SAFETY: the caller's promise.
+    match (code == SUCCESS).then(|| unsafe { arrival(posted, peers, status) }).flatten() {
+        Some(message) => entered.leave_as(&message),
+        None => entered.leave_failed(),
+    }
+    code
+}
+
+unsafe fn post_send(call: Invocation, mut args: Post, function: Function, persistent: bool) -> c_int {
+    // SAFETY: the program's own call and arguments. Success fills the request.
+    unsafe {
+        let _type = fit(call, &mut args.count, &mut args.datatype);
+        let Some(recorder) = recorder() else { return call.forward(args) };
+        let message = Route::new(call, function, args.comm).sending(args.count, args.datatype, args.peer, args.tag);
+        let entered = recorder.enter(&Call { size: message.size.filter(|_| !persistent), ..message });
+        let code = leave(entered, call.forward(args));
+        if code == SUCCESS && message.peer != Peer::None {
+            pending::insert(args.request.get(0), Pending::outgoing(message).persistent_if(persistent));
+        }
+        code
+    }
+}
+
+unsafe fn post_receive(call: Invocation, mut args: Post, function: Function, persistent: bool) -> c_int {
+    // SAFETY: the program's own call and arguments. Success fills the request.
+    unsafe {
+        let _type = fit(call, &mut args.count, &mut args.datatype);
+        let Some(recorder) = recorder() else { return call.forward(args) };
+        let posted = Route::new(call, function, args.comm).receiving(args.count, args.datatype, args.peer, args.tag);
+        let code = leave(recorder.enter(&posted), call.forward(args));
+        if code == SUCCESS && posted.peer != Peer::None {
+            pending::insert(args.request.get(0), Pending::incoming(posted, args.comm).persistent_if(persistent));
+        }
+        code
+    }
+}

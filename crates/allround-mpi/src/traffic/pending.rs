@@ -1,0 +1,196 @@
+//! What each of the program's requests is for, kept from the call that made it until it is complete.
+
+use std::collections::hash_map::Entry;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, MutexGuard};
+
+use allround_record::{Call, Kind, Peer, Recorder};
+
+use super::envelope::{arrival, bytes_unless_cancelled};
+use super::{WordMap, word_map};
+use crate::abi::{Handle, Statuses};
+use crate::comm::{self, Shape};
+use crate::lock;
+use crate::process::recorder;
+
+pub struct Pending {
+    pub origin: Call,
+    pub sequence: Option<u64>,
+    role: Role,
+    /// It has started, and its completion has not been seen.
+    pub active: bool,
+    pub cancelling: bool,
+    /// The value of [`MADE`] once it was added.
+    stamp: u64,
+}
+
+enum Role {
+    /// Counted when it starts: a send, a collective or a one-sided call.
+    Outgoing,
+    /// Counted when it completes. A wildcard needs the members, which outlast a freed communicator here.
+    Incoming(Option<Shape>),
+    /// A receive whose status says nothing, so that it can only be counted as it was posted.
+    Blind,
+}
+
+impl Pending {
+    #[inline(always)]
+    pub fn outgoing(origin: Call) -> Self {
+        Self { origin, sequence: None, role: Role::Outgoing, active: true, cancelling: false, stamp: 0 }
+    }
+
+    /// # Safety
+    /// The program passed `comm` to the current call, or it is `MPI_COMM_NULL`.
+    #[inline(always)]
+    pub unsafe fn incoming(posted: Call, comm: Handle) -> Self {
+        // SAFETY: the caller's promise.
+        let members = (posted.peer == Peer::Any).then(|| Some(unsafe { comm::find(comm) }?.shape.clone())).flatten();
+        Self { role: Role::Incoming(members), ..Self::outgoing(posted) }
+    }
+
+    #[inline(always)]
+    pub fn persistent_if(self, persistent: bool) -> Self {
+        Self { active: !persistent, ..self }
+    }
+
+    /// For the host's `MPI_Isendrecv`: MPICH and its descendants leave its status unfilled.
+    pub fn without_status(self) -> Self {
+        Self { role: Role::Blind, ..self }
+    }
+
+    pub fn awaits_message(&self) -> bool {
+        self.active && !matches!(self.role, Role::Outgoing)
+    }
+
+    /// Gives the operation to count now, if any.
+    pub fn start(&mut self) -> Option<&Call> {
+        (self.active, self.cancelling) = (true, false);
+        matches!(self.role, Role::Outgoing).then_some(&self.origin)
+    }
+
+    /// Gives the message that arrived, if any. `status` is `None` if the request failed.
+    ///
+    /// # Safety
+    /// `status` is this request's.
+    #[inline(always)]
+    unsafe fn finish(&mut self, recorder: &Recorder, status: Option<Statuses>) -> Option<Call> {
+        std::mem::take(&mut self.active).then_some(())?;
+        match &self.role {
+            // SAFETY: the caller's promise.
+            Role::Incoming(shape) => unsafe { arrival(&self.origin, shape.as_ref().map_or(&[], Shape::peers), status?) },
+            Role::Blind => status.map(|_| Call { size: Some(self.origin.received), ..self.origin }),
+            Role::Outgoing => {
+                // SAFETY: the caller's promise.
+                let was_cancelled = |status| self.cancelling && unsafe { bytes_unless_cancelled(status) }.is_none();
+                if status.is_none_or(was_cancelled) && self.origin.function.kind() == Kind::Send {
+                    recorder.retract(&self.origin);
+                }
+                None
+            }
+        }
+    }
+}
+
+/// How many requests have been added.
+static MADE: AtomicU64 = AtomicU64::new(0);
+static TABLE: Mutex<Table> = Mutex::new(Table { current: word_map(), superseded: Vec::new() });
+
+/// A moment before a call that may free requests.
+///
+/// The host can give a freed handle to another thread before this one has come back to count what arrived for it. So a
+/// handle means the newest request that it named at such a moment.
+#[derive(Clone, Copy)]
+pub struct Moment(u64);
+
+impl Moment {
+    /// The program has ordered the making of its requests before the call that uses them.
+    #[inline(always)]
+    pub fn now() -> Self {
+        Self(MADE.load(Relaxed))
+    }
+}
+
+pub struct Table {
+    current: WordMap<Handle, Pending>,
+    /// Receives whose handle has been reused, until their thread comes for them.
+    superseded: Vec<(Handle, Pending)>,
+}
+
+/// No call of the host may be made while this is held, but for reading a status.
+#[inline]
+pub fn table() -> MutexGuard<'static, Table> {
+    lock(&TABLE)
+}
+
+impl Table {
+    /// A request that the program still holds.
+    #[inline]
+    pub fn get(&mut self, request: Handle) -> Option<&mut Pending> {
+        self.current.get_mut(&request)
+    }
+
+    pub fn remove(&mut self, request: Handle) -> Option<Pending> {
+        self.current.remove(&request)
+    }
+
+    /// Notes that a request has completed, and gives the message that arrived, if any.
+    ///
+    /// # Safety
+    /// `status` is the request's, or `None` if it failed.
+    #[inline]
+    pub unsafe fn finish(
+        &mut self,
+        recorder: &Recorder,
+        (request, moment): (Handle, Moment),
+        status: Option<Statuses>,
+        freed: bool,
+    ) -> Option<Call> {
+        // SAFETY: the caller's promise.
+        let finish = |pending: &mut Pending| unsafe { pending.finish(recorder, status) };
+        if let Entry::Occupied(mut entry) = self.current.entry(request)
+            && entry.get().stamp <= moment.0
+        {
+            let message = finish(entry.get_mut());
+            if freed {
+                entry.remove();
+            }
+            return message;
+        }
+        let index = self.superseded.iter().rposition(|(handle, old)| *handle == request && old.stamp <= moment.0)?;
+        finish(&mut self.superseded.remove(index).1)
+    }
+}
+
+#[inline]
+pub fn insert(request: Handle, pending: Pending) {
+    /// More than there are threads. Others were completed behind our back, and nobody will come for them.
+    const MOST_SUPERSEDED: usize = 1024;
+    let mut table = table();
+    let stamp = MADE.load(Relaxed) + 1;
+    MADE.store(stamp, Relaxed);
+    // Hosts give one handle to all the sends that are complete at once, so those simply replace each other.
+    if let Some(old) = table.current.insert(request, Pending { stamp, ..pending })
+        && old.awaits_message()
+    {
+        if table.superseded.len() == MOST_SUPERSEDED {
+            table.superseded.remove(0);
+        }
+        table.superseded.push((request, old));
+    }
+}
+
+/// Notes what a nonblocking collective's request is for, so that a wait for it can say so.
+#[inline]
+pub fn track(request: Handle, call: &Call, sequence: Option<u64>) {
+    if recorder().is_some() {
+        insert(request, Pending { sequence, ..Pending::outgoing(*call) });
+    }
+}
+
+/// Notes a persistent collective, so that each start counts as `run`.
+pub fn track_persistent(request: Handle, run: &Call) {
+    if recorder().is_some() {
+        insert(request, Pending::outgoing(*run).persistent_if(true));
+    }
+}

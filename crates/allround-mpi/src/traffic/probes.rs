@@ -1,0 +1,137 @@
+//! Probes, and the receives of messages that a matched probe has claimed.
+
+use std::ffi::c_int;
+use std::sync::Mutex;
+
+use allround_record::{Call, Function, Peer};
+
+use super::data::{bytes, fit};
+use super::envelope::{Route, status_or};
+use super::messages::receive;
+use super::pending::{self, Pending};
+use super::{WordMap, leave, recorded, site, word_map};
+use crate::abi::{Address, Count, Handle, Handles, SUCCESS, Status, Statuses, abi};
+use crate::lock;
+use crate::process::recorder;
+use crate::surface::Invocation;
+
+arguments! {
+    struct Probe { from: c_int, tag: c_int, comm: Handle, status: Statuses }
+    struct Iprobe { from: c_int, tag: c_int, comm: Handle, flag: *mut c_int, status: Statuses }
+    struct Mprobe { from: c_int, tag: c_int, comm: Handle, message: Handles, status: Statuses }
+    struct Improbe { from: c_int, tag: c_int, comm: Handle, flag: *mut c_int, message: Handles, status: Statuses }
+    struct Mrecv { buffer: Address, count: Count, datatype: Handle, message: Handles, status: Statuses }
+    struct Imrecv { buffer: Address, count: Count, datatype: Handle, message: Handles, request: Handles }
+}
+
+surface! {
+    Probe: Probe => probe;
+    Iprobe: Iprobe => |call, args| poll(call, Function::Iprobe, args.flag, || call.forward(args));
+    Mprobe: Mprobe => mprobe;
+    Improbe: Improbe => improbe;
+    Mrecv, Mrecv_c: Mrecv => mrecv;
+    Imrecv, Imrecv_c: Imrecv => imrecv;
+}
+
+/// The communicator, peer and tag of each claimed message, which its receive does not name.
+static CLAIMED: Mutex<WordMap<Handle, Call>> = Mutex::new(word_map());
+
+unsafe fn probe(call: Invocation, args: Probe) -> c_int {
+    // SAFETY: the program's own call and arguments.
+    unsafe { recorded(|| Route::new(call, Function::Probe, args.comm).with(args.from, args.tag), || call.forward(args)) }
+}
+
+/// Records a poll that completes no request.
+///
+/// # Safety
+/// `work` fills `flag` if it succeeds.
+#[inline(always)]
+pub unsafe fn poll(call: Invocation, function: Function, flag: *mut c_int, work: impl FnOnce() -> c_int) -> c_int {
+    let Some(recorder) = recorder() else { return work() };
+    let poll = recorder.poll(function, site(call));
+    let code = work();
+    // SAFETY: the caller's promise.
+    if code == SUCCESS && unsafe { flag.read() } != 0 {
+        poll.leave_with(|_| {});
+    } else {
+        poll.leave();
+    }
+    code
+}
+
+unsafe fn mprobe(call: Invocation, args: Mprobe) -> c_int {
+    let mut own = Status::default();
+    let status = status_or(args.status, &mut own);
+    // SAFETY: the program's own call and arguments. Success fills the message and status.
+    unsafe {
+        let describe = || Route::new(call, Function::Mprobe, args.comm).with(args.from, args.tag);
+        let code = recorded(describe, || call.forward(Mprobe { status, ..args }));
+        if code == SUCCESS {
+            claim(call, args.comm, args.message, status);
+        }
+        code
+    }
+}
+
+unsafe fn improbe(call: Invocation, args: Improbe) -> c_int {
+    let mut own = Status::default();
+    let status = status_or(args.status, &mut own);
+    // SAFETY: the program's own call and arguments. Success fills the flag, and a set flag the message and status.
+    unsafe {
+        let code = poll(call, Function::Improbe, args.flag, || call.forward(Improbe { status, ..args }));
+        if code == SUCCESS && args.flag.read() != 0 {
+            claim(call, args.comm, args.message, status);
+        }
+        code
+    }
+}
+
+/// # Safety
+/// The current call, a matched probe on `comm`, has filled `message` and `status`.
+unsafe fn claim(call: Invocation, comm: Handle, message: Handles, status: Statuses) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if recorder().is_some() && !status.is_ignored() && status.source() != abi().proc_null {
+            let envelope = Route::new(call, Function::Mprobe, comm).with(status.source(), status.tag());
+            lock(&CLAIMED).insert(message.get(0), envelope);
+        }
+    }
+}
+
+/// The receive of a claimed message. It has no peer for `MPI_MESSAGE_NO_PROC`.
+///
+/// # Safety
+/// The arguments are those of the current call, which has not reached the host yet.
+unsafe fn posted(call: Invocation, function: Function, count: Count, datatype: Handle, message: Handles) -> Call {
+    let bare = Call::new(function, site(call));
+    // SAFETY: the caller's promise.
+    unsafe {
+        let claimed = (!message.is_null()).then(|| lock(&CLAIMED).remove(&message.get(0))).flatten();
+        let Some(Call { communicator, peer, tag, .. }) = claimed else { return bare };
+        Call { communicator, peer, tag, received: bytes(count, datatype), ..bare }
+    }
+}
+
+unsafe fn mrecv(call: Invocation, mut args: Mrecv) -> c_int {
+    // SAFETY: the program's own call and arguments.
+    unsafe {
+        let _type = fit(call, &mut args.count, &mut args.datatype);
+        let Some(recorder) = recorder() else { return call.forward(args) };
+        let posted = posted(call, Function::Mrecv, args.count, args.datatype, args.message);
+        receive(recorder, &posted, &[], args.status, |status| call.forward(Mrecv { status, ..args }))
+    }
+}
+
+unsafe fn imrecv(call: Invocation, mut args: Imrecv) -> c_int {
+    // SAFETY: the program's own call and arguments. Success fills the request.
+    unsafe {
+        let _type = fit(call, &mut args.count, &mut args.datatype);
+        let Some(recorder) = recorder() else { return call.forward(args) };
+        let posted = posted(call, Function::Imrecv, args.count, args.datatype, args.message);
+        let code = leave(recorder.enter(&posted), call.forward(args));
+        if code == SUCCESS && posted.peer != Peer::None {
+            pending::insert(args.request.get(0), Pending::incoming(posted, abi().comm_null));
+        }
+        code
+    }
+}

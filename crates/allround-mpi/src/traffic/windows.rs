@@ -1,0 +1,143 @@
+//! Windows and their epochs. A window is recorded as a communicator of its own, since its fences have their own order.
+
+use std::ffi::{CStr, c_char, c_int};
+use std::sync::Arc;
+
+use allround_record::{Call, CommunicatorRef, Function, mix};
+
+use super::envelope::{Route, peer};
+use super::probes::poll;
+use super::{leave, recorded, site};
+use crate::abi::{Address, Count, Handle, Handles, SUCCESS};
+use crate::comm::{self, Shape};
+use crate::handle_map::HandleMap;
+use crate::process::recorder;
+use crate::surface::Invocation;
+
+arguments! {
+    struct Create { base: Address, size: isize, unit: Count, info: Handle, comm: Handle, new: Handles }
+    struct Allocate { size: isize, unit: Count, info: Handle, comm: Handle, base: Address, new: Handles }
+    struct Dynamic { info: Handle, comm: Handle, new: Handles }
+    struct Free { window: Handles }
+    struct SetName { window: Handle, name: *const c_char }
+    struct Whole { window: Handle }
+    struct Asserting { assertion: c_int, window: Handle }
+    struct OfGroup { group: Handle, assertion: c_int, window: Handle }
+    struct OfRank { rank: c_int, window: Handle }
+    struct Lock { kind: c_int, rank: c_int, assertion: c_int, window: Handle }
+    struct Test { window: Handle, flag: *mut c_int }
+}
+
+macro_rules! constructor {
+    ($function:ident) => {
+        |call, args| construct(call, Function::$function, args.comm, args.new, || call.forward(args))
+    };
+}
+
+/// The hook of a call that moves no data. `$rank` is its field for the target, if it has one.
+macro_rules! epoch {
+    ($function:ident $(, $rank:ident)?) => {
+        |call, args| {
+            let describe = || {
+                let route = route(call, Function::$function, args.window);
+                Call { $(peer: peer(route.peers, args.$rank),)? ..route.call }
+            };
+            recorded(describe, || call.forward(args))
+        }
+    };
+}
+
+surface! {
+    Win_create, Win_create_c: Create => constructor!(WinCreate);
+    Win_allocate, Win_allocate_c: Allocate => constructor!(WinAllocate);
+    Win_allocate_shared, Win_allocate_shared_c: Allocate => constructor!(WinAllocateShared);
+    Win_create_dynamic: Dynamic => constructor!(WinCreateDynamic);
+    Win_free: Free => free;
+    Win_set_name: SetName => set_name;
+    Win_fence: Asserting => epoch!(WinFence);
+    Win_post: OfGroup => epoch!(WinPost);
+    Win_start: OfGroup => epoch!(WinStart);
+    Win_complete: Whole => epoch!(WinComplete);
+    Win_wait: Whole => epoch!(WinWait);
+    Win_test: Test => |call, args| poll(call, Function::WinTest, args.flag, || call.forward(args));
+    Win_lock: Lock => epoch!(WinLock, rank);
+    Win_unlock: OfRank => epoch!(WinUnlock, rank);
+    Win_lock_all: Asserting => epoch!(WinLockAll);
+    Win_unlock_all: Whole => epoch!(WinUnlockAll);
+    Win_flush: OfRank => epoch!(WinFlush, rank);
+    Win_flush_all: Whole => epoch!(WinFlushAll);
+    Win_flush_local: OfRank => epoch!(WinFlushLocal, rank);
+    Win_flush_local_all: Whole => epoch!(WinFlushLocalAll);
+    Win_sync: Whole => epoch!(WinSync);
+}
+
+struct Window {
+    /// That of its communicator, which the program may free first.
+    shape: Shape,
+    recorded: CommunicatorRef,
+}
+
+static WINDOWS: HandleMap<Window, 256> = HandleMap::new();
+
+/// # Safety
+/// The program passed `window` to the current call, which the result does not outlast.
+#[inline(always)]
+pub unsafe fn route<'a>(call: Invocation, function: Function, window: Handle) -> Route<'a> {
+    let call = Call::new(function, site(call));
+    // SAFETY: the caller's promise: a window is not freed during a call on it.
+    match unsafe { WINDOWS.get(window) } {
+        Some(window) => Route { call: Call { communicator: window.recorded, ..call }, peers: window.shape.peers() },
+        None => Route { call, peers: &[] },
+    }
+}
+
+/// # Safety
+/// `work` is the program's call on `comm`, and fills `new` if it succeeds.
+unsafe fn construct(
+    call: Invocation,
+    function: Function,
+    comm: Handle,
+    new: Handles,
+    work: impl FnOnce() -> c_int,
+) -> c_int {
+    let Some(recorder) = recorder() else { return work() };
+    // SAFETY: the caller's promise.
+    unsafe {
+        let entered = recorder.enter(&Route::new(call, function, comm).call);
+        let turn = entered.sequence().unwrap_or(0);
+        let code = leave(entered, work());
+        if let (SUCCESS, Some(comm)) = (code, comm::find(comm)) {
+            let recorded = recorder.communicator(mix(!comm.recorded.id() ^ mix(turn)), "window", comm.shape.peers());
+            WINDOWS.insert(new.get(0), Arc::new(Window { shape: comm.shape.clone(), recorded }));
+        }
+        code
+    }
+}
+
+unsafe fn free(call: Invocation, args: Free) -> c_int {
+    // SAFETY: the program's own call and arguments.
+    unsafe {
+        let Some(recorder) = recorder().filter(|_| !args.window.is_null()) else { return call.forward(args) };
+        let handle = args.window.get(0);
+        let described = route(call, Function::WinFree, handle).call;
+        let code = leave(recorder.enter(&described), call.forward(args));
+        if code == SUCCESS {
+            WINDOWS.remove_if(handle, |window| window.recorded == described.communicator);
+            recorder.free(described.communicator);
+        }
+        code
+    }
+}
+
+unsafe fn set_name(call: Invocation, args: SetName) -> c_int {
+    // SAFETY: the program's own call and arguments. The host has accepted the name as a C string.
+    unsafe {
+        let code = call.forward(args);
+        if let (SUCCESS, Some(recorder), Some(window)) = (code, recorder(), WINDOWS.get(args.window))
+            && !args.name.is_null()
+        {
+            recorder.rename(window.recorded, &CStr::from_ptr(args.name).to_string_lossy());
+        }
+        code
+    }
+}
