@@ -155,7 +155,7 @@ pub fn recorded(
 ) -> c_int {
     let Some(recorder) = recorder() else { return work() };
     let communicator = comm.map_or(CommunicatorRef::NONE, |comm| comm.recorded);
-    let entered = recorder.enter(&Call { communicator, ..Call::new(function, traffic::site(call.caller)) });
+    let entered = recorder.enter(&Call { communicator, ..Call::new(function, traffic::site(call)) });
     let code = work();
     if code == SUCCESS {
         entered.leave()

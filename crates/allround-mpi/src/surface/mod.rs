@@ -39,12 +39,13 @@ macro_rules! arguments {
         $visibility struct $name { $(pub $field: $type,)* }
 
         impl $name {
-            /// Where a stub jumps to. The stub has put the return address in the first floating-point register.
+            /// Where a stub jumps to. The stub has put the return address and its stack pointer in floating-point registers.
             pub unsafe extern "C" fn thunk<H: $crate::surface::Hook<Self>>(
-                $($field: usize,)* caller: f64
+                $($field: usize,)* caller: f64, stack: f64
             ) -> std::ffi::c_int {
                 let args = Self { $($field: $crate::surface::Argument::from_word($field, H::LARGE),)* };
-                let call = $crate::surface::Invocation { entry: H::entry(), caller: caller.to_bits() as usize };
+                let (caller, stack) = (caller.to_bits() as usize, stack.to_bits() as usize);
+                let call = $crate::surface::Invocation { entry: H::entry(), caller, stack };
                 // SAFETY: the program called the function that this hook stands for.
                 unsafe { H::hook(call, args) }
             }
@@ -215,6 +216,8 @@ pub struct Invocation {
     pub entry: &'static Entry,
     /// The return address.
     pub caller: usize,
+    /// The stack pointer on arrival.
+    pub stack: usize,
 }
 
 impl Invocation {

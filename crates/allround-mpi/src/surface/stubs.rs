@@ -1,7 +1,7 @@
 //! The machine code behind each exported name.
 //!
 //! A stub has no signature, so it can lead to a hook, to another tool or to an MPI of unknown ABI. MPI functions take
-//! no floating-point arguments, which leaves the first such register free to carry the return address.
+//! no floating-point arguments, which leaves two such registers free for the return address and the stack.
 
 use std::arch::naked_asm;
 
@@ -16,6 +16,7 @@ macro_rules! stub {
                 #[cfg(target_arch = "x86_64")]
                 std::arch::naked_asm!(
                     "movq xmm0, qword ptr [rsp]",
+                    "movq xmm1, rsp",
                     "lea r11, [rip + {door}]",
                     "jmp qword ptr [r11]",
                     door = sym DOOR,
@@ -23,6 +24,8 @@ macro_rules! stub {
                 #[cfg(target_arch = "aarch64")]
                 std::arch::naked_asm!(
                     "fmov d0, x30",
+                    "mov x16, sp",
+                    "fmov d1, x16",
                     "adrp x16, {door}",
                     "add x16, x16, :lo12:{door}",
                     "ldar x17, [x16]",
@@ -47,6 +50,7 @@ pub unsafe extern "C" fn detour() {
         "mov r11, rax",
         "pop rax", "pop r9", "pop r8", "pop rcx", "pop rdx", "pop rsi", "pop rdi",
         "movq xmm0, qword ptr [rsp]",
+        "movq xmm1, rsp",
         "jmp r11",
         route = sym super::route,
     )
@@ -67,6 +71,8 @@ pub unsafe extern "C" fn detour() {
         "ldp x0, x1, [sp, #16]", "ldp x2, x3, [sp, #32]", "ldp x4, x5, [sp, #48]", "ldp x6, x7, [sp, #64]",
         "ldp x29, x30, [sp], #80",
         "fmov d0, x30",
+        "mov x16, sp",
+        "fmov d1, x16",
         "br x17",
         route = sym super::route,
     )
