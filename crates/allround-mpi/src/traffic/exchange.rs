@@ -87,7 +87,10 @@ unsafe fn exchange(
             let code = leave(entered, work(args.result));
             if code == SUCCESS && posted.peer != Peer::None {
                 let receive = Pending::incoming(posted, args.comm);
-                pending::insert(request(args).get(0), if call.is_missing() { receive } else { receive.without_status() });
+                pending::insert(
+                    request(args).get(0),
+                    if call.is_missing() { receive } else { receive.without_status() },
+                );
             }
             return code;
         }
@@ -129,8 +132,9 @@ unsafe fn emulate_nonblocking(args: Exchange) -> c_int {
         let sent = send_copy(args).map(|send| sends.push(send));
         lock(&SENDS).append(&mut sends);
         let Exchange { receive, receive_count, receive_type, from, receive_tag, comm, .. } = args;
-        sent.err()
-            .unwrap_or_else(|| host!(Irecv(receive, receive_count, receive_type, from, receive_tag, comm, request(args))))
+        sent.err().unwrap_or_else(|| {
+            host!(Irecv(receive, receive_count, receive_type, from, receive_tag, comm, request(args)))
+        })
     }
 }
 

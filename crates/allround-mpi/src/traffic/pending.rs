@@ -78,7 +78,9 @@ impl Pending {
         std::mem::take(&mut self.active).then_some(())?;
         match &self.role {
             // SAFETY: the caller's promise.
-            Role::Incoming(shape) => unsafe { arrival(&self.origin, shape.as_ref().map_or(&[], Shape::peers), status?) },
+            Role::Incoming(shape) => unsafe {
+                arrival(&self.origin, shape.as_ref().map_or(&[], Shape::peers), status?)
+            },
             Role::Blind => status.map(|_| Call { size: Some(self.origin.received), ..self.origin }),
             Role::Outgoing => {
                 // SAFETY: the caller's promise.

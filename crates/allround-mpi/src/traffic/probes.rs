@@ -38,7 +38,9 @@ static CLAIMED: Mutex<WordMap<Handle, Call>> = Mutex::new(word_map());
 
 unsafe fn probe(call: Invocation, args: Probe) -> c_int {
     // SAFETY: the program's own call and arguments.
-    unsafe { recorded(|| Route::new(call, Function::Probe, args.comm).with(args.from, args.tag), || call.forward(args)) }
+    unsafe {
+        recorded(|| Route::new(call, Function::Probe, args.comm).with(args.from, args.tag), || call.forward(args))
+    }
 }
 
 /// Records a poll that completes no request.

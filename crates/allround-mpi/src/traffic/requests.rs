@@ -64,7 +64,9 @@ unsafe fn get_status(call: Invocation, args: GetStatus) -> c_int {
     let batch = Batch { count: 1, requests: Handles::of(&mut request), statuses: args.status, report };
     // SAFETY: the program's own call and arguments.
     unsafe {
-        complete(call, Function::RequestGetStatus, batch, |status| request::get_status(call, GetStatus { status, ..args }))
+        complete(call, Function::RequestGetStatus, batch, |status| {
+            request::get_status(call, GetStatus { status, ..args })
+        })
     }
 }
 

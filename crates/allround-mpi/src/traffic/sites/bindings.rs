@@ -27,7 +27,10 @@ struct Frame {
 enum Layout {
     /// The address is the program's.
     Outside,
-    Fixed { size: u8, return_slot: u8 },
+    Fixed {
+        size: u8,
+        return_slot: u8,
+    },
     /// It is too large, or holds an array whose length varies.
     Irregular,
 }
@@ -78,7 +81,10 @@ fn by_known_layouts(mut frame: Frame) -> Option<usize> {
                 // SAFETY: the word is in this function's frame or, if that has shrunk, less than 2 KiB above its
                 // start. The program's frames and the C library's data for the thread or process lie there.
                 let returns_to = unsafe { (frame.stack as *const usize).add(return_slot.into()).read_volatile() };
-                frame = Frame { returns_to: Some(returns_to).filter(|word| *word != 0)?, stack: frame.stack + WORD * usize::from(size) };
+                frame = Frame {
+                    returns_to: Some(returns_to).filter(|word| *word != 0)?,
+                    stack: frame.stack + WORD * usize::from(size),
+                };
             }
         }
     }

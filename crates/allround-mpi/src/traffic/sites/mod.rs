@@ -73,7 +73,8 @@ fn object_of<'a>(address: usize) -> Option<&'a CStr> {
     // SAFETY: the structure is plain data, and the loader keeps the name for as long as the object.
     unsafe {
         let mut info: libc::Dl_info = std::mem::zeroed();
-        (libc::dladdr(address as _, &raw mut info) != 0 && !info.dli_fname.is_null()).then(|| CStr::from_ptr(info.dli_fname))
+        (libc::dladdr(address as _, &raw mut info) != 0 && !info.dli_fname.is_null())
+            .then(|| CStr::from_ptr(info.dli_fname))
     }
 }
 

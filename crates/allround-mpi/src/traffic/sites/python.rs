@@ -91,7 +91,8 @@ impl Interpreter {
     fn find() -> Option<Self> {
         // SAFETY: each name has the type that Python's headers give it, and the version is a static C string.
         unsafe {
-            let version = CStr::from_ptr(symbol::<unsafe extern "C" fn() -> *const c_char>(c"Py_GetVersion")?()).to_str().ok()?;
+            let version =
+                CStr::from_ptr(symbol::<unsafe extern "C" fn() -> *const c_char>(c"Py_GetVersion")?()).to_str().ok()?;
             let minor = version.strip_prefix("3.")?.split('.').next()?.parse().ok()?;
             // Only builds without the lock, and those that trace references, have these. Their objects are laid out otherwise.
             if [c"_Py_DecRefShared", c"_Py_ForgetReference"].into_iter().any(|name| symbol::<usize>(name).is_some()) {
@@ -135,7 +136,8 @@ impl Interpreter {
         const MOST_SITES: usize = 1 << 14;
         // SAFETY: the caller's promise, and each object's type is checked before its fields are read.
         unsafe {
-            let typed = |object, offset, kind| follow(object, offset).filter(|found| follow(*found, TYPE) == Some(kind));
+            let typed =
+                |object, offset, kind| follow(object, offset).filter(|found| follow(*found, TYPE) == Some(kind));
             let code = typed(frame, self.fields.code, self.code_type)?;
             let file = typed(code, self.fields.file, self.text_type)?;
             let function = typed(code, self.fields.file + 8, self.text_type)?;
@@ -170,7 +172,8 @@ impl Interpreter {
     unsafe fn text(&self, text: usize) -> String {
         // SAFETY: the caller's promise, and each index is below the length.
         unsafe {
-            let character = |index| char::from_u32((self.character)(text, index)).unwrap_or(char::REPLACEMENT_CHARACTER);
+            let character =
+                |index| char::from_u32((self.character)(text, index)).unwrap_or(char::REPLACEMENT_CHARACTER);
             (0..(self.text_length)(text)).map(character).collect()
         }
     }
