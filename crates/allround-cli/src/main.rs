@@ -2,11 +2,15 @@
 
 mod explain;
 mod library;
+mod report;
 mod run;
+mod stuck;
+mod top;
 
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::{Parser, Subcommand};
 
@@ -24,12 +28,21 @@ enum Command {
     Run(run::Arguments),
     /// Show which algorithm serves a collective call, why, and each rank's steps
     Explain(explain::Arguments),
+    /// Say where a recorded job's time went
+    Report(report::Arguments),
+    /// Watch a running job
+    Top(top::Arguments),
+    /// Say which call each rank is in, and who waits for whom
+    Stuck(stuck::Arguments),
 }
 
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Run(arguments) => run::main(arguments),
         Command::Explain(arguments) => explain::main(arguments),
+        Command::Report(arguments) => report::main(arguments),
+        Command::Top(arguments) => top::main(arguments),
+        Command::Stuck(arguments) => stuck::main(arguments),
     };
     outcome.unwrap_or_else(|error| {
         // A reader such as `head` has seen all that it wants.
@@ -45,4 +58,9 @@ fn main() -> ExitCode {
 fn say(message: impl Display) {
     let line = format!("allround: {}\n", allround_report::printable(&message.to_string()));
     let _ = io::stderr().write_all(line.as_bytes());
+}
+
+fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    seconds.ok_or("expected a number of seconds, such as 30 or 0.5")
 }

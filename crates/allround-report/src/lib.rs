@@ -1,21 +1,21 @@
 //! Analysis of recordings, and one module for each output.
+//!
+//! A [`Reader`] folds a folder's files, one at a time, into a [`Report`], which is plain data. [`output`] writes it.
 
 #![forbid(unsafe_code)]
 
+mod analysis;
+mod exit;
+mod hang;
+mod model;
+pub mod output;
+mod read;
+mod symbols;
 mod text;
 
-use std::path::Path;
-
-pub use text::printable;
-
-/// Where `allround run` keeps its own notes, within a recording's folder.
-pub const NOTES_FOLDER: &str = ".run";
-
-/// Whether any process has recorded in this folder.
-pub fn holds_recording(folder: &Path) -> bool {
-    std::fs::read_dir(folder)
-        .into_iter()
-        .flatten()
-        .flatten()
-        .any(|entry| entry.path().extension().is_some_and(|end| end == "allround"))
-}
+pub use exit::{Exit, NOTES_FOLDER};
+pub use hang::{Diagnosis, RankGroup};
+pub use model::*;
+pub use read::{Error, Reader, has_long_wait, holds_recording};
+pub use symbols::Place;
+pub use text::{RankSet, printable};

@@ -28,17 +28,25 @@ static REMEMBER_PIPE: extern "C" fn() = {
     remember
 };
 
-pub struct Child {
-    pid: Pid,
-    witness: Option<Witness>,
+/// Starts programs with the signal state that this process was started with.
+#[derive(Clone, Copy)]
+pub struct Spawner {
+    inherited_mask: Signals,
+    child_was_ignored: bool,
 }
 
-impl Child {
-    /// Call this while the process has one thread. From here on all signals are blocked, and `wait` takes them.
-    pub fn spawn(mut command: Command) -> io::Result<Self> {
-        let inherited_mask = Signals::all().mask(libc::SIG_BLOCK);
-        let child_was_ignored = set_ignored(libc::SIGCHLD, false);
-        let parent = process::getpid();
+impl Spawner {
+    /// Call this while the process has one thread. From here on all signals are blocked, for [`Signals::take`].
+    pub fn new() -> Self {
+        Self {
+            inherited_mask: Signals::all().mask(libc::SIG_BLOCK),
+            child_was_ignored: set_ignored(libc::SIGCHLD, false),
+        }
+    }
+
+    /// The program is killed when the calling thread ends.
+    pub fn spawn(&self, mut command: Command) -> io::Result<Pid> {
+        let (Self { inherited_mask, child_was_ignored }, parent) = (*self, process::getpid());
         let restore = move || {
             // SIGKILL is the one signal that cannot be passed on.
             process::set_parent_process_death_signal(Some(Signal::KILL))?;
@@ -51,7 +59,19 @@ impl Child {
             Ok(())
         };
         // SAFETY: `restore` only makes system calls.
-        let pid = Pid::from_child(&unsafe { command.pre_exec(restore) }.spawn()?);
+        Ok(Pid::from_child(&unsafe { command.pre_exec(restore) }.spawn()?))
+    }
+}
+
+pub struct Child {
+    pid: Pid,
+    witness: Option<Witness>,
+}
+
+impl Child {
+    /// Call this while the process has one thread.
+    pub fn spawn(command: Command) -> io::Result<Self> {
+        let pid = Spawner::new().spawn(command)?;
         // Whoever is at the other end of a pipe must see it close when the program closes it.
         if let Ok(null) = fs::File::options().read(true).write(true).open("/dev/null") {
             let _ = (rustix::stdio::dup2_stdin(&null), rustix::stdio::dup2_stdout(&null));
@@ -120,13 +140,14 @@ pub fn end_like(status: ExitStatus) -> ExitCode {
 
 /// An idle process in our group. A signal that it also got came from a terminal, a scheduler or a kill of the whole
 /// group, so the program has it already. Passing it on would make two, and `mpirun` takes a second as "abort now".
-struct Witness {
+pub struct Witness {
     pid: Pid,
     line: UnixStream,
 }
 
 impl Witness {
-    fn start() -> Option<Self> {
+    /// Call this while the process has one thread, with all signals blocked.
+    pub fn start() -> Option<Self> {
         let (line, mut far_end) = UnixStream::pair().ok()?;
         line.set_read_timeout(Some(Duration::from_secs(2))).ok()?;
         // SAFETY: the process has one thread, so the copy may run any code.
@@ -147,7 +168,7 @@ impl Witness {
         unsafe { libc::_exit(0) }
     }
 
-    fn also_got(&mut self, signal: c_int) -> bool {
+    pub fn also_got(&mut self, signal: c_int) -> bool {
         let mut answer = [0];
         let asked = self.line.write_all(&[signal as u8]).and_then(|()| self.line.read_exact(&mut answer));
         if asked.is_err() {
@@ -166,7 +187,7 @@ impl Drop for Witness {
 }
 
 #[derive(Clone, Copy)]
-struct Signals(libc::sigset_t);
+pub struct Signals(libc::sigset_t);
 
 impl Signals {
     fn filled_by(fill: impl FnOnce(*mut libc::sigset_t) -> c_int) -> Self {
@@ -176,7 +197,7 @@ impl Signals {
         Self(unsafe { set.assume_init() })
     }
 
-    fn all() -> Self {
+    pub fn all() -> Self {
         // SAFETY: the pointer is to a set.
         Self::filled_by(|set| unsafe { libc::sigfillset(set) })
     }
@@ -198,7 +219,7 @@ impl Signals {
     }
 
     /// Waits for one of these signals, which must be blocked.
-    fn take(&self, patience: Duration) -> Option<c_int> {
+    pub fn take(&self, patience: Duration) -> Option<c_int> {
         let timeout = libc::timespec { tv_sec: patience.as_secs() as _, tv_nsec: patience.subsec_nanos().into() };
         // SAFETY: the set and the timeout are valid, and the details may be left out.
         let signal = unsafe { libc::sigtimedwait(&self.0, ptr::null_mut(), &timeout) };

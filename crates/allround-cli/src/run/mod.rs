@@ -1,15 +1,21 @@
 //! `allround run`: starts a launcher, or one rank, with the library preloaded.
 
-mod child;
+pub mod child;
 mod folder;
 mod unseen;
+mod watch;
 
 use std::ffi::OsString;
-use std::io::ErrorKind;
-use std::path::PathBuf;
+use std::io::{self, ErrorKind, Write};
+use std::path::Path;
 use std::process::{Command, ExitCode, ExitStatus};
+use std::time::Duration;
+use std::{env, panic, thread};
 
-use allround_report::holds_recording;
+use allround_plan::{BadOverride, Overrides};
+use allround_record::Launch;
+use allround_report::output::summary;
+use allround_report::{Exit, Outcome, Reader, holds_recording};
 use anyhow::Result;
 use clap::builder::FalseyValueParser;
 
@@ -22,7 +28,7 @@ use crate::{library, say};
 pub struct Arguments {
     /// Folder for the recording [default: allround-1, allround-2, ...]
     #[arg(short, long, value_name = "DIR", env = "ALLROUND_OUTPUT")]
-    output: Option<PathBuf>,
+    output: Option<OsString>,
     /// Only record: leave every call to the host MPI
     #[arg(long, env = "ALLROUND_OBSERVE", value_parser = FalseyValueParser::new())]
     observe: bool,
@@ -30,11 +36,21 @@ pub struct Arguments {
     #[arg(long, env = "ALLROUND_TRACE", value_parser = FalseyValueParser::new())]
     trace: bool,
     /// Algorithms to use wherever they fit, as in allreduce=ring,bcast=chains
-    #[arg(long, value_name = "CHOICES", env = "ALLROUND_ALGORITHM")]
+    #[arg(long, value_name = "CHOICES", env = "ALLROUND_ALGORITHM", value_parser = check_algorithms)]
     algorithm: Option<String>,
+    /// Say who waits for whom once a rank has been in one call for this long; 0 for never
+    #[arg(long, value_name = "SECONDS", env = "ALLROUND_STUCK_AFTER", default_value = "30", value_parser = crate::parse_seconds)]
+    stuck_after: Duration,
     /// The launcher and its arguments; or, under a launcher, the program and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
+}
+
+impl Arguments {
+    /// An empty variable is as good as none.
+    fn output(&self) -> Option<&Path> {
+        self.output.as_ref().filter(|folder| !folder.is_empty()).map(Path::new)
+    }
 }
 
 pub fn main(arguments: Arguments) -> Result<ExitCode> {
@@ -54,7 +70,12 @@ pub fn main(arguments: Arguments) -> Result<ExitCode> {
         Err(_) => {}
     }
 
-    let outcome = Child::spawn(command).map(Child::wait);
+    let outcome = Child::spawn(command).map(|child| {
+        if let Some(folder) = folder.as_ref().filter(|_| speaks && !arguments.stuck_after.is_zero()) {
+            watch::start(folder.absolute.clone(), arguments.stuck_after);
+        }
+        child.wait()
+    });
     child::accept_signals();
     let ending = match outcome {
         Ok(status) => Ok(status?),
@@ -66,21 +87,37 @@ pub fn main(arguments: Arguments) -> Result<ExitCode> {
     };
     if let Some(folder) = &folder {
         if let (Ok(status), Ok(_)) = (ending, &library) {
-            conclude(&arguments, folder, status);
+            // Not even a bug in the report may change how the job ends.
+            let _ = panic::catch_unwind(|| conclude(&arguments, folder, seat, status));
         }
         if !holds_recording(&folder.absolute) {
-            folder.release(arguments.output.as_ref() != Some(&folder.shown));
+            folder.release(arguments.output() != Some(&folder.shown));
         }
     }
     Ok(ending.map_or_else(|code| code, child::end_like))
 }
 
+/// The library parses the text again, but a slip is better refused before the job has started.
+fn check_algorithms(choices: &str) -> Result<String, BadOverride> {
+    choices.parse::<Overrides>().map(|_| choices.into())
+}
+
+/// `None` unless a launcher started this process as one of several.
 fn seat() -> Option<Seat> {
-    None
+    let number = |name| env::var(name).ok()?.parse().ok();
+    let launch = Launch::detect();
+    let seat = match launch.rank.filter(|_| launch.ranks != Some(1)) {
+        _ if env::var_os("TORCHELASTIC_RUN_ID").is_some() => {
+            Seat { job: None, rank: number("RANK")?, ranks: number("WORLD_SIZE") }
+        }
+        Some(rank) => Seat { job: launch.job, rank, ranks: launch.ranks },
+        None => return None,
+    };
+    Some(seat)
 }
 
 fn claim_folder(arguments: &Arguments, seat: Option<Seat>, speaks: bool) -> Option<Folder> {
-    let wanted = arguments.output.as_deref();
+    let wanted = arguments.output();
     let claimed = Folder::claim(wanted, seat);
     match (&claimed, wanted) {
         _ if !speaks => {}
@@ -111,12 +148,29 @@ fn configure(command: &mut Command, arguments: &Arguments, folder: &Option<Folde
     }
 }
 
-fn conclude(arguments: &Arguments, folder: &Folder, status: ExitStatus) {
+fn conclude(arguments: &Arguments, folder: &Folder, seat: Option<Seat>, status: ExitStatus) {
     if !folder.leave(!status.success()) {
         return;
     }
     if !holds_recording(&folder.absolute) {
         return say(format_args!("no MPI rank was seen: {}", unseen::explain(&arguments.command, status)));
     }
-    say(format_args!("the recording is in {}", folder.shown.display()));
+    let _ = Exit::new(seat.map(|seat| seat.rank), status).save(&folder.absolute);
+    let mut reader = Reader::new(&folder.shown);
+    let mut report = reader.read();
+    // A launcher may return before the ranks that it killed are gone.
+    if seat.is_none()
+        && report.as_ref().is_ok_and(|report| report.jobs.iter().any(|job| job.outcome == Outcome::Running))
+    {
+        thread::sleep(Duration::from_millis(300));
+        report = reader.read();
+    }
+    match report {
+        Ok(report) => {
+            // One write, so that a launcher does not mix other ranks' lines into it.
+            let mut text = Vec::new();
+            let _ = summary::write(&report, &mut text).and_then(|()| io::stderr().write_all(&text));
+        }
+        Err(error) => say(error),
+    }
 }

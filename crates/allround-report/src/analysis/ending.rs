@@ -1,0 +1,42 @@
+//! How a job ended.
+
+use std::collections::BTreeMap;
+
+use allround_record::Ending;
+
+use crate::hang::RankState;
+use crate::{Exit, Outcome, RankSet};
+
+pub fn describe(states: &[RankState], exit: Option<Exit>) -> (Outcome, String) {
+    let those = |test: fn(&RankState) -> bool| {
+        states.iter().filter(|state| test(state)).map(|state| state.rank).collect::<RankSet>()
+    };
+    let running = those(|state| state.ending == Ending::Unfinished && state.alive());
+    let gone = those(|state| state.ending == Ending::Unfinished && !state.alive());
+    let mut aborts: BTreeMap<i32, Vec<u32>> = BTreeMap::new();
+    for state in states {
+        if let Ending::Aborted(code) = state.ending {
+            aborts.entry(code).or_default().push(state.rank);
+        }
+    }
+
+    let (outcome, mut words) = if !aborts.is_empty() {
+        let calls = aborts
+            .into_iter()
+            .take(3)
+            .map(|(code, ranks)| format!("{} called MPI_Abort with code {code}", RankSet::from_iter(ranks)));
+        (Outcome::Aborted, format!("aborted: {}", calls.collect::<Vec<_>>().join(", ")))
+    } else if running.is_empty() && gone.is_empty() {
+        (Outcome::Finalized, "finished: every rank went through MPI_Finalize".into())
+    } else if running.is_empty() {
+        (Outcome::Interrupted, format!("killed or crashed: {gone} ended without MPI_Finalize"))
+    } else if gone.is_empty() {
+        (Outcome::Running, "still running".into())
+    } else {
+        (Outcome::Running, format!("still running, but {gone} ended without MPI_Finalize"))
+    };
+    if let Some(exit) = exit.filter(|exit| !exit.succeeded()) {
+        words += &format!("; {exit}");
+    }
+    (outcome, words)
+}

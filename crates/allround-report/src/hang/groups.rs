@@ -1,0 +1,159 @@
+//! Gathers the ranks that are doing the same thing.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use allround_record::{Arguments, Ending, Function, Kind, Op, Peer, Tag};
+use serde::Serialize;
+
+use super::Scene;
+use super::mismatch::shared_size;
+use super::state::{Activity, Doing, RankState, needs};
+use crate::RankSet;
+use crate::analysis::seconds;
+use crate::text::counted;
+
+const REQUESTS_SHOWN: usize = 4;
+
+#[derive(Serialize)]
+pub struct RankGroup {
+    pub ranks: RankSet,
+    /// The host and process of one rank, or the hosts of several.
+    pub location: String,
+    pub activity: String,
+    /// The call's arguments, or what it waits for.
+    pub detail: String,
+    /// The least and the most time that one of them has spent so, where that is known.
+    pub seconds: Option<[f64; 2]>,
+}
+
+/// What ranks must share of an operation to be alike. The peers and tags of messages may differ.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Likeness {
+    function: Function,
+    communicator: Option<u64>,
+    sequence: Option<u64>,
+    root: Peer,
+    op: Option<Op>,
+    bytes: Option<u64>,
+}
+
+#[derive(Default)]
+struct Gathered<'a> {
+    states: Vec<&'a RankState>,
+    nanoseconds: Vec<u64>,
+    envelopes: BTreeMap<Likeness, (BTreeSet<Peer>, BTreeSet<Tag>)>,
+    unlisted_requests: bool,
+}
+
+pub(super) fn group(scene: &Scene) -> Vec<RankGroup> {
+    let mut gathered: BTreeMap<(String, BTreeSet<Likeness>), Gathered> = BTreeMap::new();
+    for state in scene.states {
+        for activity in &state.activities {
+            let call = match &activity.doing {
+                Doing::Call(call) if state.ending != Ending::Finalized => Some(call),
+                _ => None,
+            };
+            // Ranks that are merely passing through a call are alike whatever its number.
+            let passing = state.alive() && !activity.is_long();
+            let operations = || call.into_iter().flat_map(needs);
+            let key = (describe(scene, state, activity), operations().map(|it| likeness(it, passing)).collect());
+            let group = gathered.entry(key).or_default();
+            group.states.push(state);
+            // A dead rank leaves no sign of life while it computes.
+            if state.ending == Ending::Unfinished && (state.alive() || !matches!(activity.doing, Doing::Outside(_))) {
+                group.nanoseconds.push(activity.nanoseconds);
+            }
+            group.unlisted_requests |= call.is_some_and(|call| call.more_awaited > 0);
+            for operation in operations() {
+                let (peers, tags) = group.envelopes.entry(likeness(operation, passing)).or_default();
+                peers.insert(operation.peer);
+                tags.insert(operation.tag);
+            }
+        }
+    }
+    let mut groups: Vec<_> = gathered.into_iter().map(|((activity, _), group)| group.finish(scene, activity)).collect();
+    groups.sort_by_key(|group| group.ranks.iter().next());
+    groups
+}
+
+pub(super) fn describe(scene: &Scene, state: &RankState, activity: &Activity) -> String {
+    let at = |function| scene.call_at(function, activity.place);
+    let doing = match &activity.doing {
+        Doing::Call(call) => format!("in {}", at(call.call.function)),
+        Doing::Polling(function) => format!("polling with {}", at(*function)),
+        Doing::Outside(Some(function)) => format!("outside MPI, after {}", at(*function)),
+        Doing::Outside(None) => "outside MPI, with no call yet".into(),
+    };
+    match state.ending {
+        Ending::Finalized => "finished".into(),
+        Ending::Aborted(code) => format!("called MPI_Abort with code {code}, {doing}"),
+        Ending::Unfinished if state.alive() => doing,
+        Ending::Unfinished => format!("ended {doing}"),
+    }
+}
+
+fn likeness(operation: &Arguments, passing: bool) -> Likeness {
+    let Arguments { function, communicator, sequence, op, .. } = *operation;
+    let root = if function.is_ordered() { operation.peer } else { Peer::None };
+    Likeness {
+        function,
+        communicator,
+        sequence: sequence.filter(|_| !passing),
+        root,
+        op,
+        bytes: shared_size(operation),
+    }
+}
+
+impl Gathered<'_> {
+    fn finish(self, scene: &Scene, activity: String) -> RankGroup {
+        let ranks: RankSet = self.states.iter().map(|state| state.rank).collect();
+        let hosts: BTreeSet<&str> = self.states.iter().map(|state| state.host.as_str()).collect();
+        let location = match (self.states[0], hosts.len()) {
+            (only, _) if ranks.len() == 1 => format!("{}, pid {}", only.host, only.pid),
+            (first, 1) => first.host.clone(),
+            (_, hosts) => counted(hosts as u64, "host"),
+        };
+        let operations = self.envelopes.iter().take(REQUESTS_SHOWN).map(|(like, (peers, tags))| {
+            let arguments = arguments(scene, like, peers, tags);
+            let own = activity.contains(&format!("{} at", like.function.name()));
+            if own { arguments } else { format!("{}: {arguments}", like.function.name()) }
+        });
+        let more = self.unlisted_requests || self.envelopes.len() > REQUESTS_SHOWN;
+        let detail = operations.chain(more.then(|| "and more".into())).collect::<Vec<_>>().join("; ");
+        let extremes = self.nanoseconds.iter().min().zip(self.nanoseconds.iter().max());
+        RankGroup {
+            ranks,
+            location,
+            activity,
+            detail,
+            seconds: extremes.map(|(&least, &most)| [least, most].map(seconds)),
+        }
+    }
+}
+
+fn arguments(scene: &Scene, like: &Likeness, peers: &BTreeSet<Peer>, tags: &BTreeSet<Tag>) -> String {
+    let direction = match like.function.kind() {
+        Kind::Send | Kind::Exchange => "to",
+        Kind::Receive | Kind::Probe => "from",
+        _ if like.function.is_ordered() => "root",
+        _ => "with",
+    };
+    let named: RankSet =
+        peers.iter().filter_map(|peer| if let Peer::Rank(rank) = peer { Some(*rank) } else { None }).collect();
+    let communicator = like.communicator.map(|id| format!("on {}", scene.communicators.name(id)));
+    let parts = [
+        (!named.is_empty()).then(|| format!("{direction} {named}")),
+        peers.contains(&Peer::Any).then(|| format!("{direction} any rank")),
+        match tags.first() {
+            _ if tags.len() > 1 => Some("several tags".into()),
+            Some(Tag::Value(tag)) => Some(format!("tag {tag}")),
+            Some(Tag::Any) => Some("any tag".into()),
+            _ => None,
+        },
+        like.bytes.map(|bytes| counted(bytes, "byte")),
+        like.op.map(|op| op.name().into()),
+        communicator.map(|on| like.sequence.map_or(on.clone(), |sequence| format!("call {sequence} {on}"))),
+    ];
+    parts.into_iter().flatten().collect::<Vec<String>>().join(", ")
+}

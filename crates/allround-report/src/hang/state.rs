@@ -1,0 +1,122 @@
+//! What one rank is doing, or was doing when it ended.
+
+use allround_record::{Arguments, Ending, Event, Function, InProgress, Kind, Liveness, Peer, Recording};
+
+use crate::symbols::{PlaceId, SiteMap};
+
+/// In a live job, a call that began less than this many nanoseconds ago is ordinary progress.
+const PATIENCE: u64 = 500_000_000;
+/// How far back to look for the call at which the ranks parted ways.
+const HISTORY: usize = 32;
+
+pub struct RankState {
+    pub rank: u32,
+    pub host: String,
+    pub pid: u32,
+    pub liveness: Liveness,
+    pub ending: Ending,
+    /// One for each thread in a call. Never empty.
+    pub activities: Vec<Activity>,
+    /// The last ordered calls that returned.
+    pub history: Vec<Past>,
+    /// How many ordered calls it has entered on each communicator, ascending by id.
+    sequences: Vec<(u64, u64)>,
+}
+
+pub struct Activity {
+    pub doing: Doing,
+    pub place: PlaceId,
+    /// For how long.
+    pub nanoseconds: u64,
+}
+
+pub enum Doing {
+    Call(InProgress),
+    Polling(Function),
+    /// Outside MPI, after this call.
+    Outside(Option<Function>),
+}
+
+pub struct Past {
+    pub communicator: u64,
+    pub sequence: u64,
+    pub function: Function,
+    pub root: Peer,
+    pub place: PlaceId,
+}
+
+impl RankState {
+    pub fn new(recording: &Recording, sites: &SiteMap) -> Self {
+        let activity = |doing, site, since: u64| Activity {
+            doing,
+            place: sites.get(site),
+            nanoseconds: recording.elapsed.saturating_sub(since),
+        };
+        let calls = recording.in_progress.iter().map(|call| activity(Doing::Call(call.clone()), call.site, call.since));
+        let mut activities: Vec<_> = calls.collect();
+        if activities.is_empty() {
+            let end = |event: &Event| event.start.saturating_add(event.nanoseconds);
+            activities.push(match (recording.polling, recording.events.iter().max_by_key(|event| end(event))) {
+                (Some(polls), _) if recording.elapsed.saturating_sub(polls.last) < PATIENCE => {
+                    activity(Doing::Polling(polls.function), polls.site, polls.since)
+                }
+                (Some(polls), _) => activity(Doing::Outside(Some(polls.function)), polls.site, polls.last),
+                (None, Some(last)) => activity(Doing::Outside(Some(last.function)), last.site, end(last)),
+                (None, None) => activity(Doing::Outside(None), None, 0),
+            });
+        }
+        // A wait's event may carry the number of the collective that it completed.
+        let ordered = recording.events.iter().rev().filter(|event| event.function.is_ordered());
+        let history = ordered.filter_map(|event| {
+            let (communicator, sequence) = (event.communicator?, event.sequence?);
+            Some(Past {
+                communicator,
+                sequence,
+                function: event.function,
+                root: event.peer,
+                place: sites.get(event.site),
+            })
+        });
+        let mut sequences: Vec<_> = recording.communicators.iter().map(|known| (known.id, known.sequence)).collect();
+        sequences.sort_unstable();
+        Self {
+            rank: recording.rank,
+            host: recording.host.clone(),
+            pid: recording.pid,
+            liveness: recording.liveness,
+            ending: recording.ending,
+            activities,
+            history: history.take(HISTORY).collect(),
+            sequences,
+        }
+    }
+
+    pub fn alive(&self) -> bool {
+        self.liveness != Liveness::Gone
+    }
+
+    pub fn sequence(&self, communicator: u64) -> Option<u64> {
+        self.sequences.binary_search_by_key(&communicator, |&(id, _)| id).ok().map(|index| self.sequences[index].1)
+    }
+
+    /// The calls that hold this rank up. While the job lives, those of a dead rank do not: its death does.
+    pub fn blocked(&self, job_alive: bool) -> impl Iterator<Item = (&Activity, &InProgress)> {
+        self.activities.iter().filter_map(move |activity| match &activity.doing {
+            Doing::Call(_) if self.ending != Ending::Unfinished => None,
+            Doing::Call(call) if !job_alive || (self.alive() && activity.is_long()) => Some((activity, call)),
+            _ => None,
+        })
+    }
+}
+
+impl Activity {
+    pub fn is_long(&self) -> bool {
+        self.nanoseconds >= PATIENCE
+    }
+}
+
+/// The operations that a call needs others for.
+pub fn needs(call: &InProgress) -> impl Iterator<Item = &Arguments> {
+    let own = (call.call.function.kind() != Kind::Wait).then_some(&call.call);
+    own.into_iter().chain(&call.awaited)
+}

@@ -1,0 +1,296 @@
+//! What a report says, as plain data. Serialised, it is the JSON output that docs/reports.md describes.
+//!
+//! Counts and seconds are summed over ranks unless their names say otherwise, and ranks are world ranks.
+
+use std::ops::AddAssign;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use crate::{Diagnosis, Exit, Place, RankSet};
+
+pub struct Report {
+    pub folder: PathBuf,
+    /// In the order in which they started. Never empty.
+    pub jobs: Vec<Job>,
+    /// Files that could not be read, and other things that make the report less than whole.
+    pub problems: Vec<String>,
+}
+
+impl Report {
+    /// The job that used the most time, which is the one shown where only one fits.
+    pub fn main_job(&self) -> &Job {
+        self.jobs.iter().max_by(|a, b| a.time.total().total_cmp(&b.time.total())).expect("a report has a job")
+    }
+}
+
+#[derive(Default, Serialize)]
+pub struct Job {
+    /// From 1, among the jobs of the folder.
+    #[serde(rename = "job")]
+    pub number: usize,
+    pub api: &'static str,
+    pub program: String,
+    pub library: String,
+    pub ranks: u32,
+    pub hosts: usize,
+    /// Ranks with no readable recording.
+    pub missing_ranks: RankSet,
+    pub started_unix_seconds: f64,
+    /// Of the rank that ran longest.
+    pub elapsed_seconds: f64,
+    pub outcome: Outcome,
+    /// The outcome in words.
+    pub ending: String,
+    pub exit: Option<Exit>,
+    pub time: Split,
+    pub sample: Coverage,
+    /// Longest first, as are `sites`, `communicators`, `paths`, `tags` and `roots`.
+    pub functions: Vec<FunctionUse>,
+    pub pairs: Vec<Pair>,
+    /// Largest first.
+    pub late: Vec<Lateness>,
+    pub sites: Vec<SiteUse>,
+    pub sizes: Vec<SizeUse>,
+    pub communicators: Vec<CommunicatorUse>,
+    pub paths: Vec<PathUse>,
+    pub tags: Vec<TagUse>,
+    pub roots: Vec<RootUse>,
+    pub one_sided: Vec<OneSided>,
+    pub by_rank: Vec<RankUse>,
+    pub traced: bool,
+    pub stuck: Diagnosis,
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Running,
+    #[default]
+    Finalized,
+    Aborted,
+    /// Killed, crashed, or left without `MPI_Finalize`.
+    Interrupted,
+}
+
+/// How recorded time divides.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Split {
+    /// Outside MPI.
+    pub compute_seconds: f64,
+    /// In blocking collectives, before the last rank had arrived.
+    pub waiting_seconds: f64,
+    /// The rest of blocking collectives.
+    pub transfer_seconds: f64,
+    /// In calls that cannot be split: point-to-point, waits for requests and the like.
+    pub other_seconds: f64,
+    /// In calls that have not returned.
+    pub unfinished_seconds: f64,
+}
+
+impl Split {
+    pub fn parts(&self) -> [(&'static str, f64); 5] {
+        [
+            ("compute", self.compute_seconds),
+            ("waiting", self.waiting_seconds),
+            ("transfer", self.transfer_seconds),
+            ("other", self.other_seconds),
+            ("unfinished", self.unfinished_seconds),
+        ]
+    }
+
+    pub fn total(&self) -> f64 {
+        self.parts().iter().map(|(_, seconds)| seconds).sum()
+    }
+}
+
+impl AddAssign for Split {
+    fn add_assign(&mut self, other: Self) {
+        self.compute_seconds += other.compute_seconds;
+        self.waiting_seconds += other.waiting_seconds;
+        self.transfer_seconds += other.transfer_seconds;
+        self.other_seconds += other.other_seconds;
+        self.unfinished_seconds += other.unfinished_seconds;
+    }
+}
+
+/// How much of the run the waiting figures rest on.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Coverage {
+    /// Whether any of them is an estimate.
+    pub sampled: bool,
+    pub compared_calls: u64,
+    pub comparable_calls: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Usage {
+    pub calls: u64,
+    pub engine_calls: u64,
+    /// Messages, one-sided transfers and runs of a collective.
+    pub operations: u64,
+    pub bytes_sent: u64,
+    pub bytes_received: u64,
+    pub seconds: f64,
+}
+
+impl AddAssign for Usage {
+    fn add_assign(&mut self, other: Self) {
+        self.calls = self.calls.saturating_add(other.calls);
+        self.engine_calls = self.engine_calls.saturating_add(other.engine_calls);
+        self.operations = self.operations.saturating_add(other.operations);
+        self.bytes_sent = self.bytes_sent.saturating_add(other.bytes_sent);
+        self.bytes_received = self.bytes_received.saturating_add(other.bytes_received);
+        self.seconds += other.seconds;
+    }
+}
+
+/// The parts of some calls' time that are known to be waiting and transfer.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Breakdown {
+    pub waiting_seconds: f64,
+    pub transfer_seconds: f64,
+    /// Whether the two are estimated from a sample of the calls.
+    pub sampled: bool,
+}
+
+impl AddAssign for Breakdown {
+    fn add_assign(&mut self, other: Self) {
+        self.waiting_seconds += other.waiting_seconds;
+        self.transfer_seconds += other.transfer_seconds;
+        self.sampled |= other.sampled;
+    }
+}
+
+/// Of blocking collectives only.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Speed {
+    pub algorithm_bytes_per_second: Option<f64>,
+    pub bus_bytes_per_second: Option<f64>,
+    pub p50_seconds: Option<f64>,
+    pub p90_seconds: Option<f64>,
+    pub p99_seconds: Option<f64>,
+    pub max_seconds: Option<f64>,
+}
+
+#[derive(Serialize)]
+pub struct FunctionUse {
+    pub api: &'static str,
+    pub name: &'static str,
+    #[serde(flatten)]
+    pub usage: Usage,
+    #[serde(flatten)]
+    pub breakdown: Breakdown,
+    #[serde(flatten)]
+    pub speed: Speed,
+}
+
+#[derive(Serialize)]
+pub struct SiteUse {
+    pub function: &'static str,
+    #[serde(flatten)]
+    pub place: Arc<Place>,
+    #[serde(flatten)]
+    pub usage: Usage,
+    #[serde(flatten)]
+    pub breakdown: Breakdown,
+    /// The few ranks that caused the most waiting here.
+    pub late: Vec<Lateness>,
+}
+
+#[derive(Serialize)]
+pub struct SizeUse {
+    pub function: &'static str,
+    /// Absent for calls whose size was folded away.
+    pub smallest_bytes: Option<u64>,
+    pub largest_bytes: Option<u64>,
+    #[serde(flatten)]
+    pub usage: Usage,
+    #[serde(flatten)]
+    pub speed: Speed,
+}
+
+#[derive(Serialize)]
+pub struct CommunicatorUse {
+    pub name: String,
+    /// In hexadecimal. Absent for the row of calls that have none, or whose communicator was folded away.
+    pub id: Option<String>,
+    pub ranks: Option<u32>,
+    #[serde(flatten)]
+    pub usage: Usage,
+    #[serde(flatten)]
+    pub breakdown: Breakdown,
+}
+
+/// The calls of a collective that took one way.
+#[derive(Serialize)]
+pub struct PathUse {
+    pub function: &'static str,
+    pub engine: bool,
+    /// The engine's algorithm, or why the host got the calls.
+    pub detail: String,
+    #[serde(flatten)]
+    pub usage: Usage,
+}
+
+#[derive(Serialize)]
+pub struct TagUse {
+    pub function: &'static str,
+    /// Absent for unmatched wildcards and for tags that were folded away.
+    pub tag: Option<u32>,
+    #[serde(flatten)]
+    pub usage: Usage,
+}
+
+#[derive(Serialize)]
+pub struct RootUse {
+    pub function: &'static str,
+    pub root: Option<u32>,
+    #[serde(flatten)]
+    pub usage: Usage,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct Pair {
+    pub from: u32,
+    pub to: u32,
+    pub messages: u64,
+    pub bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct OneSided {
+    pub origin: u32,
+    pub target: u32,
+    pub calls: u64,
+    pub bytes_put: u64,
+    pub bytes_got: u64,
+}
+
+/// The time that other ranks spent waiting for one.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Lateness {
+    pub rank: u32,
+    pub seconds: f64,
+}
+
+#[derive(Default, Serialize)]
+pub struct RankUse {
+    pub rank: u32,
+    pub host: String,
+    pub pid: u32,
+    pub elapsed_seconds: f64,
+    #[serde(flatten)]
+    pub time: Split,
+    pub caused_seconds: f64,
+    pub calls: u64,
+    pub bytes_sent: u64,
+    pub bytes_received: u64,
+    #[serde(skip)]
+    pub(crate) file: PathBuf,
+    /// Nanoseconds from the start of the job to the start of this rank's recording.
+    #[serde(skip)]
+    pub(crate) offset: u64,
+}

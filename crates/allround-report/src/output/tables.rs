@@ -1,0 +1,132 @@
+//! The complete tables of a job.
+
+use super::table::Cell::{self, *};
+use super::table::{Builder, Table};
+use crate::text::ratio;
+use crate::{Breakdown, Job, Speed, Usage};
+
+pub const NAMES: [&str; 11] =
+    ["functions", "sites", "late", "sizes", "communicators", "paths", "roots", "tags", "by_rank", "pairs", "one_sided"];
+
+/// In the order of [`NAMES`].
+pub fn of(job: &Job) -> [Table<'_>; NAMES.len()] {
+    let rank = |rank: u32| Label(rank.into());
+    [
+        Builder::new("functions", "Functions", &job.functions)
+            .column("name", "function", |row| Cell::text(row.name))
+            .usage(|row| row.usage)
+            .breakdown(|row| row.breakdown)
+            .speed(|row| row.speed)
+            .done(),
+        Builder::new("sites", "Call sites", &job.sites)
+            .column("function", "function", |row| Cell::text(row.function))
+            .usage(|row| row.usage)
+            .breakdown(|row| row.breakdown)
+            .column("latest_rank", "late rank", move |row| Cell::maybe(row.late.first(), |late| rank(late.rank)))
+            .column("site", "site", |row| Cell::text(&row.place))
+            .column("caller", "caller", |row| Cell::maybe(row.place.caller.as_ref(), Cell::text))
+            .done(),
+        Builder::new("late", "Waiting caused by each rank", &job.late)
+            .column("rank", "rank", move |row| rank(row.rank))
+            .column("seconds", "others waited", |row| {
+                if job.sample.sampled { Estimate(row.seconds) } else { Seconds(row.seconds) }
+            })
+            .column("share", "share", |row| Fraction(ratio(row.seconds, job.time.waiting_seconds)))
+            .done(),
+        Builder::new("sizes", "Sizes", &job.sizes)
+            .column("function", "function", |row| Cell::text(row.function))
+            .column("smallest_bytes", "from bytes", |row| Cell::maybe(row.smallest_bytes, Count))
+            .column("largest_bytes", "to bytes", |row| Cell::maybe(row.largest_bytes, Count))
+            .usage(|row| row.usage)
+            .speed(|row| row.speed)
+            .done(),
+        Builder::new("communicators", "Communicators and windows", &job.communicators)
+            .column("name", "name", |row| Cell::text(&row.name))
+            .column("id", "", |row| Cell::maybe(row.id.as_ref(), |id| Text(format!("0x{id}"))))
+            .column("ranks", "ranks", |row| Cell::maybe(row.ranks, |ranks| Count(ranks.into())))
+            .usage(|row| row.usage)
+            .breakdown(|row| row.breakdown)
+            .done(),
+        Builder::new("paths", "Who served the collectives", &job.paths)
+            .column("function", "function", |row| Cell::text(row.function))
+            .column("calls", "calls", |row| Count(row.usage.calls))
+            .column("seconds", "time", |row| Seconds(row.usage.seconds))
+            .column("served_by", "by", |row| Cell::text(if row.engine { "engine" } else { "host" }))
+            .column("detail", "algorithm or reason", |row| Cell::text(&row.detail))
+            .done(),
+        Builder::new("roots", "Roots", &job.roots)
+            .column("function", "function", |row| Cell::text(row.function))
+            .column("root", "root", move |row| row.root.map_or(Cell::text("other"), rank))
+            .usage(|row| row.usage)
+            .done(),
+        Builder::new("tags", "Tags", &job.tags)
+            .column("function", "function", |row| Cell::text(row.function))
+            .column("tag", "tag", |row| row.tag.map_or(Cell::text("other"), |tag| Label(tag.into())))
+            .usage(|row| row.usage)
+            .done(),
+        Builder::new("by_rank", "Ranks", &job.by_rank)
+            .column("rank", "rank", move |row| rank(row.rank))
+            .column("host", "host", |row| Cell::text(&row.host))
+            .column("elapsed_seconds", "elapsed", |row| Seconds(row.elapsed_seconds))
+            .column("compute_seconds", "compute", |row| Seconds(row.time.compute_seconds))
+            .column("waiting_seconds", "waiting", |row| Seconds(row.time.waiting_seconds))
+            .column("transfer_seconds", "transfer", |row| Seconds(row.time.transfer_seconds))
+            .column("other_seconds", "other MPI", |row| Seconds(row.time.other_seconds))
+            .column("unfinished_seconds", "unfinished", |row| Seconds(row.time.unfinished_seconds))
+            .column("caused_seconds", "caused", |row| Seconds(row.caused_seconds))
+            .column("calls", "calls", |row| Count(row.calls))
+            .column("bytes_sent", "bytes sent", |row| Count(row.bytes_sent))
+            .column("bytes_received", "received", |row| Count(row.bytes_received))
+            .done(),
+        Builder::new("pairs", "Point-to-point traffic", &job.pairs)
+            .column("from", "from", move |row| rank(row.from))
+            .column("to", "to", move |row| rank(row.to))
+            .column("messages", "messages", |row| Count(row.messages))
+            .column("bytes", "bytes", |row| Count(row.bytes))
+            .done(),
+        Builder::new("one_sided", "One-sided traffic", &job.one_sided)
+            .column("origin", "origin", move |row| rank(row.origin))
+            .column("target", "target", move |row| rank(row.target))
+            .column("calls", "calls", |row| Count(row.calls))
+            .column("bytes_put", "bytes put", |row| Count(row.bytes_put))
+            .column("bytes_got", "bytes got", |row| Count(row.bytes_got))
+            .done(),
+    ]
+}
+
+impl<'a, T: 'a> Builder<'a, T> {
+    fn usage(self, of: fn(&T) -> Usage) -> Self {
+        self.column("calls", "calls", move |row| Count(of(row).calls))
+            .column("engine_calls", "", move |row| Count(of(row).engine_calls))
+            .column("operations", "", move |row| Count(of(row).operations))
+            .column("bytes_sent", "bytes sent", move |row| Count(of(row).bytes_sent))
+            .column("bytes_received", "received", move |row| Count(of(row).bytes_received))
+            .column("seconds", "time", move |row| Seconds(of(row).seconds))
+    }
+
+    fn breakdown(self, of: fn(&T) -> Breakdown) -> Self {
+        self.column("waiting_seconds", "waiting", move |row| part(of(row), of(row).waiting_seconds))
+            .column("transfer_seconds", "transfer", move |row| part(of(row), of(row).transfer_seconds))
+            .column("sampled", "", move |row| Cell::text(of(row).sampled))
+    }
+
+    fn speed(self, of: fn(&T) -> Speed) -> Self {
+        self.column("algorithm_bytes_per_second", "algbw", move |row| {
+            Cell::maybe(of(row).algorithm_bytes_per_second, BytesPerSecond)
+        })
+        .column("bus_bytes_per_second", "busbw", move |row| Cell::maybe(of(row).bus_bytes_per_second, BytesPerSecond))
+        .column("p50_seconds", "p50", move |row| Cell::maybe(of(row).p50_seconds, Seconds))
+        .column("p90_seconds", "p90", move |row| Cell::maybe(of(row).p90_seconds, Seconds))
+        .column("p99_seconds", "p99", move |row| Cell::maybe(of(row).p99_seconds, Seconds))
+        .column("max_seconds", "max", move |row| Cell::maybe(of(row).max_seconds, Seconds))
+    }
+}
+
+/// Empty for calls that cannot be divided, where 0 would say that nobody waited.
+pub(super) fn part(breakdown: Breakdown, seconds: f64) -> Cell {
+    match breakdown {
+        Breakdown { waiting_seconds: 0.0, transfer_seconds: 0.0, .. } => Empty,
+        Breakdown { sampled: true, .. } => Estimate(seconds),
+        _ => Seconds(seconds),
+    }
+}

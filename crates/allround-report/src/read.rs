@@ -1,0 +1,138 @@
+//! Sorts a folder's files into jobs. Only one file is in memory at a time, so each is read twice.
+
+use std::collections::{HashMap, HashSet};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use allround_record::{Api, Liveness, Recording, files_in};
+
+use crate::analysis::Analysis;
+use crate::symbols::Places;
+use crate::{Exit, Report};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot read {}", .0.display())]
+    Folder(PathBuf, #[source] io::Error),
+    #[error("{} holds no recording", .0.display())]
+    Empty(PathBuf),
+    #[error("no recording could be read: {}{}", .0[0], if .0.len() > 1 { ", and others" } else { "" })]
+    Unreadable(Vec<String>),
+}
+
+/// Reads a folder, as often as wanted, and remembers the debug information that it has loaded.
+pub struct Reader {
+    folder: PathBuf,
+    pub(crate) places: Places,
+}
+
+/// The files that claim the same job.
+#[derive(Default)]
+struct Claimants {
+    analysis: Analysis,
+    /// The start, rank and path of each.
+    files: Vec<(u64, u32, PathBuf)>,
+}
+
+impl Reader {
+    pub fn new(folder: impl Into<PathBuf>) -> Self {
+        Self { folder: folder.into(), places: Places::new() }
+    }
+
+    pub fn read(&mut self) -> Result<Report, Error> {
+        let files = files_in(&self.folder).map_err(|error| Error::Folder(self.folder.clone(), error))?;
+        let mut problems = Vec::new();
+        let mut claims: HashMap<(Api, Option<u64>, u32), Claimants> = HashMap::new();
+        for path in files {
+            let Some(recording) = read_or_note(&path, &mut problems) else { continue };
+            let claimants = claims.entry((recording.api, recording.job, recording.ranks)).or_default();
+            claimants.analysis.first_pass(&path, &recording, &self.places.of(&recording));
+            claimants.files.push((recording.started_unix, recording.rank, path));
+        }
+
+        let exit = Exit::load(&self.folder);
+        let mut jobs = Vec::new();
+        for Claimants { analysis, files } in claims.into_values() {
+            let parts = split_repeats(files, &mut problems);
+            let mut whole = (parts.len() == 1 && parts[0].len() == analysis.files()).then_some(analysis);
+            for paths in parts {
+                let mut analysis = whole.take().unwrap_or_else(|| {
+                    let mut analysis = Analysis::default();
+                    for (path, recording) in read_each(&paths, &mut problems) {
+                        analysis.first_pass(path, &recording, &self.places.of(&recording));
+                    }
+                    analysis
+                });
+                analysis.end_first_pass();
+                for (_, recording) in read_each(&paths, &mut problems) {
+                    analysis.second_pass(&recording, &self.places.of(&recording));
+                }
+                jobs.extend((analysis.files() > 0).then(|| analysis.finish(&self.places, exit)));
+            }
+        }
+        if jobs.is_empty() {
+            return Err(if problems.is_empty() {
+                Error::Empty(self.folder.clone())
+            } else {
+                Error::Unreadable(problems)
+            });
+        }
+        jobs.sort_by(|a, b| a.started_unix_seconds.total_cmp(&b.started_unix_seconds));
+        jobs.iter_mut().zip(1..).for_each(|(job, number)| job.number = number);
+        problems.extend(self.places.problems());
+        Ok(Report { folder: self.folder.clone(), jobs, problems })
+    }
+}
+
+fn read_or_note(path: &Path, problems: &mut Vec<String>) -> Option<Recording> {
+    Recording::read_with_events(path, 0).map_err(|error| problems.push(error.to_string())).ok()
+}
+
+fn read_each<'a>(paths: &'a [PathBuf], problems: &mut Vec<String>) -> impl Iterator<Item = (&'a PathBuf, Recording)> {
+    paths.iter().filter_map(|path| Some((path, read_or_note(path, problems)?)))
+}
+
+/// Where the launcher does not tell jobs apart, a new one begins with the first rank that is seen again.
+fn split_repeats(mut files: Vec<(u64, u32, PathBuf)>, problems: &mut Vec<String>) -> Vec<Vec<PathBuf>> {
+    files.sort();
+    files.dedup_by(|copy, original| {
+        let same = (copy.0, copy.1) == (original.0, original.1);
+        problems
+            .extend(same.then(|| format!("{} repeats {}, and is left out", copy.2.display(), original.2.display())));
+        same
+    });
+    let (mut jobs, mut job, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
+    for (_, rank, path) in files {
+        if !seen.insert(rank) {
+            jobs.push(std::mem::take(&mut job));
+            seen = HashSet::from([rank]);
+        }
+        job.push(path);
+    }
+    jobs.push(job);
+    jobs
+}
+
+/// Whether any process has recorded in this folder.
+pub fn holds_recording(folder: &Path) -> bool {
+    files_in(folder).is_ok_and(|files| !files.is_empty())
+}
+
+/// Whether a live rank has been in one call for this long, or all of them have only polled. It needs no analysis.
+pub fn has_long_wait(folder: &Path, patience: Duration) -> bool {
+    let (mut live, mut polling) = (0, 0);
+    for path in files_in(folder).unwrap_or_default() {
+        let Some(rank) = Recording::read_with_events(&path, 0).ok().filter(|rank| rank.liveness != Liveness::Gone)
+        else {
+            continue;
+        };
+        let long = |from: u64, to: u64| Duration::from_nanos(to.saturating_sub(from)) >= patience;
+        if rank.in_progress.iter().any(|call| long(call.since, rank.elapsed)) {
+            return true;
+        }
+        live += 1;
+        polling += usize::from(rank.polling.is_some_and(|polls| long(polls.since, polls.last)));
+    }
+    live > 0 && polling == live
+}
