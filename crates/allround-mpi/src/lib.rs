@@ -14,6 +14,7 @@ mod host;
 mod surface;
 
 mod abi;
+mod collective;
 mod comm;
 mod datatype;
 mod device;

@@ -76,6 +76,7 @@ numbers! {
     err_request: c_int = "MPI_ERR_REQUEST",
     err_root: c_int = "MPI_ERR_ROOT",
     err_op: c_int = "MPI_ERR_OP",
+    err_arg: c_int = "MPI_ERR_ARG",
     err_truncate: c_int = "MPI_ERR_TRUNCATE",
     err_other: c_int = "MPI_ERR_OTHER",
     err_pending: c_int = "MPI_ERR_PENDING",

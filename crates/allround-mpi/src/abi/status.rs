@@ -80,6 +80,22 @@ impl Statuses {
         unsafe { self.field(abi().error_offset).read() }
     }
 
+    /// Copies a status, all but its error field, which only calls that complete several requests may set.
+    ///
+    /// # Safety
+    /// This points to a status, or is ignored.
+    #[inline]
+    pub unsafe fn assign(self, from: &Status) {
+        if !self.is_ignored() {
+            // SAFETY: the caller's promise, and a `Status` is at least as large.
+            unsafe {
+                let error = self.error();
+                self.0.copy_from_nonoverlapping(from.0.as_ptr().cast(), abi().status_size);
+                self.set_error(error);
+            }
+        }
+    }
+
     /// # Safety
     /// This points to a status, or is ignored.
     pub unsafe fn set_error(self, code: c_int) {

@@ -6,11 +6,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use allround_record::Function;
 
 use super::identity::{Identity, Origin, combine};
-use super::{COMMUNICATORS, Communicator, Shape, find, recorded};
+use super::{COMMUNICATORS, Communicator, STRANGER, Shape, find, recorded};
 use crate::abi::{Address, Handle, Handles, SUCCESS, abi};
 use crate::host;
-use crate::process::{Anchor, recorder};
-use crate::surface::{Invocation, Pass};
+use crate::process::{Anchor, meeting, process, recorder};
+use crate::surface::Invocation;
 
 arguments! {
     struct Dup { comm: Handle, new: Handles }
@@ -115,9 +115,17 @@ unsafe fn adopt(new: Handle, parent: &Communicator, lineage: Lineage, turn: Opti
         Lineage::Child | Lineage::Unrelated => unsafe { Shape::ask(new, parent.anchor) },
     };
     let Some(shape) = shape else { return };
-    let identity = match turn {
-        Some(turn) => parent.identity.child(turn, shape.digest()),
-        None => Identity::counted(Origin::Counted, shape.digest()),
+    let derived = turn.map(|turn| parent.identity.child(turn, shape.digest()));
+    let identity = match derived {
+        Some(identity) if identity.agreed || lineage == Lineage::Pending => identity,
+        // Every member has the engine, and so is making this same call.
+        _ if shape.coverage().is_ok() => {
+            let mut id = Identity::fresh().id;
+            // SAFETY: the caller's promise, and eight bytes.
+            let code = unsafe { host!(Bcast(&mut id, 8, abi().byte, 0, new)) };
+            Identity { id, agreed: code == SUCCESS }
+        }
+        _ => derived.unwrap_or_else(|| Identity::counted(Origin::Counted, shape.digest())),
     };
     Communicator::new(new, shape, identity, parent.anchor, "").register();
 }
@@ -144,11 +152,21 @@ unsafe fn from_group(call: Invocation, args: FromGroup) -> c_int {
         if let Some((anchor, shape)) = anchor.and_then(|anchor| Some((anchor, Shape::ask(new, anchor)?))) {
             let tag = CStr::from_ptr(args.tag).to_bytes();
             let key = tag.iter().fold(shape.digest(), |key, &byte| combine(key, byte.into()));
-            let identity = Identity::counted(Origin::Counted, key);
+            let identity = agree(&shape, Identity::counted(Origin::Counted, key));
             Communicator::new(new, shape, identity, anchor, "").register();
         }
         code
     })
+}
+
+/// Under sessions the first call that all ranks make together is a constructor, so that is where they meet.
+fn agree(shape: &Shape, counted: Identity) -> Identity {
+    if process().is_some_and(|process| shape.size() == process.ranks as usize) && !shape.peers().contains(&STRANGER) {
+        meeting::meet();
+    }
+    // Another thread may be at the meeting, in which case members differ on whether there is an engine yet.
+    let id = shape.coverage().ok().and_then(|_| meeting::agree(counted.id, shape.size() as u32));
+    id.map_or(counted, Identity::agreed)
 }
 
 unsafe fn free(call: Invocation, args: Free, function: Function) -> c_int {

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::ffi::c_int;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
+
+use allround_shm::Node;
 
 use super::identity::combine;
 use crate::abi::{Handle, SUCCESS};
@@ -16,6 +18,7 @@ pub struct Members {
     /// The world rank of each, or [`STRANGER`].
     pub world_ranks: Box<[u32]>,
     pub digest: u64,
+    node_indices: OnceLock<Option<Arc<[u32]>>>,
 }
 
 static LISTS: Mutex<BTreeMap<u64, Weak<Members>>> = Mutex::new(BTreeMap::new());
@@ -25,7 +28,7 @@ impl Members {
         let digest = world_ranks.iter().fold(0, |digest, &rank| combine(digest, rank.into()));
         let known = lock(&LISTS).get(&digest).and_then(Weak::upgrade);
         known.filter(|known| known.world_ranks == world_ranks).unwrap_or_else(|| {
-            let members = Arc::new(Self { world_ranks, digest });
+            let members = Arc::new(Self { world_ranks, digest, node_indices: OnceLock::new() });
             lock(&LISTS).insert(digest, Arc::downgrade(&members));
             members
         })
@@ -53,6 +56,13 @@ impl Members {
         }
     }
 
+    /// Each one's index in the node, if all of them are on it.
+    pub fn on(&self, node: &Node) -> Option<&Arc<[u32]>> {
+        let index = |rank| node.ranks().binary_search(rank).ok().map(|index| index as u32);
+        self.node_indices.get_or_init(|| self.world_ranks.iter().map(index).collect()).as_ref()
+    }
+
+    #[inline]
     pub fn count(&self) -> usize {
         self.world_ranks.len()
     }

@@ -3,15 +3,19 @@
 mod constructors;
 mod identity;
 mod members;
+mod topology;
 
 use std::ffi::c_int;
-use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, OnceLock};
 
+use allround::engine::Group;
+use allround_plan::Neighbors;
 use allround_record::{Call, CommunicatorRef, Function};
 
 use crate::abi::{Handle, SUCCESS, abi};
 use crate::handle_map::HandleMap;
+use crate::process::meeting::{self, Service};
 use crate::process::{Anchor, process, recorder};
 use crate::surface::Invocation;
 use crate::traffic;
@@ -25,9 +29,19 @@ pub struct Communicator {
     /// Its name in the recording.
     pub recorded: CommunicatorRef,
     pub anchor: &'static Anchor,
+    /// Its place on the engine, or why its collectives go to the host.
+    pub seat: Result<Seat, &'static str>,
+    /// Whether an error of the engine has been printed. Later ones follow from it.
+    pub complained: AtomicBool,
+    neighbors: OnceLock<Option<Neighbors>>,
     identity: Identity,
     /// How many communicators have been made from this one by all its members together.
     children: AtomicU64,
+}
+
+pub struct Seat {
+    pub service: &'static Service,
+    pub group: Group,
 }
 
 /// What a duplicate shares with the original.
@@ -69,6 +83,15 @@ impl Shape {
     #[inline]
     pub fn peers(&self) -> &[u32] {
         &self.remote.as_ref().unwrap_or(&self.members).world_ranks
+    }
+
+    /// The engine and the members' indices in it, if it covers them all. Every member gets the same answer.
+    fn coverage(&self) -> Result<(&'static Service, &Arc<[u32]>), &'static str> {
+        let service = meeting::service()?;
+        if self.is_inter() {
+            return Err("intercommunicator");
+        }
+        Ok((service, self.members.on(service.engine.node()).ok_or("members on another node or in another job")?))
     }
 
     /// The same on both sides of an intercommunicator.
@@ -122,7 +145,38 @@ impl Communicator {
                 recorder.communicator(identity.id, name, &groups.concat())
             }
         });
-        Arc::new(Self { handle, shape, recorded, anchor, identity, children: AtomicU64::new(0) })
+        let seat = shape.coverage().and_then(|(service, members)| match identity.agreed {
+            true => Ok(Seat { service, group: Group::new(identity.id, shape.rank, members.clone()) }),
+            false => Err("communicator of unknown origin"),
+        });
+        let (complained, neighbors, children) = Default::default();
+        Arc::new(Self { handle, shape, recorded, anchor, seat, complained, neighbors, identity, children })
+    }
+
+    /// This rank's edges, if the communicator has a topology.
+    ///
+    /// # Safety
+    /// The program passed it to the current call.
+    pub unsafe fn neighbors(&self) -> Option<&Neighbors> {
+        if self.neighbors.get().is_none() {
+            // SAFETY: the caller's promise.
+            let neighbors = unsafe { topology::ask(self.handle, self.shape.rank) };
+            if let (Ok(seat), Some(neighbors)) = (&self.seat, &neighbors) {
+                seat.group.set_neighbors(neighbors.clone());
+            }
+            let _ = self.neighbors.set(neighbors);
+        }
+        self.neighbors.get()?.as_ref()
+    }
+
+    /// Hands an error to the communicator's handler, or to the world's if the program has freed it.
+    #[cold]
+    pub fn raise(&self, class: c_int) -> c_int {
+        // SAFETY: only the address is used.
+        let live = unsafe { COMMUNICATORS.get(self.handle) }.is_some_and(|entry| std::ptr::eq(entry, self));
+        let handler = if live { Some(self.handle) } else { Anchor::of_world().comm().map(|_| abi().comm_world) };
+        // SAFETY: a registered communicator is valid, and so is the world while its anchor is open.
+        handler.map_or(class, |comm| unsafe { crate::process::raise(comm, class) })
     }
 
     fn register(self: Arc<Self>) {

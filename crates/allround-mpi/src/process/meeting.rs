@@ -1,5 +1,144 @@
-//! Whether this node's ranks use the engine. They decide together, and without sending anything through MPI.
+//! Whether this node's ranks use the engine. They decide together, and without sending anything through MPI, since
+//! one message from a rank that has this library to one that lacks it would break the job.
 
-pub fn publish() {}
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::{Mutex, Once, OnceLock};
+use std::time::Duration;
 
-pub fn meet() {}
+use allround::engine::Engine;
+use allround_plan::Overrides;
+use allround_record::Launch;
+use allround_shm::{Card, Marker, Node};
+
+use super::{Process, observes, process, progress_hook};
+use crate::{device, host, lock, warn};
+
+/// The engine, and what all its ranks have agreed on.
+pub struct Service {
+    pub engine: Engine,
+    pub overrides: Overrides,
+    /// Whether every rank's host can advance the engine while the program is blocked in it.
+    pub has_progress_hook: bool,
+}
+
+// Abilities, which count when every rank has them.
+const PROGRESS_HOOK: u64 = 1;
+const HOST_MEMORY_ONLY: u64 = 2;
+const NO_FAULT_TOLERANCE: u64 = 4;
+
+static MARKER: Mutex<Option<Marker>> = Mutex::new(None);
+static SERVICE: OnceLock<Result<Service, &'static str>> = OnceLock::new();
+
+/// The engine, or why there is none.
+#[inline]
+pub fn service() -> Result<&'static Service, &'static str> {
+    match SERVICE.get() {
+        Some(verdict) => verdict.as_ref().map_err(|reason| *reason),
+        None => Err("no communicator has held all ranks yet"),
+    }
+}
+
+/// Shows the other ranks that this one has the library. Called before the host starts.
+pub fn publish() {
+    static PUBLISHED: Once = Once::new();
+    PUBLISHED.call_once(|| {
+        if observes() {
+            let _ = SERVICE.set(Err("only observing"));
+        } else {
+            *lock(&MARKER) = Launch::detect().job.map(Marker::publish);
+        }
+    });
+}
+
+/// Called within a call that all ranks make. Only the first time counts.
+pub fn meet() {
+    static MET: Once = Once::new();
+    let mut first = false;
+    MET.call_once(|| first = true);
+    let Some(process) = process().filter(|_| first) else { return };
+    let mut said = None;
+    if SERVICE.get().is_none() {
+        let _ = SERVICE.set(decide(process).map_err(|Declined { reason, detail, speaks }| {
+            let text = detail.unwrap_or_else(|| reason.into());
+            if speaks {
+                warn(format_args!("the collectives stay with the MPI library: {text}"));
+            }
+            said = Some(text);
+            reason
+        }));
+    }
+    if let (Err(reason), Some(recorder)) = (service(), &process.recorder) {
+        recorder.set_engine_off(said.as_deref().unwrap_or(reason));
+    }
+}
+
+/// A fresh id, on all the `members` ranks that call this with one key, or on none.
+pub fn agree(key: u64, members: u32) -> Option<u64> {
+    if members == 1 {
+        Some(key)
+    } else {
+        Marker::publish(key).waiting_up_to(Duration::from_secs(10)).agree(members, true)
+    }
+}
+
+struct Declined {
+    reason: &'static str,
+    detail: Option<String>,
+    /// Whether this is the one rank that says so.
+    speaks: bool,
+}
+
+fn decide(process: &Process) -> Result<Service, Declined> {
+    let declined = |reason| Declined { reason, detail: None, speaks: process.rank == 0 };
+    let overrides = overrides(process);
+    let abilities = [
+        (PROGRESS_HOOK, progress_hook::is_usable(process.concurrent)),
+        (HOST_MEMORY_ONLY, !device::host_prefers_itself()),
+        (NO_FAULT_TOLERANCE, !tolerates_faults()),
+    ];
+    let mut abilities = abilities.iter().filter(|(_, has)| *has).map(|(bit, _)| bit).sum();
+    let marker = lock(&MARKER).take();
+    let node = if process.ranks == 1 {
+        Node::for_threads(1).ok().and_then(|mut nodes| nodes.pop()).ok_or_else(|| declined("no shared memory"))?
+    } else {
+        let marker = marker.filter(|_| process.job.is_some()).ok_or_else(|| declined("the launcher is not known"))?;
+        let mut settings = DefaultHasher::new();
+        (env!("CARGO_PKG_VERSION"), &overrides).hash(&mut settings);
+        let expected = process.local_ranks.unwrap_or(process.ranks);
+        let card = Card { rank: process.rank, expected, abilities, settings: settings.finish() };
+        let node = marker.meet(card).map_err(|refusal| Declined {
+            reason: "the ranks could not start the engine together",
+            detail: Some(refusal.to_string()),
+            speaks: refusal.speaks_for_all(),
+        })?;
+        abilities = node.abilities();
+        node
+    };
+    if abilities & NO_FAULT_TOLERANCE == 0 {
+        Err(declined("fault tolerance is on"))
+    } else if abilities & HOST_MEMORY_ONLY == 0 {
+        Err(declined("the MPI library is GPU-aware and a device is present"))
+    } else {
+        let has_progress_hook = abilities & PROGRESS_HOOK != 0;
+        Ok(Service { engine: Engine::new(node, overrides.clone()), overrides, has_progress_hook })
+    }
+}
+
+fn overrides(process: &Process) -> Overrides {
+    let text = std::env::var_os("ALLROUND_ALGORITHM").unwrap_or_default();
+    text.to_string_lossy().parse().unwrap_or_else(|error| {
+        if process.rank == 0 {
+            warn(format_args!("ALLROUND_ALGORITHM is ignored: {error}"));
+        }
+        Overrides::default()
+    })
+}
+
+/// Under ULFM a collective must end when a peer dies or its communicator is revoked, which only the host learns.
+fn tolerates_faults() -> bool {
+    // SAFETY: Open MPI's flag is a `bool`, set during its start-up.
+    let open_mpi = host::data(c"ompi_ftmpi_enabled").is_some_and(|flag| unsafe { flag.cast::<u8>().read() } != 0);
+    let is_on = |value: String| ["1", "true", "yes", "on"].contains(&value.to_lowercase().as_str());
+    let mpich = ["MPIR_CVAR_", "MPIR_PARAM_", "MPICH_"].map(|prefix| std::env::var(format!("{prefix}ENABLE_FT")));
+    open_mpi || mpich.into_iter().flatten().any(is_on)
+}

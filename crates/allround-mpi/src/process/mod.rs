@@ -3,6 +3,7 @@
 mod anchor;
 mod lifecycle;
 pub mod meeting;
+pub mod progress_hook;
 
 use std::ffi::c_int;
 use std::path::Path;
@@ -20,6 +21,8 @@ pub struct Process {
     /// In the world.
     pub rank: u32,
     pub ranks: u32,
+    /// How many of them the launcher put on this node.
+    local_ranks: Option<u32>,
     /// Whether threads may be inside MPI at once.
     pub concurrent: bool,
     recorder: Option<Recorder>,
@@ -63,7 +66,7 @@ fn observes() -> bool {
 /// Does nothing after the first time, since sessions may start MPI again.
 fn begin(rank: u32, ranks: u32, concurrent: bool) -> &'static Process {
     PROCESS.get_or_init(|| {
-        let job = Launch::detect().job;
+        let Launch { job, local_ranks, .. } = Launch::detect().confirmed(rank, ranks);
         let options = Options {
             api: Api::Mpi,
             job,
@@ -79,6 +82,6 @@ fn begin(rank: u32, ranks: u32, concurrent: bool) -> &'static Process {
             let report = |error: &_| warn(format_args!("rank {rank} is not recorded: {}: {error}", folder.display()));
             Recorder::create(folder, &options).inspect_err(report).ok()
         });
-        Process { job, rank, ranks, concurrent, recorder }
+        Process { job, rank, ranks, local_ranks, concurrent, recorder }
     })
 }

@@ -3,11 +3,17 @@
 //! Each function here behaves as the MPI function of its name, for any mixture of the host's requests and ours.
 //! `traffic` exports them and does the recording.
 
+mod inquire;
+mod mixed;
+mod table;
+
 use std::ffi::c_int;
 
-use crate::abi::{Handle, Handles, Statuses};
-use crate::process::Anchor;
+use crate::abi::{Handle, Handles, SUCCESS, Statuses, abi};
 use crate::surface::Invocation;
+use mixed::{Effect, Mixed};
+use table::{Ours, any_active};
+pub use table::{create, forget};
 
 arguments! {
     /// Also of `MPI_Request_free` and `MPI_Cancel`.
@@ -26,22 +32,143 @@ arguments! {
     pub struct GetStatus { request: Handle, flag: *mut c_int, status: Statuses }
 }
 
-macro_rules! forwarded {
-    ($($name:ident($arguments:ty),)*) => {$(
-        #[inline]
+/// Defines calls that go straight to the host unless one of `$count` requests at `$requests` is ours and active, and
+/// every pointer in `$outputs` is there for us to fill.
+macro_rules! completions {
+    ($($name:ident($args:ident: $arguments:ty) [$count:expr, $requests:expr] [$($output:ident)*]
+       |$mixed:ident| $body:expr;)*) => {$(
+        #[inline(always)]
         pub unsafe fn $name(call: Invocation, args: $arguments) -> c_int {
+            #[inline(never)]
+            #[allow(clippy::macro_metavars_in_unsafe)]
+            unsafe fn while_active(call: Invocation, $args: $arguments) -> c_int {
+                // SAFETY: the program's own arguments.
+                unsafe {
+                    match Mixed::of($count, $requests) {
+                        Some($mixed) if true $(&& !$args.$output.is_null())* => $body,
+                        _ => {
+                            table::progress();
+                            call.forward($args)
+                        }
+                    }
+                }
+            }
             // SAFETY: the program's own call.
-            unsafe { call.forward(args) }
+            unsafe { if any_active() { while_active(call, args) } else { call.forward(args) } }
         }
     )*};
 }
 
-forwarded! {
-    start(Start), startall(Startall), free(Start), cancel(Start),
-    wait(Wait), waitall(Waitall), waitany(Waitany), waitsome(Waitsome),
-    test(Test), testall(Testall), testany(Testany), testsome(Waitsome),
-    get_status(GetStatus), get_status_all(Testall), get_status_any(Testany), get_status_some(Waitsome),
+completions! {
+    wait(args: Wait) [1, args.request] [] |mixed| mixed.wait_one(args.status);
+    waitall(args: Waitall) [args.count, args.requests] [] |mixed| mixed.wait_all(args.statuses);
+    waitany(args: Waitany) [args.count, args.requests] [index] |mixed| mixed.wait_any(&mut *args.index, args.status);
+    waitsome(args: Waitsome) [args.count, args.requests] [done indices]
+        |mixed| mixed.wait_some(&mut *args.done, args.indices, args.statuses);
+    test(args: Test) [1, args.request] [flag]
+        |mixed| mixed.advanced().any(Effect::Complete, &mut 0, &mut *args.flag, args.status);
+    testall(args: Testall) [args.count, args.requests] [flag]
+        |mixed| mixed.advanced().all(Effect::Complete, &mut *args.flag, args.statuses);
+    testany(args: Testany) [args.count, args.requests] [index flag]
+        |mixed| mixed.advanced().any(Effect::Complete, &mut *args.index, &mut *args.flag, args.status);
+    testsome(args: Waitsome) [args.count, args.requests] [done indices]
+        |mixed| mixed.advanced().some(Effect::Complete, &mut *args.done, args.indices, args.statuses);
 }
 
-/// Drops the requests of a model that is being finalized.
-pub fn forget(_anchor: &'static Anchor) {}
+pub unsafe fn get_status(call: Invocation, mut args: GetStatus) -> c_int {
+    // SAFETY: the program's own arguments.
+    unsafe {
+        if any_active() && !args.flag.is_null() {
+            match Mixed::of(1, Handles::of(&mut args.request)) {
+                Some(mixed) => return mixed.advanced().any(Effect::Inquire, &mut 0, &mut *args.flag, args.status),
+                None => table::progress(),
+            }
+        }
+        call.forward(args)
+    }
+}
+
+/// Defines the inquiries about arrays, which older hosts lack.
+macro_rules! inquiries {
+    ($($name:ident($args:ident: $arguments:ty) [$($output:ident)*] |$mixed:ident| $body:expr;)*) => {$(
+        #[allow(clippy::macro_metavars_in_unsafe)]
+        pub unsafe fn $name(call: Invocation, $args: $arguments) -> c_int {
+            // SAFETY: the program's own arguments.
+            unsafe {
+                let valid = ($args.count == 0 || $args.count > 0 && !$args.requests.is_null()) $(&& !$args.$output.is_null())*;
+                if !valid && call.is_missing() {
+                    return crate::process::raise(abi().comm_self, abi().err_arg);
+                } else if !valid || !any_active() && !call.is_missing() {
+                    return call.forward($args);
+                }
+                let $mixed = Mixed::new($args.count as usize, $args.requests).advanced();
+                $body
+            }
+        }
+    )*};
+}
+
+inquiries! {
+    get_status_all(args: Testall) [flag] |mixed| mixed.all(Effect::Inquire, &mut *args.flag, args.statuses);
+    get_status_any(args: Testany) [index flag] |mixed| mixed.any(Effect::Inquire, &mut *args.index, &mut *args.flag, args.status);
+    get_status_some(args: Waitsome) [done] |mixed| mixed.some(Effect::Inquire, &mut *args.done, args.indices, args.statuses);
+}
+
+/// # Safety
+/// `place` is null or holds a request that the program passed.
+#[inline]
+unsafe fn ours_at(place: Handles) -> Option<Ours> {
+    // SAFETY: the caller's promise.
+    if place.is_null() { None } else { unsafe { Ours::find(place.get(0)) } }
+}
+
+unsafe fn restart(mut ours: Ours) -> c_int {
+    let operation = ours.operation();
+    if operation.is_active() || !operation.persistent {
+        return operation.comm.clone().raise(abi().err_request);
+    }
+    // SAFETY: the program has asked to start it.
+    unsafe { operation.restart() };
+    SUCCESS
+}
+
+#[inline]
+pub unsafe fn start(call: Invocation, args: Start) -> c_int {
+    // SAFETY: the program's own arguments.
+    unsafe { ours_at(args.request).map_or_else(|| call.forward(args), |ours| restart(ours)) }
+}
+
+pub unsafe fn startall(call: Invocation, args: Startall) -> c_int {
+    let count = if args.requests.is_null() { 0 } else { args.count.max(0) as usize };
+    let places = (0..count).map(|index| args.requests.at(index));
+    // SAFETY: the program's own arguments.
+    unsafe {
+        if places.clone().all(|place| ours_at(place).is_none()) {
+            return call.forward(args);
+        }
+        let mut codes = places.map(|place| ours_at(place).map_or_else(|| host!(Start(place)), |ours| restart(ours)));
+        codes.find(|&code| code != SUCCESS).unwrap_or(SUCCESS)
+    }
+}
+
+/// MPI forbids freeing an active collective request. One that is freed anyway runs to its end.
+#[inline]
+pub unsafe fn free(call: Invocation, args: Start) -> c_int {
+    // SAFETY: the program's own arguments.
+    unsafe {
+        let Some(ours) = ours_at(args.request) else { return call.forward(args) };
+        ours.free(args.request);
+    }
+    SUCCESS
+}
+
+/// MPI forbids cancelling a collective.
+pub unsafe fn cancel(call: Invocation, args: Start) -> c_int {
+    // SAFETY: the program's own arguments.
+    unsafe {
+        match ours_at(args.request) {
+            Some(mut ours) => ours.operation().comm.clone().raise(abi().err_request),
+            None => call.forward(args),
+        }
+    }
+}

@@ -17,7 +17,7 @@
 //!
 //! A row exports `MPI_X` and `PMPI_X`. `MPI_X` leads to the next preloaded tool if one defines it, else to the hook.
 //! `PMPI_X`, which tools and the Fortran bindings call, leads to the hook, unless the host itself is the caller.
-//! `#[always]` before a row hooks the host's own calls too, and `#[mpix]` exports `MPIX_X` and `PMPIX_X` instead.
+//! `#[always]` before a row hooks the host's own calls too.
 
 mod stubs;
 mod words;
@@ -68,21 +68,20 @@ macro_rules! surface {
     (@names $option:tt $($name:ident),+: $arguments:ty => $hook:expr) => {
         $(surface!(@option $option $name: $arguments => $hook);)+
     };
-    (@option [] $($row:tt)*) => { surface!(@row "MPI_" false $($row)*); };
-    (@option [always] $($row:tt)*) => { surface!(@row "MPI_" true $($row)*); };
-    (@option [mpix] $($row:tt)*) => { surface!(@row "MPIX_" false $($row)*); };
-    (@row $prefix:literal $always:literal $name:ident: $arguments:ty => $hook:expr) => {
+    (@option [] $name:ident: $($row:tt)*) => { surface!(@row concat!("MPI_", stringify!($name)), false, $($row)*); };
+    (@option [always] $name:ident: $($row:tt)*) => { surface!(@row concat!("MPI_", stringify!($name)), true, $($row)*); };
+    (@row $name:expr, $always:literal, $arguments:ty => $hook:expr) => {
         const _: () = {
             struct Row;
 
             static ENTRY: $crate::surface::Entry = $crate::surface::Entry::new(
-                concat!($prefix, stringify!($name)),
+                $name,
                 <$arguments>::thunk::<Row> as *mut (),
                 $always,
             );
 
             impl $crate::surface::Hook<$arguments> for Row {
-                const LARGE: bool = matches!(stringify!($name).as_bytes(), [.., b'_', b'c']);
+                const LARGE: bool = matches!($name.as_bytes(), [.., b'_', b'c']);
 
                 #[inline(always)]
                 fn entry() -> &'static $crate::surface::Entry {
@@ -100,8 +99,8 @@ macro_rules! surface {
                 }
             }
 
-            $crate::surface::stub!(concat!($prefix, stringify!($name)), ENTRY, false);
-            $crate::surface::stub!(concat!("P", $prefix, stringify!($name)), ENTRY, true);
+            $crate::surface::stub!($name, ENTRY, false);
+            $crate::surface::stub!(concat!("P", $name), ENTRY, true);
         };
     };
 }

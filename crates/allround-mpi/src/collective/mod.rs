@@ -1,0 +1,296 @@
+//! The collectives: each call is described, given to the engine or to the host, and recorded.
+//!
+//! The choice rests on facts that are equal on all ranks: the communicator, the form, and the op with its type. A
+//! rank leaves the engine alone only when its arguments are invalid, for the host to raise its own error.
+
+mod copies;
+mod decode;
+mod description;
+mod narrow;
+mod translate;
+mod verdict;
+
+use std::ffi::c_int;
+
+use allround::engine::{self, Error, Host, Reducer};
+use allround_plan::{Collective, Query, choose};
+use allround_record::{Call, CommunicatorRef, Entered, Form, Function, Op, Peer, Served};
+
+use crate::abi::{Counts, Handle, Handles, SUCCESS, abi};
+use crate::comm::{self, Communicator, STRANGER, Seat};
+use crate::process::{process, recorder};
+use crate::surface::{Invocation, Pass};
+use crate::{op, request, traffic};
+pub use copies::Copies;
+use description::Description;
+use narrow::Narrowed;
+pub use translate::Translation;
+use translate::{Objection, translate};
+pub use verdict::class_of;
+
+const INVALID: &str = "invalid arguments";
+
+/// The parameters that a collective has in all its forms.
+trait Arguments: Pass + Copy {
+    fn comm(&self) -> Handle;
+
+    /// `None` if the root or the communicator does not suit the call.
+    ///
+    /// # Safety
+    /// The program passed these arguments, and `comm` is theirs.
+    unsafe fn describe<'a>(&self, collective: Collective, comm: &'a Communicator) -> Option<Description<'a>>;
+
+    /// The arrays of counts, then of displacements, that the large-count form widens: for sending and receiving.
+    fn arrays(&mut self) -> [Vec<&mut Counts>; 2];
+}
+
+/// A call on a known communicator.
+struct Attempt<'a> {
+    call: Invocation,
+    function: Function,
+    comm: &'a Communicator,
+    /// `None` if it is invalid.
+    description: Option<Description<'a>>,
+}
+
+/// Why the engine does not take a call.
+enum Refusal {
+    ToHost(&'static str),
+    Raise(c_int),
+}
+
+impl<'a> Attempt<'a> {
+    #[inline(always)]
+    unsafe fn for_engine(&self) -> Result<(&'a Seat, Translation), Refusal> {
+        let seat = self.comm.seat.as_ref().map_err(|reason| Refusal::ToHost(reason))?;
+        // SAFETY: it describes the current call, and only intracommunicators have a seat.
+        match unsafe { translate(self.description.as_ref().ok_or(Refusal::ToHost(INVALID))?) } {
+            Ok(translation) => Ok((seat, translation)),
+            Err(Objection::Invalid) => Err(Refusal::ToHost(INVALID)),
+            Err(Objection::UnknownOp) => Err(Refusal::ToHost("op not defined for the datatype")),
+            Err(Objection::NullBuffer) => Err(Refusal::Raise(abi().err_buffer)),
+        }
+    }
+
+    /// An invalid call names no communicator, so that it takes no sequence number that the other ranks do not.
+    #[inline]
+    unsafe fn record(&self, served: Served<&'static str>) -> Call {
+        let call = Call { served, ..Call::new(self.function, traffic::site(self.call)) };
+        let valid = self.description.as_ref().filter(|_| !matches!(served, Served::Host(INVALID)));
+        // SAFETY: it describes the current call.
+        let Some((description, volume)) = valid.and_then(|valid| Some((valid, unsafe { valid.volume(self.comm) }?)))
+        else {
+            return Call { communicator: CommunicatorRef::NONE, ..call };
+        };
+        let peer = match self.comm.shape.peers().get(description.root as usize) {
+            _ if !description.collective.is_rooted() => Peer::None,
+            Some(&STRANGER) => Peer::Other,
+            Some(&rank) => Peer::Rank(rank),
+            None if description.root == abi().root => process().map_or(Peer::None, |process| Peer::Rank(process.rank)),
+            None => Peer::None,
+        };
+        let op = description.collective.reduces().then(|| op::predefined(description.op));
+        Call {
+            communicator: self.comm.recorded,
+            peer,
+            op: op.map(|op| op.map_or(Op::User, |op| Op::ALL[op as usize])),
+            size: Some(volume.size),
+            sent: volume.sent,
+            received: volume.received,
+            ..call
+        }
+    }
+
+    /// Does what a refusal asks for. `forward` calls the host.
+    #[inline(always)]
+    unsafe fn refuse<A: Arguments>(
+        &self,
+        refusal: &Refusal,
+        mut args: A,
+        forward: impl FnOnce(A) -> c_int,
+    ) -> (c_int, Narrowed) {
+        let narrowed = match (refusal, &self.description) {
+            (Refusal::Raise(class), _) => return (self.comm.raise(*class), Narrowed::default()),
+            // SAFETY: the description is that of these arguments.
+            (_, Some(description)) if self.call.narrows() => unsafe { Narrowed::of(&mut args, description) },
+            _ => Narrowed::default(),
+        };
+        (forward(args), narrowed)
+    }
+}
+
+impl Refusal {
+    fn served(&self) -> Served<&'static str> {
+        Served::Host(if let Self::ToHost(reason) = self { reason } else { INVALID })
+    }
+}
+
+/// The engine makes the same choice.
+#[inline]
+fn algorithm(seat: &Seat, call: &engine::Call) -> Served<&'static str> {
+    let commutative = if let Reducer::User(op) = &call.reducer { op.commutative() } else { true };
+    let ranks = seat.group.members().len() as u32;
+    let query = Query { commutative, ..Query::new(call.collective, ranks, call.bytes as u64) };
+    Served::Engine(choose(&query, &seat.service.overrides).algorithm.name)
+}
+
+#[inline(always)]
+fn leave(entered: Option<Entered>, code: c_int) {
+    match entered {
+        Some(entered) if code == SUCCESS => entered.leave(),
+        Some(entered) => entered.leave_failed(),
+        None => {}
+    }
+}
+
+/// `COLLECTIVE` is a constant so that describing and translating fold down to the few steps that it needs.
+unsafe fn blocking<A: Arguments, const COLLECTIVE: usize>(call: Invocation, args: A) -> c_int {
+    let collective = Collective::ALL[COLLECTIVE];
+    // SAFETY: the program's own arguments.
+    unsafe {
+        let Some(comm) = comm::find(args.comm()) else { return call.forward(args) };
+        let function = Function::collective(collective, Form::Blocking);
+        let attempt = Attempt { call, function, comm, description: args.describe(collective, comm) };
+        match attempt.for_engine() {
+            Ok((seat, mut translation)) => run(&attempt, seat, &mut translation),
+            Err(refusal) => {
+                let entered = recorder().map(|recorder| recorder.enter(&attempt.record(refusal.served())));
+                let (code, _narrowed) = attempt.refuse(&refusal, args, |args| call.forward(args));
+                leave(entered, code);
+                code
+            }
+        }
+    }
+}
+
+/// The caller's part in a blocking call on the engine.
+struct Caller<'a> {
+    attempt: &'a Attempt<'a>,
+    seat: &'a Seat,
+    call: &'a engine::Call,
+    entered: Option<Entered<'static>>,
+}
+
+impl Caller<'_> {
+    #[inline(always)]
+    fn enter(&mut self) {
+        if let (None, Some(recorder)) = (&self.entered, recorder()) {
+            // SAFETY: the attempt is the current call.
+            self.entered = Some(recorder.enter(&unsafe { self.attempt.record(algorithm(self.seat, self.call)) }));
+        }
+    }
+}
+
+impl Host for Caller<'_> {
+    fn poll(&mut self) -> Result<(), Error> {
+        self.attempt.comm.anchor.poll();
+        Ok(())
+    }
+
+    #[inline]
+    fn published(&mut self) {
+        self.enter();
+    }
+}
+
+#[inline(never)]
+unsafe fn run(attempt: &Attempt, seat: &Seat, translation: &mut Translation) -> c_int {
+    /// Beyond this, the work before the first message is worth timing.
+    const SMALL: usize = 4096;
+    let comm = attempt.comm;
+    let mut copies = Copies::of(translation, comm.shape.rank);
+    let call = &translation.call;
+    let mut caller = Caller { attempt, seat, call, entered: None };
+    if call.input.bytes().max(call.output.bytes()) > SMALL {
+        caller.enter();
+    }
+    // SAFETY: the program leaves its buffers to us until we return.
+    let result = unsafe {
+        if let Some(copies) = &mut copies {
+            copies.load();
+        }
+        let result = seat.service.engine.run(&seat.group, call, &mut caller);
+        if let (Ok(_), Some(copies)) = (&result, &mut copies) {
+            copies.store();
+        }
+        result
+    };
+    let class = class_of(&result, translation.truncated, call.collective, comm);
+    leave(caller.entered, class);
+    if class == SUCCESS { SUCCESS } else { comm.raise(class) }
+}
+
+unsafe fn nonblocking<A: Arguments>(call: Invocation, collective: Collective, args: A, request: Handles) -> c_int {
+    // SAFETY: the program's own arguments.
+    unsafe { requested(call, collective, Form::Nonblocking, args, request, &|args| call.forward((args, request))) }
+}
+
+unsafe fn persistent<A: Arguments>(
+    call: Invocation,
+    collective: Collective,
+    args: A,
+    info: Handle,
+    request: Handles,
+) -> c_int {
+    // SAFETY: the program's own arguments.
+    unsafe { requested(call, collective, Form::Persistent, args, request, &|args| call.forward((args, info, request))) }
+}
+
+#[inline(never)]
+unsafe fn requested<A: Arguments>(
+    call: Invocation,
+    collective: Collective,
+    form: Form,
+    args: A,
+    request: Handles,
+    forward: &dyn Fn(A) -> c_int,
+) -> c_int {
+    // SAFETY: the program's own arguments.
+    unsafe {
+        let Some(comm) = comm::find(args.comm()).filter(|_| !request.is_null()) else { return forward(args) };
+        let function = Function::collective(collective, form);
+        let attempt = Attempt { call, function, comm, description: args.describe(collective, comm) };
+        hand_out(&attempt, form == Form::Persistent, request, &|refusal| attempt.refuse(refusal, args, forward))
+    }
+}
+
+/// Gives the program a request: ours, or what `refuse` gets from the host.
+unsafe fn hand_out(
+    attempt: &Attempt,
+    persistent: bool,
+    request: Handles,
+    refuse: &dyn Fn(&Refusal) -> (c_int, Narrowed),
+) -> c_int {
+    // SAFETY: the attempt is the current call, and `request` is its output.
+    unsafe {
+        let taken = attempt.for_engine().and_then(|(seat, translation)| match translation.call.reducer {
+            _ if attempt.comm.anchor.comm().is_none() => Err(Refusal::ToHost("MPI is being finalized")),
+            Reducer::User(_) if !seat.service.has_progress_hook => Err(Refusal::ToHost("user op and no progress hook")),
+            _ => Ok((seat, translation)),
+        });
+        let recording = recorder().map(|recorder| {
+            let served = taken.as_ref().map_or_else(Refusal::served, |(seat, taken)| algorithm(seat, &taken.call));
+            let origin = attempt.record(served);
+            (recorder.enter(&Call { size: origin.size.filter(|_| !persistent), ..origin }), origin)
+        });
+        let code = match taken {
+            Ok((_, translation)) => request::create(attempt.comm, translation, persistent, request),
+            Err(refusal) => {
+                let (code, narrowed) = refuse(&refusal);
+                if code == SUCCESS {
+                    narrowed.keep_for(request.get(0));
+                }
+                code
+            }
+        };
+        if let Some((entered, origin)) = recording {
+            match code {
+                SUCCESS if persistent => traffic::track_persistent(request.get(0), &origin),
+                SUCCESS => traffic::track(request.get(0), &origin, entered.sequence()),
+                _ => {}
+            }
+            leave(Some(entered), code);
+        }
+        code
+    }
+}

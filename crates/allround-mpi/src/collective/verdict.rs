@@ -1,0 +1,61 @@
+//! From the engine's results to MPI's error classes.
+
+use std::ffi::c_int;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use allround::engine::{Error, Field, Outcome};
+use allround_plan::Collective;
+
+use crate::abi::{SUCCESS, abi};
+use crate::comm::Communicator;
+use crate::process::process;
+use crate::warn;
+
+/// Prints what the program's error handler cannot know, and gives the class to raise.
+#[inline]
+pub fn class_of(
+    result: &Result<Outcome, Error>,
+    truncated: bool,
+    collective: Collective,
+    comm: &Communicator,
+) -> c_int {
+    match result {
+        Ok(Outcome { short: None, .. }) if !truncated => SUCCESS,
+        _ => unusual(result, truncated, collective, comm),
+    }
+}
+
+#[cold]
+fn unusual(result: &Result<Outcome, Error>, truncated: bool, collective: Collective, comm: &Communicator) -> c_int {
+    static SHORT_REPORTED: AtomicBool = AtomicBool::new(false);
+    let (name, rank) = (collective.name(), process().map_or(0, |process| process.rank));
+    let complain = |message: &dyn std::fmt::Display| {
+        if !comm.complained.swap(true, Relaxed) {
+            warn(message);
+        }
+    };
+    match result {
+        Err(error) => {
+            complain(error);
+            match error {
+                Error::Mismatch(mismatch) if mismatch.field == Field::Root => abi().err_root,
+                Error::Mismatch(mismatch) if mismatch.field == Field::Op => abi().err_op,
+                Error::Mismatch(mismatch) if mismatch.field == Field::Size => abi().err_truncate,
+                Error::Truncated { .. } => abi().err_truncate,
+                _ => abi().err_other,
+            }
+        }
+        Ok(_) if truncated => {
+            complain(&format_args!("the sizes differ in {name}: rank {rank} sends larger blocks than it receives"));
+            abi().err_truncate
+        }
+        Ok(outcome) => {
+            if let Some((sent, expected)) = outcome.short
+                && !SHORT_REPORTED.swap(true, Relaxed)
+            {
+                warn(format_args!("in {name}, rank {rank} expected {expected} bytes but was sent {sent}; carrying on"));
+            }
+            SUCCESS
+        }
+    }
+}

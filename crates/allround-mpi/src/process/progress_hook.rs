@@ -1,0 +1,82 @@
+//! Has the host advance the engine while the program is blocked in one of the host's calls.
+//!
+//! Only calls with a user op need this, as the background thread may not run the program's code. The hook is
+//! installed while one is active, so that other programs pay nothing for it.
+
+use std::ffi::{c_int, c_void};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+
+use super::meeting;
+use crate::abi::{Family, SUCCESS, abi};
+use crate::host::Function;
+use crate::surface::Words;
+
+static REGISTER: Function = Function::new("opal_progress_register");
+static UNREGISTER: Function = Function::new("opal_progress_unregister");
+static ASYNC_START: Function = Function::new("PMPIX_Async_start");
+
+const MPIX_STREAM_NULL: usize = 0x3c00_0000;
+
+/// How many [`Installed`] there are.
+static USERS: AtomicUsize = AtomicUsize::new(0);
+/// Whether MPICH holds our task. Only one thread is in MPI when this is used.
+static TASK_LIVE: AtomicBool = AtomicBool::new(false);
+
+/// With several threads MPICH calls its tasks under a lock that the MPI calls of a user op would take again.
+pub fn is_usable(concurrent: bool) -> bool {
+    match abi().family {
+        Family::OpenMpi => REGISTER.address().is_some() && UNREGISTER.address().is_some(),
+        Family::Mpich => !concurrent && ASYNC_START.address().is_some(),
+        Family::Standard => false,
+    }
+}
+
+/// Keeps the hook in place.
+pub struct Installed(());
+
+impl Installed {
+    /// Only where [`is_usable`].
+    pub fn new() -> Self {
+        USERS.fetch_add(1, SeqCst);
+        if abi().family == Family::OpenMpi {
+            // Registering twice has no effect.
+            call(&REGISTER, open_mpi_callback as *const ());
+        } else if !TASK_LIVE.swap(true, SeqCst) {
+            TASK_LIVE.store(call(&ASYNC_START, mpich_task as *const ()) == SUCCESS, SeqCst);
+        }
+        Self(())
+    }
+}
+
+impl Drop for Installed {
+    fn drop(&mut self) {
+        if USERS.fetch_sub(1, SeqCst) == 1 && abi().family == Family::OpenMpi {
+            call(&UNREGISTER, open_mpi_callback as *const ());
+            // Another thread may have registered in between.
+            if USERS.load(SeqCst) > 0 {
+                call(&REGISTER, open_mpi_callback as *const ());
+            }
+        }
+    }
+}
+
+fn call(function: &Function, callback: *const ()) -> c_int {
+    let mut words = Words::new(false);
+    [callback as usize, 0, MPIX_STREAM_NULL].into_iter().for_each(|word| words.push(word));
+    // SAFETY: MPICH's takes a callback, its state and a stream. Open MPI's take only the callback.
+    unsafe { function.call(words) }
+}
+
+/// Gives the number of events.
+extern "C" fn open_mpi_callback() -> c_int {
+    meeting::service().is_ok_and(|service| service.engine.needs_caller() && service.engine.progress()).into()
+}
+
+/// Gives 1 to be removed.
+extern "C" fn mpich_task(_task: *mut c_void) -> c_int {
+    open_mpi_callback();
+    let needed = USERS.load(SeqCst) > 0;
+    TASK_LIVE.store(needed, SeqCst);
+    (!needed).into()
+}
