@@ -6,6 +6,7 @@ const NOTICES: usize = 256;
 
 /// One call. The engine gives the fields their meaning.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C)]
 pub struct Notice {
     pub key: u64,
     pub call: u64,

@@ -36,7 +36,8 @@ pub struct Patience {
 
 impl Patience {
     const LOOKS_PER_POLL: u32 = 32;
-    const SHORTEST_NAP: Duration = Duration::from_micros(50);
+    /// The kernel adds about as much again.
+    pub const SHORTEST_NAP: Duration = Duration::from_micros(50);
 
     #[inline]
     pub fn new(pace: Pace) -> Self {

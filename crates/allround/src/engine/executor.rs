@@ -5,6 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use allround_plan::Overrides;
 
+use allround_shm::Notice;
+
 use super::error::Fault;
 use super::fill::Workspace;
 use super::group::Identity;
@@ -12,10 +14,11 @@ use super::inbox::Inbox;
 use super::lane::Loan;
 use super::operation::{Operation, Tools};
 use super::plans::{Planned, Plans};
+use super::remote::USUAL_MESSAGE;
 use super::sprint::Sprint;
 use super::staging::Staging;
 use super::transport::Transport;
-use super::{Call, Group, Host};
+use super::{Call, Group, Host, mismatch};
 
 /// Finished operations keep their memory for the next call, up to these limits.
 const MOST_SPARE: usize = 32;
@@ -28,6 +31,8 @@ pub(super) struct Origin {
     pub rank: u32,
     pub group: u64,
     pub identity: Identity,
+    pub notice: Notice,
+    pub spans_nodes: bool,
 }
 
 pub(super) struct Entry {
@@ -38,8 +43,23 @@ pub(super) struct Entry {
     pub done: Arc<AtomicBool>,
     /// How often a persistent call has been started.
     starts: u64,
+    /// Whether its stall has been announced to other nodes.
+    pub announced: bool,
     /// Whether it has moved since the last relief.
     moved: bool,
+}
+
+impl Entry {
+    #[inline]
+    pub fn origin(&self) -> &Origin {
+        self.origin.as_ref().expect("the entry is prepared")
+    }
+
+    /// Whether only the program's own threads can advance it.
+    #[inline]
+    pub fn needs_caller(&self) -> bool {
+        self.operation.call.reducer.needs_caller() || self.origin().spans_nodes
+    }
 }
 
 pub(super) struct Executor<T> {
@@ -52,12 +72,14 @@ pub(super) struct Executor<T> {
     free: Vec<usize>,
     /// In the order of their starts.
     pub running: Vec<usize>,
-    /// For each rank of the node, whether a stalled operation expects a message from it.
-    awaited: Vec<bool>,
+    /// How many of them span nodes.
+    pub spanning: usize,
+    /// The peers from which a stalled operation expects a message.
+    awaited: Vec<u32>,
 }
 
 impl<T: Transport> Executor<T> {
-    pub fn new(transport: T, node_ranks: usize, overrides: Overrides, staging: Staging) -> Self {
+    pub fn new(transport: T, overrides: Overrides, staging: Staging) -> Self {
         Self {
             transport,
             staging,
@@ -67,7 +89,8 @@ impl<T: Transport> Executor<T> {
             entries: Vec::new(),
             free: Vec::new(),
             running: Vec::new(),
-            awaited: vec![false; node_ranks],
+            spanning: 0,
+            awaited: Vec::new(),
         }
     }
 
@@ -86,13 +109,14 @@ impl<T: Transport> Executor<T> {
         host: &mut impl Host,
     ) -> Result<&'static str, usize> {
         let planned = self.plans.get(group, call);
-        let done = if self.inbox.has_early(identity.key) {
+        let done = if group.spans_nodes() || self.inbox.has_early(identity.key) {
             host.published();
             0
         } else {
             let (transport, staging, members) = (&mut self.transport, &mut self.staging, &group.members[..]);
+            let largest = Staging::SMALLEST_CHUNK.min(transport.capacity(0));
             // SAFETY: as the caller vouches, and no message of this call was taken early.
-            unsafe { Sprint { transport, staging, members, identity, looks }.run(call, &planned.plan, host) }
+            unsafe { Sprint { transport, staging, members, identity, largest, looks }.run(call, &planned.plan, host) }
         };
         if done == planned.plan.steps.len() {
             return Ok(planned.algorithm.name);
@@ -107,13 +131,15 @@ impl<T: Transport> Executor<T> {
     #[inline(never)]
     pub fn prepare(&mut self, group: &Group, call: Call, identity: Identity) -> usize {
         let id = self.free.pop().unwrap_or_else(|| {
-            let (operation, done) = (Operation::new(self.awaited.len()), Arc::new(AtomicBool::new(true)));
-            self.entries.push(Entry { operation, origin: None, done, starts: 0, moved: false });
+            let (operation, done) = (Operation::new(), Arc::new(AtomicBool::new(true)));
+            self.entries.push(Entry { operation, origin: None, done, starts: 0, announced: false, moved: false });
             self.entries.len() - 1
         });
         let (planned, members) = (self.plans.get(group, &call).clone(), group.members.clone());
         let entry = &mut self.entries[id];
-        entry.origin = Some(Origin { planned, members, rank: group.rank, group: group.id, identity });
+        let (notice, spans_nodes) = (mismatch::notice(identity.key, &call), group.spans_nodes());
+        entry.origin =
+            Some(Origin { planned, members, rank: group.rank, group: group.id, identity, notice, spans_nodes });
         entry.starts = 0;
         (entry.operation.call, entry.operation.short, entry.operation.fault) = (call, None, None);
         id
@@ -131,11 +157,16 @@ impl<T: Transport> Executor<T> {
         let identity = if persistent { origin.identity.restarted(entry.starts) } else { origin.identity };
         (entry.operation.short, entry.operation.fault) = (None, None);
         let (plan, mut done) = (&origin.planned.plan, 0);
-        if !self.inbox.has_early(identity.key) {
+        if !origin.spans_nodes && !self.inbox.has_early(identity.key) {
             let (transport, staging, members) = (&mut self.transport, &mut self.staging, &origin.members[..]);
+            let largest = Staging::SMALLEST_CHUNK.min(transport.capacity(0));
             // SAFETY: as the caller vouches, and no message of this call was taken early.
             done = unsafe {
-                Sprint { transport, staging, members, identity, looks: 0 }.run(&entry.operation.call, plan, &mut ())
+                Sprint { transport, staging, members, identity, largest, looks: 0 }.run(
+                    &entry.operation.call,
+                    plan,
+                    &mut (),
+                )
             };
         }
         if done < plan.steps.len() {
@@ -149,7 +180,15 @@ impl<T: Transport> Executor<T> {
         let entry = &mut self.entries[id];
         let (operation, origin) = (&mut entry.operation, entry.origin.as_ref().expect("the entry is prepared"));
         operation.identity = identity;
-        operation.bind(&origin.planned.plan, &origin.members, origin.rank, self.transport.depth(), done);
+        operation.segment = origin.spans_nodes.then_some(USUAL_MESSAGE);
+        operation.bind(
+            &origin.planned.plan,
+            &origin.members,
+            origin.rank,
+            self.transport.depth(origin.spans_nodes),
+            done,
+        );
+        self.spanning += usize::from(origin.spans_nodes);
         self.inbox.open(identity.key, id, |early| {
             for (peer, envelope, bytes) in early.messages() {
                 if let Some(lane) = operation.accept(peer, envelope, bytes, &mut self.staging) {
@@ -157,15 +196,22 @@ impl<T: Transport> Executor<T> {
                 }
             }
         });
-        entry.moved = true;
+        (entry.moved, entry.announced) = (true, false);
         entry.done.store(false, Ordering::Relaxed);
         self.running.push(id);
     }
 
     /// Gives every running operation one turn, and says whether any moved.
     pub fn sweep(&mut self, on_caller: bool) -> bool {
-        let (mut running, mut any_moved) = (std::mem::take(&mut self.running), false);
+        let mut any_moved = on_caller && self.spanning > 0 && self.transport.poll();
+        let mut running = std::mem::take(&mut self.running);
         running.retain(|&id| {
+            let Origin { spans_nodes, notice, .. } = *self.entries[id].origin();
+            if spans_nodes && !on_caller {
+                return true;
+            } else if spans_nodes {
+                self.transport.speak_for(notice);
+            }
             let mut moved = self.feed(id, false);
             let entry = &mut self.entries[id];
             if !entry.operation.has_failed() {
@@ -175,7 +221,10 @@ impl<T: Transport> Executor<T> {
             }
             entry.operation.impatient = false;
             entry.moved |= moved;
-            let over = entry.operation.is_over();
+            let over = entry.operation.is_over()
+                && (!spans_nodes
+                    || entry.operation.has_failed()
+                    || !self.transport.is_sending(entry.operation.identity.key));
             any_moved |= moved || over;
             if over {
                 self.conclude(id);
@@ -192,6 +241,7 @@ impl<T: Transport> Executor<T> {
         // SAFETY: the buffers are valid until the store below.
         unsafe { entry.operation.conclude(&mut self.transport) };
         self.inbox.close(entry.operation.identity.key);
+        self.spanning -= usize::from(entry.origin().spans_nodes);
         // Pairs with the load in `Engine::is_done`: the output is written.
         entry.done.store(true, Ordering::Release);
     }
@@ -237,8 +287,8 @@ impl<T: Transport> Executor<T> {
 
     /// Unblocks the operations that have not moved since the last call, and passes each to `stalled`. A peer that one
     /// of them awaits may be out of room, so all that is held of that peer's is copied out.
-    pub fn relieve(&mut self, mut stalled: impl FnMut(&mut Entry)) {
-        self.awaited.fill(false);
+    pub fn relieve(&mut self, mut stalled: impl FnMut(&mut Entry, &mut T)) {
+        self.awaited.clear();
         for position in 0..self.running.len() {
             let id = self.running[position];
             if std::mem::take(&mut self.entries[id].moved) {
@@ -247,15 +297,17 @@ impl<T: Transport> Executor<T> {
             self.feed(id, true);
             let entry = &mut self.entries[id];
             let appetite = entry.operation.appetite(true);
-            for lane in entry.operation.open_lanes().iter().filter(|lane| lane.is_hungry(appetite)) {
-                self.awaited[lane.peer as usize] = true;
-            }
+            let hungry = entry.operation.open_lanes().iter().filter(|lane| lane.is_hungry(appetite));
+            self.awaited.extend(hungry.map(|lane| lane.peer));
             entry.operation.impatient = true;
-            stalled(entry);
+            stalled(entry, &mut self.transport);
         }
+        self.awaited.sort_unstable();
         for &id in &self.running {
             let lanes = self.entries[id].operation.lanes.iter_mut();
-            lanes.filter(|lane| self.awaited[lane.peer as usize]).for_each(|lane| lane.spill(&mut self.transport));
+            lanes
+                .filter(|lane| self.awaited.binary_search(&lane.peer).is_ok())
+                .for_each(|lane| lane.spill(&mut self.transport));
         }
     }
 
@@ -265,19 +317,31 @@ impl<T: Transport> Executor<T> {
         lanes.any(|lane| lane.outbound && !lane.finished || lane.loan == Loan::Owed)
     }
 
+    /// Gives up on every operation that spans nodes.
+    pub fn abandon_spanning(&mut self) {
+        while let Some(&id) = self.running.iter().find(|&&id| self.entries[id].origin().spans_nodes) {
+            self.abandon(id);
+        }
+    }
+
+    #[cold]
+    fn abandon(&mut self, id: usize) {
+        self.entries[id].operation.fault = Some(Fault::Abandoned);
+        self.running.retain(|&other| other != id);
+        self.conclude(id);
+    }
+
     /// Frees an entry, giving up on it if it still runs. The call is returned to be dropped outside any lock.
     #[inline]
     pub fn release(&mut self, id: usize) -> Call {
         if !self.entries[id].done.load(Ordering::Relaxed) {
-            self.entries[id].operation.fault = Some(Fault::Abandoned);
-            self.running.retain(|&other| other != id);
-            self.conclude(id);
+            self.abandon(id);
         }
         let entry = &mut self.entries[id];
         let call = std::mem::replace(&mut entry.operation.call, Call::EMPTY);
         let footprint = entry.operation.footprint();
         if footprint > LARGEST_SPARE || footprint > 0 && self.free.len() >= MOST_SPARE {
-            entry.operation = Operation::new(self.awaited.len());
+            entry.operation = Operation::new();
         }
         entry.origin = None;
         self.free.push(id);

@@ -3,17 +3,18 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use allround_plan::{Neighbors, Rank};
+use allround_plan::{Neighbors, Placement, Rank};
 use allround_shm::Notice;
 
 use super::{Call, mismatch};
 
-/// Some of a node's ranks, in an order of their own. Its calls must be made in one order on all of them.
+/// Some of the job's ranks, in an order of their own. Its calls must be made in one order on all of them.
 pub struct Group {
     pub(super) id: u64,
     pub(super) rank: Rank,
     pub(super) members: Arc<[u32]>,
     pub(super) neighbors: OnceLock<Neighbors>,
+    pub(super) placement: Option<Arc<Placement>>,
     /// These two change only under the engine's lock.
     calls: AtomicU64,
     history: AtomicU64,
@@ -29,12 +30,22 @@ pub(super) struct Identity {
 }
 
 impl Group {
-    /// `id` is equal on all members and never used again. `members` are indices in the node, and `rank` is this
-    /// process's position among them.
+    /// `id` is equal on all members and never used again. `members` are indices in the node, or else
+    /// [`remote_member`](super::remote_member)s, and `rank` is this process's position among them.
     pub fn new(id: u64, rank: Rank, members: Arc<[u32]>) -> Self {
         assert!((rank as usize) < members.len());
         let (calls, history) = Default::default();
-        Self { id: mix(id), rank, members, neighbors: OnceLock::new(), calls, history }
+        Self { id: mix(id), rank, members, neighbors: OnceLock::new(), placement: None, calls, history }
+    }
+
+    /// The group with its members' places, equal on all of them. One with remote members must have these.
+    pub fn with_placement(self, placement: Option<Arc<Placement>>) -> Self {
+        Self { placement, ..self }
+    }
+
+    #[inline]
+    pub(super) fn spans_nodes(&self) -> bool {
+        self.placement.as_ref().is_some_and(|placement| placement.nodes() > 1)
     }
 
     /// The group with a topology, which the neighbourhood collectives need.

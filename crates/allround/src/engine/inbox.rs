@@ -7,9 +7,9 @@ use allround_shm::Envelope;
 
 use super::group::ODD;
 
-/// Keys are well spread already, but for their lowest bits.
+/// Keys are ranks, or hashes plus a counter: none is chosen by an adversary.
 #[derive(Default)]
-struct KeyHasher(u64);
+pub(super) struct KeyHasher(u64);
 
 impl Hasher for KeyHasher {
     fn write(&mut self, _: &[u8]) {
@@ -18,7 +18,7 @@ impl Hasher for KeyHasher {
 
     #[inline]
     fn write_u64(&mut self, key: u64) {
-        self.0 = key.wrapping_mul(ODD);
+        self.0 = key.wrapping_mul(ODD).rotate_left(26);
     }
 
     #[inline]
@@ -27,7 +27,7 @@ impl Hasher for KeyHasher {
     }
 }
 
-type ByKey<V> = HashMap<u64, V, BuildHasherDefault<KeyHasher>>;
+pub(super) type ByKey<V> = HashMap<u64, V, BuildHasherDefault<KeyHasher>>;
 
 /// Copies of the messages for one operation that has not started here.
 #[derive(Default)]

@@ -1,12 +1,13 @@
 //! Finding which rank called something else, from the calls that all have posted.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use allround_plan::Collective;
 use allround_reduce::Op;
 use allround_shm::{Node, Notice};
 
+use super::links::remote_rank;
 use super::{Call, Field, Mismatch, Reducer};
 
 const USER_OP: u8 = u8::MAX;
@@ -44,10 +45,17 @@ fn value(notice: &Notice, field: Field) -> String {
     }
 }
 
+/// The rank by which messages name a group's member.
+pub(super) fn job_rank(node: &Node, member: u32) -> u32 {
+    remote_rank(member).unwrap_or_else(|| node.ranks()[member as usize])
+}
+
 /// A group's calls up to and including the one with `key`.
 pub(super) struct Inquiry<'a> {
     pub node: &'a Node,
     pub members: &'a [u32],
+    /// The calls of ranks on other nodes, as far as they are known.
+    pub heard: &'a [(u32, Notice)],
     pub group: u64,
     pub key: u64,
 }
@@ -56,24 +64,26 @@ pub(super) struct Inquiry<'a> {
 type Round = (u64, Vec<(u32, Notice)>);
 
 impl Inquiry<'_> {
-    /// A member whose calls differ from another's, if the boards show one.
+    /// A member whose calls differ from another's, if any is known to.
     pub fn suspect(&self) -> Option<u32> {
         let (_, round) = self.first_disputed()?;
-        self.node.ranks().binary_search(&round[0].0).ok().map(|index| index as u32)
+        self.members.iter().copied().find(|&member| job_rank(self.node, member) == round[0].0)
     }
 
     /// Says what differs, given that the calls of `peer` and this rank do.
     pub fn explain(&self, peer: u32) -> Mismatch {
         let deadline = Instant::now() + GRACE;
         let mut disputed = self.first_disputed();
-        while disputed.as_ref().is_some_and(|(_, round)| round.len() < self.members.len()) && Instant::now() < deadline
+        while disputed.as_ref().is_some_and(|(_, round)| {
+            self.near().any(|member| round.iter().all(|(rank, _)| *rank != job_rank(self.node, member)))
+        }) && Instant::now() < deadline
         {
             std::thread::sleep(Duration::from_millis(5));
             disputed = self.first_disputed().or(disputed);
         }
         disputed.map_or_else(
             || {
-                let [own, peer] = [self.node.index(), peer].map(|index| self.node.ranks()[index as usize]);
+                let [own, peer] = [self.node.index(), peer].map(|member| job_rank(self.node, member));
                 let message = format!("rank {own} and rank {peer} have not made the same calls on this communicator");
                 Mismatch { field: Field::Collective, message }
             },
@@ -81,14 +91,17 @@ impl Inquiry<'_> {
         )
     }
 
+    fn near(&self) -> impl Iterator<Item = u32> {
+        self.members.iter().copied().filter(|&member| remote_rank(member).is_none())
+    }
+
     fn first_disputed(&self) -> Option<Round> {
+        let shown = |member| self.node.board(member).notices().map(move |notice| (job_rank(self.node, member), notice));
         let mut rounds = BTreeMap::<u64, Vec<_>>::new();
-        for &member in self.members {
-            for notice in self.node.board(member).notices() {
-                let number = notice.key.wrapping_sub(self.group);
-                if number <= self.key.wrapping_sub(self.group) {
-                    rounds.entry(number).or_default().push((self.node.ranks()[member as usize], notice));
-                }
+        for (rank, notice) in self.near().flat_map(shown).chain(self.heard.iter().copied()) {
+            let number = notice.key.wrapping_sub(self.group);
+            if number <= self.key.wrapping_sub(self.group) {
+                rounds.entry(number).or_default().push((rank, notice));
             }
         }
         rounds.into_iter().find(|(_, round)| round.iter().any(|(_, notice)| *notice != round[0].1))
@@ -99,11 +112,11 @@ fn describe((number, round): &Round) -> Mismatch {
     let first = &round[0].1;
     let differs = |field: &Field| round.iter().any(|(_, notice)| value(notice, *field) != value(first, *field));
     let field = [Field::Collective, Field::Root, Field::Op].into_iter().find(differs).unwrap_or(Field::Size);
-    let mut sides = BTreeMap::<String, Vec<u32>>::new();
+    let mut sides = BTreeMap::<String, BTreeSet<u32>>::new();
     for (rank, notice) in round {
-        sides.entry(value(notice, field)).or_default().push(*rank);
+        sides.entry(value(notice, field)).or_default().insert(*rank);
     }
-    let mut sides: Vec<_> = sides.into_iter().collect();
+    let mut sides: Vec<_> = sides.into_iter().map(|(value, ranks)| (value, Vec::from_iter(ranks))).collect();
     sides.sort_by_key(|(_, ranks)| (ranks.len(), ranks[0]));
     let verb = if field == Field::Collective { "called" } else { "passed" };
     let sides: Vec<_> = sides.iter().map(|(value, ranks)| format!("{} {verb} {value}", name_ranks(ranks))).collect();

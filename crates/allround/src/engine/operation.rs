@@ -9,6 +9,7 @@ use allround_shm::Envelope;
 use super::error::Fault;
 use super::frame::Frame;
 use super::group::Identity;
+use super::inbox::ByKey;
 use super::lane::{Lane, Loan, NO_LANE};
 use super::staging::Staging;
 use super::transport::{Kind, Transport};
@@ -76,8 +77,8 @@ pub(super) struct Operation {
     /// Only the first `lane_count` are in use.
     pub lanes: Vec<Lane>,
     lane_count: usize,
-    /// For each rank of the node, the first of the lanes that lead to it.
-    first_lane: Vec<u32>,
+    /// For each peer, the first of the lanes that lead to it.
+    first_lane: ByKey<u32>,
     /// Used through its spare capacity, so that it is never zeroed.
     pub scratch: Vec<u8>,
     /// Each scratch area's offset, and the distance between its blocks if they are windows.
@@ -86,6 +87,8 @@ pub(super) struct Operation {
     deferred: Option<Buffer>,
     /// How far apart the lanes of one peer, and the users of one scratch block, may be. Unlimited for some plans.
     pub window: usize,
+    /// The size of its messages, where that is not left to [`Staging`].
+    pub segment: Option<usize>,
     /// All steps before this one have finished.
     first_open: usize,
     /// Sends should no longer wait for their slowest receivers.
@@ -95,7 +98,7 @@ pub(super) struct Operation {
 }
 
 impl Operation {
-    pub fn new(node_ranks: usize) -> Self {
+    pub fn new() -> Self {
         Self {
             call: Call::EMPTY,
             identity: Identity::default(),
@@ -104,11 +107,12 @@ impl Operation {
             gates: Vec::new(),
             lanes: Vec::new(),
             lane_count: 0,
-            first_lane: vec![NO_LANE; node_ranks],
+            first_lane: ByKey::default(),
             scratch: Vec::new(),
             homes: Vec::new(),
             deferred: None,
             window: 0,
+            segment: None,
             first_open: 0,
             impatient: false,
             short: None,
@@ -118,9 +122,8 @@ impl Operation {
 
     /// Sets up a run of `plan` on `self.call`, of which a sprint has done the first `done` steps.
     pub fn bind(&mut self, plan: &Plan, members: &[u32], rank: u32, depth: usize, done: usize) {
-        for lane in &self.lanes[..std::mem::take(&mut self.lane_count)] {
-            self.first_lane[lane.peer as usize] = NO_LANE;
-        }
+        self.lane_count = 0;
+        self.first_lane.clear();
         self.steps.clear();
         self.operands.clear();
         self.gates.clear();
@@ -221,7 +224,7 @@ impl Operation {
         }
         let lane = &mut self.lanes[self.lane_count];
         lane.reset(peer, number, outbound, self.steps.len() as u32);
-        lane.sibling = std::mem::replace(&mut self.first_lane[peer as usize], self.lane_count as u32);
+        lane.sibling = self.first_lane.insert(peer.into(), self.lane_count as u32).unwrap_or(NO_LANE);
         self.lane_count += 1;
     }
 
@@ -242,7 +245,9 @@ impl Operation {
     /// The indices of the lanes that lead to `peer`.
     pub fn lanes_with(&self, peer: u32) -> impl Iterator<Item = usize> {
         let lane = |index: u32| (index != NO_LANE).then_some(index as usize);
-        std::iter::successors(lane(self.first_lane[peer as usize]), move |&index| lane(self.lanes[index].sibling))
+        std::iter::successors(self.first_lane.get(&peer.into()).map(|&index| index as usize), move |&index| {
+            lane(self.lanes[index].sibling)
+        })
     }
 
     /// How many bytes a lane should have in hand before its peer is left unread. A plan with no window may depend on

@@ -5,16 +5,18 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use allround_plan::Overrides;
-use allround_shm::{Endpoint, Node, Pace, Patience, Pause, Reason, Summons};
+use allround_shm::{Node, Pace, Patience, Pause, Reason, Summons};
 
 use super::background::Background;
 use super::error::Fault;
 use super::executor::{Entry, Executor, Origin};
 use super::group::Identity;
+use super::links::{Links, remote_rank};
 use super::lock::{Guard, Lock};
-use super::mismatch::Inquiry;
+use super::mismatch::{Inquiry, job_rank};
+use super::remote::Remote;
 use super::staging::Staging;
-use super::{Call, Error, Group, Host, Outcome};
+use super::{Call, Error, Group, Host, Network, Outcome};
 
 /// How often a sprint looks for a message before it hands over: some microseconds.
 const SPRINT_LOOKS: u32 = 256;
@@ -25,6 +27,9 @@ const RELIEF_INTERVAL: Duration = Duration::from_micros(25);
 /// How often stalled operations compare the ranks' calls, and how many of them do.
 const AUDIT_INTERVAL: Duration = Duration::from_millis(250);
 const MOST_AUDITED: usize = 8;
+
+/// No bell rings for a packet from another node, so for this long a wait for one takes only the shortest naps.
+const NETWORK_WATCH: Duration = Duration::from_secs(1);
 
 /// Waking the background thread takes microseconds, so smaller calls leave that to a peer that waits for them.
 const BACKGROUND_BYTES: usize = 512 << 10;
@@ -49,16 +54,17 @@ pub(super) struct Shared {
     pending: AtomicBool,
     needs_caller: AtomicBool,
     attended: AtomicBool,
+    spanning: AtomicBool,
+    background_awake: AtomicBool,
     pub stopping: AtomicBool,
 }
 
 struct State {
-    executor: Executor<Endpoint>,
+    executor: Executor<Links>,
     /// The program's threads that are waiting, and so advancing everything.
     waiters: u32,
     /// Whether what is running deserves the background thread whenever nobody waits.
     wants_background: bool,
-    background_awake: bool,
     next_relief: Instant,
     next_audit: Instant,
 }
@@ -67,19 +73,36 @@ impl Engine {
     /// Starts the engine, with its background thread if the system grants one.
     pub fn new(node: Node, overrides: Overrides) -> Self {
         let staging = Staging::new(node.pace() == Pace::Crowded);
-        let (executor, now) = (Executor::new(node.endpoint(), node.ranks().len(), overrides, staging), Instant::now());
-        let state = State {
-            executor,
-            waiters: 0,
-            wants_background: false,
-            background_awake: false,
-            next_relief: now,
-            next_audit: now,
-        };
-        let (pending, needs_caller, attended, stopping) = Default::default();
-        let shared = Arc::new(Shared { node, state: Lock::new(state), pending, needs_caller, attended, stopping });
+        let (executor, now) = (Executor::new(Links::new(node.endpoint()), overrides, staging), Instant::now());
+        let state = State { executor, waiters: 0, wants_background: false, next_relief: now, next_audit: now };
+        let (pending, needs_caller, attended, spanning, background_awake, stopping) = Default::default();
+        let shared = Arc::new(Shared {
+            node,
+            state: Lock::new(state),
+            pending,
+            needs_caller,
+            attended,
+            spanning,
+            background_awake,
+            stopping,
+        });
         let background = (shared.node.ranks().len() > 1).then(|| Background::spawn(&shared).ok()).flatten();
         Self { shared, background }
+    }
+
+    /// Lets groups span nodes. Their calls advance only on the program's own threads.
+    pub fn connect(&self, network: Box<dyn Network>) {
+        self.shared.state.lock().executor.transport.remote = Some(Remote::new(network, Remote::WINDOW));
+    }
+
+    /// Drops the network, on this thread and with no lock held. No call that spans nodes may run from now on.
+    pub fn disconnect(&self) {
+        let mut state = self.shared.state.lock();
+        state.executor.abandon_spanning();
+        self.shared.publish(&mut state);
+        let remote = state.executor.transport.remote.take();
+        drop(state);
+        drop(remote);
     }
 
     /// The node that the engine runs on.
@@ -149,7 +172,7 @@ impl Engine {
         // SAFETY: as the caller vouches.
         unsafe { state.executor.start(request.id, persistent) };
         if !self.is_done(request) {
-            if state.executor.entries[request.id].operation.call.reducer.needs_caller() {
+            if state.executor.entries[request.id].needs_caller() {
                 self.shared.needs_caller.store(true, Ordering::Relaxed);
             }
             state.wants_background |= request.large && self.background.is_some();
@@ -177,13 +200,14 @@ impl Engine {
         let Entry { operation, origin, .. } = &state.executor.entries[id];
         let origin = origin.as_ref().expect("the request belongs to this engine");
         let (node, collective) = (&self.shared.node, operation.call.collective);
-        let rank = |index: u32| node.ranks()[index as usize];
+        let rank = |member| job_rank(node, member);
         Err(match operation.fault {
             None => return Ok(Outcome { short: operation.short, algorithm: origin.planned.algorithm.name }),
             Some(Fault::Disagreement { peer }) => {
                 let (members, group, key) = (origin.members.clone(), origin.group, origin.identity.key);
+                let heard = state.executor.transport.heard().to_vec();
                 drop(state);
-                Error::Mismatch(Inquiry { node, members: &members, group, key }.explain(peer))
+                Error::Mismatch(Inquiry { node, members: &members, heard: &heard, group, key }.explain(peer))
             }
             Some(Fault::Truncated { peer, sent, expected }) => {
                 Error::Truncated { collective, sender: rank(peer), sent, receiver: rank(node.index()), expected }
@@ -221,7 +245,7 @@ impl Engine {
         self.shared.pending.load(Ordering::Relaxed)
     }
 
-    /// Whether a call in flight has a user op, which only the program's own threads can advance.
+    /// Whether a call in flight has a user op or spans nodes, so that only the program's own threads can advance it.
     #[inline]
     pub fn needs_caller(&self) -> bool {
         self.shared.needs_caller.load(Ordering::Relaxed)
@@ -270,7 +294,7 @@ impl Shared {
     pub fn work_in_background(&self) {
         let set_awake = |awake| {
             let mut state = self.state.lock();
-            state.background_awake = awake;
+            self.background_awake.store(awake, Ordering::Relaxed);
             self.publish(&mut state);
         };
         let is = |flag: &AtomicBool| flag.load(Ordering::Relaxed);
@@ -311,7 +335,9 @@ impl Shared {
                     } else if moved {
                         patience = Patience::new(pace);
                     } else {
-                        self.node.bell().sleep(announced, nap);
+                        let polls =
+                            on_caller && self.spanning.load(Ordering::Relaxed) && patience.waited() < NETWORK_WATCH;
+                        self.node.bell().sleep(announced, if polls { Patience::SHORTEST_NAP } else { nap });
                     }
                 }
             }
@@ -321,18 +347,20 @@ impl Shared {
     /// One sweep, unless another thread is at it.
     fn turn(&self, on_caller: bool) -> bool {
         let Some(mut state) = self.state.try_lock() else {
-            // The holder may be waiting for this very core.
-            std::thread::yield_now();
+            if self.background_awake.load(Ordering::Relaxed) {
+                // It shares this core.
+                std::thread::yield_now();
+            }
             return false;
         };
         let before = state.executor.running.len();
         let mut moved = state.executor.sweep(on_caller);
-        if !state.executor.running.is_empty() && state.relieve(&self.node) {
+        if !state.executor.running.is_empty() && state.relieve(&self.node, on_caller) {
             moved |= state.executor.sweep(on_caller);
         }
         if state.executor.running.len() < before {
             self.publish(&mut state);
-            if state.waiters > 1 || state.background_awake {
+            if state.waiters > 1 || self.background_awake.load(Ordering::Relaxed) {
                 self.node.bell().ring(Reason::Message);
             }
         }
@@ -343,15 +371,14 @@ impl Shared {
     fn publish(&self, state: &mut State) {
         let Executor { running, entries, .. } = &state.executor;
         let pending = !running.is_empty();
-        if self.needs_caller.load(Ordering::Relaxed)
-            && !running.iter().any(|&id| entries[id].operation.call.reducer.needs_caller())
-        {
+        if self.needs_caller.load(Ordering::Relaxed) && !running.iter().any(|&id| entries[id].needs_caller()) {
             self.needs_caller.store(false, Ordering::Relaxed);
         }
         state.wants_background &= pending;
         self.pending.store(pending, Ordering::Relaxed);
         self.attended.store(state.waiters > 0, Ordering::Relaxed);
-        self.summons().set_unattended(pending && state.waiters == 0 && !state.background_awake);
+        self.spanning.store(state.executor.spanning > 0, Ordering::Relaxed);
+        self.summons().set_unattended(pending && state.waiters == 0 && !self.background_awake.load(Ordering::Relaxed));
     }
 }
 
@@ -359,39 +386,36 @@ impl State {
     #[inline]
     fn admit(&mut self, group: &Group, call: &Call) -> Identity {
         let (identity, notice) = group.admit(call);
-        self.executor.transport.post(notice);
+        self.executor.transport.node.post(notice);
         identity
     }
 
     #[inline]
     fn prepare(&mut self, group: &Group, call: Call) -> Request {
-        let large = call.input.bytes().max(call.output.bytes()) >= BACKGROUND_BYTES && !call.reducer.needs_caller();
+        let large = call.input.bytes().max(call.output.bytes()) >= BACKGROUND_BYTES;
         let identity = self.admit(group, &call);
         let id = self.executor.prepare(group, call, identity);
-        Request { id, done: self.executor.entries[id].done.clone(), large }
+        let entry = &self.executor.entries[id];
+        Request { id, done: entry.done.clone(), large: large && !entry.needs_caller() }
     }
 
     /// Now and then, helps what is stalled: makes room, wakes peers that are away, and looks for a mismatch. Says
     /// whether anything was stalled.
-    fn relieve(&mut self, node: &Node) -> bool {
+    fn relieve(&mut self, node: &Node, on_caller: bool) -> bool {
         let now = Instant::now();
         if now < self.next_relief {
             return false;
         }
         let mut audits = if now >= self.next_audit { MOST_AUDITED } else { 0 };
         let mut any_stalled = false;
-        self.executor.relieve(|Entry { operation, origin, .. }| {
+        self.executor.relieve(|entry, links| {
             any_stalled = true;
-            for lane in operation.open_lanes().iter().filter(|lane| !lane.finished) {
-                node.summons(lane.peer).call_if_unattended();
-            }
-            if let Some(Origin { members, group, identity, .. }) = origin
-                && audits > 0
-            {
+            let near =
+                entry.operation.open_lanes().iter().filter(|lane| !lane.finished && remote_rank(lane.peer).is_none());
+            near.for_each(|lane| node.summons(lane.peer).call_if_unattended());
+            if audits > 0 {
                 audits -= 1;
-                if let Some(peer) = (Inquiry { node, members, group: *group, key: identity.key }).suspect() {
-                    operation.fault = Some(Fault::Disagreement { peer });
-                }
+                audit(entry, links, node, on_caller);
             }
         });
         self.next_relief = now + RELIEF_INTERVAL;
@@ -399,5 +423,17 @@ impl State {
             self.next_audit = now + AUDIT_INTERVAL;
         }
         any_stalled
+    }
+}
+
+/// Fails a stalled operation if the ranks' calls differ. Its peers on other nodes are told of it, to do the same.
+fn audit(entry: &mut Entry, links: &mut Links, node: &Node, on_caller: bool) {
+    if on_caller && entry.origin().spans_nodes && !std::mem::replace(&mut entry.announced, true) {
+        let far = entry.operation.open_lanes().iter().filter_map(|lane| remote_rank(lane.peer));
+        links.announce(entry.origin().notice, far);
+    }
+    let Origin { members, group, identity, .. } = entry.origin();
+    if let Some(peer) = (Inquiry { node, members, heard: links.heard(), group: *group, key: identity.key }).suspect() {
+        entry.operation.fault = Some(Fault::Disagreement { peer });
     }
 }

@@ -81,7 +81,8 @@ impl Operation {
         tools: &Tools<T>,
     ) -> Option<Range<usize>> {
         let step = &self.steps[index];
-        let mut most = tools.staging.chunk(step.length).min(tools.transport.capacity());
+        let capacities = self.lanes[step.lanes.clone()].iter().map(|lane| tools.transport.capacity(lane.peer));
+        let mut most = capacities.fold(self.segment.unwrap_or_else(|| tools.staging.chunk(step.length)), usize::min);
         let grain = self.call.reducer.grain();
         if most > grain && !grain.is_power_of_two() {
             most -= most % grain;
@@ -122,8 +123,9 @@ impl Operation {
         });
         // SAFETY: a send's peers are distinct, the chunk fits a message, and it lies within the step's place.
         unsafe {
-            tools.transport.send(peers, chunk.len(), |message| match direct {
-                Some(from) => tools.staging.stage(message, from, chunk.len()),
+            tools.transport.send(peers, chunk.len(), |message, shared| match direct {
+                Some(from) if shared || chunk.is_empty() => tools.staging.stage(message, from, chunk.len()),
+                Some(from) => message.copy_from_nonoverlapping(from, chunk.len()),
                 None => self.call.buffer(place.area).read(place.start + chunk.start, message, chunk.len()),
             });
         }

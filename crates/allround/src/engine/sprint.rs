@@ -17,6 +17,8 @@ pub(super) struct Sprint<'a, T> {
     pub staging: &'a mut Staging,
     pub members: &'a [u32],
     pub identity: Identity,
+    /// The most bytes in a step.
+    pub largest: usize,
     /// How many more times it may look for a message that has not come.
     pub looks: u32,
 }
@@ -58,7 +60,7 @@ impl<T: Transport> Sprint<'_, T> {
 
     #[inline]
     fn place(&self, frame: &Frame, span: Span) -> Option<(*mut u8, usize)> {
-        frame.direct(span).filter(|&(_, bytes)| bytes <= Staging::SMALLEST_CHUNK.min(self.transport.capacity()))
+        frame.direct(span).filter(|&(_, bytes)| bytes <= self.largest)
     }
 
     #[inline(always)]
@@ -69,7 +71,7 @@ impl<T: Transport> Sprint<'_, T> {
             let peers =
                 to.iter().map(|link| (members[link.peer as usize], Kind::Data.envelope(identity, link.lane, bytes)));
             // SAFETY: a send's peers are distinct, each has room, and the span holds `bytes`.
-            unsafe { self.transport.send(peers, bytes, |message| self.staging.stage(message, from, bytes)) };
+            unsafe { self.transport.send(peers, bytes, |message, _| self.staging.stage(message, from, bytes)) };
             to.iter().for_each(|link| self.transport.anticipate(members[link.peer as usize], bytes));
         })
     }

@@ -1,6 +1,6 @@
 //! What the executor needs from whatever carries its messages.
 
-use allround_shm::{Arrival, Endpoint, Envelope, Ticket};
+use allround_shm::{Arrival, Envelope, Notice, Ticket};
 
 use super::group::Identity;
 
@@ -27,12 +27,19 @@ impl Kind {
     }
 }
 
-/// Bounded channels that keep the order within each lane of each call. [`Endpoint`] documents the methods.
+/// Bounded channels that keep the order within each lane of each call. [`allround_shm::Endpoint`] documents
+/// most methods.
 pub(super) trait Transport {
-    fn capacity(&self) -> usize;
-    fn depth(&self) -> usize;
+    fn capacity(&self, peer: u32) -> usize;
+    fn depth(&self, spans_nodes: bool) -> usize;
     fn has_room(&mut self, peer: u32, bytes: usize) -> bool;
-    unsafe fn send(&mut self, peers: impl Iterator<Item = (u32, Envelope)>, bytes: usize, fill: impl FnOnce(*mut u8));
+    /// `fill` is called for each copy that is needed, and is told whether that copy lies in shared memory.
+    unsafe fn send(
+        &mut self,
+        peers: impl Iterator<Item = (u32, Envelope)>,
+        bytes: usize,
+        fill: impl FnMut(*mut u8, bool),
+    );
     fn anticipate(&mut self, _peer: u32, _bytes: usize) {}
     fn peek(&mut self, peer: u32) -> Option<Arrival>;
     fn take(&mut self, peer: u32) -> Ticket;
@@ -40,67 +47,25 @@ pub(super) trait Transport {
     fn has_single_copy(&self, peer: u32) -> bool;
     unsafe fn read(&mut self, peer: u32, address: u64, to: *mut u8, bytes: usize) -> bool;
 
+    /// Moves messages between nodes, and says whether any moved. This and the next two are only for operations that
+    /// span nodes, on the program's own threads.
+    fn poll(&mut self) -> bool;
+    /// Names the call that the next messages belong to.
+    fn speak_for(&mut self, notice: Notice);
+    /// Whether a message of this operation still needs our polls to get to its node.
+    fn is_sending(&mut self, key: u64) -> bool;
+
     /// Sends a loan's address or a repayment's time, if there is room.
     fn send_word(&mut self, peer: u32, envelope: Envelope, word: u64) -> bool {
         let room = self.has_room(peer, size_of::<u64>());
         if room {
             // SAFETY: the one peer has room for the word.
             unsafe {
-                self.send([(peer, envelope)].into_iter(), size_of::<u64>(), |to| to.cast::<u64>().write_unaligned(word))
+                self.send([(peer, envelope)].into_iter(), size_of::<u64>(), |to, _| {
+                    to.cast::<u64>().write_unaligned(word)
+                })
             };
         }
         room
-    }
-}
-
-impl Transport for Endpoint {
-    #[inline]
-    fn capacity(&self) -> usize {
-        Endpoint::capacity(self)
-    }
-
-    fn depth(&self) -> usize {
-        Endpoint::depth(self)
-    }
-
-    #[inline]
-    fn has_room(&mut self, peer: u32, bytes: usize) -> bool {
-        Endpoint::has_room(self, peer, bytes)
-    }
-
-    #[inline]
-    unsafe fn send(&mut self, peers: impl Iterator<Item = (u32, Envelope)>, bytes: usize, fill: impl FnOnce(*mut u8)) {
-        // SAFETY: the same contract.
-        unsafe { Endpoint::send(self, peers, bytes, fill) }
-    }
-
-    #[inline]
-    fn anticipate(&mut self, peer: u32, bytes: usize) {
-        Endpoint::anticipate(self, peer, bytes);
-    }
-
-    #[inline]
-    fn peek(&mut self, peer: u32) -> Option<Arrival> {
-        Endpoint::peek(self, peer)
-    }
-
-    #[inline]
-    fn take(&mut self, peer: u32) -> Ticket {
-        Endpoint::take(self, peer)
-    }
-
-    #[inline]
-    unsafe fn release(&mut self, peer: u32, ticket: Ticket) {
-        // SAFETY: the same contract.
-        unsafe { Endpoint::release(self, peer, ticket) }
-    }
-
-    fn has_single_copy(&self, peer: u32) -> bool {
-        Endpoint::has_single_copy(self, peer)
-    }
-
-    unsafe fn read(&mut self, peer: u32, address: u64, to: *mut u8, bytes: usize) -> bool {
-        // SAFETY: the same contract.
-        unsafe { Endpoint::read(self, peer, address, to, bytes) }
     }
 }

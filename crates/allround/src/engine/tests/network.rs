@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-use allround_shm::{Arrival, Envelope, Ticket};
+use allround_shm::{Arrival, Envelope, Notice, Ticket};
 use fastrand::Rng;
 
 use crate::engine::transport::Transport;
@@ -44,10 +44,6 @@ impl Network {
         Self { ranks, capacity, quota, shared: Rc::new(RefCell::new((Rng::with_seed(seed), channels))) }
     }
 
-    pub fn ranks(&self) -> usize {
-        self.ranks
-    }
-
     pub fn ports(&self) -> impl Iterator<Item = Port> {
         (0..self.ranks as u32).map(|rank| Port { network: self.clone(), rank })
     }
@@ -69,11 +65,11 @@ pub struct Port {
 }
 
 impl Transport for Port {
-    fn capacity(&self) -> usize {
+    fn capacity(&self, _: u32) -> usize {
         self.network.capacity
     }
 
-    fn depth(&self) -> usize {
+    fn depth(&self, _: bool) -> usize {
         self.network.capacity * self.network.quota
     }
 
@@ -81,10 +77,15 @@ impl Transport for Port {
         self.network.with(self.rank, peer, |channel, _| channel.messages.len() < self.network.quota)
     }
 
-    unsafe fn send(&mut self, peers: impl Iterator<Item = (u32, Envelope)>, bytes: usize, fill: impl FnOnce(*mut u8)) {
-        assert!(bytes <= self.capacity());
+    unsafe fn send(
+        &mut self,
+        peers: impl Iterator<Item = (u32, Envelope)>,
+        bytes: usize,
+        mut fill: impl FnMut(*mut u8, bool),
+    ) {
+        assert!(bytes <= self.network.capacity);
         let mut data = vec![0xee; bytes];
-        fill(data.as_mut_ptr());
+        fill(data.as_mut_ptr(), true);
         for (peer, envelope) in peers {
             assert!(self.has_room(peer, bytes));
             self.network.with(self.rank, peer, |channel, _| {
@@ -123,6 +124,16 @@ impl Transport for Port {
             message.bytes.fill(0xdd);
             while channel.messages.pop_front_if(|message| message.released).is_some() {}
         });
+    }
+
+    fn poll(&mut self) -> bool {
+        false
+    }
+
+    fn speak_for(&mut self, _: Notice) {}
+
+    fn is_sending(&mut self, _: u64) -> bool {
+        self.network.shared.borrow_mut().0.bool()
     }
 
     fn has_single_copy(&self, _: u32) -> bool {

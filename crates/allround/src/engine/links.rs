@@ -1,0 +1,157 @@
+//! The real transport: shared memory to the node's ranks, and a network to the others.
+
+use std::collections::BTreeSet;
+
+use allround_shm::{Arrival, Endpoint, Envelope, Notice, Ticket};
+
+use super::remote::{LARGEST_MESSAGE, Remote};
+use super::transport::Transport;
+
+const REMOTE: u32 = 1 << 31;
+
+/// How a [`Group`](super::Group) names a member on another node, given its rank in the job.
+pub const fn remote_member(rank: u32) -> u32 {
+    REMOTE | rank
+}
+
+/// A member's rank in the job, if it is on another node.
+#[inline]
+pub(super) fn remote_rank(member: u32) -> Option<u32> {
+    (member & REMOTE != 0).then_some(member & !REMOTE)
+}
+
+pub(super) struct Links {
+    pub node: Endpoint,
+    pub remote: Option<Remote>,
+    /// The share of one send that stays on the node.
+    near: Vec<(u32, Envelope)>,
+}
+
+impl Links {
+    pub fn new(node: Endpoint) -> Self {
+        Self { node, remote: None, near: Vec::new() }
+    }
+
+    /// The calls that ranks on other nodes have told of.
+    pub fn heard(&self) -> &[(u32, Notice)] {
+        self.remote.as_ref().map_or(&[], |remote| &remote.heard)
+    }
+
+    /// Tells ranks on other nodes of a call, where no message may.
+    pub fn announce(&mut self, notice: Notice, ranks: impl Iterator<Item = u32>) {
+        self.remote().notice = notice;
+        BTreeSet::from_iter(ranks).into_iter().for_each(|rank| self.remote().send(rank, None, 0, |_| {}));
+    }
+
+    fn remote(&mut self) -> &mut Remote {
+        self.remote.as_mut().expect("a group spans nodes only once the engine has a network")
+    }
+
+    #[inline(never)]
+    unsafe fn send_anywhere(
+        &mut self,
+        peers: impl Iterator<Item = (u32, Envelope)>,
+        bytes: usize,
+        mut fill: impl FnMut(*mut u8, bool),
+    ) {
+        self.near.clear();
+        for (peer, envelope) in peers {
+            match remote_rank(peer) {
+                Some(rank) => self.remote().send(rank, Some(envelope), bytes, |to| fill(to, false)),
+                None => self.near.push((peer, envelope)),
+            }
+        }
+        if !self.near.is_empty() {
+            // SAFETY: the caller's contract, for some of its peers.
+            unsafe { self.node.send(self.near.iter().copied(), bytes, |to| fill(to, true)) };
+        }
+    }
+}
+
+impl Transport for Links {
+    #[inline]
+    fn capacity(&self, peer: u32) -> usize {
+        if remote_rank(peer).is_some() { LARGEST_MESSAGE } else { self.node.capacity() }
+    }
+
+    fn depth(&self, spans_nodes: bool) -> usize {
+        if spans_nodes { Remote::WINDOW } else { self.node.depth() }
+    }
+
+    #[inline]
+    fn has_room(&mut self, peer: u32, bytes: usize) -> bool {
+        match remote_rank(peer) {
+            Some(rank) => self.remote().has_room(rank),
+            None => self.node.has_room(peer, bytes),
+        }
+    }
+
+    #[inline]
+    unsafe fn send(
+        &mut self,
+        peers: impl Iterator<Item = (u32, Envelope)>,
+        bytes: usize,
+        mut fill: impl FnMut(*mut u8, bool),
+    ) {
+        // SAFETY: the same contract.
+        unsafe {
+            match self.remote {
+                Some(_) => self.send_anywhere(peers, bytes, fill),
+                None => self.node.send(peers, bytes, |to| fill(to, true)),
+            }
+        }
+    }
+
+    #[inline]
+    fn anticipate(&mut self, peer: u32, bytes: usize) {
+        if remote_rank(peer).is_none() {
+            self.node.anticipate(peer, bytes);
+        }
+    }
+
+    #[inline]
+    fn peek(&mut self, peer: u32) -> Option<Arrival> {
+        match remote_rank(peer) {
+            Some(rank) => self.remote().peek(rank),
+            None => self.node.peek(peer),
+        }
+    }
+
+    #[inline]
+    fn take(&mut self, peer: u32) -> Ticket {
+        match remote_rank(peer) {
+            Some(rank) => self.remote().take(rank),
+            None => self.node.take(peer),
+        }
+    }
+
+    #[inline]
+    unsafe fn release(&mut self, peer: u32, ticket: Ticket) {
+        match remote_rank(peer) {
+            Some(rank) => self.remote().release(rank, ticket),
+            // SAFETY: the same contract.
+            None => unsafe { self.node.release(peer, ticket) },
+        }
+    }
+
+    fn has_single_copy(&self, peer: u32) -> bool {
+        remote_rank(peer).is_none() && self.node.has_single_copy(peer)
+    }
+
+    unsafe fn read(&mut self, peer: u32, address: u64, to: *mut u8, bytes: usize) -> bool {
+        // SAFETY: the same contract.
+        unsafe { self.node.read(peer, address, to, bytes) }
+    }
+
+    fn poll(&mut self) -> bool {
+        self.remote().poll()
+    }
+
+    fn speak_for(&mut self, notice: Notice) {
+        self.remote().notice = notice;
+    }
+
+    fn is_sending(&mut self, key: u64) -> bool {
+        self.remote().is_sending(key)
+    }
+}
