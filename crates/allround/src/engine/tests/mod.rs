@@ -2,6 +2,7 @@
 
 mod cases;
 mod network;
+mod nodes;
 mod pipelines;
 mod programs;
 
