@@ -3,4 +3,9 @@
 #[allow(dead_code, unused_imports)]
 mod harness;
 
+mod bindings;
+mod erroneous;
+mod legal;
+mod progress;
+mod property;
 mod startup;

@@ -45,7 +45,7 @@ impl Build {
         command.args(["-g", "-O1", "-pthread"]);
         if !fortran {
             // MPICH declares arrays of statuses in a way that makes gcc reject MPI_STATUSES_IGNORE.
-            command.args(["-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werror", "-Wno-stringop-overflow"]);
+            command.args(["-std=gnu17", "-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werror", "-Wno-stringop-overflow"]);
         }
         command.arg(&self.source).args(&self.flags).args(link).arg("-lm");
 

@@ -11,6 +11,7 @@ mod compile;
 mod job;
 mod library;
 mod report;
+mod tally;
 
 pub use compile::{Build, source};
 pub use job::{Job, Run, Running, allround};

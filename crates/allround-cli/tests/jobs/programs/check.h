@@ -9,6 +9,8 @@
 #include <unistd.h>
 
 #define LENGTH(array) ((int)(sizeof(array) / sizeof *(array)))
+#define QUOTED(words) QUOTED_AS_THEY_ARE(words)
+#define QUOTED_AS_THEY_ARE(words) #words
 
 /* Open MPI 4 has the persistent collectives under other names. */
 #if defined(OPEN_MPI) && OMPI_MAJOR_VERSION < 5
@@ -21,7 +23,7 @@
 static int rank, ranks;
 
 /* What the program is doing, for the message of a failed check. */
-static char doing[512];
+static _Thread_local char doing[512];
 
 /* Ends with a signal, not MPI_Abort, which may lose the message and cannot be called at all times. */
 #define CHECK(condition, ...)                                                                                          \
@@ -53,6 +55,24 @@ static inline void start_mpi(int thread_level) {
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
     CHECK(provided >= thread_level);
+}
+
+/* Ranks signal each other through files in the job's folder where MPI must not be called. */
+static inline void announce(const char *event, int number) {
+    char name[4096];
+    snprintf(name, sizeof name, "%s.%d", event, number);
+    FILE *file = fopen(name, "w");
+    CHECK(file);
+    fclose(file);
+}
+
+static inline void sleep_until(const char *event, int number) {
+    char name[4096];
+    snprintf(name, sizeof name, "%s.%d", event, number);
+    for (int naps = 0; access(name, F_OK); naps++) {
+        CHECK(naps < 60000, "(%.200s never happened)", name);
+        usleep(500);
+    }
 }
 
 struct scenario {
