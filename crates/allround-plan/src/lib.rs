@@ -34,6 +34,7 @@ mod plan;
 mod query;
 mod registry;
 mod rules;
+mod sysfs;
 mod verify;
 
 pub use collective::{Collective, Neighbors, Rank, Shape, UnknownCollective};

@@ -5,7 +5,7 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 /// A set of CPUs, one bit each.
 pub type Mask = [u64; 16];
 
-fn cpus(mask: &Mask) -> impl Iterator<Item = usize> {
+pub fn cpus(mask: &Mask) -> impl Iterator<Item = usize> {
     (0..mask.len() * 64).filter(|cpu| mask[cpu / 64] >> (cpu % 64) & 1 == 1)
 }
 

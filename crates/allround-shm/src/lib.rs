@@ -14,6 +14,7 @@ mod rendezvous;
 pub mod ring;
 mod single_copy;
 mod socket;
+mod topology;
 
 pub use bell::{Bell, Reason, Summons};
 pub use board::{Board, Notice};
@@ -22,6 +23,7 @@ pub use node::Node;
 pub use patience::{Pace, Patience, Pause};
 pub use rendezvous::{Card, MAX_RANKS, Marker, Refusal};
 pub use ring::Ticket;
+pub use topology::own_place;
 
 /// Keeps a value off its neighbours' cache lines, and off the line that is prefetched along with them.
 #[derive(Default)]
