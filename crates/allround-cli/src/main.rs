@@ -3,6 +3,7 @@
 mod explain;
 mod library;
 mod report;
+mod rules;
 mod run;
 mod stuck;
 mod top;

@@ -68,6 +68,13 @@ impl Collective {
         matches!(self, Self::Barrier | Self::Bcast | Self::Reduce | Self::Allreduce | Self::Scan | Self::Exscan)
     }
 
+    /// Whether all ranks pass one size, so that a choice may depend on it.
+    pub const fn has_common_size(self) -> bool {
+        use Collective::*;
+        matches!(self, Allgather | Alltoall | Gather | ReduceScatterBlock | Scatter)
+            || (self.is_vector() && !matches!(self, Barrier))
+    }
+
     /// Whether the call follows the communicator's topology.
     pub const fn is_neighborhood(self) -> bool {
         self as u8 >= Self::NeighborAllgather as u8

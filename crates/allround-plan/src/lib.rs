@@ -1,13 +1,13 @@
 //! Collective algorithms as pure schedules, and their verifier.
 //!
-//! [`choose`] picks an [`Algorithm`] for a call, and [`Algorithm::plan`] gives one rank's steps:
+//! [`Rules::choose`] picks an [`Algorithm`] for a call, and [`Algorithm::plan`] gives one rank's steps:
 //!
 //! ```
-//! use allround_plan::{Collective, Overrides, Query, Shape, choose};
+//! use allround_plan::{Collective, Query, Rules, Shape};
 //!
 //! let (collective, ranks) = (Collective::Allreduce, 2);
-//! let choice = choose(&Query::new(collective, ranks, 8), &Overrides::default());
-//! let plan = choice.algorithm.plan(&Shape::new(collective, ranks, 0));
+//! let algorithm = Rules::builtin().choose(&Query::new(collective, ranks, 8)).target.algorithm().unwrap();
+//! let plan = algorithm.plan(&Shape::new(collective, ranks, 0));
 //! assert_eq!(plan.steps.len(), 2); // one send, one reduction
 //! ```
 //!
@@ -27,22 +27,20 @@ mod builder;
 mod collective;
 mod display;
 mod edges;
-mod overrides;
 mod pattern;
 mod placement;
 mod plan;
 mod query;
 mod registry;
-mod rules;
+pub mod rules;
 mod sysfs;
 mod verify;
 
 pub use collective::{Collective, Neighbors, Rank, Shape, UnknownCollective};
 pub use display::RankList;
-pub use overrides::{BadOverride, Overrides};
 pub use placement::{Arrangement, Place, Placement};
 pub use plan::{Action, Area, Edge, Link, Plan, Source, Span, Step};
 pub use query::Query;
 pub use registry::{Algorithm, Order, algorithms};
-pub use rules::{Choice, Rule, choose, rules};
+pub use rules::{BadOverride, Choice, Overrides, Rules, Target};
 pub use verify::{Flaw, FlawKind, verify};

@@ -107,22 +107,6 @@ pub fn algorithms(collective: Collective) -> impl Iterator<Item = &'static Algor
     REGISTRY.iter().filter(move |algorithm| algorithm.collectives.contains(&collective))
 }
 
-/// Looks a name up in any case. It is `const` so that a misspelt default rule fails the build.
-pub(crate) const fn find(collective: Collective, name: &str) -> Option<&'static Algorithm> {
-    let mut rows = REGISTRY;
-    while let [algorithm, later @ ..] = rows {
-        let mut served = algorithm.collectives;
-        while let [first, rest @ ..] = served {
-            if *first as u8 == collective as u8 && algorithm.name.eq_ignore_ascii_case(name) {
-                return Some(algorithm);
-            }
-            served = rest;
-        }
-        rows = later;
-    }
-    None
-}
-
 /// A canonical and pipelined algorithm, unless the row goes on to say otherwise.
 const fn row(
     collectives: &'static [Collective],

@@ -48,7 +48,7 @@ fn on_ranks<R: Send>(ranks: u32, body: impl Fn(&Rank) -> R + Sync) -> Vec<R> {
         let spawn = |node: Node| {
             let (rank, body) = (node.index(), &body);
             let world = Group::new(0, rank, (0..ranks).collect());
-            scope.spawn(move || body(&Rank { engine: Engine::new(node, Default::default()), world, rank }))
+            scope.spawn(move || body(&Rank { engine: Engine::new(node, allround_plan::Rules::builtin()), world, rank }))
         };
         let threads: Vec<_> = Node::for_threads(ranks).unwrap().into_iter().map(spawn).collect();
         threads.into_iter().map(|thread| thread.join().unwrap()).collect()

@@ -1,11 +1,13 @@
 //! `allround explain`: which algorithm serves a call, why, and what each rank does.
 
+mod choice;
 mod steps;
 
 use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
 
-use allround_plan::{Choice, Collective, Neighbors, Overrides, Plan, Query, Rank, Shape, algorithms, choose, rules};
+use allround_plan::rules::defaults;
+use allround_plan::{Algorithm, Collective, Neighbors, Overrides, Plan, Query, Rank, Shape, algorithms};
 use anyhow::{Context, Result, bail, ensure};
 use clap::value_parser;
 
@@ -35,6 +37,8 @@ pub struct Arguments {
     /// An algorithm to use instead of the default, or the choices given to `run`
     #[arg(long, value_name = "NAME", env = "ALLROUND_ALGORITHM")]
     algorithm: Option<String>,
+    #[command(flatten)]
+    rules: crate::rules::Options,
     /// The call uses MPI_IN_PLACE
     #[arg(long)]
     in_place: bool,
@@ -80,7 +84,9 @@ fn list(out: &mut impl Write, only: Option<Collective>) -> io::Result<()> {
     for collective in Collective::ALL.into_iter().filter(|&collective| only.is_none_or(|only| only == collective)) {
         writeln!(out, "{collective}")?;
         for algorithm in algorithms(collective) {
-            let is_default = rules(collective).iter().any(|rule| rule.choice.algorithm == algorithm);
+            let is_default = defaults()
+                .iter()
+                .any(|rule| rule.collective == collective && rule.algorithm.algorithm() == Some(algorithm));
             let mark = if is_default { '*' } else { ' ' };
             let order = if collective.reduces() { format!(" ({})", algorithm.order) } else { String::new() };
             writeln!(out, "  {mark} {:25} {}{order}", algorithm.name, algorithm.summary)?;
@@ -92,27 +98,27 @@ fn list(out: &mut impl Write, only: Option<Collective>) -> io::Result<()> {
 fn explain(out: &mut impl Write, collective: Collective, ranks: u32, arguments: &Arguments) -> Result<()> {
     check(collective, ranks, arguments)?;
     let overrides = overrides(collective, arguments.algorithm.as_deref().unwrap_or_default())?;
-    if arguments.nodes > 1 {
-        writeln!(out, "{} over {} nodes", title(collective, ranks, arguments), arguments.nodes)?;
-        writeln!(out, "The host MPI serves this call: the engine serves only communicators within one node.")?;
-        return Ok(());
-    }
-    if arguments.bytes.is_none() && rules(collective).iter().any(|rule| rule.max_bytes < u64::MAX) {
-        let is_named = overrides.get(collective).is_some_and(|named| {
-            named.fits(&Query { commutative: !arguments.non_commutative, ..Query::new(collective, ranks, 0) })
-        });
-        ensure!(is_named, "the algorithm for {collective} depends on the size: give --bytes, such as --bytes 64KiB");
-    }
+    let rules = arguments.rules.resolve(&overrides)?;
     let query = Query {
+        nodes: arguments.nodes,
         commutative: !arguments.non_commutative,
-        ..Query::new(collective, ranks, arguments.bytes.unwrap_or(0))
+        reproducible: rules.is_reproducible(),
+        ..Query::new(collective, ranks, arguments.bytes.filter(|_| collective.has_common_size()).unwrap_or(0))
     };
-    let choice = choose(&query, &overrides);
+    ensure!(
+        arguments.bytes.is_some() || !choice::depends_on_size(&rules, &query),
+        "the algorithm for {collective} depends on the size: give --bytes, such as --bytes 64KiB"
+    );
+    let choice = rules.choose(&query);
+    writeln!(out, "{}", title(collective, ranks, arguments))?;
+    choice::describe(out, &rules, &query)?;
+    let Some(algorithm) = choice.target.algorithm() else { return Ok(()) };
     let plan = |rank: Rank| {
         let sides = vec![Some((rank + ranks - 1) % ranks), Some((rank + 1) % ranks)];
         let ring = Neighbors { sources: sides.clone(), destinations: sides, cartesian: true };
         let (root, neighbors) = (arguments.root.unwrap_or(0), collective.is_neighborhood().then_some(&ring));
-        choice.algorithm.plan(&Shape {
+        algorithm.plan(&Shape {
+            fanout: choice.fanout,
             root,
             in_place: arguments.in_place,
             neighbors,
@@ -120,11 +126,7 @@ fn explain(out: &mut impl Write, collective: Collective, ranks: u32, arguments: 
         })
     };
 
-    writeln!(out, "{}", title(collective, ranks, arguments))?;
-    describe(out, collective, choice, &plan(0))?;
-    if let Some(refused) = overrides.get(collective).filter(|&named| named != choice.algorithm) {
-        writeln!(out, "Note       {} is not used, because it needs an op that commutes", refused.name)?;
-    }
+    describe(out, collective, algorithm, &plan(0))?;
     if arguments.in_place && collective == Collective::ReduceScatter {
         writeln!(out, "Note       the output is temporary, and is copied to the start of the buffer at the end")?;
     }
@@ -172,14 +174,12 @@ fn title(collective: Collective, ranks: u32, arguments: &Arguments) -> String {
         arguments.in_place.then(|| "in place".into()),
         arguments.non_commutative.then(|| "non-commutative op".into()),
         Some(counted(ranks.into(), "rank")),
+        (arguments.nodes > 1).then(|| counted(arguments.nodes.into(), "node")),
     ];
     facts.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }
 
-fn describe(out: &mut impl Write, collective: Collective, choice: Choice, plan: &Plan) -> io::Result<()> {
-    let Choice { algorithm, reason } = choice;
-    writeln!(out, "Algorithm  {}: {}", algorithm.name, algorithm.summary)?;
-    writeln!(out, "Reason     {reason}")?;
+fn describe(out: &mut impl Write, collective: Collective, algorithm: &Algorithm, plan: &Plan) -> io::Result<()> {
     if collective.reduces() {
         writeln!(out, "Order      {}", algorithm.order)?;
     }

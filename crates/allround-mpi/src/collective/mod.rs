@@ -3,6 +3,7 @@
 //! The choice rests on facts that are equal on all ranks: the communicator, the form, and the op with its type. A
 //! rank leaves the engine alone only when its arguments are invalid, for the host to raise its own error.
 
+mod choice;
 mod copies;
 mod decode;
 mod description;
@@ -13,7 +14,7 @@ mod verdict;
 use std::ffi::c_int;
 
 use allround::engine::{self, Error, Host, Reducer};
-use allround_plan::{Collective, Query, choose};
+use allround_plan::Collective;
 use allround_record::{Call, CommunicatorRef, Entered, Form, Function, Op, Peer, Served};
 
 use crate::abi::{Counts, Handle, Handles, SUCCESS, abi};
@@ -21,6 +22,7 @@ use crate::comm::{self, Communicator, STRANGER, Seat};
 use crate::process::{process, recorder};
 use crate::surface::{Invocation, Pass};
 use crate::{op, request, traffic};
+use choice::{algorithm, host_rule};
 pub use copies::Copies;
 use description::Description;
 use narrow::Narrowed;
@@ -65,7 +67,10 @@ impl<'a> Attempt<'a> {
         let seat = self.comm.seat.as_ref().map_err(|reason| Refusal::ToHost(reason))?;
         // SAFETY: it describes the current call, and only intracommunicators have a seat.
         match unsafe { translate(self.description.as_ref().ok_or(Refusal::ToHost(INVALID))?) } {
-            Ok(translation) => Ok((seat, translation)),
+            Ok(translation) => match host_rule(seat, &translation.call) {
+                None => Ok((seat, translation)),
+                Some(rule) => Err(Refusal::ToHost(rule)),
+            },
             Err(Objection::Invalid) => Err(Refusal::ToHost(INVALID)),
             Err(Objection::UnknownOp) => Err(Refusal::ToHost("op not defined for the datatype")),
             Err(Objection::NullBuffer) => Err(Refusal::Raise(abi().err_buffer)),
@@ -123,15 +128,6 @@ impl Refusal {
     fn served(&self) -> Served<&'static str> {
         Served::Host(if let Self::ToHost(reason) = self { reason } else { INVALID })
     }
-}
-
-/// The engine makes the same choice.
-#[inline]
-fn algorithm(seat: &Seat, call: &engine::Call) -> Served<&'static str> {
-    let commutative = if let Reducer::User(op) = &call.reducer { op.commutative() } else { true };
-    let ranks = seat.group.members().len() as u32;
-    let query = Query { commutative, ..Query::new(call.collective, ranks, call.bytes as u64) };
-    Served::Engine(choose(&query, &seat.service.overrides).algorithm.name)
 }
 
 #[inline(always)]

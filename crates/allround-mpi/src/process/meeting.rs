@@ -6,7 +6,7 @@ use std::sync::{Mutex, Once, OnceLock};
 use std::time::Duration;
 
 use allround::engine::Engine;
-use allround_plan::Overrides;
+use allround_plan::Rules;
 use allround_record::Launch;
 use allround_shm::{Card, Marker, Node};
 
@@ -16,7 +16,7 @@ use crate::{device, host, lock, warn};
 /// The engine, and what all its ranks have agreed on.
 pub struct Service {
     pub engine: Engine,
-    pub overrides: Overrides,
+    pub rules: Rules,
     /// Whether every rank's host can advance the engine while the program is blocked in it.
     pub has_progress_hook: bool,
 }
@@ -25,6 +25,7 @@ pub struct Service {
 const PROGRESS_HOOK: u64 = 1;
 const HOST_MEMORY_ONLY: u64 = 2;
 const NO_FAULT_TOLERANCE: u64 = 4;
+const GOOD_RULES: u64 = 8;
 
 static MARKER: Mutex<Option<Marker>> = Mutex::new(None);
 static SERVICE: OnceLock<Result<Service, &'static str>> = OnceLock::new();
@@ -90,10 +91,15 @@ struct Declined {
 
 fn decide(process: &Process) -> Result<Service, Declined> {
     let declined = |reason| Declined { reason, detail: None, speaks: process.rank == 0 };
-    let overrides = overrides(process);
+    // A rank with bad rules still meets the others, so that all step aside together.
+    let (rules, bad_rules) = match Rules::from_environment() {
+        Ok(rules) => (rules, None),
+        Err(error) => (Rules::builtin(), Some(error.to_string())),
+    };
     let abilities = [
         (PROGRESS_HOOK, progress_hook::is_usable(process.concurrent)),
         (HOST_MEMORY_ONLY, !device::host_prefers_itself()),
+        (GOOD_RULES, bad_rules.is_none()),
         (NO_FAULT_TOLERANCE, !tolerates_faults()),
     ];
     let mut abilities = abilities.iter().filter(|(_, has)| *has).map(|(bit, _)| bit).sum();
@@ -103,35 +109,27 @@ fn decide(process: &Process) -> Result<Service, Declined> {
     } else {
         let marker = marker.filter(|_| process.job.is_some()).ok_or_else(|| declined("the launcher is not known"))?;
         let mut settings = DefaultHasher::new();
-        (env!("CARGO_PKG_VERSION"), &overrides).hash(&mut settings);
+        (env!("CARGO_PKG_VERSION"), &rules).hash(&mut settings);
         let expected = process.local_ranks.unwrap_or(process.ranks);
         let card = Card { rank: process.rank, expected, abilities, settings: settings.finish() };
         let node = marker.meet(card).map_err(|refusal| Declined {
             reason: "the ranks could not start the engine together",
-            detail: Some(refusal.to_string()),
+            detail: bad_rules.clone().or_else(|| Some(refusal.to_string())),
             speaks: refusal.speaks_for_all(),
         })?;
         abilities = node.abilities();
         node
     };
-    if abilities & NO_FAULT_TOLERANCE == 0 {
+    if abilities & GOOD_RULES == 0 {
+        Err(Declined { detail: bad_rules, ..declined("a rank could not read its rules") })
+    } else if abilities & NO_FAULT_TOLERANCE == 0 {
         Err(declined("fault tolerance is on"))
     } else if abilities & HOST_MEMORY_ONLY == 0 {
         Err(declined("the MPI library is GPU-aware and a device is present"))
     } else {
         let has_progress_hook = abilities & PROGRESS_HOOK != 0;
-        Ok(Service { engine: Engine::new(node, overrides.clone()), overrides, has_progress_hook })
+        Ok(Service { engine: Engine::new(node, rules.clone()), rules, has_progress_hook })
     }
-}
-
-fn overrides(process: &Process) -> Overrides {
-    let text = std::env::var_os("ALLROUND_ALGORITHM").unwrap_or_default();
-    text.to_string_lossy().parse().unwrap_or_else(|error| {
-        if process.rank == 0 {
-            warn(format_args!("ALLROUND_ALGORITHM is ignored: {error}"));
-        }
-        Overrides::default()
-    })
 }
 
 /// Under ULFM a collective must end when a peer dies or its communicator is revoked, which only the host learns.

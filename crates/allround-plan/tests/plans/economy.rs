@@ -1,13 +1,13 @@
 //! Plans are not just right: they hold nothing needless, and they scale.
 
 use allround_plan::Collective::{self, *};
-use allround_plan::{Action, Area, FlawKind, Overrides, Plan, Query, Shape, Source, algorithms, choose, verify};
+use allround_plan::{Action, Area, FlawKind, Plan, Query, Rules, Shape, Source, algorithms, verify};
 
 use crate::{dense_collectives, plans, shapes};
 
 fn default_plans(collective: Collective, ranks: u32, bytes: u64) -> Vec<Plan> {
-    let choice = choose(&Query::new(collective, ranks, bytes), &Overrides::default());
-    plans(choice.algorithm, &shapes(collective, ranks, 0, |_| false))
+    let algorithm = Rules::builtin().choose(&Query::new(collective, ranks, bytes)).target.algorithm().unwrap();
+    plans(algorithm, &shapes(collective, ranks, 0, |_| false))
 }
 
 fn text(plan: &Plan) -> Vec<String> {

@@ -1,6 +1,6 @@
 //! The tables in docs/algorithms.md are those of the code. A failure prints the table to paste in.
 
-use allround_plan::{Collective, Rule, algorithms, rules};
+use allround_plan::{Collective, algorithms};
 
 const MANUAL: &str = include_str!("../../../../docs/algorithms.md");
 
@@ -25,21 +25,4 @@ fn the_table_of_algorithms_is_the_registry() {
         })
     });
     assert_has_table(["Collectives", "Algorithm", "What it does", "Order", "Pipelined"], rows);
-}
-
-#[test]
-fn the_table_of_defaults_is_the_rules() {
-    let row = |rule: &Rule| {
-        let ranks = if rule.max_ranks == u32::MAX { "any".into() } else { rule.max_ranks.to_string() };
-        let bytes = match rule.max_bytes {
-            u64::MAX => "any".into(),
-            bytes if bytes > 0 && bytes.is_multiple_of(1024) => format!("{} KiB", bytes / 1024),
-            bytes => format!("{bytes} B"),
-        };
-        [rule.collective.to_string(), ranks, bytes, format!("`{}`", rule.choice.algorithm.name)]
-    };
-    assert_has_table(
-        ["Collective", "Ranks up to", "Size up to", "Algorithm"],
-        Collective::ALL.into_iter().flat_map(rules).map(row),
-    );
 }

@@ -3,42 +3,55 @@
 use std::hash::{BuildHasher, RandomState};
 
 use allround_plan::Collective::{self, *};
-use allround_plan::{Order, Overrides, Query, algorithms, choose, rules};
+use allround_plan::rules::defaults;
+use allround_plan::{Order, Overrides, Query, Rules, Target};
 
 fn chosen(overrides: &str, collective: Collective, commutative: bool) -> &'static str {
-    choose(&Query { commutative, ..Query::new(collective, 4, 8) }, &overrides.parse().unwrap()).algorithm.name
+    let rules = Rules::from(overrides.parse::<Overrides>().unwrap());
+    rules.choose(&Query { commutative, ..Query::new(collective, 4, 8) }).target.name()
 }
 
 #[test]
-fn defaults_are_canonical_and_pipelined_for_large_messages() {
-    for rule in Collective::ALL.into_iter().flat_map(rules) {
-        assert_eq!(rule.choice.algorithm.order, Order::Canonical, "{rule:?}");
-        assert!(rule.choice.algorithm.pipelined || rule.max_bytes <= 4096, "{rule:?}");
+fn defaults_are_canonical_on_one_node_and_pipelined_for_large_messages() {
+    for rule in defaults() {
+        assert!(!rule.origin.note.is_empty(), "{rule:?}");
+        let Target::Engine(algorithm) = rule.algorithm else { continue };
+        assert!(algorithm.order == Order::Canonical || rule.scope.nodes.min > 1, "{rule:?}");
+        assert!(algorithm.pipelined || rule.scope.size.max <= 32 * 1024, "{rule:?}");
     }
 }
 
 #[test]
 fn size_is_ignored_where_ranks_may_disagree_on_it() {
     let sized = [Allgather, Allreduce, Alltoall, Exscan, Reduce, ReduceScatterBlock, Scan];
-    for collective in Collective::ALL.into_iter().filter(|collective| !sized.contains(collective)) {
-        assert!(rules(collective).iter().all(|rule| rule.max_bytes == u64::MAX), "{collective}");
+    for rule in defaults().iter().filter(|rule| !sized.contains(&rule.collective)) {
+        assert!(!rule.scope.depends_on_size(), "{rule:?}");
     }
 }
 
 #[test]
-fn every_rule_is_reached_at_its_bounds() {
-    for rule in Collective::ALL.into_iter().flat_map(rules) {
-        let query = Query { commutative: false, ..Query::new(rule.collective, rule.max_ranks, rule.max_bytes) };
-        assert_eq!(choose(&query, &Overrides::default()), rule.choice, "{rule:?}");
+fn no_default_is_hidden_by_an_earlier_one() {
+    for (index, rule) in defaults().iter().enumerate() {
+        let always_fits = |target: Target| target.algorithm().is_some_and(|it| it.order == Order::Canonical);
+        let earlier = defaults()[..index].iter().filter(|earlier| earlier.collective == rule.collective);
+        let mut hiding = earlier.filter(|earlier| always_fits(earlier.algorithm) && earlier.scope.covers(&rule.scope));
+        assert_eq!(hiding.next(), None, "{rule:?}");
     }
 }
 
 #[test]
-fn a_default_equals_its_own_row_and_no_other() {
-    for rule in Collective::ALL.into_iter().flat_map(rules) {
-        assert_eq!(algorithms(rule.collective).filter(|&row| row == rule.choice.algorithm).count(), 1, "{rule:?}");
+fn the_engine_has_a_default_for_every_call_that_the_host_cannot_serve() {
+    let rules = Rules::builtin();
+    for collective in Collective::ALL {
+        for (ranks, nodes) in [(1, 1), (2, 1), (2, 2), (9, 1), (33, 4), (65536, 512)] {
+            for bytes in [0, 8, 4096, 1 << 20, u64::MAX] {
+                let plain = Query { nodes, ..Query::new(collective, ranks, bytes) };
+                let strict = Query { commutative: false, reproducible: true, host_unfit: true, ..plain };
+                assert!(rules.choose(&strict).target.algorithm().is_some_and(|it| it.fits(&strict)), "{strict:?}");
+                assert!(nodes > 1 || rules.choose(&plain).target.algorithm().is_some(), "{plain:?}");
+            }
+        }
     }
-    assert_ne!(crate::named(Allreduce, "ring"), crate::named(Allgather, "ring"));
 }
 
 #[test]
@@ -72,7 +85,7 @@ fn spelling_does_not_change_overrides() {
 fn bad_overrides_say_what_would_work() {
     let error = |text: &str| text.parse::<Overrides>().unwrap_err().to_string();
     assert_eq!(error("ring"), r#"expected COLLECTIVE=ALGORITHM, such as allreduce=ring, but found "ring""#);
-    assert_eq!(error("alltoallv=bruck"), r#"alltoallv has no algorithm "bruck"; it has direct, pairwise"#);
+    assert_eq!(error("alltoallv=bruck"), r#"alltoallv has no algorithm "bruck"; use one of direct, pairwise, host"#);
     assert!(error("sum\x1b=ring").starts_with(r#"unknown collective "sum\u{1b}"; the collectives are allgather, "#));
 }
 

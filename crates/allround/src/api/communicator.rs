@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 use std::{env, fmt, panic, thread};
 
-use allround_plan::{Neighbors, Overrides};
+use allround_plan::{Neighbors, Rules};
 use allround_shm::{Card, Marker, Node};
 
 use super::error::{Error, Result, require};
@@ -45,30 +45,27 @@ impl Communicator {
             return Err(Error::Invalid("ALLROUND_LAUNCH is set without ALLROUND_RANK and ALLROUND_RANKS".into()));
         };
         require!(rank < expected, "ALLROUND_RANK is {rank}, but ALLROUND_RANKS is {expected}");
-        let overrides = overrides()?;
+        let rules = rules()?;
         require!(!JOINED.swap(true, Ordering::Relaxed), "this process has joined its world already");
-        let card = Card { rank, expected, abilities: 0, settings: hash(&overrides) };
+        let card = Card { rank, expected, abilities: 0, settings: hash(&rules) };
         let node = Marker::publish(key).waiting_up_to(JOINING_TIME).meet(card);
-        Ok(Self::of_node(
-            node.map_err(|refusal| Error::Failed(format!("the ranks could not meet: {refusal}")))?,
-            overrides,
-        ))
+        Ok(Self::of_node(node.map_err(|refusal| Error::Failed(format!("the ranks could not meet: {refusal}")))?, rules))
     }
 
     /// One communicator for each of `ranks` threads of this process, in rank order. [`threads`] also runs them.
     pub fn for_threads(ranks: usize) -> Result<Vec<Communicator>> {
         let most = Self::MAX_RANKS;
         require!((1..=most).contains(&ranks), "a communicator has 1 to {most} ranks, not {ranks}");
-        let overrides = overrides()?;
+        let rules = rules()?;
         let nodes =
             Node::for_threads(ranks as u32).map_err(|error| Error::Failed(format!("no shared memory: {error}")))?;
-        Ok(nodes.into_iter().map(|node| Self::of_node(node, overrides.clone())).collect())
+        Ok(nodes.into_iter().map(|node| Self::of_node(node, rules.clone())).collect())
     }
 
-    fn of_node(node: Node, overrides: Overrides) -> Communicator {
+    fn of_node(node: Node, rules: Rules) -> Communicator {
         let ranks = node.ranks().len();
         let group = Group::new(0, node.index(), (0..ranks as u32).collect());
-        let home = Arc::new(Home::new(Engine::new(node, overrides)));
+        let home = Arc::new(Home::new(Engine::new(node, rules)));
         Self::new(0, Member::new(home, group, vec![Seat::default(); ranks]))
     }
 
@@ -200,7 +197,6 @@ fn number_in<N: std::str::FromStr>(name: &str) -> Result<Option<N>> {
     env::var_os(name).as_deref().map(parse).transpose()
 }
 
-fn overrides() -> Result<Overrides> {
-    let Some(text) = env::var_os("ALLROUND_ALGORITHM") else { return Ok(Overrides::default()) };
-    text.to_string_lossy().parse().map_err(|error| Error::Invalid(format!("ALLROUND_ALGORITHM: {error}")))
+fn rules() -> Result<Rules> {
+    Rules::from_environment().map_err(|error| Error::Invalid(error.to_string()))
 }

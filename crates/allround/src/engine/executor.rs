@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use allround_plan::Overrides;
+use allround_plan::Rules;
 
 use allround_shm::Notice;
 
@@ -79,11 +79,11 @@ pub(super) struct Executor<T> {
 }
 
 impl<T: Transport> Executor<T> {
-    pub fn new(transport: T, overrides: Overrides, staging: Staging) -> Self {
+    pub fn new(transport: T, rules: Rules, staging: Staging) -> Self {
         Self {
             transport,
             staging,
-            plans: Plans::new(overrides),
+            plans: Plans::new(rules),
             inbox: Inbox::default(),
             workspace: Workspace::default(),
             entries: Vec::new(),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use allround_plan::{Algorithm, Overrides, Plan, Query, Shape, choose};
+use allround_plan::{Algorithm, Plan, Query, Rules, Shape};
 
 use super::group::ODD;
 use super::{Call, Group};
@@ -29,13 +29,13 @@ struct Key {
 type Set = Vec<(Key, Arc<Planned>)>;
 
 pub(super) struct Plans {
-    overrides: Overrides,
+    rules: Rules,
     sets: Box<[Set; SETS]>,
 }
 
 impl Plans {
-    pub fn new(overrides: Overrides) -> Self {
-        Self { overrides, sets: Box::new(std::array::from_fn(|_| Vec::new())) }
+    pub fn new(rules: Rules) -> Self {
+        Self { rules, sets: Box::new(std::array::from_fn(|_| Vec::new())) }
     }
 
     #[inline]
@@ -43,7 +43,8 @@ impl Plans {
         let (collective, ranks, rank, root) = (call.collective, group.members.len() as u32, group.rank, call.root);
         let query =
             Query { commutative: call.reducer.commutative(), ..Query::new(collective, ranks, call.bytes as u64) };
-        let algorithm = choose(&query, &self.overrides).algorithm;
+        let query = Query { reproducible: self.rules.is_reproducible(), host_unfit: true, ..query };
+        let algorithm = self.rules.choose(&query).target.algorithm().expect("the defaults cover every call");
         let in_place = call.in_place && !call.defers_output();
         let kind = u32::from(in_place) << 8 | collective as u32;
         let key = Key {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use allround_plan::Overrides;
+use allround_plan::Rules;
 use allround_shm::{Node, Pace, Patience, Pause, Reason, Summons};
 
 use super::background::Background;
@@ -71,9 +71,9 @@ struct State {
 
 impl Engine {
     /// Starts the engine, with its background thread if the system grants one.
-    pub fn new(node: Node, overrides: Overrides) -> Self {
+    pub fn new(node: Node, rules: impl Into<Rules>) -> Self {
         let staging = Staging::new(node.pace() == Pace::Crowded);
-        let (executor, now) = (Executor::new(Links::new(node.endpoint()), overrides, staging), Instant::now());
+        let (executor, now) = (Executor::new(Links::new(node.endpoint()), rules.into(), staging), Instant::now());
         let state = State { executor, waiters: 0, wants_background: false, next_relief: now, next_audit: now };
         let (pending, needs_caller, attended, spanning, background_awake, stopping) = Default::default();
         let shared = Arc::new(Shared {

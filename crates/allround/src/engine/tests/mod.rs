@@ -14,7 +14,7 @@ use network::{Network, Port};
 
 /// An executor for each rank of a network.
 fn executors(network: &Network, overrides: &Overrides) -> Vec<Executor<Port>> {
-    network.ports().map(|port| Executor::new(port, overrides.clone(), Staging::fixed(usize::MAX))).collect()
+    network.ports().map(|port| Executor::new(port, overrides.clone().into(), Staging::fixed(usize::MAX))).collect()
 }
 
 /// What the runtime does for a rank that waits.

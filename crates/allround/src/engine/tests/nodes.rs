@@ -80,7 +80,7 @@ fn on_nodes(
         (0..placement.nodes()).map(|node| Node::for_threads(size(node)).unwrap().into_iter()).collect();
     std::thread::scope(|scope| {
         for (rank, shares) in shares.into_iter().enumerate() {
-            let engine = Engine::new(nodes[node_of[rank] as usize].next().unwrap(), Default::default());
+            let engine = Engine::new(nodes[node_of[rank] as usize].next().unwrap(), allround_plan::Rules::builtin());
             engine.connect(Box::new(Cable { switch: switch.clone(), rank: rank as u32, transfers: Vec::new() }));
             let member =
                 |other: usize| if node_of[other] == node_of[rank] { index(other) } else { remote_member(other as u32) };

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering;
 
-use allround_plan::{Collective, Overrides, Query, algorithms, choose};
+use allround_plan::{Collective, Overrides, Query, Rules, algorithms};
 use fastrand::Rng;
 
 use super::cases::{Arithmetic, Case, Share, random_graph};
@@ -92,8 +92,9 @@ fn random_case(ranks: usize, overrides: &Overrides, rng: &mut Rng) -> Case {
     let most = rng.choice([1, 3, 40, 300]).unwrap();
     let (root, elements) = (rng.usize(..ranks), rng.usize(..=most));
     let query = Query::new(collective, ranks as u32, 4 * elements as u64);
+    let order = Rules::from(overrides.clone()).choose(&query).target.algorithm().unwrap().order;
     let arithmetic = match rng.u8(..3) {
-        0 if choose(&query, overrides).algorithm.order == allround_plan::Order::Canonical => Arithmetic::FloatSum,
+        0 if order == allround_plan::Order::Canonical => Arithmetic::FloatSum,
         1 => Arithmetic::Composition(if elements <= 3 { 100 } else { 3 }),
         _ => Arithmetic::WrappingSum,
     };

@@ -1,0 +1,179 @@
+//! Who serves a call, and why: the user's rules, then the built-in ones, then the host.
+
+mod bounds;
+mod fields;
+mod file;
+mod load;
+mod nccl;
+mod overrides;
+mod parse;
+mod problem;
+mod target;
+
+use std::hash::{Hash, Hasher};
+use std::sync::{Arc, LazyLock};
+
+pub use self::bounds::{Bounds, Scope, Unit};
+pub use self::file::{FORMAT, Origin, Parameters, Rule, RuleFile};
+pub use self::load::{MAX_FILE_BYTES, decode, read_rules_file};
+pub use self::nccl::{NcclAlgorithm, NcclCollective, NcclProtocol, NcclQuery, NcclRule};
+pub use self::overrides::{BadOverride, Overrides};
+pub use self::parse::MAX_ENTRIES;
+pub use self::problem::{BadRules, Problem, plain, quoted, suggestion};
+pub use self::target::Target;
+use crate::{Collective, Query};
+
+/// The text of the built-in rules.
+pub const DEFAULTS: &str = include_str!("defaults.toml");
+/// The label of every built-in rule.
+pub const BUILT_IN: &str = "built-in";
+
+/// The built-in rules, in the order they are tried.
+pub fn defaults() -> &'static [Rule] {
+    static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| {
+        let mut rules = RuleFile::parse("defaults.toml", DEFAULTS).unwrap_or_else(|error| panic!("{error}")).rules;
+        rules.iter_mut().for_each(|rule| rule.origin.label = BUILT_IN.into());
+        rules
+    });
+    &RULES
+}
+
+/// What a rule says about the calls that it serves.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Choice {
+    pub target: Target,
+    /// Bytes. This and the next two are 0 for the default.
+    pub segment: u32,
+    pub fanout: u32,
+    pub window: u32,
+    /// Which rule it is: `FILE:LINE`, or a name.
+    pub label: Box<str>,
+    /// The rule's note, which may be empty.
+    pub reason: Box<str>,
+    /// How a recording says who served a call: the algorithm, and the rule unless it is built in.
+    pub credit: Box<str>,
+}
+
+#[derive(Debug)]
+struct Entry {
+    scope: Scope,
+    /// How far on the next entry for other communicators is, so that a long table is crossed in strides.
+    stride: usize,
+    choice: Choice,
+}
+
+/// All the rules in force, ready to be asked. Rules with the same meaning hash alike in every process.
+#[derive(Clone, Debug)]
+pub struct Rules {
+    /// Each list ends with the host, which takes whatever is left.
+    by_collective: [Arc<[Entry]>; Collective::ALL.len()],
+    reproducible: bool,
+}
+
+impl Rules {
+    pub fn builtin() -> Self {
+        static RULES: LazyLock<Rules> = LazyLock::new(|| Rules::new(&Overrides::default(), &[]));
+        RULES.clone()
+    }
+
+    /// The overrides first, then `rules`, then the built-in ones.
+    pub fn new(overrides: &Overrides, rules: &[Rule]) -> Self {
+        let entries = |collective: Collective| {
+            let origin = Origin { line: 0, label: BUILT_IN.into(), note: "no other rule fits the call".into() };
+            let last = Rule {
+                collective,
+                scope: Scope::ANY,
+                algorithm: Target::Host,
+                parameters: Parameters::default(),
+                origin,
+            };
+            let asked = overrides.rule(collective);
+            let all = asked.iter().chain(rules).chain(defaults()).chain([&last]);
+            let mut entries: Vec<_> = all.filter(|rule| rule.collective == collective).map(Entry::new).collect();
+            let communicators = |entry: &Entry| (entry.scope.ranks, entry.scope.nodes, entry.scope.one_per_node);
+            for alike in entries.chunk_by_mut(|one, next| communicators(one) == communicators(next)) {
+                alike.iter_mut().rev().zip(1..).for_each(|(entry, stride)| entry.stride = stride);
+            }
+            entries.into()
+        };
+        Self { by_collective: Collective::ALL.map(entries), reproducible: false }
+    }
+
+    /// Records that every reduction must keep the canonical order, which whoever asks passes on in [`Query`].
+    pub fn reproducible(self, reproducible: bool) -> Self {
+        Self { reproducible, ..self }
+    }
+
+    #[inline]
+    pub fn is_reproducible(&self) -> bool {
+        self.reproducible
+    }
+
+    /// The first rule that covers the call and fits it. With `host_unfit`, always an algorithm of the engine.
+    #[inline]
+    pub fn choose(&self, query: &Query) -> &Choice {
+        let entries = &*self.by_collective[query.collective as usize];
+        let mut index = 0;
+        while let Some(entry) = entries.get(index) {
+            if !entry.scope.has_communicator(query.ranks, query.nodes) {
+                index += entry.stride;
+            } else if entry.scope.has_size(query.bytes, query.ranks) && entry.choice.target.fits(query) {
+                return &entry.choice;
+            } else {
+                index += 1;
+            }
+        }
+        &entries[entries.len() - 1].choice
+    }
+
+    /// Every rule that covers the call, in order, whether or not it fits.
+    pub fn covering(&self, query: &Query) -> impl Iterator<Item = &Choice> {
+        let &Query { ranks, nodes, bytes, .. } = query;
+        let covers = move |scope: &Scope| scope.has_communicator(ranks, nodes) && scope.has_size(bytes, ranks);
+        self.of(query.collective).filter(move |(scope, _)| covers(scope)).map(|(_, choice)| choice)
+    }
+
+    /// One collective's rules, in order.
+    pub fn of(&self, collective: Collective) -> impl Iterator<Item = (&Scope, &Choice)> {
+        self.by_collective[collective as usize].iter().map(|entry| (&entry.scope, &entry.choice))
+    }
+}
+
+impl Entry {
+    fn new(rule: &Rule) -> Self {
+        let (target, Parameters { segment, fanout, window }) = (rule.algorithm, rule.parameters);
+        let Origin { label, note, .. } = &rule.origin;
+        let credit = match target {
+            Target::Host if label == BUILT_IN => note.clone(),
+            Target::Host => format!("rule {label}"),
+            _ if label == BUILT_IN || label == overrides::LABEL => target.to_string(),
+            _ => format!("{target}, rule {label}"),
+        };
+        let [label, reason, credit] = [label, note, &credit].map(|text| text.as_str().into());
+        Self { scope: rule.scope, stride: 1, choice: Choice { target, segment, fanout, window, label, reason, credit } }
+    }
+}
+
+impl Default for Rules {
+    fn default() -> Self {
+        Self::builtin()
+    }
+}
+
+impl From<Overrides> for Rules {
+    fn from(overrides: Overrides) -> Self {
+        Self::new(&overrides, &[])
+    }
+}
+
+impl Hash for Rules {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.reproducible.hash(state);
+        for entries in &self.by_collective {
+            entries.len().hash(state);
+            for Entry { scope, choice, .. } in entries.iter() {
+                (scope, choice.target, choice.segment, choice.fanout, choice.window).hash(state);
+            }
+        }
+    }
+}
