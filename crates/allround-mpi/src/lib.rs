@@ -5,9 +5,6 @@
 //!
 //! Hooks are `unsafe` under one contract, which is MPI's: the arguments are what the function's C binding demands.
 
-// Until every module has landed.
-#![allow(dead_code, unused_imports, unused_macros)]
-
 #[macro_use]
 mod host;
 #[macro_use]

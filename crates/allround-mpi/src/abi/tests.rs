@@ -1,6 +1,8 @@
 //! Compares the constants with real headers.
 
+use std::env;
 use std::fmt::Write;
+use std::path::PathBuf;
 use std::process::Command;
 
 use super::*;
@@ -50,4 +52,23 @@ fn open_mpi_matches_its_header() {
 #[test]
 fn mpich_matches_its_header() {
     check::<Mpich>("mpicc.mpich", &[]);
+}
+
+/// MPICH 5 as `scripts/install-test-tools` leaves it.
+fn check_mpich5<A: Abi>(flags: &[&str]) {
+    let cache = || env::var_os("XDG_CACHE_HOME").map_or_else(|| env::home_dir().unwrap().join(".cache"), PathBuf::from);
+    let tools = env::var_os("ALLROUND_TEST_TOOLS").map_or_else(|| cache().join("allround-tests"), PathBuf::from);
+    let include = tools.join("mpich5/include");
+    assert!(include.exists(), "{} is missing: run scripts/install-test-tools", include.display());
+    check::<A>("cc", &[&["-I", include.to_str().unwrap()], flags].concat());
+}
+
+#[test]
+fn mpich_matches_a_newer_header() {
+    check_mpich5::<Mpich>(&[]);
+}
+
+#[test]
+fn the_standard_abi_matches_its_header() {
+    check_mpich5::<Standard>(&["-DMPI_ABI"]);
 }

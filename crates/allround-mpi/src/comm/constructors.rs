@@ -3,14 +3,14 @@
 use std::ffi::{CStr, c_char, c_int};
 use std::sync::atomic::Ordering::Relaxed;
 
-use allround_record::Function;
+use allround_record::{Call, Function};
 
 use super::identity::{Identity, Origin, combine};
 use super::{COMMUNICATORS, Communicator, STRANGER, Shape, find, recorded};
 use crate::abi::{Address, Handle, Handles, SUCCESS, abi};
-use crate::host;
 use crate::process::{Anchor, meeting, process, recorder};
 use crate::surface::Invocation;
+use crate::{host, traffic};
 
 arguments! {
     struct Dup { comm: Handle, new: Handles }
@@ -50,7 +50,7 @@ macro_rules! constructor {
 surface! {
     Comm_dup: Dup => constructor!(CommDup, Duplicate);
     Comm_dup_with_info: DupWithInfo => constructor!(CommDupWithInfo, Duplicate);
-    Comm_idup: Idup => constructor!(CommIdup, Pending);
+    Comm_idup: Idup => |call, args| idup(call, Function::CommIdup, args, || call.forward(args));
     Comm_idup_with_info: IdupWithInfo => idup_with_info;
     Comm_create: Create => constructor!(CommCreate, Child);
     Comm_split: Split => constructor!(CommSplit, Child);
@@ -130,13 +130,25 @@ unsafe fn adopt(new: Handle, parent: &Communicator, lineage: Lineage, turn: Opti
     Communicator::new(new, shape, identity, parent.anchor, "").register();
 }
 
+unsafe fn idup(call: Invocation, function: Function, args: Idup, forward: impl FnOnce() -> c_int) -> c_int {
+    // SAFETY: the program's own arguments, of which success fills the request.
+    unsafe {
+        let code = construct(call, function, Lineage::Pending, args.comm, args.new, forward);
+        if let (SUCCESS, Some(_), Some(parent)) = (code, recorder(), find(args.comm)) {
+            let origin = Call { communicator: parent.recorded, ..Call::new(function, traffic::site(call)) };
+            traffic::track(args.request.get(0), &origin, None);
+        }
+        code
+    }
+}
+
 /// Hints may be ignored, so a host without this call makes a plain duplicate.
 unsafe fn idup_with_info(call: Invocation, args: IdupWithInfo) -> c_int {
+    let plain = Idup { comm: args.comm, new: args.new, request: args.request };
     // SAFETY: the program's own arguments.
     unsafe {
-        construct(call, Function::CommIdupWithInfo, Lineage::Pending, args.comm, args.new, || {
-            if call.is_missing() { host!(Comm_idup(args.comm, args.new, args.request)) } else { call.forward(args) }
-        })
+        let forward = || if call.is_missing() { host!(Comm_idup(plain)) } else { call.forward(args) };
+        idup(call, Function::CommIdupWithInfo, plain, forward)
     }
 }
 
