@@ -95,10 +95,6 @@ impl<T: Send + Sync, const BUCKETS: usize> HandleMap<T, BUCKETS> {
         (!old.is_null()).then(|| unsafe { Arc::from_raw(old) })
     }
 
-    pub fn remove(&self, handle: Handle) -> Option<Arc<T>> {
-        self.remove_if(handle, |_| true)
-    }
-
     /// For use after the host has freed an object, when another thread may already have been given its handle.
     pub fn remove_if(&self, handle: Handle, stale: impl FnOnce(&T) -> bool) -> Option<Arc<T>> {
         let _writing = lock(&self.writing);
@@ -136,7 +132,7 @@ mod tests {
             assert!(map.remove_if(Handle(3), |&value| value == 99).is_none());
             (0..20).for_each(|key| assert_eq!(get(key), Some(key + round)));
             assert_eq!(map.insert(Handle(4), Arc::new(99)).as_deref(), Some(&(4 + round)));
-            assert_eq!(map.remove(Handle(4)).as_deref(), Some(&99));
+            assert_eq!(map.remove_if(Handle(4), |_| true).as_deref(), Some(&99));
             assert_eq!(get(4), None);
             assert_eq!(map.drain_if(|_| true).len(), 19);
         }

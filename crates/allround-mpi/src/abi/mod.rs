@@ -15,7 +15,7 @@ use std::sync::OnceLock;
 
 pub use families::{Mpich, OpenMpi, Standard};
 pub use predefined::{Predefined, PredefinedOp, PredefinedType, Spelling};
-pub use status::{Status, StatusArray, Statuses};
+pub use status::{Status, Statuses};
 pub use values::{Address, Count, Counts, Handle, HandleArray, Handles};
 
 pub const SUCCESS: c_int = 0;

@@ -4,6 +4,7 @@ use std::ffi::CStr;
 
 pub struct Spelling {
     /// The name in `mpi.h`.
+    #[cfg(test)]
     pub name: &'static str,
     pub open_mpi: Option<&'static CStr>,
     pub mpich: Option<u32>,
@@ -33,6 +34,7 @@ macro_rules! spellings {
             pub const fn spelling(self) -> &'static Spelling {
                 match self {
                     $(Self::$variant => &Spelling {
+                        #[cfg(test)]
                         name: $name,
                         open_mpi: optional!($($open_mpi)?),
                         mpich: optional!($($mpich)?),

@@ -17,19 +17,6 @@ impl Status {
     }
 }
 
-/// Room for an array of statuses.
-pub struct StatusArray(Vec<Status>);
-
-impl StatusArray {
-    pub fn new(length: usize) -> Self {
-        Self(vec![Status::default(); length])
-    }
-
-    pub fn pointer(&mut self) -> Statuses {
-        Statuses(self.0.as_mut_ptr().cast())
-    }
-}
-
 /// A pointer to one or more statuses, or `MPI_STATUS_IGNORE` (which equals `MPI_STATUSES_IGNORE` in every ABI).
 #[derive(Clone, Copy, Debug)]
 pub struct Statuses(pub *mut u8);

@@ -75,7 +75,6 @@ fn begin(rank: u32, ranks: u32, concurrent: bool) -> &'static Process {
             library: host::library().map_or("", |library| &library.version),
             concurrent,
             trace: Options::trace_from_environment(),
-            ..Options::default()
         };
         let folder = std::env::var_os("ALLROUND_OUTPUT").filter(|folder| !folder.is_empty());
         let recorder = folder.as_ref().map(Path::new).and_then(|folder| {
