@@ -4,7 +4,7 @@ use std::ffi::CStr;
 
 pub struct Spelling {
     /// The name in `mpi.h`.
-    #[cfg(test)]
+    #[allow(dead_code, reason = "only the tests against real headers read it")]
     pub name: &'static str,
     pub open_mpi: Option<&'static CStr>,
     pub mpich: Option<u32>,
@@ -34,7 +34,6 @@ macro_rules! spellings {
             pub const fn spelling(self) -> &'static Spelling {
                 match self {
                     $(Self::$variant => &Spelling {
-                        #[cfg(test)]
                         name: $name,
                         open_mpi: optional!($($open_mpi)?),
                         mpich: optional!($($mpich)?),
