@@ -1,6 +1,8 @@
 //! The `allround` command. Each subcommand is a module with its `Arguments` and a `main`.
 
+mod bench;
 mod explain;
+mod launch;
 mod library;
 mod report;
 mod rules;
@@ -35,6 +37,10 @@ enum Command {
     Top(top::Arguments),
     /// Say which call each rank is in, and who waits for whom
     Stuck(stuck::Arguments),
+    /// Time the collectives, alone or beside those of a host MPI
+    Bench(bench::Arguments),
+    /// Start the processes of a program that uses the Rust API
+    Launch(launch::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -44,6 +50,8 @@ fn main() -> ExitCode {
         Command::Report(arguments) => report::main(arguments),
         Command::Top(arguments) => top::main(arguments),
         Command::Stuck(arguments) => stuck::main(arguments),
+        Command::Bench(arguments) => bench::main(arguments),
+        Command::Launch(arguments) => launch::main(arguments),
     };
     outcome.unwrap_or_else(|error| {
         // A reader such as `head` has seen all that it wants.

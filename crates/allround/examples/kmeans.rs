@@ -22,7 +22,7 @@ fn nearest(centres: &[[f64; 2]], [x, y]: [f64; 2]) -> usize {
     (0..centres.len()).min_by(|a, b| distance(a).total_cmp(&distance(b))).unwrap()
 }
 
-fn main() -> allround::Result<()> {
+pub fn main() -> allround::Result<()> {
     let world = Communicator::world()?;
     let points: Vec<_> = (world.rank()..POINTS).step_by(world.size()).map(point).collect();
 

@@ -37,3 +37,8 @@ pub mod engine;
 
 pub use api::*;
 pub use bytemuck;
+
+/// The manual's examples must compile.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/rust-api.md")]
+struct Manual;

@@ -3,6 +3,7 @@
 #[allow(dead_code, unused_imports)]
 mod harness;
 
+mod bench;
 mod bindings;
 mod erroneous;
 mod legal;

@@ -1,0 +1,223 @@
+//! What is timed: a collective at a size, with its data and the answer that it should give.
+
+use std::fmt;
+use std::str::FromStr;
+
+use allround_plan::Collective;
+use anyhow::{Context, Result, ensure};
+
+/// All data is `f64`, and all reductions are sums.
+pub const ELEMENT: usize = size_of::<f64>();
+
+/// Values repeat after this many elements. It is a prime, so that data in the wrong place shows.
+const PERIOD: usize = 1021;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[value(rename_all = "snake_case")]
+pub enum Kind {
+    Barrier,
+    Allreduce,
+    Bcast,
+    Reduce,
+    Allgather,
+    Alltoall,
+    #[value(alias = "reduce_scatter")]
+    ReduceScatterBlock,
+    Gather,
+    Scatter,
+}
+
+impl Kind {
+    pub fn collective(self) -> Collective {
+        match self {
+            Kind::Barrier => Collective::Barrier,
+            Kind::Allreduce => Collective::Allreduce,
+            Kind::Bcast => Collective::Bcast,
+            Kind::Reduce => Collective::Reduce,
+            Kind::Allgather => Collective::Allgather,
+            Kind::Alltoall => Collective::Alltoall,
+            Kind::ReduceScatterBlock => Collective::ReduceScatterBlock,
+            Kind::Gather => Collective::Gather,
+            Kind::Scatter => Collective::Scatter,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        self.collective().name()
+    }
+
+    /// Bus bandwidth over algorithm bandwidth: the share of the size that each rank's link must carry.
+    pub fn bus_factor(self, ranks: usize) -> f64 {
+        let others = (ranks - 1) as f64 / ranks as f64;
+        match self {
+            Kind::Barrier | Kind::Bcast | Kind::Reduce => 1.0,
+            Kind::Allreduce => 2.0 * others,
+            _ => others,
+        }
+    }
+}
+
+/// Byte counts, ascending and distinct.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Sizes(pub Vec<usize>);
+
+impl Sizes {
+    /// MPI's counts are 32-bit.
+    const MOST: usize = 8 << 30;
+
+    /// Refuses sizes that would bring the kernel's killer down on this or another job.
+    pub fn check_fit(&self, ranks: usize) -> Result<()> {
+        let (largest, memory) = (self.0[self.0.len() - 1], rustix::system::sysinfo());
+        let (needed, total) = (2 * largest * ranks, memory.totalram as usize * memory.mem_unit as usize);
+        ensure!(
+            needed < total,
+            "{ranks} ranks need {} MiB for that size, but this node has {}",
+            needed >> 20,
+            total >> 20
+        );
+        Ok(())
+    }
+}
+
+impl FromStr for Sizes {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Sizes, String> {
+        let size = |word: &str| {
+            let bytes =
+                parse_size::Config::new().with_binary().parse_size(word.trim()).ok().map(|bytes| bytes as usize);
+            bytes.filter(|bytes| (1..=Self::MOST).contains(bytes)).ok_or(format!("{word:?} is not a size from 1 to 8G"))
+        };
+        let mut sizes = Vec::new();
+        for item in text.split(',') {
+            let (first, last) = item.split_once("..").unwrap_or((item, item));
+            let (first, last) = (size(first)?, size(last)?);
+            if first > last {
+                return Err(format!("{item:?} ends before it begins"));
+            }
+            sizes.extend((0..).map(|doublings| first << doublings).take_while(|&size| size <= last));
+        }
+        sizes.sort_unstable();
+        sizes.dedup();
+        Ok(Sizes(sizes))
+    }
+}
+
+impl fmt::Display for Sizes {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.0.iter().map(usize::to_string).collect::<Vec<_>>().join(","))
+    }
+}
+
+/// One rank's buffers for one collective at one size.
+pub struct Case {
+    pub kind: Kind,
+    /// Elements in the vector or in one block, as MPI counts them.
+    pub count: usize,
+    pub input: Vec<f64>,
+    /// Also the one buffer of a bcast.
+    pub output: Vec<f64>,
+    pub root: usize,
+    rank: usize,
+    ranks: usize,
+    /// Changes the data and the root from one call to the next.
+    turn: usize,
+}
+
+impl Case {
+    /// The count for each size, rounded down to whole elements and blocks but at least one, without repeats.
+    pub fn counts(kind: Kind, sizes: &Sizes, ranks: usize) -> Vec<usize> {
+        let blocks = if kind.collective().is_vector() { 1 } else { ranks };
+        let count = |size: &usize| if kind == Kind::Barrier { 0 } else { (size / ELEMENT / blocks).max(1) };
+        let mut counts: Vec<usize> = sizes.0.iter().map(count).collect();
+        counts.dedup();
+        counts
+    }
+
+    pub fn new(kind: Kind, count: usize, rank: usize, ranks: usize) -> Result<Case> {
+        let (input_blocks, output_blocks) = match kind {
+            Kind::Barrier | Kind::Bcast => (0, 1),
+            Kind::Allreduce | Kind::Reduce => (1, 1),
+            Kind::Allgather | Kind::Gather => (1, ranks),
+            Kind::Alltoall => (ranks, ranks),
+            Kind::ReduceScatterBlock | Kind::Scatter => (ranks, 1),
+        };
+        let buffer = |length: usize| -> Result<Vec<f64>> {
+            let mut buffer = Vec::new();
+            buffer.try_reserve_exact(length).with_context(|| format!("no memory for {} bytes", length * ELEMENT))?;
+            buffer.resize(length, -1.0);
+            Ok(buffer)
+        };
+        let (input, output) = (buffer(input_blocks * count)?, buffer(output_blocks * count)?);
+        Ok(Case { kind, count, input, output, root: 0, rank, ranks, turn: 0 })
+    }
+
+    /// The size of the larger buffer.
+    pub fn bytes(&self) -> usize {
+        self.input.len().max(self.output.len()) * ELEMENT
+    }
+
+    /// A whole number, so that sums are exact in any order.
+    fn value(&self, rank: usize, index: usize) -> f64 {
+        (rank * PERIOD + self.turn % 1_000_003 * 7 + index % PERIOD) as f64
+    }
+
+    /// Moves the root on and writes new input, so that no peer has it in cache and no root can run ahead.
+    pub fn advance(&mut self) {
+        self.turn += 1;
+        self.root = self.turn % self.ranks;
+        let first = self.value(self.rank, 0);
+        let sent = match self.kind {
+            Kind::Bcast | Kind::Scatter if self.rank != self.root => return,
+            Kind::Bcast => &mut self.output,
+            _ => &mut self.input,
+        };
+        for period in sent.chunks_mut(PERIOD) {
+            period.iter_mut().zip(0i32..).for_each(|(element, index)| *element = first + f64::from(index));
+        }
+    }
+
+    /// Describes the first wrong element of the last call's output.
+    pub fn mistake(&self) -> Option<String> {
+        let Case { count, root, rank, ranks, .. } = *self;
+        let sum = |index| (self.value(0, index) + self.value(ranks - 1, index)) * ranks as f64 / 2.0;
+        let expected = |index: usize| match self.kind {
+            Kind::Barrier | Kind::Bcast => self.value(root, index),
+            Kind::Allreduce | Kind::Reduce => sum(index),
+            Kind::Allgather | Kind::Gather => self.value(index / count, index % count),
+            Kind::Alltoall => self.value(index / count, rank * count + index % count),
+            Kind::ReduceScatterBlock => sum(rank * count + index),
+            Kind::Scatter => self.value(root, rank * count + index),
+        };
+        let output =
+            if matches!(self.kind, Kind::Reduce | Kind::Gather) && rank != root { &[][..] } else { &self.output };
+        let (index, actual) = output.iter().enumerate().find(|&(index, &actual)| actual != expected(index))?;
+        Some(format!("element {index} on rank {rank} is {actual}, not {}", expected(index)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_are_lists_and_doubling_ranges() {
+        assert_eq!("1k, 8,2 MiB,512..2KB".parse(), Ok(Sizes(vec![8, 512, 1024, 2048, 2 << 20])));
+        for wrong in ["", "0", "-1", "9G", "8X", "4K..1K", "8..", "99999999999999999999", "é"] {
+            assert!(wrong.parse::<Sizes>().is_err(), "{wrong}");
+        }
+    }
+
+    #[test]
+    fn a_stale_or_misplaced_result_is_a_mistake() {
+        let mut case = Case::new(Kind::Allreduce, 3000, 0, 1).unwrap();
+        case.advance();
+        case.output = case.input.clone();
+        assert_eq!(case.mistake(), None);
+        case.output.swap(2048, 1024);
+        assert!(case.mistake().unwrap().starts_with("element 1024 on rank 0"));
+        case.output = case.input.clone();
+        case.advance();
+        assert!(case.mistake().is_some());
+    }
+}

@@ -1,0 +1,106 @@
+//! Times one case on each side in turn, and checks the answers.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::case::{Case, Kind};
+
+/// Batches for each side. One more than a multiple of four, so that the median and the quartiles are among them.
+const ROUNDS: usize = 9;
+/// These are not counted. They also find how many calls fill a batch.
+const WARM_UP_ROUNDS: usize = 3;
+
+/// An implementation of the collectives.
+pub trait Side {
+    /// Bcast uses only `output`. `count` is the length of the vector or of one block.
+    fn call(&self, kind: Kind, input: &[f64], output: &mut [f64], count: usize, root: usize) -> Result<()>;
+}
+
+/// This rank's place in a run.
+pub struct Team<'a> {
+    pub rank: usize,
+    pub ranks: usize,
+    /// Ours, and then the host's if there is one.
+    pub sides: Vec<&'a dyn Side>,
+}
+
+/// How one side did on one case. It is the same on all ranks.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Timing {
+    Right {
+        /// For one call: the median over batches of the slowest rank's mean.
+        seconds: f64,
+        /// Half the distance between the quartiles, as a share of the median.
+        spread: f64,
+    },
+    Wrong,
+}
+
+struct Batch {
+    in_call: f64,
+    /// With the rewriting of the input.
+    in_all: f64,
+    wrong: bool,
+}
+
+impl Team<'_> {
+    /// Every rank's value, by way of our side.
+    pub fn exchange<const N: usize>(&self, mine: [f64; N]) -> Result<Vec<[f64; N]>> {
+        let mut all = vec![[0.0; N]; self.ranks];
+        self.sides[0].call(Kind::Allgather, &mine, all.as_flattened_mut(), N, 0)?;
+        Ok(all)
+    }
+
+    /// A timing for each side. One rank tells `complain` of each side that is wrong, and how.
+    pub fn measure(&self, case: &mut Case, budget: Duration, complain: impl Fn(usize, String)) -> Result<Vec<Timing>> {
+        let mut samples = vec![Some(Vec::new()); self.sides.len()];
+        // A batch has room for the root to move on, even if that takes longer than its share of the budget.
+        let step = if case.kind.collective().is_rooted() { self.ranks.min(4) } else { 1 };
+        let mut calls = vec![step; self.sides.len()];
+        let batch_time = budget.as_secs_f64() / (ROUNDS * self.sides.len()) as f64;
+        for round in 0..WARM_UP_ROUNDS + ROUNDS {
+            for turn in 0..self.sides.len() {
+                let side = (round + turn) % self.sides.len();
+                let Some(kept) = &mut samples[side] else { continue };
+                let batch = self.batch(self.sides[side], case, calls[side], |mistake| complain(side, mistake))?;
+                kept.extend((round >= WARM_UP_ROUNDS).then_some(batch.in_call));
+                if batch.wrong {
+                    samples[side] = None;
+                }
+                // On a busy machine one lucky batch must not make the next a thousand times too long.
+                let most = calls[side] * if round < WARM_UP_ROUNDS { 32 } else { 2 };
+                calls[side] = ((batch_time / batch.in_all) as usize).clamp(1, most).next_multiple_of(step);
+            }
+        }
+        Ok(samples.into_iter().map(|samples| samples.map_or(Timing::Wrong, summarize)).collect())
+    }
+
+    fn batch(&self, side: &dyn Side, case: &mut Case, calls: usize, complain: impl Fn(String)) -> Result<Batch> {
+        self.sides[0].call(Kind::Barrier, &[], &mut [], 0, 0)?;
+        let (began, mut in_call) = (Instant::now(), Duration::ZERO);
+        for _ in 0..calls {
+            case.advance();
+            let start = Instant::now();
+            side.call(case.kind, &case.input, &mut case.output, case.count, case.root)?;
+            in_call += start.elapsed();
+        }
+        let in_all = began.elapsed();
+        // Ranks that share a core must not check while another is still timing.
+        let times = self.exchange([in_call, in_all].map(|time| time.as_secs_f64() / calls as f64))?;
+        let slowest = |column: usize| times.iter().map(|times| times[column]).fold(0.0, f64::max);
+        let mistake = case.mistake();
+        let first_wrong = self.exchange([f64::from(mistake.is_some())])?.iter().position(|&[wrong]| wrong != 0.0);
+        let wrong = first_wrong.is_some() || mistake.is_some();
+        if let Some(mistake) = mistake.filter(|_| first_wrong.is_none_or(|rank| rank == self.rank)) {
+            complain(mistake);
+        }
+        Ok(Batch { in_call: slowest(0), in_all: slowest(1), wrong })
+    }
+}
+
+fn summarize(mut samples: Vec<f64>) -> Timing {
+    samples.sort_by(f64::total_cmp);
+    let quartile = |which: usize| samples[which * (samples.len() - 1) / 4];
+    Timing::Right { seconds: quartile(2), spread: (quartile(3) - quartile(1)) / 2.0 / quartile(2) }
+}

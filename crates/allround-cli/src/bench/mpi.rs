@@ -1,0 +1,210 @@
+//! A host MPI, loaded at run time. Its functions are reached twice: directly, and through our preloaded library.
+
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::mem::{MaybeUninit, transmute_copy};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::ptr::null_mut;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::case::Kind;
+use super::measure::Side;
+
+/// A pointer or an `int`, by ABI. Either takes one register or one stack slot, of which the callee reads its part.
+type Handle = usize;
+
+type Blocks = unsafe extern "C" fn(*const f64, c_int, Handle, *mut f64, c_int, Handle, Handle) -> c_int;
+type RootedBlocks = unsafe extern "C" fn(*const f64, c_int, Handle, *mut f64, c_int, Handle, c_int, Handle) -> c_int;
+type Reduction = unsafe extern "C" fn(*const f64, *mut f64, c_int, Handle, Handle, Handle) -> c_int;
+
+pub struct Mpi {
+    pub path: String,
+    pub version: String,
+    pub rank: usize,
+    pub ranks: usize,
+    pub ours: Collectives,
+    pub host: Collectives,
+    finalize: unsafe extern "C" fn() -> c_int,
+}
+
+#[derive(Clone, Copy)]
+struct Constants {
+    world: Handle,
+    double: Handle,
+    sum: Handle,
+}
+
+pub struct Collectives {
+    constants: Constants,
+    barrier: unsafe extern "C" fn(Handle) -> c_int,
+    bcast: unsafe extern "C" fn(*mut f64, c_int, Handle, c_int, Handle) -> c_int,
+    reduce: unsafe extern "C" fn(*const f64, *mut f64, c_int, Handle, Handle, c_int, Handle) -> c_int,
+    allreduce: Reduction,
+    reduce_scatter_block: Reduction,
+    allgather: Blocks,
+    alltoall: Blocks,
+    gather: RootedBlocks,
+    scatter: RootedBlocks,
+}
+
+/// Where symbols are looked up: in one library and those that it needs, or as a program's would be.
+#[derive(Clone, Copy)]
+struct Scope(*mut c_void);
+
+impl Scope {
+    const PROGRAM: Scope = Scope(libc::RTLD_DEFAULT);
+
+    fn open(candidates: &[PathBuf]) -> Result<Scope> {
+        let mut failures = Vec::new();
+        for candidate in candidates {
+            let name = CString::new(candidate.as_os_str().as_bytes())?;
+            // SAFETY: `name` is a C string, and so is what `dlerror` returns after a failure. The library is the one
+            // that the user chose to run. Open MPI's components need its symbols to be global.
+            unsafe {
+                match libc::dlopen(name.as_ptr(), libc::RTLD_NOW | libc::RTLD_GLOBAL) {
+                    handle if handle.is_null() => {
+                        failures.push(CStr::from_ptr(libc::dlerror()).to_string_lossy().into_owned())
+                    }
+                    handle => return Ok(Scope(handle)),
+                }
+            }
+        }
+        bail!("cannot load the launcher's MPI library; name it with --libmpi ({})", failures.join("; "))
+    }
+
+    fn address(self, name: &str) -> Result<*mut c_void> {
+        let symbol = CString::new(name)?;
+        // SAFETY: the handle is open, and the name is a C string.
+        let address = unsafe { libc::dlsym(self.0, symbol.as_ptr()) };
+        ensure!(!address.is_null(), "the library has no {name}, so it is not an MPI");
+        Ok(address)
+    }
+
+    /// # Safety
+    /// `F` is a pointer to a function with that name's signature.
+    unsafe fn function<F>(self, name: &str) -> Result<F> {
+        // SAFETY: the caller's promise.
+        Ok(unsafe { transmute_copy(&self.address(name)?) })
+    }
+}
+
+fn file_holding(address: *mut c_void) -> Option<String> {
+    let mut info = MaybeUninit::uninit();
+    // SAFETY: on success the loader has filled `info`, with a C string for the file.
+    unsafe {
+        (libc::dladdr(address, info.as_mut_ptr()) != 0)
+            .then(|| CStr::from_ptr(info.assume_init().dli_fname).to_string_lossy().into_owned())
+    }
+}
+
+fn check(code: c_int, name: &str) -> Result<()> {
+    ensure!(code == 0, "{name} failed with MPI error {code}");
+    Ok(())
+}
+
+impl Mpi {
+    /// Loads the first of the candidates that can be loaded, and initialises it as a program would.
+    pub fn start(candidates: &[PathBuf]) -> Result<Mpi> {
+        let (host, program) = (Scope::open(candidates)?, Scope::PROGRAM);
+        let path = file_holding(host.address("PMPI_Init")?).context("the MPI library has no file")?;
+        let version = version(host)?;
+        let constants = Constants::of(host, &path, &version)?;
+        let (mut rank, mut ranks): (c_int, c_int) = (0, 0);
+        // SAFETY: these are MPI's signatures, called in MPI's order.
+        unsafe {
+            let init: unsafe extern "C" fn(*mut c_void, *mut c_void) -> c_int = program.function("MPI_Init")?;
+            check(init(null_mut(), null_mut()), "MPI_Init")?;
+            for (name, answer) in [("PMPI_Comm_rank", &mut rank), ("PMPI_Comm_size", &mut ranks)] {
+                let ask: unsafe extern "C" fn(Handle, *mut c_int) -> c_int = host.function(name)?;
+                check(ask(constants.world, answer), name)?;
+            }
+            Ok(Mpi {
+                path,
+                version,
+                rank: rank as usize,
+                ranks: ranks as usize,
+                ours: Collectives::find(program, "MPI", constants)?,
+                host: Collectives::find(host, "PMPI", constants)?,
+                finalize: program.function("MPI_Finalize")?,
+            })
+        }
+    }
+
+    pub fn finish(self) {
+        // SAFETY: MPI was initialised, and nothing can call it after this.
+        unsafe { (self.finalize)() };
+    }
+}
+
+/// The first line of the library's description of itself, up to any list of details.
+fn version(host: Scope) -> Result<String> {
+    // The largest MPI_MAX_LIBRARY_VERSION_STRING of any ABI.
+    let (mut text, mut length) = (vec![0u8; 8192], 0);
+    // SAFETY: MPI's signature, and room for its answer. It may be called before MPI_Init.
+    unsafe {
+        let describe: unsafe extern "C" fn(*mut c_char, *mut c_int) -> c_int =
+            host.function("PMPI_Get_library_version")?;
+        check(describe(text.as_mut_ptr().cast(), &mut length), "MPI_Get_library_version")?;
+    }
+    let text = String::from_utf8_lossy(&text);
+    Ok(text.split(['\0', '\n', ',']).next().unwrap_or_default().split_whitespace().collect::<Vec<_>>().join(" "))
+}
+
+impl Constants {
+    fn of(host: Scope, path: &str, version: &str) -> Result<Constants> {
+        let global = |name| host.address(name).map(|address| address.expose_provenance());
+        if path.rsplit('/').next().is_some_and(|name| name.starts_with("libmpi_abi")) {
+            Ok(Constants { world: 0x101, double: 0x214, sum: 0x21 })
+        } else if let Ok(world) = global("ompi_mpi_comm_world") {
+            Ok(Constants { world, double: global("ompi_mpi_double")?, sum: global("ompi_mpi_op_sum")? })
+        } else if ["MPICH", "MVAPICH", "Intel"].iter().any(|family| version.contains(family)) {
+            Ok(Constants { world: 0x4400_0000, double: 0x4c00_080b, sum: 0x5800_0003 })
+        } else {
+            bail!("{path} is {version}, whose ABI is not known")
+        }
+    }
+}
+
+impl Collectives {
+    fn find(scope: Scope, prefix: &str, constants: Constants) -> Result<Collectives> {
+        let name = |name: &str| format!("{prefix}_{name}");
+        // SAFETY: each field has the signature of its name.
+        unsafe {
+            Ok(Collectives {
+                constants,
+                barrier: scope.function(&name("Barrier"))?,
+                bcast: scope.function(&name("Bcast"))?,
+                reduce: scope.function(&name("Reduce"))?,
+                allreduce: scope.function(&name("Allreduce"))?,
+                reduce_scatter_block: scope.function(&name("Reduce_scatter_block"))?,
+                allgather: scope.function(&name("Allgather"))?,
+                alltoall: scope.function(&name("Alltoall"))?,
+                gather: scope.function(&name("Gather"))?,
+                scatter: scope.function(&name("Scatter"))?,
+            })
+        }
+    }
+}
+
+impl Side for Collectives {
+    fn call(&self, kind: Kind, input: &[f64], output: &mut [f64], count: usize, root: usize) -> Result<()> {
+        let (input, output, count, root) = (input.as_ptr(), output.as_mut_ptr(), count as c_int, root as c_int);
+        let Constants { world, double, sum } = self.constants;
+        // SAFETY: MPI is initialised, and the benchmark sizes its buffers for `count` and the number of ranks.
+        let code = unsafe {
+            match kind {
+                Kind::Barrier => (self.barrier)(world),
+                Kind::Allreduce => (self.allreduce)(input, output, count, double, sum, world),
+                Kind::Bcast => (self.bcast)(output, count, double, root, world),
+                Kind::Reduce => (self.reduce)(input, output, count, double, sum, root, world),
+                Kind::Allgather => (self.allgather)(input, count, double, output, count, double, world),
+                Kind::Alltoall => (self.alltoall)(input, count, double, output, count, double, world),
+                Kind::ReduceScatterBlock => (self.reduce_scatter_block)(input, output, count, double, sum, world),
+                Kind::Gather => (self.gather)(input, count, double, output, count, double, root, world),
+                Kind::Scatter => (self.scatter)(input, count, double, output, count, double, root, world),
+            }
+        };
+        check(code, kind.name())
+    }
+}

@@ -1,0 +1,211 @@
+//! `allround launch`, on shell scripts and on programs that use the Rust API.
+
+#[path = "../../allround/examples/kmeans.rs"]
+mod kmeans;
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::Duration;
+use std::{env, fs, thread};
+
+use allround::op::Sum;
+use allround::{Communicator, Error, Fate, InPlace};
+use rustix::process::{Pid, Signal, getpid, kill_process, kill_process_group};
+
+const ALLROUND: &str = env!("CARGO_BIN_EXE_allround");
+
+struct Ending {
+    status: ExitStatus,
+    stdout: String,
+    stderr: String,
+}
+
+impl Ending {
+    fn sorted_lines(&self) -> Vec<&str> {
+        let mut lines: Vec<_> = self.stdout.lines().collect();
+        lines.sort_unstable();
+        lines
+    }
+}
+
+fn launch(arguments: &[&str], input: &str) -> Ending {
+    let mut command = Command::new("timeout");
+    command.args(["-k", "5", "100", ALLROUND, "launch"]).args(arguments);
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
+    let output = child.wait_with_output().unwrap();
+    let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    eprintln!("--- stdout\n{stdout}--- stderr\n{stderr}");
+    Ending { status: output.status, stdout, stderr }
+}
+
+fn script(ranks: &str, text: &str) -> Ending {
+    launch(&["-n", ranks, "--", "sh", "-c", text], "")
+}
+
+/// Launches this very test, whose ranks run `program` and exit.
+fn program(ranks: &str, program: impl FnOnce()) -> Ending {
+    if env::var_os("ALLROUND_LAUNCH").is_some() {
+        program();
+        std::process::exit(0);
+    }
+    let (executable, test) = (env::current_exe().unwrap(), thread::current());
+    let (executable, test) = (executable.to_str().unwrap(), test.name().unwrap());
+    launch(&["-n", ranks, "--", executable, "--exact", test, "--nocapture", "--quiet"], "")
+}
+
+/// A launcher in a process group of its own, once each of two ranks has printed its process id.
+fn start(script: &str) -> (Child, Vec<String>) {
+    let mut command = Command::new(ALLROUND);
+    command.args(["launch", "-n", "2", "--", "sh", "-c", script]).process_group(0);
+    let mut child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let mut unbuffered = BufReader::with_capacity(1, child.stdout.as_mut().unwrap()).lines();
+    let pids = [(); 2].map(|()| unbuffered.next().unwrap().unwrap()).to_vec();
+    (child, pids)
+}
+
+fn is_running(pid: &str) -> bool {
+    fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
+}
+
+#[test]
+fn each_rank_knows_its_place_and_only_the_first_reads_input() {
+    let ending =
+        launch(&["-n", "3", "sh", "-c", r#"echo "$ALLROUND_RANK/$ALLROUND_RANKS $1 $(cat)""#, "sh", "a $b"], "text");
+    assert_eq!(ending.sorted_lines(), ["0/3 a $b text", "1/3 a $b ", "2/3 a $b "]);
+    assert!(ending.status.success() && ending.stderr.is_empty());
+}
+
+#[test]
+fn what_cannot_be_launched_is_explained() {
+    for (arguments, code, text) in [
+        (["-n", "2", "./no-such-program"], 127, "cannot run ./no-such-program"),
+        (["-n", "2", "/dev/null"], 126, "cannot run /dev/null"),
+        (["-n", "0", "true"], 2, "0 is not in 1.."),
+        (["-n", "1000000", "true"], 2, "1000000 is not in 1.."),
+    ] {
+        let ending = launch(&arguments, "");
+        assert_eq!((ending.status.code(), ending.stderr.matches(text).count()), (Some(code), 1));
+    }
+}
+
+#[test]
+fn the_first_failure_ends_the_job_and_gives_its_status() {
+    let ending =
+        script("3", r#"case $ALLROUND_RANK in 0) exec sleep 200;; 1) exit 7;; 2) trap "" TERM; exec sleep 200;; esac"#);
+    assert_eq!((ending.status.code(), &*ending.stderr), (Some(7), "allround: rank 1 ended with exit status: 7\n"));
+}
+
+#[test]
+fn nothing_that_a_rank_started_lingers() {
+    let ending = script(
+        "2",
+        "setsid sh -c 'sleep 200 >/dev/null & echo $!; exec sleep 200 >/dev/null' 2>&1 | head -1 & sleep 1",
+    );
+    assert!(ending.status.success());
+    assert_eq!(ending.stdout.lines().map(is_running).collect::<Vec<_>>(), [false; 2]);
+}
+
+#[test]
+fn a_signal_reaches_each_rank_once() {
+    for kill in [kill_process, kill_process_group] {
+        let counting = r#"trap "echo USR1" USR1; trap "exit 5" TERM; echo $$; for _ in $(seq 600); do sleep 0.1; done 2>/dev/null"#;
+        let (mut child, _) = start(counting);
+        kill(Pid::from_child(&child), Signal::USR1).unwrap();
+        let mut output = BufReader::new(child.stdout.take().unwrap());
+        let mut text = String::new();
+        (0..2).for_each(|_| assert_ne!(output.read_line(&mut text).unwrap(), 0));
+        thread::sleep(Duration::from_millis(300));
+        kill_process(Pid::from_child(&child), Signal::TERM).unwrap();
+        output.read_to_string(&mut text).unwrap();
+        assert_eq!((child.wait().unwrap().code(), &*text), (Some(5), "USR1\nUSR1\n"));
+    }
+}
+
+#[test]
+fn the_ranks_end_with_the_launcher() {
+    for signal in [Signal::TERM, Signal::KILL] {
+        let (mut child, pids) = start("echo $$; exec sleep 200");
+        kill_process(Pid::from_child(&child), signal).unwrap();
+        assert_eq!(child.wait().unwrap().signal(), Some(signal.as_raw()));
+        let ended = |_| {
+            thread::sleep(Duration::from_millis(20));
+            !pids.iter().any(|pid| is_running(pid))
+        };
+        assert!((0..1000).any(ended));
+    }
+}
+
+#[test]
+fn ranks_get_cores_of_their_own_when_there_are_enough() {
+    let show = "grep Cpus_allowed_list /proc/self/status";
+    let all = String::from_utf8(Command::new("sh").args(["-c", show]).output().unwrap().stdout).unwrap();
+    let cpus = rustix::thread::sched_getaffinity(None).unwrap().count() as usize;
+    let bound = script(&cpus.to_string(), show);
+    let mut lists = bound.sorted_lines();
+    lists.dedup();
+    assert!(lists.len() == cpus && lists.iter().all(|list| !list.contains(['-', ','])));
+    assert_eq!(script(&(cpus + 1).to_string(), show).stdout, all.repeat(cpus + 1));
+    assert_eq!(launch(&["-n", "2", "--no-bind", "sh", "-c", show], "").stdout, all.repeat(2));
+}
+
+#[test]
+fn the_example_finds_its_clusters() {
+    let ending = program("3", || kmeans::main().unwrap());
+    let line = ending.stdout.lines().find_map(|line| line.strip_prefix("3 ranks found the centres ")).unwrap();
+    let centres: Vec<[f64; 2]> = serde_json::from_str(line).unwrap();
+    let rounded: Vec<_> = centres.iter().map(|centre| centre.map(|it| (it * 10.0).round() / 10.0)).collect();
+    assert_eq!(rounded, [[-4.0, 0.0], [1.0, 5.0], [6.0, -2.0]]);
+    assert!(ending.status.success());
+}
+
+#[test]
+fn processes_exchange_large_buffers() {
+    let ending = program("4", || {
+        let world = Communicator::world().unwrap();
+        assert!(matches!(Communicator::world(), Err(Error::Invalid(_))));
+        let pair = world.split(world.rank() / 2, 0).unwrap();
+        let sums = world.allreduce(InPlace, vec![world.rank(); 1 << 19], Sum).start().unwrap();
+        let mut swapped = vec![0; 1 << 20];
+        pair.alltoall(&vec![world.rank(); 1 << 20], &mut swapped).run().unwrap();
+        assert!(swapped.iter().enumerate().all(|(index, &from)| from == world.rank() / 2 * 2 + (index >> 19)));
+        assert!(sums.wait().unwrap().1 == vec![6; 1 << 19]);
+        println!("checked");
+    });
+    assert_eq!((ending.status.code(), ending.stdout.matches("checked").count()), (Some(0), 4));
+}
+
+#[test]
+fn a_killed_process_is_named_to_all_the_others() {
+    let ending = program("4", || {
+        let world = Communicator::world().unwrap();
+        let mut data = vec![0.0; 100_000];
+        let step = |step| {
+            if step == 20 && world.rank() == 2 {
+                kill_process(getpid(), Signal::KILL).unwrap();
+            }
+            world.allreduce(InPlace, &mut data, Sum).run()
+        };
+        assert_eq!((0..).try_for_each(step), Err(Error::PeerLost { rank: 2, world_rank: 2, fate: Fate::Died }));
+        println!("told");
+    });
+    assert_eq!((ending.status.code(), ending.stdout.matches("told").count()), (Some(128 + 9), 3));
+    assert!(ending.stderr.contains("rank 2 ended with signal: 9"));
+}
+
+#[test]
+fn a_process_that_exits_after_its_part_or_is_stopped_is_not_lost() {
+    let ending = program("3", || {
+        let world = Communicator::world().unwrap();
+        if world.rank() == 2 {
+            let resume = format!("kill -STOP {0}; sleep 1; kill -CONT {0}", std::process::id());
+            assert!(Command::new("sh").args(["-c", &resume]).status().unwrap().success());
+        }
+        let mut all = [0; 3];
+        world.gather(&[world.rank() + 1], &mut all, 0).run().unwrap();
+        println!("{all:?}");
+        std::process::exit(0);
+    });
+    assert!(ending.status.success() && ending.stdout.contains("[1, 2, 3]"));
+}
