@@ -1,13 +1,14 @@
 //! The vocabulary that algorithms are written in.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use crate::Area::{Input, Output};
 use crate::pattern::Ring;
-use crate::{Action, Area, Collective, Link, Neighbors, Plan, Rank, Shape, Source, Span, edges};
+use crate::{Action, Area, Collective, Link, Neighbors, Placement, Plan, Rank, Shape, Source, Span, edges};
 
 /// Collects one rank's steps in program order. Messages between two ranks match in the order that each side names them.
 pub struct Builder<'a> {
+    pub collective: Collective,
     pub ranks: u32,
     pub rank: Rank,
     pub root: Rank,
@@ -15,6 +16,8 @@ pub struct Builder<'a> {
     pub ring: Ring,
     in_place: bool,
     neighbors: Option<&'a Neighbors>,
+    placement: Option<&'a Placement>,
+    fanout: u32,
     split: u32,
     actions: Vec<Action>,
     scratch: Vec<Span>,
@@ -22,9 +25,19 @@ pub struct Builder<'a> {
     received: Lanes,
 }
 
+/// An operand of a reduction: one in hand, or the next message from a peer.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Operand {
+    Local(Span),
+    From(Rank),
+}
+
+/// A larger fan-out means this one.
+const MOST_FANOUT: u32 = 1024;
+
 /// Counts the messages of one direction, by peer.
 #[derive(Default)]
-struct Lanes(HashMap<Rank, u32>);
+struct Lanes(BTreeMap<Rank, u32>);
 
 impl Lanes {
     fn next(&mut self, peer: Rank) -> Link {
@@ -37,7 +50,7 @@ impl Lanes {
 
 impl<'a> Builder<'a> {
     pub fn new(shape: &Shape<'a>) -> Self {
-        let &Shape { collective, ranks, rank, root, in_place, neighbors, .. } = shape;
+        let &Shape { collective, ranks, rank, root, in_place, neighbors, placement, fanout } = shape;
         let in_place = match collective {
             Collective::Barrier | Collective::Bcast => true,
             Collective::ReduceScatter => false,
@@ -45,12 +58,15 @@ impl<'a> Builder<'a> {
             _ => in_place && !collective.is_neighborhood(),
         };
         Self {
+            collective,
             ranks,
             rank,
             root: if collective.is_rooted() { root } else { 0 },
             ring: Ring { ranks, rank },
             in_place,
             neighbors,
+            placement,
+            fanout: fanout.min(MOST_FANOUT),
             split: 1,
             actions: Vec::new(),
             scratch: Vec::new(),
@@ -76,6 +92,38 @@ impl<'a> Builder<'a> {
 
     pub fn neighbors(&self) -> &'a Neighbors {
         self.neighbors.expect("the shape of a neighbour collective has a topology")
+    }
+
+    pub fn placement(&self) -> &'a Placement {
+        self.placement.expect("an algorithm that follows the placement is given one")
+    }
+
+    /// This rank's node.
+    pub fn node(&self) -> u32 {
+        self.placement().node_of(self.rank)
+    }
+
+    /// The ranks of this rank's node.
+    pub fn local_ranks(&self) -> &'a [Rank] {
+        self.placement().ranks_of(self.node())
+    }
+
+    pub fn is_near(&self, peer: Rank) -> bool {
+        self.placement.is_none_or(|placement| placement.node_of(peer) == placement.node_of(self.rank))
+    }
+
+    /// The fan-out that was asked for, or else the algorithm's `own`.
+    pub fn fanout(&self, own: u32) -> u32 {
+        if self.fanout == 0 { own } else { self.fanout }
+    }
+
+    /// The fan-out as a radix. A reduction's is rounded down to a power of two, so that it never changes the brackets.
+    pub fn radix(&self, own: u32) -> u32 {
+        match self.fanout.max(2) {
+            _ if self.fanout == 0 => own,
+            radix if self.collective.reduces() => 1 << radix.ilog2(),
+            radix => radix,
+        }
     }
 
     /// Cuts a vector collective's buffers into this many blocks.
@@ -117,9 +165,18 @@ impl<'a> Builder<'a> {
 
     /// Reduces a message from each of `ranks`, in that order. This rank, if it is among them, stands for `own`.
     pub fn reduce(&mut self, into: Span, own: Span, ranks: impl IntoIterator<Item = Rank>) {
-        let source =
-            |peer| if peer == self.rank { Source::Local(own) } else { Source::Remote(self.received.next(peer)) };
-        let from: Vec<_> = ranks.into_iter().map(source).collect();
+        let rank = self.rank;
+        let operand = |peer| if peer == rank { Operand::Local(own) } else { Operand::From(peer) };
+        self.join(into, ranks.into_iter().map(operand));
+    }
+
+    /// Reduces any operands, in that order.
+    pub fn join(&mut self, into: Span, operands: impl IntoIterator<Item = Operand>) {
+        let source = |operand| match operand {
+            Operand::Local(span) => Source::Local(span),
+            Operand::From(peer) => Source::Remote(self.received.next(peer)),
+        };
+        let from: Vec<_> = operands.into_iter().map(source).collect();
         if from != [Source::Local(into)] {
             self.actions.push(Action::Fill { into, from });
         }

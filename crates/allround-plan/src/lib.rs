@@ -43,4 +43,4 @@ pub use plan::{Action, Area, Edge, Link, Plan, Source, Span, Step};
 pub use query::Query;
 pub use registry::{Algorithm, Order, algorithms};
 pub use rules::{BadOverride, Choice, Overrides, Rules, Target};
-pub use verify::{Flaw, FlawKind, verify};
+pub use verify::{Flaw, FlawKind, Load, Traffic, verify};

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::ops::Range;
 
 use crate::Rank;
 
@@ -28,7 +29,8 @@ impl Place {
 /// What an algorithm's fitness depends on in a placement. The default is that of one node.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Arrangement {
-    /// Each node's ranks are a subtree of the canonical order.
+    /// The canonical tree over the nodes, with each node's own below it, is the canonical tree over the ranks. So it is
+    /// when all nodes have the same power of two of consecutive ranks, or the last fewer.
     #[default]
     Aligned,
     /// Each node's ranks are consecutive.
@@ -45,6 +47,7 @@ pub struct Placement {
     members: Vec<Rank>,
     /// Where each node begins in `members`, and where the last ends.
     starts: Vec<u32>,
+    widest: u32,
     arrangement: Arrangement,
     id: u64,
 }
@@ -57,24 +60,35 @@ impl Placement {
             let next = numbers.len() as u32;
             Place { node: *numbers.entry(place.node).or_insert(next), ..place }
         };
-        let places: Vec<_> = places.into_iter().map(renumber).collect();
+        let mut places: Vec<_> = places.into_iter().map(renumber).collect();
+        places.shrink_to_fit();
         let ranks = places.len() as u32;
         let mut members: Vec<_> = (0..ranks).collect();
         members.sort_by_key(|&rank| places[rank as usize].node);
-        let (mut starts, mut arrangement) = (vec![0], Arrangement::Aligned);
+        let mut starts = vec![0];
         for node in members.chunk_by(|&a, &b| places[a as usize].node == places[b as usize].node) {
-            let (first, size) = (node[0], node.len() as u32);
-            starts.push(starts[starts.len() - 1] + size);
-            if node[node.len() - 1] - first >= size {
-                arrangement = Arrangement::Interleaved;
-            } else if !first.is_multiple_of(size.next_power_of_two()) || !size.is_power_of_two() && first + size < ranks
-            {
-                arrangement = arrangement.max(Arrangement::Consecutive);
-            }
+            starts.push(starts[starts.len() - 1] + node.len() as u32);
         }
+        let widest = starts.array_windows().map(|[start, end]| end - start).max().unwrap_or(0);
+        let arrangement = match members.is_sorted() {
+            true if is_canonical(&starts) => Arrangement::Aligned,
+            true => Arrangement::Consecutive,
+            false => Arrangement::Interleaved,
+        };
         let mut hasher = DefaultHasher::new();
         places.hash(&mut hasher);
-        Self { places, members, starts, arrangement, id: hasher.finish() }
+        Self { places, members, starts, widest, arrangement, id: hasher.finish() }
+    }
+
+    /// Consecutive ranks on each node, the first nodes taking one more if they do not divide.
+    pub fn by_slot(ranks: u32, nodes: u32) -> Self {
+        let size = |node| (ranks / nodes + u32::from(node < ranks % nodes)) as usize;
+        Self::new((0..nodes).flat_map(|node| std::iter::repeat_n(Place::on(node), size(node))))
+    }
+
+    /// Ranks dealt to the nodes in turn.
+    pub fn by_node(ranks: u32, nodes: u32) -> Self {
+        Self::new((0..ranks).map(|rank| Place::on(rank % nodes)))
     }
 
     pub fn ranks(&self) -> u32 {
@@ -105,6 +119,25 @@ impl Placement {
 
     /// In ascending order.
     pub fn ranks_of(&self, node: u32) -> &[Rank] {
-        &self.members[self.starts[node as usize] as usize..self.starts[node as usize + 1] as usize]
+        self.ranks_in(node..node + 1)
     }
+
+    /// The most ranks on one node.
+    pub fn widest(&self) -> u32 {
+        self.widest
+    }
+
+    /// Node by node.
+    pub(crate) fn ranks_in(&self, nodes: Range<u32>) -> &[Rank] {
+        &self.members[self.starts[nodes.start as usize] as usize..self.starts[nodes.end as usize] as usize]
+    }
+}
+
+/// Whether the canonical trees over the nodes with these bounds, and over their ranks, are cut at the same places.
+fn is_canonical(bounds: &[u32]) -> bool {
+    let &[first, _, .., last] = bounds else { return true };
+    let middle = (bounds.len() - 1).next_power_of_two() / 2;
+    bounds[middle] - first == (last - first).next_power_of_two() / 2
+        && is_canonical(&bounds[..=middle])
+        && is_canonical(&bounds[middle..])
 }

@@ -90,6 +90,7 @@ pub struct Step {
 pub struct Plan {
     pub steps: Vec<Step>,
     /// For each scratch area, the span of input or output whose block lengths it copies. Its blocks count from 0.
+    /// Where all blocks are equally long, the span may reach past the buffer.
     pub scratch: Vec<Span>,
     /// The number of blocks that a vector collective's buffers are cut into; 1 for the other collectives.
     pub split: u32,

@@ -4,13 +4,16 @@ use std::hash::{Hash, Hasher};
 use std::{fmt, ptr};
 
 use crate::Collective::{self, *};
+use crate::algorithm::node::Brackets::{self, ByNode};
+use crate::algorithm::node::stripes::Stripes::{Many, One};
+use crate::algorithm::node::{self, blocks, bundles, leaders, stripes};
 use crate::algorithm::{
     bruck, direct, dissemination, exchange, halving, neighbor, pairwise, prefix, rabenseifner, ring, tree,
 };
 use crate::builder::Builder;
 use crate::pattern::FLAT;
 use crate::pattern::Tree::{Binary, Binomial, Chains, Knomial, Linear};
-use crate::{Plan, Query, Shape};
+use crate::{Arrangement, Placement, Plan, Query, Shape};
 
 /// How a reduction's operands are combined, from the strongest promise to the weakest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -41,10 +44,14 @@ pub struct Algorithm {
     pub collectives: &'static [Collective],
     /// What it does, in a line.
     pub summary: &'static str,
-    /// The weakest for any number of ranks and any root.
+    /// The weakest on one node, for any number of ranks and any root. See [`Algorithm::order_on`] for several.
     pub order: Order,
     /// Whether its plans are [`Plan::pipelined`].
     pub pipelined: bool,
+    /// More ranks would need more lanes to one peer than a plan can number.
+    pub max_ranks: u32,
+    /// For one that follows the placement, its order where nodes are merely consecutive, and where they interleave.
+    placed: Option<[Order; 2]>,
     build: fn(&mut Builder),
 }
 
@@ -53,23 +60,42 @@ impl Algorithm {
     ///
     /// # Panics
     /// If the shape is not of one of its collectives, names a rank or root that does not exist, lacks the topology of a
-    /// neighbour collective, or needs more than 65,536 messages to one peer (a ring of over 32,768 ranks).
+    /// neighbour collective, has a placement of other ranks, or has more than [`Algorithm::max_ranks`].
     pub fn plan(&self, shape: &Shape) -> Plan {
         assert!(self.collectives.contains(&shape.collective), "{} is no algorithm for {}", self.name, shape.collective);
         assert!(shape.rank < shape.ranks && shape.root < shape.ranks, "rank or root out of range in {shape:?}");
-        let mut builder = Builder::new(shape);
+        assert!(shape.placement.is_none_or(|placement| placement.ranks() == shape.ranks), "a placement of other ranks");
+        let one_node =
+            (self.follows_placement() && shape.placement.is_none()).then(|| Placement::by_slot(shape.ranks, 1));
+        let mut builder = Builder::new(&Shape { placement: shape.placement.or(one_node.as_ref()), ..*shape });
         (self.build)(&mut builder);
         builder.finish(self.pipelined)
+    }
+
+    /// Whether it treats the ranks of a node together.
+    pub const fn follows_placement(&self) -> bool {
+        self.placed.is_some()
+    }
+
+    /// Its order on placements of one kind, with any root and fan-out.
+    #[inline]
+    pub const fn order_on(&self, layout: Arrangement) -> Order {
+        match (self.placed, layout) {
+            (Some([order, _]), Arrangement::Consecutive) | (Some([_, order]), Arrangement::Interleaved) => order,
+            _ => self.order,
+        }
     }
 
     /// Whether it is right for the call, with any root and fan-out.
     #[inline]
     pub fn fits(&self, query: &Query) -> bool {
-        match self.order {
-            Order::Canonical => true,
-            Order::Ranked => !query.reproducible,
-            Order::Commuted => !query.reproducible && query.commutative,
-        }
+        query.ranks <= self.max_ranks
+            && match self.order_on(query.layout) {
+                Order::Canonical => true,
+                _ if !query.collective.reduces() => true,
+                Order::Ranked => !query.reproducible,
+                Order::Commuted => !query.reproducible && query.commutative,
+            }
     }
 
     fn key(&self) -> (Collective, &str) {
@@ -78,6 +104,25 @@ impl Algorithm {
 
     const fn order(self, order: Order) -> Self {
         Self { order, ..self }
+    }
+
+    /// For an algorithm that follows the placement, and only moves data or keeps the canonical order.
+    const fn placed(self) -> Self {
+        Self { placed: Some([Order::Canonical; 2]), ..self }
+    }
+
+    /// For one that reduces each node by itself first.
+    const fn by_node(self) -> Self {
+        Self { placed: Some([Order::Ranked, Order::Commuted]), ..self }
+    }
+
+    /// For a scan that does so only where each node's ranks are consecutive.
+    const fn by_run(self) -> Self {
+        Self { placed: Some([Order::Ranked, Order::Canonical]), ..self }
+    }
+
+    const fn up_to(self, max_ranks: u32) -> Self {
+        Self { max_ranks, ..self }
     }
 
     /// For an algorithm with messages of several blocks.
@@ -114,8 +159,20 @@ const fn row(
     build: fn(&mut Builder),
     summary: &'static str,
 ) -> Algorithm {
-    Algorithm { name, collectives, summary, order: Order::Canonical, pipelined: true, build }
+    Algorithm {
+        name,
+        collectives,
+        summary,
+        order: Order::Canonical,
+        pipelined: true,
+        max_ranks: u32::MAX,
+        placed: None,
+        build,
+    }
 }
+
+/// The messages that a plan can address to one peer.
+const LANES: u32 = 1 << u16::BITS;
 
 const ALLGATHERS: &[Collective] = &[Allgather, Allgatherv];
 const ALLTOALLS: &[Collective] = &[Alltoall, Alltoallv, Alltoallw];
@@ -127,29 +184,45 @@ const NEIGHBOR_ALLTOALLS: &[Collective] = &[NeighborAlltoall, NeighborAlltoallv,
 static REGISTRY: &[Algorithm] = &[
     row(ALLGATHERS, "direct", direct::allgather,
         "each rank writes its block once and reads all the others"),
-    row(ALLGATHERS, "radix8", |b| exchange::allgather(b, 8),
+    row(ALLGATHERS, "radix8", |b| exchange::allgather(b, b.radix(8)),
         "groups of 8, then of 64, and so on, exchange what they hold").unpipelined(),
     row(ALLGATHERS, "recursive_doubling", |b| exchange::allgather(b, 2),
         "groups of 2, then of 4, and so on, exchange what they hold").unpipelined(),
     row(ALLGATHERS, "bruck", bruck::allgather,
         "each rank passes on all that it holds, at doubling distances").unpipelined(),
     row(ALLGATHERS, "ring", ring::allgather,
-        "each block travels once round a ring"),
+        "each block travels once round a ring").up_to(LANES),
+    row(ALLGATHERS, "node_blocks", blocks::allgather,
+        "each block goes to one rank of every node, which shares it there").placed().up_to(LANES),
+    row(&[Allgather], "node_exchange", bundles::allgather,
+        "one rank of each node collects its blocks, and exchanges them in groups of 4").placed().unpipelined(),
 
     row(&[Allreduce, Barrier], "direct", |b| exchange::allreduce(b, FLAT),
         "each rank writes once and combines what all ranks wrote"),
-    row(&[Allreduce, Barrier], "radix8", |b| exchange::allreduce(b, 8),
+    row(&[Allreduce, Barrier], "radix8", |b| exchange::allreduce(b, b.radix(8)),
         "groups of 8, then of 64, and so on, exchange partial results"),
     row(&[Allreduce, Barrier], "recursive_doubling", |b| exchange::allreduce(b, 2),
         "groups of 2, then of 4, and so on, exchange partial results"),
-    row(&[Allreduce, Barrier], "knomial", |b| tree::allreduce(b, Knomial(8)),
+    row(&[Allreduce, Barrier], "knomial", |b| tree::allreduce(b, Knomial(b.radix(8))),
         "up a tree of radix 8 to rank 0, and down again"),
     row(&[Allreduce], "reduce_scatter_allgather", direct::allreduce,
         "each rank reduces one piece of the vector and writes it once for all"),
     row(&[Allreduce], "rabenseifner", rabenseifner::allreduce,
         "reduce-scatter by halving, then allgather by doubling").order(Order::Ranked).unpipelined(),
     row(&[Allreduce], "ring", ring::allreduce,
-        "each piece goes round a ring to be reduced, and again to be shared").order(Order::Commuted),
+        "each piece goes round a ring to be reduced, and again to be shared").order(Order::Commuted).up_to(LANES / 2),
+    row(&[Allreduce, Barrier], "node_exchange", leaders::allreduce_by_exchange,
+        "one rank of each node collects its result, and exchanges it in groups of 4").by_node(),
+    row(&[Allreduce, Barrier], "node_tree", leaders::allreduce_by_tree,
+        "up a tree in each node and one of radix 8 between them, and down again").by_node(),
+    row(&[Allreduce], "node_striped_exchange", stripes::allreduce_by_exchange,
+        "several ranks of each node reduce a stripe each, and exchange it in pairs").by_node(),
+    row(&[Allreduce], "node_stripes", |b| stripes::allreduce(b, ByNode, Many),
+        "several ranks of each node reduce a stripe each, up and down a tree of its own").by_node(),
+    row(&[Allreduce], "node_canonical_tree", |b| stripes::allreduce(b, Brackets::Canonical, One),
+        "up the canonical tree, each subtree on a node that has part of it, and down again").placed(),
+    row(&[Allreduce], "node_canonical_stripes", |b| stripes::allreduce(b, Brackets::Canonical, Many),
+        "several stripes go up the canonical tree, each on other ranks and nodes").placed(),
     row(&[Barrier], "dissemination", dissemination::barrier,
         "each rank signals one other, at doubling distances"),
 
@@ -159,12 +232,14 @@ static REGISTRY: &[Algorithm] = &[
         "each rank swaps blocks with one peer after another"),
     row(&[Alltoall], "bruck", |b| bruck::alltoall(b, 2),
         "blocks are forwarded in bundles, by the binary digits of their distance").unpipelined(),
-    row(&[Alltoall], "bruck8", |b| bruck::alltoall(b, 8),
+    row(&[Alltoall], "bruck8", |b| bruck::alltoall(b, b.radix(8)),
         "blocks are forwarded in bundles, by the octal digits of their distance").unpipelined(),
+    row(&[Alltoall], "node_bundles", bundles::alltoall,
+        "all blocks between two nodes travel in one message").placed().unpipelined().up_to(LANES / 2),
 
     row(&[Bcast], "linear", |b| tree::bcast(b, Linear),
         "the root writes once for all"),
-    row(&[Bcast], "knomial", |b| tree::bcast(b, Knomial(16)),
+    row(&[Bcast], "knomial", |b| tree::bcast(b, Knomial(b.radix(16))),
         "down a tree of radix 16"),
     row(&[Bcast], "binomial", |b| tree::bcast(b, Binomial),
         "down a tree that halves the ranks"),
@@ -174,28 +249,40 @@ static REGISTRY: &[Algorithm] = &[
         "down a tree with two children for each rank"),
     row(&[Bcast], "pipeline", |b| tree::bcast(b, Chains(1)),
         "along one chain on each side of the root"),
-    row(&[Bcast], "chains", |b| tree::bcast(b, Chains(4)),
+    row(&[Bcast], "chains", |b| tree::bcast(b, Chains(b.fanout(4))),
         "along four chains"),
     row(&[Bcast], "scatter_allgather", direct::bcast,
         "the root sends each rank one piece, which that rank shares"),
+    row(&[Bcast], "node_tree", |b| leaders::bcast(b, Knomial(b.radix(4))),
+        "down a tree of radix 4 between nodes, then by socket, NUMA node and cache").placed(),
+    row(&[Bcast], "node_binary", |b| leaders::bcast(b, Binary),
+        "down a tree with two children for each node, then by socket, NUMA node and cache").placed(),
+    row(&[Bcast], "node_pipeline", |b| leaders::bcast(b, Chains(b.fanout(1))),
+        "along a chain of nodes, then by socket, NUMA node and cache").placed(),
+    row(&[Bcast], "node_stripes", stripes::bcast,
+        "the root sends each stripe to one node, which shares it with the others").placed(),
 
-    row(&[Exscan], "radix8", |b| prefix::exscan(b, 8),
+    row(&[Exscan], "radix8", |b| prefix::exscan(b, b.radix(8)),
         "groups of 8, then of 64, and so on, pass their totals to later groups"),
     row(&[Exscan], "recursive_doubling", |b| prefix::exscan(b, 2),
         "groups of 2, then of 4, and so on, pass their totals to the next group"),
     row(&[Exscan], "pipeline", prefix::exscan_chain,
         "each rank extends the prefix of the one before").order(Order::Ranked),
+    row(&[Exscan], "node_exchange", |b| node::prefix::scan(b, 1),
+        "each node scans its own ranks, and exchanges its total at doubling distances").by_run(),
 
     row(&[Gather, Gatherv], "linear", |b| tree::gather(b, Linear),
         "each rank sends to the root"),
-    row(&[Gather], "knomial", |b| tree::gather(b, Knomial(8)),
+    row(&[Gather], "knomial", |b| tree::gather(b, Knomial(b.radix(8))),
         "blocks collect up a tree of radix 8").unpipelined(),
     row(&[Gather], "binomial", |b| tree::gather(b, Binomial),
         "blocks collect up a tree that halves the ranks").unpipelined(),
+    row(&[Gather], "node_tree", bundles::gather,
+        "blocks collect in each node, then up a tree of radix 8 between nodes").placed().unpipelined(),
 
     row(&[Reduce], "linear", |b| tree::reduce(b, Linear),
         "the root combines all vectors in one pass"),
-    row(&[Reduce], "knomial", |b| tree::reduce(b, Knomial(8)),
+    row(&[Reduce], "knomial", |b| tree::reduce(b, Knomial(b.radix(8))),
         "up a tree of radix 8"),
     row(&[Reduce], "binomial", |b| tree::reduce(b, Binomial),
         "up a tree that halves the ranks").order(Order::Ranked),
@@ -205,35 +292,53 @@ static REGISTRY: &[Algorithm] = &[
         "up a tree with two children for each rank").order(Order::Ranked),
     row(&[Reduce], "pipeline", |b| tree::reduce(b, Chains(1)),
         "along one chain on each side of the root").order(Order::Ranked),
-    row(&[Reduce], "chains", |b| tree::reduce(b, Chains(4)),
+    row(&[Reduce], "chains", |b| tree::reduce(b, Chains(b.fanout(4))),
         "along four chains").order(Order::Ranked),
     row(&[Reduce], "reduce_scatter_gather", direct::reduce,
         "each rank reduces one piece of the vector and sends it to the root"),
     row(&[Reduce], "rabenseifner", rabenseifner::reduce,
         "reduce-scatter by halving, then gather by doubling").order(Order::Ranked).unpipelined(),
+    row(&[Reduce], "node_tree", leaders::reduce,
+        "up a tree in each node, and one of radix 8 between them").by_node(),
+    row(&[Reduce], "node_stripes", |b| stripes::reduce(b, ByNode, Many),
+        "several ranks of each node reduce a stripe each, up a tree of its own").by_node(),
+    row(&[Reduce], "node_canonical_tree", |b| stripes::reduce(b, Brackets::Canonical, One),
+        "up the canonical tree, each subtree on a node that has part of it").placed(),
+    row(&[Reduce], "node_canonical_stripes", |b| stripes::reduce(b, Brackets::Canonical, Many),
+        "several stripes go up the canonical tree, each on other ranks and nodes").placed(),
 
     row(REDUCE_SCATTERS, "direct", direct::reduce_scatter,
         "each rank combines its block from all ranks in one pass"),
-    row(REDUCE_SCATTERS, "knomial", |b| tree::reduce_scatter(b, Knomial(8)),
+    row(REDUCE_SCATTERS, "knomial", |b| tree::reduce_scatter(b, Knomial(b.radix(8))),
         "all blocks are reduced up a tree of radix 8, and scattered down it").unpipelined(),
     row(REDUCE_SCATTERS, "recursive_halving", halving::reduce_scatter,
         "ranks swap half of their blocks, at halving distances").order(Order::Commuted).unpipelined(),
     row(REDUCE_SCATTERS, "ring", ring::reduce_scatter,
-        "each block is reduced on its way round a ring").order(Order::Commuted),
+        "each block is reduced on its way round a ring").order(Order::Commuted).up_to(LANES),
+    row(REDUCE_SCATTERS, "node_blocks", |b| blocks::reduce_scatter(b, ByNode),
+        "one rank of each node reduces a block there, and sends it to its owner").by_node().up_to(LANES),
+    row(REDUCE_SCATTERS, "node_canonical_blocks", |b| blocks::reduce_scatter(b, Brackets::Canonical),
+        "each block goes up the canonical tree, which ends on its owner's node").placed().up_to(LANES),
+    row(&[ReduceScatterBlock], "node_bundles", bundles::reduce_scatter,
+        "each node reduces all blocks for another, and sends them in one message").by_node().unpipelined().up_to(LANES),
 
-    row(&[Scan], "radix8", |b| prefix::scan(b, 8),
+    row(&[Scan], "radix8", |b| prefix::scan(b, b.radix(8)),
         "groups of 8, then of 64, and so on, pass their totals to later groups"),
     row(&[Scan], "recursive_doubling", |b| prefix::scan(b, 2),
         "groups of 2, then of 4, and so on, pass their totals to the next group"),
     row(&[Scan], "pipeline", prefix::scan_chain,
         "each rank extends the prefix of the one before").order(Order::Ranked),
+    row(&[Scan], "node_exchange", |b| node::prefix::scan(b, 0),
+        "each node scans its own ranks, and exchanges its total at doubling distances").by_run(),
 
     row(&[Scatter, Scatterv], "linear", |b| tree::scatter(b, Linear),
         "the root sends to each rank"),
-    row(&[Scatter], "knomial", |b| tree::scatter(b, Knomial(8)),
+    row(&[Scatter], "knomial", |b| tree::scatter(b, Knomial(b.radix(8))),
         "blocks spread down a tree of radix 8").unpipelined(),
     row(&[Scatter], "binomial", |b| tree::scatter(b, Binomial),
         "blocks spread down a tree that halves the ranks").unpipelined(),
+    row(&[Scatter], "node_tree", bundles::scatter,
+        "blocks spread down a tree of radix 8 between nodes, then in each node").placed().unpipelined(),
 
     row(NEIGHBOR_ALLGATHERS, "direct", neighbor::allgather,
         "each rank writes its block once for all its neighbours"),

@@ -4,18 +4,33 @@
 //! order on all of them.
 
 use crate::Area::Output;
-use crate::builder::Builder;
-use crate::pattern::{exchange, heads};
+use crate::Span;
+use crate::builder::{Builder, Operand};
+use crate::pattern::{Team, exchange};
 
 /// Allreduce and barrier. Every read is of the whole vector, so this is for short ones.
 pub fn allreduce(b: &mut Builder, radix: u32) {
-    let mut partial = b.input().block(0);
-    for round in exchange(radix, b.ranks, b.rank) {
+    let total = combine_in(b, &Team::all(b.ranks, b.rank), radix, b.input().block(0), Output.block(0));
+    b.copy(Output.block(0), total);
+}
+
+/// Reduces the `partial`s of a team on all its members. Returns where the total lies: in `into`, unless it is alone.
+pub fn combine_in(b: &mut Builder, team: &Team, radix: u32, mut partial: Span, into: Span) -> Span {
+    for round in team.exchange(radix) {
+        let mut operands: Vec<_> = (round.parts.iter())
+            .map(|part| if part.ranks == round.own { Operand::Local(partial) } else { Operand::From(part.head) })
+            .collect();
+        if let Some(relays) = round.relays {
+            let last = b.scratch(partial);
+            b.join(last, operands.pop());
+            b.send(last, relays);
+            operands.push(Operand::Local(last));
+        }
         b.send(partial, round.readers);
-        b.reduce(Output.block(0), partial, heads(&round.parts));
-        partial = Output.block(0);
+        b.join(into, operands);
+        partial = into;
     }
-    b.copy(Output.block(0), partial);
+    partial
 }
 
 /// Reads `(P - 1) m` in all, in messages that grow each round.

@@ -9,6 +9,7 @@ pub mod dissemination;
 pub mod exchange;
 pub mod halving;
 pub mod neighbor;
+pub mod node;
 pub mod pairwise;
 pub mod prefix;
 pub mod rabenseifner;

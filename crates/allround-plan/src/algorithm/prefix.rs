@@ -1,45 +1,51 @@
 //! Scan and exscan.
 
+use std::ops::Range;
+
 use crate::Area::Output;
 use crate::builder::Builder;
 use crate::pattern::{aligned, strides};
+use crate::{Rank, Span};
 
 /// In each round the last rank of a group, whose prefix is the group's total, sends it to the later groups.
 ///
 /// `log P` rounds to the base `radix`, of at most one write and `radix - 1` reads of `n`, with no scratch. A power of
 /// two as the radix makes every prefix canonical.
 pub fn scan(b: &mut Builder, radix: u32) {
-    by_groups(b, radix, 0);
+    by_groups(b, 0..b.ranks, radix, 0);
 }
 
 /// [`scan`] at the same cost, with each prefix built on the rank above the one where it ends.
 pub fn exscan(b: &mut Builder, radix: u32) {
-    by_groups(b, radix, 1);
+    by_groups(b, 0..b.ranks, radix, 1);
 }
 
-/// Rank `last + shift` builds the prefix that ends with rank `last`.
-fn by_groups(b: &mut Builder, radix: u32, shift: u32) {
-    let (prefixes, result) = (b.ranks - shift, Output.block(0));
+/// Scans `ranks` by themselves, and returns where this one's prefix lies if it has one. Counting from the first, rank
+/// `last + shift` builds the prefix that ends with rank `last`.
+pub fn by_groups(b: &mut Builder, ranks: Range<Rank>, radix: u32, shift: u32) -> Option<Span> {
+    let (seat, prefixes, result) = (b.rank - ranks.start, ranks.len() as u32 - shift, Output.block(0));
+    let name = |seat| ranks.start + seat;
     let mut partial = b.input().block(0);
-    b.send(partial, (b.rank..aligned(b.rank, radix, prefixes).end).map(|last| last + shift));
-    let Some(last) = b.rank.checked_sub(shift) else { return };
+    b.send(partial, (seat + shift..aligned(seat, radix, prefixes).end + shift).map(name));
+    let last = seat.checked_sub(shift)?;
     let first = aligned(last, radix, prefixes).start;
-    if first < b.rank {
-        b.reduce(result, partial, first..=last);
+    if first < seat {
+        b.reduce(result, partial, (first..=last).map(name));
         partial = result;
     }
     for stride in strides(radix, prefixes).skip(1) {
         let group = aligned(last, stride.saturating_mul(radix), prefixes);
         if (last + 1).is_multiple_of(stride) {
-            b.send(partial, b.rank + 1..group.end + shift);
+            b.send(partial, (seat + 1..group.end + shift).map(name));
         }
-        let totals = group.start + stride - 1 + shift..b.rank;
+        let totals = group.start + stride - 1 + shift..seat;
         if !totals.is_empty() {
-            b.reduce(result, partial, totals.step_by(stride as usize).chain([b.rank]));
+            b.reduce(result, partial, totals.step_by(stride as usize).chain([seat]).map(name));
             partial = result;
         }
     }
     b.copy(result, partial);
+    Some(result)
 }
 
 /// Each rank extends its predecessor's prefix. `P - 1` rounds, but only one read and one write of `n`. Rank order.

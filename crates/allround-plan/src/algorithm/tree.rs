@@ -10,17 +10,21 @@ use crate::pattern::{Node, Tree};
 
 /// Reads `n`, and writes it once for all children.
 pub fn bcast(b: &mut Builder, tree: Tree) {
-    pass_down(b, &tree.node(b.ranks, b.root, b.rank));
+    pass_down(b, &tree.node(b.ranks, b.root, b.rank), Output.block(0));
 }
 
 /// Reads `n` from each child, and writes `n`.
 pub fn reduce(b: &mut Builder, tree: Tree) {
-    let (node, own) = (tree.node(b.ranks, b.root, b.rank), b.input().block(0));
+    reduce_along(b, &tree.node(b.ranks, b.root, b.rank));
+}
+
+pub fn reduce_along(b: &mut Builder, node: &Node) {
+    let own = b.input().block(0);
     if b.rank == b.root {
-        let result = reduce_up(b, &node, own, |_| Output.block(0));
+        let result = reduce_up(b, node, own, |_| Output.block(0));
         b.copy(Output.block(0), result);
     } else {
-        reduce_up(b, &node, own, |b| b.scratch(own));
+        reduce_up(b, node, own, |b| b.scratch(own));
     }
 }
 
@@ -31,7 +35,7 @@ pub fn allreduce(b: &mut Builder, tree: Tree) {
     if node.parent.is_none() {
         b.copy(Output.block(0), result);
     }
-    pass_down(b, &node);
+    pass_down(b, &node, Output.block(0));
 }
 
 /// Reduces all `P` blocks at rank 0, then scatters them. Reads `P m` from each child, so it is for tiny blocks.
@@ -63,7 +67,7 @@ pub fn scatter(b: &mut Builder, tree: Tree) {
 }
 
 /// Sends the subtree's reduction to the parent, and returns where it lies. A leaf needs no `accumulator`.
-fn reduce_up(b: &mut Builder, node: &Node, own: Span, accumulator: impl FnOnce(&mut Builder) -> Span) -> Span {
+pub fn reduce_up(b: &mut Builder, node: &Node, own: Span, accumulator: impl FnOnce(&mut Builder) -> Span) -> Span {
     let into = if node.is_leaf() { own } else { accumulator(b) };
     let mut partial = own;
     for operands in node.operands() {
@@ -74,11 +78,18 @@ fn reduce_up(b: &mut Builder, node: &Node, own: Span, accumulator: impl FnOnce(&
     partial
 }
 
-fn pass_down(b: &mut Builder, node: &Node) {
+/// Children on other nodes come first, the largest subtrees in front. One write serves those on this node.
+pub fn pass_down(b: &mut Builder, node: &Node, data: Span) {
     if let Some(parent) = node.parent {
-        b.receive(Output.block(0), parent);
+        b.receive(data, parent);
     }
-    b.send(Output.block(0), node.children().map(|child| child.head));
+    let mut near = Vec::new();
+    for heads in node.operands().rev() {
+        let (here, far): (Vec<_>, Vec<_>) = heads.partition(|&head| b.is_near(head));
+        b.send(data, far);
+        near.extend(here);
+    }
+    b.send(data, near);
 }
 
 /// `all` holds every rank's block at the root. Elsewhere it only gives their lengths.

@@ -3,13 +3,15 @@
 mod exchange;
 mod fold;
 mod ring;
+mod team;
 mod tree;
 
 use std::ops::Range;
 
-pub use exchange::{aligned, exchange, strides};
+pub use exchange::{Round, aligned, exchange, strides};
 pub use fold::{Fold, halves};
 pub use ring::Ring;
+pub use team::{Hierarchy, Levels, Team, leader};
 pub use tree::{Node, Tree};
 
 use crate::Rank;

@@ -16,6 +16,8 @@ pub enum Tree {
     Binomial,
     /// Cuts at powers of the radix: the canonical order, if that is a power of two. Radix 2 is the in-order binomial tree.
     Knomial(u32),
+    /// As `Knomial`, but each subtree without the root is headed by the member that the second number counts to.
+    Turned(u32, u32),
     /// At most two children each.
     Binary,
     /// This many chains hang from the root, and at least one on each side of it that has ranks.
@@ -34,6 +36,23 @@ pub struct Node {
 }
 
 impl Node {
+    pub fn alone(rank: Rank) -> Self {
+        Self { parent: None, ranks: rank..rank + 1, rounds: Vec::new(), rank }
+    }
+
+    /// With other numbers for the rank and its peers. The runs keep theirs.
+    pub fn renamed(mut self, name: impl Fn(Rank) -> Rank) -> Self {
+        let heads = self.rounds.iter_mut().flatten().map(|part| &mut part.head);
+        heads.chain(&mut self.parent).chain([&mut self.rank]).for_each(|rank| *rank = name(*rank));
+        self
+    }
+
+    /// Joins the root of one tree to its place in the tree `above`.
+    pub fn under(mut self, mut above: Self) -> Self {
+        self.rounds.append(&mut above.rounds);
+        Self { rounds: self.rounds, ..above }
+    }
+
     pub fn is_leaf(&self) -> bool {
         self.rounds.is_empty()
     }
@@ -44,7 +63,7 @@ impl Node {
     }
 
     /// For each round, the ranks whose partial results it joins.
-    pub fn operands(&self) -> impl Iterator<Item = impl Iterator<Item = Rank>> {
+    pub fn operands(&self) -> impl DoubleEndedIterator<Item = impl Iterator<Item = Rank>> {
         self.rounds.iter().map(|parts| heads(parts))
     }
 
@@ -57,6 +76,9 @@ impl Node {
 impl Tree {
     /// Finds `rank` by descending from the root.
     pub fn node(self, ranks: u32, root: Rank, rank: Rank) -> Node {
+        if matches!(self, Self::Linear) && rank != root {
+            return Node { parent: Some(root), ..Node::alone(rank) };
+        }
         let mut node = Node { parent: None, ranks: 0..ranks, rounds: Vec::new(), rank };
         let mut whole = Part { head: root, ranks: 0..ranks };
         while whole.ranks.len() > 1 {
@@ -83,6 +105,12 @@ impl Tree {
             Self::Linear => cut(1),
             Self::Binomial => cut(size.div_ceil(2)),
             Self::Knomial(radix) => cut(strides(radix, size).last().unwrap_or(1)),
+            Self::Turned(radix, turn) => {
+                let mut parts = Self::Knomial(radix).divide(whole, is_top);
+                let others = parts.iter_mut().filter(|part| part.head != whole.head);
+                others.for_each(|part| part.head += turn % (part.ranks.end - part.ranks.start));
+                parts
+            }
             Self::Binary => branch(whole, 2, middle),
             Self::Chains(chains) => branch(whole, if is_top { chains } else { 1 }, nearest),
         }

@@ -6,12 +6,14 @@ mod form;
 mod races;
 mod run;
 mod spec;
+mod traffic;
 mod value;
 
 use std::fmt;
 
 use crate::{Action, Order, Plan, Rank, Shape, Source, Span};
 use spec::Spec;
+pub use traffic::{Load, Traffic};
 
 /// What is wrong with a set of plans.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

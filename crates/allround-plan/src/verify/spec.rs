@@ -75,9 +75,13 @@ impl<'a> Spec<'a> {
         [Vec::new(), output]
     }
 
-    /// The number of blocks in the root's `area`, if any rank can tell their lengths without having them.
+    /// How many blocks like those of `area` a rank may ask for without having them, since all are equally long.
     pub fn uniform_blocks(&self, area: Area) -> Option<u32> {
-        matches!((self.collective, area), (Gather, Area::Output) | (Scatter, Area::Input)).then_some(self.ranks)
+        match (self.collective, area) {
+            (Gather, Area::Output) | (Scatter, Area::Input) => Some(self.ranks),
+            (Alltoall, Area::Output) => Some(self.ranks.saturating_mul(self.ranks)),
+            _ => None,
+        }
     }
 
     fn is_in_place(&self, rank: Rank) -> bool {

@@ -2,9 +2,12 @@
 
 mod broken;
 mod economy;
+mod links;
 mod manual;
+mod placements;
 mod registry;
 mod selection;
+mod sockets;
 mod topologies;
 
 use allround_plan::{Algorithm, Collective, Plan, Rank, Shape, algorithms};

@@ -36,7 +36,9 @@ fn has_wide_span(plan: &Plan) -> bool {
 fn check(collective: Collective, algorithm: &Algorithm) {
     let name = algorithm.name;
     let (mut weakest, mut wide) = (Order::Canonical, false);
-    for ranks in (1..=33).chain(LARGER) {
+    // Those that follow the placement have tests of their own, on several nodes too.
+    let is_flat = !algorithm.follows_placement();
+    for ranks in (1..=33).chain(LARGER).filter(|&ranks| is_flat || ranks <= 10 || ranks == 65) {
         for root in roots(collective, ranks) {
             for (placement, in_place) in placements(collective).iter().enumerate() {
                 let shapes = shapes(collective, ranks, root, in_place);
@@ -51,7 +53,7 @@ fn check(collective: Collective, algorithm: &Algorithm) {
         }
     }
     assert_eq!(algorithm.order, weakest, "the order of {collective}={name}");
-    assert_eq!(algorithm.pipelined, !wide, "whether {collective}={name} is pipelined");
+    assert!(!is_flat || algorithm.pipelined != wide, "whether {collective}={name} is pipelined");
 }
 
 macro_rules! verified {

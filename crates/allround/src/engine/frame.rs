@@ -37,6 +37,10 @@ impl<'a> Frame<'a> {
     #[inline]
     pub fn range(&self, span: Span) -> Range<usize> {
         match span.area {
+            // The template may have more blocks than its buffer.
+            Area::Scratch(_) if self.call.bytes > 0 && !self.call.collective.is_vector() => {
+                span.first as usize * self.call.bytes..(span.first + span.count) as usize * self.call.bytes
+            }
             Area::Scratch(index) => {
                 let template = self.plan.scratch[index as usize];
                 let start = |block| self.start(template.area, template.first + block);
