@@ -37,8 +37,7 @@ fn check(collective: Collective, placement: &Placement, rng: &mut Rng) {
     let with_flat = rng.u8(..4) == 0;
     for algorithm in algorithms(collective).filter(|algorithm| with_flat || algorithm.follows_placement()) {
         let root = if collective.is_rooted() { rng.u32(..ranks) } else { 0 };
-        let (in_place, fanout) =
-            ([0, !0, rng.u64(..)][rng.usize(..3)], rng.choice([0, 0, 1, 2, 3, 6, !0]).unwrap());
+        let (in_place, fanout) = ([0, !0, rng.u64(..)][rng.usize(..3)], rng.choice([0, 0, 1, 2, 3, 6, !0]).unwrap());
         let shapes: Vec<_> = shapes(collective, ranks, root, |rank| in_place >> (rank % 64) & 1 == 1)
             .into_iter()
             .map(|shape| Shape { placement: Some(placement), fanout, ..shape })

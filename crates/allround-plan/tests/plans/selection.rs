@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, RandomState};
 
 use allround_plan::Collective::{self, *};
 use allround_plan::rules::defaults;
-use allround_plan::{Order, Overrides, Query, Rules, Target};
+use allround_plan::{Algorithm, Arrangement, Order, Overrides, Query, Rules, Target};
 
 fn chosen(overrides: &str, collective: Collective, commutative: bool) -> &'static str {
     let rules = Rules::from(overrides.parse::<Overrides>().unwrap());
@@ -29,10 +29,15 @@ fn size_is_ignored_where_ranks_may_disagree_on_it() {
     }
 }
 
+fn is_always_canonical(algorithm: &Algorithm) -> bool {
+    let layouts = [Arrangement::Aligned, Arrangement::Consecutive, Arrangement::Interleaved];
+    algorithm.max_ranks == u32::MAX && layouts.into_iter().all(|layout| algorithm.order_on(layout) == Order::Canonical)
+}
+
 #[test]
 fn no_default_is_hidden_by_an_earlier_one() {
     for (index, rule) in defaults().iter().enumerate() {
-        let always_fits = |target: Target| target.algorithm().is_some_and(|it| it.order == Order::Canonical);
+        let always_fits = |target: Target| target.algorithm().is_some_and(is_always_canonical);
         let earlier = defaults()[..index].iter().filter(|earlier| earlier.collective == rule.collective);
         let mut hiding = earlier.filter(|earlier| always_fits(earlier.algorithm) && earlier.scope.covers(&rule.scope));
         assert_eq!(hiding.next(), None, "{rule:?}");

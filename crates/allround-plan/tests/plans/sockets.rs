@@ -70,6 +70,8 @@ fn the_default_bcast_enters_each_domain_once() {
 
 #[test]
 fn the_default_barrier_crosses_between_sockets_once_each_way() {
-    let sends = (0..).zip(receivers(TWO_SOCKETS, Barrier, 16, 0)).flat_map(|(from, to)| to.into_iter().map(move |to| (from, to)));
+    let sends = (0..)
+        .zip(receivers(TWO_SOCKETS, Barrier, 16, 0))
+        .flat_map(|(from, to)| to.into_iter().map(move |to| (from, to)));
     assert_eq!(sends.filter(|(from, to)| from % 2 != to % 2).collect::<Vec<_>>(), [(0, 1), (1, 0)]);
 }
