@@ -10,3 +10,4 @@ mod legal;
 mod progress;
 mod property;
 mod startup;
+mod traffic;
