@@ -5,6 +5,8 @@ use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
+use allround_plan::{Place, Placement};
+
 use crate::region::Region;
 use crate::{Bell, Board, Endpoint, Pace, Summons, cores, single_copy};
 
@@ -12,6 +14,7 @@ use crate::{Bell, Board, Endpoint, Pace, Summons, cores, single_copy};
 #[derive(Clone)]
 pub(crate) struct Roster {
     pub ranks: Vec<u32>,
+    pub places: Vec<Place>,
     /// Equal for ranks in one process, which PIDs cannot tell across namespaces.
     pub processes: Vec<u64>,
     /// Present if every rank can read every other's memory.
@@ -48,6 +51,7 @@ impl Node {
         let (pid, token) = (std::process::id(), 1u64);
         let roster = Roster {
             ranks: (0..ranks).collect(),
+            places: vec![Place::on(0); count],
             processes: vec![0; count],
             readable_pids: single_copy::probe(pid, &raw const token as u64, token).then(|| vec![pid; count]),
             abilities: !0,
@@ -64,6 +68,12 @@ impl Node {
     /// The rank on each one's card, ascending.
     pub fn ranks(&self) -> &[u32] {
         &self.roster.ranks
+    }
+
+    /// Where some of the node's ranks were bound when they met, unless that is the same for all of them.
+    pub fn placement(&self, members: &[u32]) -> Option<Arc<Placement>> {
+        let places = || members.iter().map(|&member| self.roster.places[member as usize]);
+        places().zip(places().skip(1)).any(|(one, next)| one != next).then(|| Arc::new(Placement::new(places())))
     }
 
     /// The abilities that every rank has.

@@ -9,11 +9,13 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
+use allround_plan::Place;
+
 use crate::cores::{self, Mask};
 use crate::node::{Node, Roster, life_lock};
 use crate::region::Region;
-use crate::single_copy;
 use crate::socket::Socket;
+use crate::{own_place, single_copy};
 
 /// The most ranks that can share a node.
 pub const MAX_RANKS: u32 = 1024;
@@ -155,18 +157,20 @@ enum Assembly {
     Following(Socket),
 }
 
-/// A rank's line in the roster: its rank, its PID, and the address and value of its process's token.
-type Line = [u64; 4];
+/// A rank's line in the roster: its rank, its PID, the address and value of its process's token, and its place.
+type Line = [u64; 5];
 
 /// A card as sent: the terms that must be equal, the abilities, the [`Line`] and the CPU affinity.
-type Packet = [u64; 24];
+type Packet = [u64; 25];
 
 fn packet(card: Card) -> io::Result<Packet> {
     static TOKEN: OnceLock<u64> = OnceLock::new();
     let fresh = random()?;
     let token = TOKEN.get_or_init(|| fresh);
     let terms = [PROTOCOL, card.settings, card.expected.into(), card.abilities];
-    let line: Line = [card.rank.into(), std::process::id().into(), std::ptr::from_ref(token) as u64, *token];
+    let Place { socket, numa, cache, .. } = own_place();
+    let place = bytemuck::cast([socket, numa, cache, 0]);
+    let line: Line = [card.rank.into(), std::process::id().into(), std::ptr::from_ref(token) as u64, *token, place];
     Ok([&terms[..], &line, &cores::affinity()].concat().try_into().expect("the parts fill a packet"))
 }
 
@@ -192,7 +196,7 @@ fn lead(followers: &[Socket], card: Card) -> io::Result<Node> {
         return Err(because("no shared memory on one rank")(io::Error::from_raw_os_error(errno as i32)));
     }
 
-    let masks: Vec<Mask> = packets.iter().map(|packet| std::array::from_fn(|word| packet[8 + word])).collect();
+    let masks: Vec<Mask> = packets.iter().map(|packet| std::array::from_fn(|word| packet[9 + word])).collect();
     let verdict = [
         packets.iter().fold(!0, |all, packet| all & packet[3]),
         (seat.reads_all && answers.iter().all(|answer| answer[1] == 1)).into(),
@@ -234,13 +238,15 @@ impl Seat {
         let region = Region::map(file, lines.len())?;
         region.reserve(index)?;
         life_lock(&region, index, libc::F_SETLK)?;
-        let reads_all = lines.iter().all(|&[_, pid, address, token]| single_copy::probe(pid as u32, address, token));
+        let reads_all = lines.iter().all(|&[_, pid, address, token, _]| single_copy::probe(pid as u32, address, token));
         Ok(Self { region, index, reads_all })
     }
 
     fn into_node(self, lines: &[Line], [abilities, single_copy, crowded]: [u64; 3]) -> Node {
+        let place = |[socket, numa, cache, _]: [u16; 4]| Place { node: 0, socket, numa, cache };
         let roster = Roster {
             ranks: lines.iter().map(|line| line[0] as u32).collect(),
+            places: lines.iter().map(|line| place(bytemuck::cast(line[4]))).collect(),
             // A forked child inherits the token, but not the PID.
             processes: lines.iter().map(|line| line[1] ^ line[3]).collect(),
             readable_pids: (single_copy == 1).then(|| lines.iter().map(|line| line[1] as u32).collect()),

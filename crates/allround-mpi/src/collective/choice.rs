@@ -1,7 +1,7 @@
-//! Which rule serves a call. It rests only on what is equal on all ranks, and the engine makes the same choice.
+//! Which rule serves a call. It rests only on what is equal on all ranks.
 
 use allround::engine::{Call, Reducer};
-use allround_plan::{Choice, Query, Target};
+use allround_plan::{Choice, Target};
 use allround_record::Served;
 use allround_reduce::{Element, Op};
 
@@ -9,13 +9,7 @@ use crate::comm::Seat;
 
 #[inline]
 fn choice(seat: &Seat, call: &Call) -> &'static Choice {
-    let rules = &seat.service.rules;
-    rules.choose(&Query {
-        commutative: if let Reducer::User(op) = &call.reducer { op.commutative() } else { true },
-        reproducible: rules.is_reproducible(),
-        host_unfit: hosts_get_wrong(&call.reducer),
-        ..Query::new(call.collective, seat.group.members().len() as u32, call.bytes as u64)
-    })
+    seat.service.engine.choose(&seat.group, call, hosts_get_wrong(&call.reducer))
 }
 
 /// The rule that leaves the call to the host, if one does.

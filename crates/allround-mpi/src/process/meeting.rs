@@ -16,7 +16,6 @@ use crate::{device, host, lock, warn};
 /// The engine, and what all its ranks have agreed on.
 pub struct Service {
     pub engine: Engine,
-    pub rules: Rules,
     /// Whether every rank's host can advance the engine while the program is blocked in it.
     pub has_progress_hook: bool,
 }
@@ -128,7 +127,7 @@ fn decide(process: &Process) -> Result<Service, Declined> {
         Err(declined("the MPI library is GPU-aware and a device is present"))
     } else {
         let has_progress_hook = abilities & PROGRESS_HOOK != 0;
-        Ok(Service { engine: Engine::new(node, rules.clone()), rules, has_progress_hook })
+        Ok(Service { engine: Engine::new(node, rules), has_progress_hook })
     }
 }
 

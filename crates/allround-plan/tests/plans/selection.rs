@@ -36,7 +36,7 @@ fn is_always_canonical(algorithm: &Algorithm) -> bool {
 
 #[test]
 fn no_default_is_hidden_by_an_earlier_one() {
-    for (index, rule) in defaults().iter().enumerate() {
+    for (index, rule) in defaults().iter().enumerate().filter(|(_, rule)| rule.algorithm != Target::Host) {
         let always_fits = |target: Target| target.algorithm().is_some_and(is_always_canonical);
         let earlier = defaults()[..index].iter().filter(|earlier| earlier.collective == rule.collective);
         let mut hiding = earlier.filter(|earlier| always_fits(earlier.algorithm) && earlier.scope.covers(&rule.scope));

@@ -64,7 +64,7 @@ impl Communicator {
 
     fn of_node(node: Node, rules: Rules) -> Communicator {
         let ranks = node.ranks().len();
-        let group = Group::new(0, node.index(), (0..ranks as u32).collect());
+        let group = placed_group(&node, 0, node.index(), (0..ranks as u32).collect());
         let home = Arc::new(Home::new(Engine::new(node, rules)));
         Self::new(0, Member::new(home, group, vec![Seat::default(); ranks]))
     }
@@ -124,7 +124,8 @@ impl Communicator {
         let position = ranks.iter().position(|&rank| rank == self.rank()).expect("a rank has its own color");
         let members = ranks.iter().map(|&rank| self.member.group.members()[rank]).collect();
         let seats = ranks.iter().map(|&rank| Seat { slot: all[rank][2] as u16, generation: all[rank][3] as u16 });
-        Ok(Self::new(id, Member::new(home, Group::new(id, position as u32, members), seats.collect())))
+        let group = placed_group(home.engine.node(), id, position as u32, members);
+        Ok(Self::new(id, Member::new(home, group, seats.collect())))
     }
 
     /// The same ranks and topology with a sequence of calls of their own, as a library or another thread needs.
@@ -199,4 +200,9 @@ fn number_in<N: std::str::FromStr>(name: &str) -> Result<Option<N>> {
 
 fn rules() -> Result<Rules> {
     Rules::from_environment().map_err(|error| Error::Invalid(error.to_string()))
+}
+
+fn placed_group(node: &Node, id: u64, rank: u32, members: Arc<[u32]>) -> Group {
+    let placement = node.placement(&members);
+    Group::new(id, rank, members).with_placement(placement)
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use allround_plan::Rules;
+use allround_plan::{Choice, Rules};
 
 use allround_shm::Notice;
 
@@ -33,6 +33,9 @@ pub(super) struct Origin {
     pub identity: Identity,
     pub notice: Notice,
     pub spans_nodes: bool,
+    /// As in the [`Choice`].
+    segment: u32,
+    window: u32,
 }
 
 pub(super) struct Entry {
@@ -108,13 +111,13 @@ impl<T: Transport> Executor<T> {
         looks: u32,
         host: &mut impl Host,
     ) -> Result<&'static str, usize> {
-        let planned = self.plans.get(group, call);
+        let (planned, choice) = self.plans.get(group, call);
         let done = if group.spans_nodes() || self.inbox.has_early(identity.key) {
             host.published();
             0
         } else {
             let (transport, staging, members) = (&mut self.transport, &mut self.staging, &group.members[..]);
-            let largest = Staging::SMALLEST_CHUNK.min(transport.capacity(0));
+            let largest = largest_sprint(transport, choice.segment);
             // SAFETY: as the caller vouches, and no message of this call was taken early.
             unsafe { Sprint { transport, staging, members, identity, largest, looks }.run(call, &planned.plan, host) }
         };
@@ -135,11 +138,21 @@ impl<T: Transport> Executor<T> {
             self.entries.push(Entry { operation, origin: None, done, starts: 0, announced: false, moved: false });
             self.entries.len() - 1
         });
-        let (planned, members) = (self.plans.get(group, &call).clone(), group.members.clone());
+        let (planned, &Choice { segment, window, .. }) = self.plans.get(group, &call);
+        let (planned, members) = (planned.clone(), group.members.clone());
         let entry = &mut self.entries[id];
         let (notice, spans_nodes) = (mismatch::notice(identity.key, &call), group.spans_nodes());
-        entry.origin =
-            Some(Origin { planned, members, rank: group.rank, group: group.id, identity, notice, spans_nodes });
+        entry.origin = Some(Origin {
+            planned,
+            members,
+            rank: group.rank,
+            group: group.id,
+            identity,
+            notice,
+            spans_nodes,
+            segment,
+            window,
+        });
         entry.starts = 0;
         (entry.operation.call, entry.operation.short, entry.operation.fault) = (call, None, None);
         id
@@ -159,7 +172,7 @@ impl<T: Transport> Executor<T> {
         let (plan, mut done) = (&origin.planned.plan, 0);
         if !origin.spans_nodes && !self.inbox.has_early(identity.key) {
             let (transport, staging, members) = (&mut self.transport, &mut self.staging, &origin.members[..]);
-            let largest = Staging::SMALLEST_CHUNK.min(transport.capacity(0));
+            let largest = largest_sprint(transport, origin.segment);
             // SAFETY: as the caller vouches, and no message of this call was taken early.
             done = unsafe {
                 Sprint { transport, staging, members, identity, largest, looks: 0 }.run(
@@ -180,14 +193,13 @@ impl<T: Transport> Executor<T> {
         let entry = &mut self.entries[id];
         let (operation, origin) = (&mut entry.operation, entry.origin.as_ref().expect("the entry is prepared"));
         operation.identity = identity;
-        operation.segment = origin.spans_nodes.then_some(USUAL_MESSAGE);
-        operation.bind(
-            &origin.planned.plan,
-            &origin.members,
-            origin.rank,
-            self.transport.depth(origin.spans_nodes),
-            done,
-        );
+        operation.segment =
+            (origin.segment > 0).then_some(origin.segment as usize).or(origin.spans_nodes.then_some(USUAL_MESSAGE));
+        let window = match origin.window as usize {
+            0 => self.transport.depth(origin.spans_nodes).max(2 * origin.segment as usize),
+            segments => segments * operation.segment.unwrap_or(self.transport.capacity(0)),
+        };
+        operation.bind(&origin.planned.plan, &origin.members, origin.rank, window, done);
         self.spanning += usize::from(origin.spans_nodes);
         self.inbox.open(identity.key, id, |early| {
             for (peer, envelope, bytes) in early.messages() {
@@ -347,4 +359,10 @@ impl<T: Transport> Executor<T> {
         self.free.push(id);
         call
     }
+}
+
+/// A sprint sends each step as one message.
+#[inline]
+fn largest_sprint(transport: &impl Transport, segment: u32) -> usize {
+    transport.capacity(0).min(if segment == 0 { Staging::SMALLEST_CHUNK } else { segment as usize })
 }

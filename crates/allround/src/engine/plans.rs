@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use allround_plan::{Algorithm, Plan, Query, Rules, Shape};
+use allround_plan::{Algorithm, Choice, Placement, Plan, Query, Rules, Shape};
 
 use super::group::ODD;
 use super::{Call, Group};
@@ -19,10 +19,10 @@ pub(super) struct Planned {
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Key {
     algorithm: usize,
-    /// Ranks, rank, root, collective and whether in place.
-    shape: u64,
-    /// The group's id if the plan follows its topology. Other plans serve all groups alike.
-    topology: u64,
+    /// Ranks and rank; then root, fanout, collective and whether in place.
+    shape: [u64; 2],
+    /// The id of the group if the plan follows its topology, or of its placement. Other plans serve all groups alike.
+    surroundings: u64,
 }
 
 /// The plan made last comes first, and the oldest is evicted.
@@ -39,28 +39,45 @@ impl Plans {
     }
 
     #[inline]
-    pub fn get(&mut self, group: &Group, call: &Call) -> &Arc<Planned> {
+    pub fn get(&mut self, group: &Group, call: &Call) -> (&Arc<Planned>, &Choice) {
+        // A call that reaches the engine is not for the host, whatever later rules say.
+        let choice = choose(&self.rules, group, call, true);
+        let algorithm = choice.target.algorithm().expect("the defaults cover every call");
         let (collective, ranks, rank, root) = (call.collective, group.members.len() as u32, group.rank, call.root);
-        let query =
-            Query { commutative: call.reducer.commutative(), ..Query::new(collective, ranks, call.bytes as u64) };
-        let query = Query { reproducible: self.rules.is_reproducible(), host_unfit: true, ..query };
-        let algorithm = self.rules.choose(&query).target.algorithm().expect("the defaults cover every call");
-        let in_place = call.in_place && !call.defers_output();
-        let kind = u32::from(in_place) << 8 | collective as u32;
+        let (in_place, fanout, placement) =
+            (call.in_place && !call.defers_output(), choice.fanout, group.placement.as_deref());
+        let kind = fanout << 9 | u32::from(in_place) << 8 | collective as u32;
         let key = Key {
             algorithm: std::ptr::from_ref(algorithm).addr(),
-            shape: [kind, ranks, rank, root].into_iter().fold(0, |shape, field| shape << 16 | u64::from(field)),
-            topology: if collective.is_neighborhood() { group.id } else { 0 },
+            shape: [[ranks, rank], [kind, root]].map(|[high, low]| u64::from(high) << 32 | u64::from(low)),
+            surroundings: if collective.is_neighborhood() { group.id } else { placement.map_or(0, Placement::id) },
         };
-        let hash = (key.algorithm as u64 ^ key.shape.rotate_left(20) ^ key.topology).wrapping_mul(ODD);
+        let hash =
+            (key.algorithm as u64 ^ key.shape[0].rotate_left(16) ^ key.shape[1] ^ key.surroundings).wrapping_mul(ODD);
         let set = &mut self.sets[(hash >> (u64::BITS - SETS.ilog2())) as usize];
         let way = set.iter().position(|(cached, _)| *cached == key).unwrap_or_else(|| {
             let neighbors = group.neighbors().filter(|_| collective.is_neighborhood());
-            insert(set, key, algorithm, &Shape { root, in_place, neighbors, ..Shape::new(collective, ranks, rank) });
+            insert(
+                set,
+                key,
+                algorithm,
+                &Shape { collective, ranks, rank, root, in_place, neighbors, placement, fanout },
+            );
             0
         });
-        &set[way].1
+        (&set[way].1, choice)
     }
+}
+
+#[inline]
+pub(super) fn choose<'a>(rules: &'a Rules, group: &Group, call: &Call, host_unfit: bool) -> &'a Choice {
+    let query = Query {
+        commutative: call.reducer.commutative(),
+        reproducible: rules.is_reproducible(),
+        host_unfit,
+        ..Query::new(call.collective, group.members.len() as u32, call.bytes as u64)
+    };
+    rules.choose(&group.placement.as_ref().map_or(query, |placement| query.on(placement)))
 }
 
 #[cold]

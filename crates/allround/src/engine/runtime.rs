@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use allround_plan::Rules;
+use allround_plan::{Choice, Rules};
 use allround_shm::{Node, Pace, Patience, Pause, Reason, Summons};
 
 use super::background::Background;
@@ -16,7 +16,7 @@ use super::lock::{Guard, Lock};
 use super::mismatch::{Inquiry, job_rank};
 use super::remote::Remote;
 use super::staging::Staging;
-use super::{Call, Error, Group, Host, Network, Outcome};
+use super::{Call, Error, Group, Host, Network, Outcome, plans};
 
 /// How often a sprint looks for a message before it hands over: some microseconds.
 const SPRINT_LOOKS: u32 = 256;
@@ -38,6 +38,7 @@ const BACKGROUND_BYTES: usize = 512 << 10;
 pub struct Engine {
     shared: Arc<Shared>,
     background: Option<Background>,
+    rules: Rules,
 }
 
 /// A nonblocking or persistent call. It must go back to its own engine's [`Engine::release`].
@@ -72,8 +73,9 @@ struct State {
 impl Engine {
     /// Starts the engine, with its background thread if the system grants one.
     pub fn new(node: Node, rules: impl Into<Rules>) -> Self {
+        let rules = rules.into();
         let staging = Staging::new(node.pace() == Pace::Crowded);
-        let (executor, now) = (Executor::new(Links::new(node.endpoint()), rules.into(), staging), Instant::now());
+        let (executor, now) = (Executor::new(Links::new(node.endpoint()), rules.clone(), staging), Instant::now());
         let state = State { executor, waiters: 0, wants_background: false, next_relief: now, next_audit: now };
         let (pending, needs_caller, attended, spanning, background_awake, stopping) = Default::default();
         let shared = Arc::new(Shared {
@@ -87,7 +89,7 @@ impl Engine {
             stopping,
         });
         let background = (shared.node.ranks().len() > 1).then(|| Background::spawn(&shared).ok()).flatten();
-        Self { shared, background }
+        Self { shared, background, rules }
     }
 
     /// Lets groups span nodes. Their calls advance only on the program's own threads.
@@ -103,6 +105,13 @@ impl Engine {
         let remote = state.executor.transport.remote.take();
         drop(state);
         drop(remote);
+    }
+
+    /// The rule for a call, which is the same on all ranks. A call that is run or started in spite of a rule for the
+    /// host takes the next rule that names an algorithm, as it does here with `host_unfit`.
+    #[inline]
+    pub fn choose(&self, group: &Group, call: &Call, host_unfit: bool) -> &Choice {
+        plans::choose(&self.rules, group, call, host_unfit)
     }
 
     /// The node that the engine runs on.
