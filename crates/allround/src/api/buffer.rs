@@ -11,8 +11,13 @@ use crate::engine::Buffer;
 pub trait Input<T>: Elements<T> {}
 
 /// Elements that a call writes: a mutable reference to a slice, array or `Vec`, an owned `Vec`, or [`InPlace`].
+///
+/// ```compile_fail,E0277
+/// # let world = allround::Communicator::world().unwrap();
+/// world.bcast(&[1u8], 0).run();
+/// ```
 #[diagnostic::on_unimplemented(message = "`{Self}` is not a writable buffer of `{T}`")]
-pub trait Output<T>: Elements<T> {}
+pub trait Output<T>: Elements<T> + Writable {}
 
 /// The input of a w collective: [`PerPeer`] or [`InPlace`].
 pub trait Inputs<T>: Lists<T> {}
@@ -65,6 +70,9 @@ mod sealed {
         fn count(&self) -> Option<usize>;
     }
 
+    /// Without this, a crate could declare a shared slice of its own type to be an `Output`.
+    pub trait Writable {}
+
     pub trait Lists<T>: Storage {
         /// `None` for `InPlace`. An entry that is `InPlace` is `None` too.
         fn counts(&self) -> Option<Vec<Option<usize>>>;
@@ -77,8 +85,8 @@ mod sealed {
         fn range(&self, after: usize) -> Range<usize>;
     }
 }
-use sealed::Extent;
 pub(super) use sealed::{Elements, Lists, Memory, Storage};
+use sealed::{Extent, Writable};
 
 macro_rules! slices {
     ($pointer:ident: $($type:ty $(where $length:ident)?),*) => {$(
@@ -105,10 +113,13 @@ macro_rules! slices {
 slices!(as_ptr: &[T], &[T; N] where N, &Vec<T>);
 slices!(as_mut_ptr: &mut [T], &mut [T; N] where N, &mut Vec<T>, Vec<T>);
 
-impl<T: Pod> Output<T> for &mut [T] {}
-impl<T: Pod, const N: usize> Output<T> for &mut [T; N] {}
-impl<T: Pod> Output<T> for &mut Vec<T> {}
-impl<T: Pod> Output<T> for Vec<T> {}
+impl<T> Writable for &mut [T] {}
+impl<T, const N: usize> Writable for &mut [T; N] {}
+impl<T> Writable for &mut Vec<T> {}
+impl<T> Writable for Vec<T> {}
+impl Writable for InPlace {}
+
+impl<T, B: Elements<T> + Writable> Output<T> for B {}
 
 impl<T: Pod> Owned for Vec<T> {
     type Slices<'a> = &'a mut [T];
@@ -140,7 +151,6 @@ impl<T> Lists<T> for InPlace {
 
 impl<T> Input<T> for InPlace {}
 impl<T> Inputs<T> for InPlace {}
-impl<T> Output<T> for InPlace {}
 
 impl Owned for InPlace {
     type Slices<'a> = InPlace;

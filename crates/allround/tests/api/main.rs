@@ -4,6 +4,7 @@
 
 mod collectives;
 mod communicators;
+mod discord;
 mod faults;
 mod requests;
 
@@ -14,7 +15,10 @@ use std::time::Duration;
 use allround::Communicator;
 
 /// Each rank's result or panic. A hang fails the test rather than the whole run.
-fn on_threads<R: Send + 'static>(ranks: usize, work: fn(Communicator) -> R) -> Vec<thread::Result<R>> {
+fn on_threads<R: Send + 'static>(
+    ranks: usize,
+    work: impl Fn(Communicator) -> R + Copy + Send + 'static,
+) -> Vec<thread::Result<R>> {
     let (sender, receiver) = mpsc::channel();
     thread::spawn(move || {
         let worlds = Communicator::for_threads(ranks).unwrap();
