@@ -9,7 +9,7 @@ use super::data::fit;
 use super::envelope::{Route, arrival, status_or};
 use super::leave;
 use super::pending::{self, Pending};
-use crate::abi::{Address, Count, Handle, Handles, PredefinedType, SUCCESS, Status, Statuses, abi};
+use crate::abi::{Address, Count, Family, Handle, Handles, PredefinedType, SUCCESS, Status, Statuses, abi};
 use crate::lock;
 use crate::process::{raise, recorder};
 use crate::surface::{Argument, Invocation};
@@ -89,7 +89,7 @@ unsafe fn exchange(
                 let receive = Pending::incoming(posted, args.comm);
                 pending::insert(
                     request(args).get(0),
-                    if call.is_missing() { receive } else { receive.without_status() },
+                    if abi().family == Family::OpenMpi { receive } else { receive.without_status() },
                 );
             }
             return code;

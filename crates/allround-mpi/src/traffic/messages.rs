@@ -1,6 +1,7 @@
 //! Sends and receives: blocking, nonblocking and persistent.
 
 use std::ffi::c_int;
+use std::sync::LazyLock;
 
 use allround_record::{Call, Function, Peer, Recorder};
 
@@ -8,7 +9,8 @@ use super::data::fit;
 use super::envelope::{Route, arrival, status_or};
 use super::pending::{self, Pending};
 use super::{leave, recorded};
-use crate::abi::{Address, Count, Handle, Handles, SUCCESS, Status, Statuses};
+use crate::abi::{Address, Count, Family, Handle, Handles, SUCCESS, Status, Statuses, abi};
+use crate::host;
 use crate::process::recorder;
 use crate::surface::Invocation;
 
@@ -94,10 +96,22 @@ unsafe fn post_send(call: Invocation, mut args: Post, function: Function, persis
         let message = Route::new(call, function, args.comm).sending(args.count, args.datatype, args.peer, args.tag);
         let entered = recorder.enter(&Call { size: message.size.filter(|_| !persistent), ..message });
         let code = leave(entered, call.forward(args));
-        if code == SUCCESS && message.peer != Peer::None {
+        if code == SUCCESS && message.peer != Peer::None && !is_already_complete(args.request.get(0)) {
             pending::insert(args.request.get(0), Pending::outgoing(message).persistent_if(persistent));
         }
         code
+    }
+}
+
+/// Hosts have a constant request for a send that went out at once. Nobody can be left waiting for such a one.
+#[inline(always)]
+fn is_already_complete(request: Handle) -> bool {
+    static OPEN_MPI: LazyLock<Option<usize>> = LazyLock::new(|| Some(host::data(c"ompi_request_empty")? as usize));
+    const MPICH_BUILT_IN: usize = 1;
+    match abi().family {
+        Family::OpenMpi => Some(request.0) == *OPEN_MPI,
+        Family::Mpich => request.0 >> 30 == MPICH_BUILT_IN,
+        Family::Standard => false,
     }
 }
 

@@ -54,7 +54,7 @@ impl Pending {
         Self { active: !persistent, ..self }
     }
 
-    /// For the host's `MPI_Isendrecv`: MPICH and its descendants leave its status unfilled.
+    /// For `MPI_Isendrecv`, whose status MPICH and Intel MPI fill with zeros.
     pub fn without_status(self) -> Self {
         Self { role: Role::Blind, ..self }
     }
@@ -171,7 +171,7 @@ pub fn insert(request: Handle, pending: Pending) {
     let mut table = table();
     let stamp = MADE.load(Relaxed) + 1;
     MADE.store(stamp, Relaxed);
-    // Hosts give one handle to all the sends that are complete at once, so those simply replace each other.
+    // A send has nothing left to count, and may share its handle with others that were complete at once.
     if let Some(old) = table.current.insert(request, Pending { stamp, ..pending })
         && old.awaits_message()
     {
