@@ -48,6 +48,18 @@ impl Side<'_> {
         self.base as usize == abi().in_place
     }
 
+    /// Whether none of its arrays is null.
+    #[inline]
+    pub fn has_arrays(&self) -> bool {
+        match self.arrangement {
+            Arrangement::Uniform { .. } | Arrangement::Adjacent { .. } => true,
+            Arrangement::Varying { counts, displacements, .. } => !counts.is_null() && !displacements.is_null(),
+            Arrangement::Mixed { counts, displacements, datatypes } => {
+                !counts.is_null() && !displacements.is_null() && !datatypes.is_null()
+            }
+        }
+    }
+
     /// The count and type of a block. `None` if they are invalid.
     ///
     /// # Safety
@@ -61,14 +73,11 @@ impl Side<'_> {
         let (count, datatype) = unsafe {
             match self.arrangement {
                 Arrangement::Uniform { count, datatype } => (count, datatype),
-                Arrangement::Adjacent { counts, datatype } => (counts.get(index), datatype),
-                Arrangement::Varying { counts, displacements, datatype } => {
-                    (!counts.is_null() && !displacements.is_null()).then(|| (counts.get(index), datatype))?
+                _ if !self.has_arrays() => return None,
+                Arrangement::Adjacent { counts, datatype } | Arrangement::Varying { counts, datatype, .. } => {
+                    (counts.get(index), datatype)
                 }
-                Arrangement::Mixed { counts, displacements, datatypes } => {
-                    let given = !counts.is_null() && !displacements.is_null() && !datatypes.is_null();
-                    given.then(|| (counts.get(index), datatypes.get(index)))?
-                }
+                Arrangement::Mixed { counts, datatypes, .. } => (counts.get(index), datatypes.get(index)),
             }
         };
         Some((count.try_into().ok()?, datatype))

@@ -15,11 +15,11 @@ use std::ffi::c_int;
 
 use allround::engine::{self, Error, Host, Reducer};
 use allround_plan::Collective;
-use allround_record::{Call, CommunicatorRef, Entered, Form, Function, Op, Peer, Served};
+use allround_record::{Call, CommunicatorRef, Entered, Form, Function, Kind, Op, Peer, Served};
 
-use crate::abi::{Counts, Handle, Handles, SUCCESS, abi};
+use crate::abi::{Counts, Family, Handle, Handles, SUCCESS, abi};
 use crate::comm::{self, Communicator, STRANGER, Seat};
-use crate::process::{process, recorder};
+use crate::process::{Anchor, meeting, process, raise, recorder};
 use crate::surface::{Invocation, Pass};
 use crate::{op, request, traffic};
 use choice::{algorithm, host_rule};
@@ -27,7 +27,7 @@ pub use copies::Copies;
 use description::Description;
 use narrow::Narrowed;
 pub use translate::Translation;
-use translate::{Objection, translate};
+use translate::{Objection, overlooked_fault, translate};
 pub use verdict::class_of;
 
 const INVALID: &str = "invalid arguments";
@@ -65,16 +65,32 @@ impl<'a> Attempt<'a> {
     #[inline(always)]
     unsafe fn for_engine(&self) -> Result<(&'a Seat, Translation), Refusal> {
         let seat = self.comm.seat.as_ref().map_err(|reason| Refusal::ToHost(reason))?;
+        if self.comm.anchor.comm().is_none() {
+            return Err(Refusal::ToHost("MPI is being finalized"));
+        }
         // SAFETY: it describes the current call, and only intracommunicators have a seat.
-        match unsafe { translate(self.description.as_ref().ok_or(Refusal::ToHost(INVALID))?) } {
+        match unsafe { translate(self.description.as_ref().ok_or_else(|| self.invalid())?) } {
             Ok(translation) => match host_rule(seat, &translation.call) {
                 None => Ok((seat, translation)),
                 Some(rule) => Err(Refusal::ToHost(rule)),
             },
-            Err(Objection::Invalid) => Err(Refusal::ToHost(INVALID)),
+            // SAFETY: as above.
+            Err(Objection::Invalid) => Err(unsafe { self.invalid() }),
             Err(Objection::UnknownOp) => Err(Refusal::ToHost("op not defined for the datatype")),
             Err(Objection::NullBuffer) => Err(Refusal::Raise(abi().err_buffer)),
         }
+    }
+
+    /// Hosts raise their own errors, but for the few faults on which one of them crashes or carries on.
+    #[cold]
+    unsafe fn invalid(&self) -> Refusal {
+        let class = match (&self.description, self.function.kind()) {
+            // SAFETY: it describes the current call.
+            (Some(description), _) => unsafe { overlooked_fault(description) },
+            (None, Kind::Collective(collective, _)) if collective.is_neighborhood() => Some(abi().err_topology),
+            (None, _) => None,
+        };
+        class.map_or(Refusal::ToHost(INVALID), Refusal::Raise)
     }
 
     /// An invalid call names no communicator, so that it takes no sequence number that the other ranks do not.
@@ -139,12 +155,25 @@ fn leave(entered: Option<Entered>, code: c_int) {
     }
 }
 
+/// Open MPI 4 crashes on the null communicator in some calls.
+#[cold]
+fn unknown_communicator(comm: Handle, forward: impl FnOnce() -> c_int) -> c_int {
+    let serving = meeting::service().is_ok() && Anchor::of_world().comm().is_some();
+    if comm == abi().comm_null && abi().family == Family::OpenMpi && serving {
+        // SAFETY: the world is valid while its anchor is open.
+        return unsafe { raise(abi().comm_world, abi().err_comm) };
+    }
+    forward()
+}
+
 /// `COLLECTIVE` is a constant so that describing and translating fold down to the few steps that it needs.
 unsafe fn blocking<A: Arguments, const COLLECTIVE: usize>(call: Invocation, args: A) -> c_int {
     let collective = Collective::ALL[COLLECTIVE];
     // SAFETY: the program's own arguments.
     unsafe {
-        let Some(comm) = comm::find(args.comm()) else { return call.forward(args) };
+        let Some(comm) = comm::find(args.comm()) else {
+            return unknown_communicator(args.comm(), || call.forward(args));
+        };
         let function = Function::collective(collective, Form::Blocking);
         let attempt = Attempt { call, function, comm, description: args.describe(collective, comm) };
         match attempt.for_engine() {
@@ -243,7 +272,9 @@ unsafe fn requested<A: Arguments>(
 ) -> c_int {
     // SAFETY: the program's own arguments.
     unsafe {
-        let Some(comm) = comm::find(args.comm()).filter(|_| !request.is_null()) else { return forward(args) };
+        let Some(comm) = comm::find(args.comm()).filter(|_| !request.is_null()) else {
+            return unknown_communicator(args.comm(), || forward(args));
+        };
         let function = Function::collective(collective, form);
         let attempt = Attempt { call, function, comm, description: args.describe(collective, comm) };
         hand_out(&attempt, form == Form::Persistent, request, &|refusal| attempt.refuse(refusal, args, forward))
@@ -260,7 +291,6 @@ unsafe fn hand_out(
     // SAFETY: the attempt is the current call, and `request` is its output.
     unsafe {
         let taken = attempt.for_engine().and_then(|(seat, translation)| match translation.call.reducer {
-            _ if attempt.comm.anchor.comm().is_none() => Err(Refusal::ToHost("MPI is being finalized")),
             Reducer::User(_) if !seat.service.has_progress_hook => Err(Refusal::ToHost("user op and no progress hook")),
             _ => Ok((seat, translation)),
         });
@@ -275,6 +305,9 @@ unsafe fn hand_out(
                 let (code, narrowed) = refuse(&refusal);
                 if code == SUCCESS {
                     narrowed.keep_for(request.get(0));
+                    if persistent && abi().family != Family::OpenMpi {
+                        request::enclose(attempt.comm, request);
+                    }
                 }
                 code
             }

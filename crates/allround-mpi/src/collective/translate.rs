@@ -1,5 +1,7 @@
 //! From a call's description to the engine's terms.
 
+use std::ffi::c_int;
+
 use allround::engine::{Buffer, Call, Reducer};
 use allround_plan::Collective::{self, *};
 
@@ -91,6 +93,30 @@ pub unsafe fn translate(description: &Description) -> Result<Translation, Object
             }
         })
     }
+}
+
+/// The class of a fault that some host does not check for: a negative count in an array, or a scatter's bad type.
+///
+/// # Safety
+/// This describes the current call.
+pub unsafe fn overlooked_fault(description: &Description) -> Option<c_int> {
+    let scatters = matches!(description.collective, Scatter | Scatterv);
+    let significant = |side: &&Side| description.collective.reduces() || !side.is_in_place();
+    let fault = |side: &Side, index| {
+        // SAFETY: the side is significant.
+        let block = unsafe { side.block(index) };
+        match (side.arrangement, block) {
+            (Arrangement::Uniform { .. }, None) => None,
+            (_, None) => side.has_arrays().then_some(abi().err_count),
+            // SAFETY: as above.
+            (_, Some((1.., handle))) if scatters => {
+                unsafe { datatype::lookup(handle) }.is_none().then_some(abi().err_type)
+            }
+            _ => None,
+        }
+    };
+    let mut sides = description.send.iter().chain(&description.receive).filter(significant);
+    sides.find_map(|side| (0..side.blocks).find_map(|index| fault(side, index)))
 }
 
 /// For a rank whose send and receive blocks differ in size. Hosts deliver what is sent, where there is room.

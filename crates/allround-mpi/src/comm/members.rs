@@ -47,7 +47,12 @@ impl Members {
             if code != SUCCESS {
                 return None;
             }
-            host!(Group_size(group, &mut size));
+            // MPICH 5 gives a grid that leaves out the last ranks the whole group of its parent.
+            if remote {
+                host!(Comm_remote_size(comm, &mut size))
+            } else {
+                host!(Comm_size(comm, &mut size))
+            };
             let ranks: Vec<c_int> = (0..size).collect();
             let mut translated = vec![-1 as c_int; ranks.len()];
             host!(Group_translate_ranks(group, size, ranks.as_ptr(), world, translated.as_mut_ptr()));

@@ -77,11 +77,15 @@ static HANDLE: AtomicUsize = AtomicUsize::new(0);
 
 /// A library prints the same version under its own ABI and the standard one, so only its file name tells.
 fn identify(object: &Object, version: &str) -> Option<Interface> {
-    if object.file_name().starts_with("libmpi_abi") {
+    let name = object.file_name();
+    let is_mpich =
+        ["MPICH", "Intel(R) MPI", "MVAPICH", "MPI VERSION : CRAY MPICH"].iter().any(|v| version.starts_with(v));
+    let has_mpich_abi = || name.contains(".so.12") && function(c"MPIR_Dup_fn").is_some();
+    if name.starts_with("libmpi_abi") {
         Interface::of::<Standard>()
     } else if function(c"ompi_mpi_comm_world").is_some() {
         Interface::of::<OpenMpi>()
-    } else if ["MPICH", "Intel(R) MPI", "MVAPICH", "MPI VERSION : CRAY MPICH"].iter().any(|v| version.starts_with(v)) {
+    } else if is_mpich || has_mpich_abi() {
         Interface::of::<Mpich>()
     } else {
         None

@@ -7,7 +7,8 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::inquire;
-use super::table::{self, Failure, Ours};
+use super::progress;
+use super::table::{Failure, Ours};
 use crate::abi::{Handles, SUCCESS, Status, Statuses, UNDEFINED, abi};
 
 /// What becomes of a request that is found finished.
@@ -89,9 +90,9 @@ impl Mixed {
 
     /// The progress that a call owes which does not wait. A loop of them must move the host's messages as well.
     pub fn advanced(self) -> Self {
-        table::progress();
+        progress::advance_engine();
         if self.any_running() {
-            table::poll_host();
+            progress::poll_host();
         }
         self
     }
@@ -162,7 +163,7 @@ impl Mixed {
 
     pub unsafe fn wait_any(&self, index: &mut c_int, status: Statuses) -> c_int {
         let (mut flag, mut code) = (0, SUCCESS);
-        table::wait_until(|| {
+        progress::wait_until(|| {
             // SAFETY: the caller's promise.
             code = unsafe { self.any(Effect::Complete, index, &mut flag, status) };
             flag != 0 || code != SUCCESS
@@ -208,7 +209,7 @@ impl Mixed {
 
     pub unsafe fn wait_some(&self, done: &mut c_int, indices: *mut c_int, statuses: Statuses) -> c_int {
         let mut code = SUCCESS;
-        table::wait_until(|| {
+        progress::wait_until(|| {
             // SAFETY: the caller's promise.
             code = unsafe { self.some(Effect::Complete, done, indices, statuses) };
             *done != 0 || code != SUCCESS

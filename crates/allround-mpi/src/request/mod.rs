@@ -5,6 +5,8 @@
 
 mod inquire;
 mod mixed;
+mod operation;
+mod progress;
 mod table;
 
 use std::ffi::c_int;
@@ -12,8 +14,9 @@ use std::ffi::c_int;
 use crate::abi::{Handle, Handles, SUCCESS, Statuses, abi};
 use crate::surface::Invocation;
 use mixed::{Effect, Mixed};
-use table::{Ours, any_active};
-pub use table::{create, forget};
+use operation::any_active;
+use table::Ours;
+pub use table::{create, enclose, forget};
 
 arguments! {
     /// Also of `MPI_Request_free` and `MPI_Cancel`.
@@ -47,7 +50,7 @@ macro_rules! completions {
                     match Mixed::of($count, $requests) {
                         Some($mixed) if true $(&& !$args.$output.is_null())* => $body,
                         _ => {
-                            table::progress();
+                            progress::advance_engine();
                             call.forward($args)
                         }
                     }
@@ -81,7 +84,7 @@ pub unsafe fn get_status(call: Invocation, mut args: GetStatus) -> c_int {
         if any_active() && !args.flag.is_null() {
             match Mixed::of(1, Handles::of(&mut args.request)) {
                 Some(mixed) => return mixed.advanced().any(Effect::Inquire, &mut 0, &mut *args.flag, args.status),
-                None => table::progress(),
+                None => progress::advance_engine(),
             }
         }
         call.forward(args)
@@ -128,8 +131,7 @@ unsafe fn restart(mut ours: Ours) -> c_int {
         return operation.comm.clone().raise(abi().err_request);
     }
     // SAFETY: the program has asked to start it.
-    unsafe { operation.restart() };
-    SUCCESS
+    unsafe { operation.restart() }
 }
 
 #[inline]

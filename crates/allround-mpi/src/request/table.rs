@@ -1,19 +1,15 @@
-//! The requests that the engine serves, and the handles that stand for them.
+//! The handles that stand for our requests.
 
 use std::cell::UnsafeCell;
 use std::ffi::c_int;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use allround::engine::{self, Engine, Error, Host, Reducer};
-use allround_plan::Collective;
-
+use super::operation::Operation;
 use crate::abi::{Handle, Handles, SUCCESS, abi};
-use crate::collective::{Copies, Translation, class_of};
+use crate::collective::Translation;
 use crate::comm::{self, Communicator};
 use crate::handle_map::HandleMap;
 use crate::lock;
-use crate::process::progress_hook::Installed;
 use crate::process::{Anchor, meeting};
 
 /// A stand-in's handle keeps its slot until MPI ends, and is reused from call to call.
@@ -28,43 +24,10 @@ unsafe impl Sync for Slot {}
 // SAFETY: as above.
 unsafe impl Send for Slot {}
 
-pub struct Operation {
-    engine: &'static Engine,
-    request: engine::Request,
-    collective: Collective,
-    pub comm: Arc<Communicator>,
-    pub persistent: bool,
-    state: State,
-    truncated: bool,
-    has_user_op: bool,
-    hook: Option<Installed>,
-    copies: Option<Box<Copies>>,
-}
-
-// SAFETY: its pointers lead to the program's buffers, which MPI lets any thread use on the request's behalf.
-unsafe impl Send for Operation {}
-
-#[derive(Clone, Copy, PartialEq)]
-enum State {
-    Inactive,
-    Running,
-    /// Its result is in place, with this error class, but the program has not completed it.
-    Finished(c_int),
-}
-
 static SLOTS: HandleMap<Slot> = HandleMap::new();
 static IDLE: [Mutex<Vec<Handle>>; Anchor::COUNT] = [const { Mutex::new(Vec::new()) }; Anchor::COUNT];
 /// Requests that were freed while they ran. The peers still need them to finish.
 static ORPHANS: Mutex<Vec<Operation>> = Mutex::new(Vec::new());
-/// How many operations are not inactive.
-static ACTIVE: AtomicUsize = AtomicUsize::new(0);
-
-/// When this is false the host is right about every request, as it takes ours for inactive.
-#[inline(always)]
-pub fn any_active() -> bool {
-    ACTIVE.load(Relaxed) != 0
-}
-
 /// One of our requests, in the hands of the thread that the program gave it to.
 pub struct Ours(&'static Slot);
 
@@ -135,110 +98,38 @@ impl Failure {
     }
 }
 
-impl Operation {
-    #[inline]
-    pub fn is_active(&self) -> bool {
-        self.state != State::Inactive
-    }
-
-    /// Makes no progress.
-    #[inline]
-    pub fn is_finished(&mut self) -> bool {
-        if self.state == State::Running && self.engine.is_done(&self.request) {
-            let result = self.engine.outcome(&self.request);
-            if let (Ok(_), Some(copies)) = (&result, &mut self.copies) {
-                // SAFETY: it is done, and nothing has told the program.
-                unsafe { copies.store() };
-            }
-            self.hook = None;
-            self.state = State::Finished(class_of(&result, self.truncated, self.collective, &self.comm));
-        }
-        self.state != State::Running
-    }
-
-    pub fn wait(&mut self) {
-        wait_until(|| self.is_finished());
-    }
-
-    /// # Safety
-    /// It is persistent and inactive, and the program leaves its buffers to us.
-    pub unsafe fn restart(&mut self) {
-        // SAFETY: the caller's promise.
-        unsafe {
-            if let Some(copies) = &mut self.copies {
-                copies.load();
-            }
-            self.engine.restart(&self.request);
-        }
-        self.activate();
-    }
-
-    fn activate(&mut self) {
-        self.state = State::Running;
-        ACTIVE.fetch_add(1, Relaxed);
-        if self.has_user_op && !self.engine.is_done(&self.request) {
-            self.hook = Some(Installed::new());
-        }
-    }
-
-    fn deactivate(&mut self) -> c_int {
-        let state = std::mem::replace(&mut self.state, State::Inactive);
-        if state != State::Inactive {
-            ACTIVE.fetch_sub(1, Relaxed);
-        }
-        if let State::Finished(class) = state { class } else { SUCCESS }
-    }
-
-    fn release(mut self) {
-        self.deactivate();
-        self.engine.release(self.request);
-    }
-}
-
 /// Makes a request for a call that the engine takes, and starts it unless it is persistent.
 ///
 /// # Safety
 /// The program passed `comm` and the call's buffers, and `place` is where it wants the handle.
-pub unsafe fn create(comm: &Communicator, mut translation: Translation, persistent: bool, place: Handles) -> c_int {
+pub unsafe fn create(comm: &Communicator, translation: Translation, persistent: bool, place: Handles) -> c_int {
     // SAFETY: the caller's promise.
-    let (Ok(seat), Some(shared), Some(slot)) =
-        (&comm.seat, unsafe { comm::share(comm.handle) }, idle_slot(comm.anchor))
-    else {
-        return comm.raise(abi().err_other);
-    };
-    let mut copies = Copies::of(&mut translation, comm.shape.rank);
-    let (Translation { call, truncated, .. }, engine) = (translation, &seat.service.engine);
-    let (collective, has_user_op) = (call.collective, matches!(call.reducer, Reducer::User(_)));
-    // SAFETY: the caller's promise, and the slot is this thread's.
+    let made = unsafe { hand_out(comm, place, |comm| Operation::on_engine(comm, translation, persistent)) };
+    if made { SUCCESS } else { comm.raise(abi().err_other) }
+}
+
+/// Puts a request of ours in the place of a persistent collective of the host's. MPICH's `MPI_Testall` fails on any
+/// array that holds one of those, and its `MPI_Request_get_status` takes an inactive one for running.
+///
+/// # Safety
+/// The program passed `comm`, and the host has just put the request in `place`.
+pub unsafe fn enclose(comm: &Communicator, place: Handles) {
+    if meeting::service().is_ok() {
+        // SAFETY: the caller's promise.
+        unsafe { hand_out(comm, place, |comm| Operation::on_host(comm, place.get(0))) };
+    }
+}
+
+/// False if no handle is to be had.
+#[inline]
+unsafe fn hand_out(comm: &Communicator, place: Handles, make: impl FnOnce(Arc<Communicator>) -> Operation) -> bool {
+    // SAFETY: the caller's promise, and an idle slot is this thread's.
     unsafe {
-        let request = if persistent {
-            engine.prepare(&seat.group, call)
-        } else {
-            if let Some(copies) = &mut copies {
-                copies.load();
-            }
-            engine.start(&seat.group, call)
-        };
-        let (state, hook) = (State::Inactive, None);
-        let operation = Operation {
-            engine,
-            request,
-            collective,
-            comm: shared,
-            persistent,
-            state,
-            truncated,
-            has_user_op,
-            hook,
-            copies,
-        };
-        let operation = (*slot.operation.get()).insert(operation);
-        if !persistent {
-            operation.activate();
-        }
+        let (Some(comm), Some(slot)) = (comm::share(comm.handle), idle_slot(comm.anchor)) else { return false };
+        *slot.operation.get() = Some(make(comm));
         place.set(0, slot.handle);
     }
-    SUCCESS
+    true
 }
 
 fn idle_slot(anchor: &'static Anchor) -> Option<&'static Slot> {
@@ -271,34 +162,4 @@ pub fn forget(anchor: &'static Anchor) {
     lock(&IDLE[anchor.index()]).clear();
     let slots = SLOTS.drain_if(|slot| std::ptr::eq(slot.anchor, anchor));
     slots.into_iter().filter_map(|slot| Arc::into_inner(slot)?.operation.into_inner()).for_each(Operation::release);
-}
-
-/// One sweep of whatever is in flight.
-#[inline]
-pub fn progress() {
-    if let Ok(service) = meeting::service() {
-        service.engine.progress();
-    }
-}
-
-/// Keeps the host's messages moving.
-pub fn poll_host() {
-    if let Some(anchor) = Anchor::any() {
-        anchor.poll();
-    }
-}
-
-/// Advances the engine and the host until `done`.
-pub fn wait_until(mut done: impl FnMut() -> bool) {
-    struct Polling;
-    impl Host for Polling {
-        fn poll(&mut self) -> Result<(), Error> {
-            poll_host();
-            Ok(())
-        }
-    }
-    if let Ok(service) = meeting::service() {
-        // Only a poll could fail.
-        let _ = service.engine.wait_until(&mut Polling, &mut done as &mut dyn FnMut() -> bool);
-    }
 }

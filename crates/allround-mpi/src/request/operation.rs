@@ -1,0 +1,197 @@
+//! The life of one of our requests.
+
+use std::ffi::c_int;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use allround::engine::{self, Engine, Reducer};
+use allround_plan::Collective;
+
+use super::progress::wait_until;
+use crate::abi::{Handle, SUCCESS, Statuses};
+use crate::collective::{Copies, Translation, class_of};
+use crate::comm::Communicator;
+use crate::process::progress_hook::Installed;
+
+/// How many operations are not inactive.
+static ACTIVE: AtomicUsize = AtomicUsize::new(0);
+
+/// When this is false the host is right about every request, as it takes ours for inactive.
+#[inline(always)]
+pub fn any_active() -> bool {
+    ACTIVE.load(Relaxed) != 0
+}
+
+pub struct Operation {
+    pub comm: Arc<Communicator>,
+    pub persistent: bool,
+    state: State,
+    work: Work,
+}
+
+// SAFETY: its pointers lead to the program's buffers, which MPI lets any thread use on the request's behalf.
+unsafe impl Send for Operation {}
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    Inactive,
+    Running,
+    /// Its result is in place, with this error code, but the program has not completed it.
+    Finished(c_int),
+}
+
+enum Work {
+    Engine(EngineWork),
+    /// A persistent request of the host's, which the program never sees.
+    Host(Handle),
+}
+
+struct EngineWork {
+    engine: &'static Engine,
+    request: engine::Request,
+    collective: Collective,
+    truncated: bool,
+    has_user_op: bool,
+    hook: Option<Installed>,
+    copies: Option<Box<Copies>>,
+}
+
+impl EngineWork {
+    fn started(&mut self) {
+        if self.has_user_op && !self.engine.is_done(&self.request) {
+            self.hook = Some(Installed::new());
+        }
+    }
+
+    /// The error class of a run that is done.
+    fn conclude(&mut self, comm: &Communicator) -> c_int {
+        let result = self.engine.outcome(&self.request);
+        if let (Ok(_), Some(copies)) = (&result, &mut self.copies) {
+            // SAFETY: it is done, and nothing has told the program.
+            unsafe { copies.store() };
+        }
+        self.hook = None;
+        class_of(&result, self.truncated, self.collective, comm)
+    }
+}
+
+impl Operation {
+    /// Starts the call unless it is persistent.
+    ///
+    /// # Safety
+    /// The program leaves the call's buffers to us.
+    #[inline]
+    pub unsafe fn on_engine(comm: Arc<Communicator>, mut translation: Translation, persistent: bool) -> Self {
+        let seat = comm.seat.as_ref().expect("only a call with a seat is translated");
+        let mut copies = Copies::of(&mut translation, comm.shape.rank);
+        let (Translation { call, truncated, .. }, engine) = (translation, &seat.service.engine);
+        let (collective, has_user_op) = (call.collective, matches!(call.reducer, Reducer::User(_)));
+        let request = if persistent {
+            engine.prepare(&seat.group, call)
+        } else {
+            // SAFETY: the caller's promise.
+            unsafe {
+                if let Some(copies) = &mut copies {
+                    copies.load();
+                }
+                engine.start(&seat.group, call)
+            }
+        };
+        let work = Work::Engine(EngineWork { engine, request, collective, truncated, has_user_op, hook: None, copies });
+        let mut operation = Self { comm, persistent, state: State::Inactive, work };
+        if !persistent {
+            operation.activate();
+        }
+        operation
+    }
+
+    /// # Safety
+    /// `request` is an inactive persistent request of the host's, which nobody else holds.
+    pub unsafe fn on_host(comm: Arc<Communicator>, request: Handle) -> Self {
+        Self { comm, persistent: true, state: State::Inactive, work: Work::Host(request) }
+    }
+
+    #[inline]
+    pub fn is_active(&self) -> bool {
+        self.state != State::Inactive
+    }
+
+    /// Does not advance the engine.
+    #[inline]
+    pub fn is_finished(&mut self) -> bool {
+        match &mut self.work {
+            _ if self.state != State::Running => {}
+            Work::Engine(work) if work.engine.is_done(&work.request) => {
+                self.state = State::Finished(work.conclude(&self.comm))
+            }
+            Work::Engine(_) => {}
+            Work::Host(request) => {
+                let mut flag: c_int = 0;
+                // SAFETY: a request that only we hold.
+                let code = unsafe { host!(Test(request, &mut flag, Statuses::ignore())) };
+                if flag != 0 || code != SUCCESS {
+                    self.state = State::Finished(code);
+                }
+            }
+        }
+        self.state != State::Running
+    }
+
+    pub fn wait(&mut self) {
+        if let (State::Running, Work::Host(request)) = (self.state, &mut self.work) {
+            // SAFETY: a request that only we hold.
+            self.state = State::Finished(unsafe { host!(Wait(request, Statuses::ignore())) });
+        }
+        wait_until(|| self.is_finished());
+    }
+
+    /// # Safety
+    /// It is persistent and inactive, and the program leaves its buffers to us.
+    pub unsafe fn restart(&mut self) -> c_int {
+        // SAFETY: the caller's promise.
+        let code = unsafe {
+            match &mut self.work {
+                Work::Engine(work) => {
+                    if let Some(copies) = &mut work.copies {
+                        copies.load();
+                    }
+                    work.engine.restart(&work.request);
+                    SUCCESS
+                }
+                Work::Host(request) => host!(Start(request)),
+            }
+        };
+        if code == SUCCESS {
+            self.activate();
+        }
+        code
+    }
+
+    fn activate(&mut self) {
+        self.state = State::Running;
+        ACTIVE.fetch_add(1, Relaxed);
+        if let Work::Engine(work) = &mut self.work {
+            work.started();
+        }
+    }
+
+    /// Gives the error code of the run that has finished.
+    pub fn deactivate(&mut self) -> c_int {
+        let state = std::mem::replace(&mut self.state, State::Inactive);
+        if state != State::Inactive {
+            ACTIVE.fetch_sub(1, Relaxed);
+        }
+        if let State::Finished(code) = state { code } else { SUCCESS }
+    }
+
+    pub fn release(mut self) {
+        let running = self.state == State::Running;
+        self.deactivate();
+        match self.work {
+            Work::Engine(work) => work.engine.release(work.request),
+            Work::Host(_) if running => {}
+            // SAFETY: an inactive request that only we hold.
+            Work::Host(mut request) => _ = unsafe { host!(Request_free(&mut request)) },
+        }
+    }
+}
