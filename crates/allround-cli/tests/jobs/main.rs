@@ -5,9 +5,15 @@ mod harness;
 
 mod bench;
 mod bindings;
+mod datatypes;
+mod device_memory;
 mod erroneous;
+mod exports;
+mod hangs;
 mod legal;
 mod progress;
 mod property;
+mod reports;
 mod startup;
 mod traffic;
+mod wrapper;
