@@ -10,7 +10,7 @@ pub(crate) fn name() -> String {
 }
 
 /// Equal in all processes under one running kernel. 0 if unknown.
-pub(crate) fn boot() -> u64 {
+pub fn boot() -> u64 {
     static BOOT: OnceLock<u64> = OnceLock::new();
     *BOOT.get_or_init(|| std::fs::read("/proc/sys/kernel/random/boot_id").map_or(0, |id| crate::hash(0, &id)))
 }

@@ -16,6 +16,7 @@ mod writer;
 pub use call::{Call, CommunicatorRef, Site};
 pub use format::{EXTENSION, VERSION};
 pub use function::{Api, Form, Function, Kind, Op};
+pub use host::boot as boot_id;
 pub use launch::Launch;
 pub use model::*;
 pub use read::{Problem, ReadError, files_in};

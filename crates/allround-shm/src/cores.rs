@@ -17,8 +17,16 @@ pub fn affinity() -> Mask {
 
 /// Whether some ranks with these affinities must share a core, or their cgroup grants less than one each.
 pub fn crowded(masks: &[Mask]) -> bool {
-    let all = std::array::from_fn(|word| masks.iter().fold(0, |union, mask| union | mask[word]));
-    masks.iter().chain([&all]).any(|mask| overfull(mask, masks)) || quota(&all).is_some_and(|cores| cores < masks.len())
+    share_cores(masks) || quota(&union(masks)).is_some_and(|cores| cores < masks.len())
+}
+
+/// Whether some ranks with these affinities must share a core.
+pub fn share_cores(masks: &[Mask]) -> bool {
+    masks.iter().chain([&union(masks)]).any(|mask| overfull(mask, masks))
+}
+
+fn union(masks: &[Mask]) -> Mask {
+    std::array::from_fn(|word| masks.iter().fold(0, |union, mask| union | mask[word]))
 }
 
 fn overfull(cores: &Mask, masks: &[Mask]) -> bool {

@@ -18,6 +18,7 @@ mod topology;
 
 pub use bell::{Bell, Reason, Summons};
 pub use board::{Board, Notice};
+pub use cores::{Mask, affinity, share_cores};
 pub use endpoint::{Arrival, Endpoint, Envelope, INLINE_BYTES};
 pub use node::Node;
 pub use patience::{Pace, Patience, Pause};

@@ -92,6 +92,11 @@ impl Node {
         if self.roster.crowded { Pace::Crowded } else { Pace::Dedicated }
     }
 
+    /// Notes that ranks of other nodes need its cores too.
+    pub fn set_crowded(&mut self) {
+        self.roster.crowded = true;
+    }
+
     /// This rank's end of all its channels.
     ///
     /// # Panics

@@ -2,6 +2,7 @@
 
 pub mod child;
 mod folder;
+mod forward;
 mod unseen;
 mod watch;
 
@@ -61,7 +62,7 @@ pub fn main(arguments: Arguments) -> Result<ExitCode> {
     let library = library::locate(folder.as_ref().map(|folder| folder.absolute.as_path()));
 
     let mut command = Command::new(&arguments.command[0]);
-    command.args(&arguments.command[1..]);
+
     match &library {
         Ok(library) => configure(command.env("LD_PRELOAD", library::preload_list(library)), &arguments, &folder),
         Err(error) if speaks => {
@@ -69,6 +70,8 @@ pub fn main(arguments: Arguments) -> Result<ExitCode> {
         }
         Err(_) => {}
     }
+
+    forward::add_arguments(&mut command, &arguments.command[1..]);
 
     let outcome = Child::spawn(command).map(|child| {
         if let Some(folder) = folder.as_ref().filter(|_| speaks && !arguments.stuck_after.is_zero()) {

@@ -23,7 +23,8 @@ pub fn explain(command: &[OsString], status: ExitStatus) -> String {
     }
 }
 
-fn executable(word: &OsStr) -> Option<PathBuf> {
+/// The file that a word names, if it can be run.
+pub fn executable(word: &OsStr) -> Option<PathBuf> {
     let runs = |path: &PathBuf| fs::metadata(path).is_ok_and(|file| file.is_file() && file.mode() & 0o111 != 0);
     let search = env::var_os("PATH").filter(|_| !word.as_encoded_bytes().contains(&b'/')).unwrap_or_default();
     env::split_paths(&search).map(|folder| folder.join(word)).chain([word.into()]).find(runs)

@@ -2,27 +2,21 @@
 
 use allround::engine::{Call, Reducer};
 use allround_plan::{Choice, Target};
-use allround_record::Served;
 use allround_reduce::{Element, Op};
 
+use super::description::Description;
+use super::two_levels::packed_arguments;
 use crate::comm::Seat;
 
+/// # Safety
+/// `description` is that of the current call.
 #[inline]
-fn choice(seat: &Seat, call: &Call) -> &'static Choice {
-    seat.service.engine.choose(&seat.group, call, hosts_get_wrong(&call.reducer))
-}
-
-/// The rule that leaves the call to the host, if one does.
-#[inline]
-pub fn host_rule(seat: &Seat, call: &Call) -> Option<&'static str> {
-    let choice = choice(seat, call);
-    matches!(choice.target, Target::Host).then_some(&choice.credit)
-}
-
-/// For a call that the engine takes.
-#[inline]
-pub fn algorithm(seat: &Seat, call: &Call) -> Served<&'static str> {
-    Served::Engine(&choice(seat, call).credit)
+pub unsafe fn choose(seat: &Seat, description: &Description, call: &Call, blocking: bool) -> &'static Choice {
+    let choose = |host_unfit| seat.service.engine.choose(&seat.group, call, host_unfit);
+    let choice = choose(hosts_get_wrong(&call.reducer));
+    // SAFETY: the caller's promise.
+    let has_two_levels = || blocking && unsafe { packed_arguments(description, call) }.is_some();
+    if matches!(choice.target, Target::HostBetweenNodes) && !has_two_levels() { choose(true) } else { choice }
 }
 
 /// Open MPI's vector loops saturate sums of short integers where its scalar loop wraps, and releases of both

@@ -9,12 +9,13 @@ mod decode;
 mod description;
 mod narrow;
 mod translate;
+mod two_levels;
 mod verdict;
 
 use std::ffi::c_int;
 
-use allround::engine::{self, Error, Host, Reducer};
-use allround_plan::Collective;
+use allround::engine::{Error, Host, Reducer};
+use allround_plan::{Choice, Collective, Target};
 use allround_record::{Call, CommunicatorRef, Entered, Form, Function, Kind, Op, Peer, Served};
 
 use crate::abi::{Counts, Family, Handle, Handles, SUCCESS, abi};
@@ -22,12 +23,13 @@ use crate::comm::{self, Communicator, STRANGER, Seat};
 use crate::process::{Anchor, meeting, process, raise, recorder};
 use crate::surface::{Invocation, Pass};
 use crate::{op, request, traffic};
-use choice::{algorithm, host_rule};
+
 pub use copies::Copies;
 use description::Description;
 use narrow::Narrowed;
 pub use translate::Translation;
 use translate::{Objection, overlooked_fault, translate};
+pub use two_levels::Levels;
 pub use verdict::class_of;
 
 const INVALID: &str = "invalid arguments";
@@ -63,16 +65,21 @@ enum Refusal {
 
 impl<'a> Attempt<'a> {
     #[inline(always)]
-    unsafe fn for_engine(&self) -> Result<(&'a Seat, Translation), Refusal> {
+    unsafe fn for_engine(&self, blocking: bool) -> Result<(&'a Seat, Translation, &'static Choice), Refusal> {
         let seat = self.comm.seat.as_ref().map_err(|reason| Refusal::ToHost(reason))?;
-        if self.comm.anchor.comm().is_none() {
+        // The network ends with the world model.
+        let anchor = if seat.group.spans_nodes() { Anchor::of_world() } else { self.comm.anchor };
+        if anchor.comm().is_none() {
             return Err(Refusal::ToHost("MPI is being finalized"));
         }
-        // SAFETY: it describes the current call, and only intracommunicators have a seat.
-        match unsafe { translate(self.description.as_ref().ok_or_else(|| self.invalid())?) } {
-            Ok(translation) => match host_rule(seat, &translation.call) {
-                None => Ok((seat, translation)),
-                Some(rule) => Err(Refusal::ToHost(rule)),
+        // SAFETY: it describes the current call.
+        let description = self.description.as_ref().ok_or_else(|| unsafe { self.invalid() })?;
+        // SAFETY: as above, and only intracommunicators have a seat.
+        match unsafe { translate(description) } {
+            // SAFETY: as above.
+            Ok(translation) => match unsafe { choice::choose(seat, description, &translation.call, blocking) } {
+                Choice { target: Target::Host, credit, .. } => Err(Refusal::ToHost(credit)),
+                choice => Ok((seat, translation, choice)),
             },
             // SAFETY: as above.
             Err(Objection::Invalid) => Err(unsafe { self.invalid() }),
@@ -176,8 +183,8 @@ unsafe fn blocking<A: Arguments, const COLLECTIVE: usize>(call: Invocation, args
         };
         let function = Function::collective(collective, Form::Blocking);
         let attempt = Attempt { call, function, comm, description: args.describe(collective, comm) };
-        match attempt.for_engine() {
-            Ok((seat, mut translation)) => run(&attempt, seat, &mut translation),
+        match attempt.for_engine(true) {
+            Ok((seat, mut translation, choice)) => run(&attempt, seat, &mut translation, choice),
             Err(refusal) => {
                 let entered = recorder().map(|recorder| recorder.enter(&attempt.record(refusal.served())));
                 let (code, _narrowed) = attempt.refuse(&refusal, args, |args| call.forward(args));
@@ -191,8 +198,7 @@ unsafe fn blocking<A: Arguments, const COLLECTIVE: usize>(call: Invocation, args
 /// The caller's part in a blocking call on the engine.
 struct Caller<'a> {
     attempt: &'a Attempt<'a>,
-    seat: &'a Seat,
-    call: &'a engine::Call,
+    choice: &'static Choice,
     entered: Option<Entered<'static>>,
 }
 
@@ -201,7 +207,7 @@ impl Caller<'_> {
     fn enter(&mut self) {
         if let (None, Some(recorder)) = (&self.entered, recorder()) {
             // SAFETY: the attempt is the current call.
-            self.entered = Some(recorder.enter(&unsafe { self.attempt.record(algorithm(self.seat, self.call)) }));
+            self.entered = Some(recorder.enter(&unsafe { self.attempt.record(Served::Engine(&self.choice.credit)) }));
         }
     }
 }
@@ -219,13 +225,13 @@ impl Host for Caller<'_> {
 }
 
 #[inline(never)]
-unsafe fn run(attempt: &Attempt, seat: &Seat, translation: &mut Translation) -> c_int {
+unsafe fn run(attempt: &Attempt, seat: &Seat, translation: &mut Translation, choice: &'static Choice) -> c_int {
     /// Beyond this, the work before the first message is worth timing.
     const SMALL: usize = 4096;
     let comm = attempt.comm;
     let mut copies = Copies::of(translation, comm.shape.rank);
     let call = &translation.call;
-    let mut caller = Caller { attempt, seat, call, entered: None };
+    let mut caller = Caller { attempt, choice, entered: None };
     if call.input.bytes().max(call.output.bytes()) > SMALL {
         caller.enter();
     }
@@ -234,7 +240,13 @@ unsafe fn run(attempt: &Attempt, seat: &Seat, translation: &mut Translation) -> 
         if let Some(copies) = &mut copies {
             copies.load();
         }
-        let result = seat.service.engine.run(&seat.group, call, &mut caller);
+        let result = match (choice.target, &attempt.description) {
+            (Target::HostBetweenNodes, Some(description)) => {
+                caller.enter();
+                two_levels::run(comm, seat, description, call, &mut caller)
+            }
+            _ => seat.service.engine.run(&seat.group, call, &mut caller),
+        };
         if let (Ok(_), Some(copies)) = (&result, &mut copies) {
             copies.store();
         }
@@ -290,17 +302,19 @@ unsafe fn hand_out(
 ) -> c_int {
     // SAFETY: the attempt is the current call, and `request` is its output.
     unsafe {
-        let taken = attempt.for_engine().and_then(|(seat, translation)| match translation.call.reducer {
-            Reducer::User(_) if !seat.service.has_progress_hook => Err(Refusal::ToHost("user op and no progress hook")),
-            _ => Ok((seat, translation)),
+        let taken = attempt.for_engine(false).and_then(|(seat, translation, choice)| match translation.call.reducer {
+            _ if seat.service.has_progress_hook => Ok((translation, choice)),
+            _ if seat.group.spans_nodes() => Err(Refusal::ToHost("several nodes and no progress hook")),
+            Reducer::User(_) => Err(Refusal::ToHost("user op and no progress hook")),
+            _ => Ok((translation, choice)),
         });
         let recording = recorder().map(|recorder| {
-            let served = taken.as_ref().map_or_else(Refusal::served, |(seat, taken)| algorithm(seat, &taken.call));
+            let served = taken.as_ref().map_or_else(Refusal::served, |(_, choice)| Served::Engine(&choice.credit));
             let origin = attempt.record(served);
             (recorder.enter(&Call { size: origin.size.filter(|_| !persistent), ..origin }), origin)
         });
         let code = match taken {
-            Ok((_, translation)) => request::create(attempt.comm, translation, persistent, request),
+            Ok((translation, _)) => request::create(attempt.comm, translation, persistent, request),
             Err(refusal) => {
                 let (code, narrowed) = refuse(&refusal);
                 if code == SUCCESS {

@@ -118,16 +118,20 @@ unsafe fn adopt(new: Handle, parent: &Communicator, lineage: Lineage, turn: Opti
     let derived = turn.map(|turn| parent.identity.child(turn, shape.digest()));
     let identity = match derived {
         Some(identity) if identity.agreed || lineage == Lineage::Pending => identity,
-        // Every member has the engine, and so is making this same call.
-        _ if shape.coverage().is_ok() => {
-            let mut id = Identity::fresh().id;
-            // SAFETY: the caller's promise, and eight bytes.
-            let code = unsafe { host!(Bcast(&mut id, 8, abi().byte, 0, new)) };
-            Identity { id, agreed: code == SUCCESS }
-        }
+        // SAFETY: every member has the engine, and so is making this same call.
+        _ if shape.coverage().is_ok() => unsafe { broadcast_identity(new) },
         _ => derived.unwrap_or_else(|| Identity::counted(Origin::Counted, shape.digest())),
     };
     Communicator::new(new, shape, identity, parent.anchor, "").register();
+}
+
+/// # Safety
+/// All members of a new communicator call this before the program has it.
+unsafe fn broadcast_identity(new: Handle) -> Identity {
+    let mut id = Identity::fresh().id;
+    // SAFETY: the caller's promise, and eight bytes.
+    let code = unsafe { host!(Bcast(&mut id, 8, abi().byte, 0, new)) };
+    Identity { id, agreed: code == SUCCESS }
 }
 
 unsafe fn idup(call: Invocation, function: Function, args: Idup, forward: impl FnOnce() -> c_int) -> c_int {
@@ -164,7 +168,10 @@ unsafe fn from_group(call: Invocation, args: FromGroup) -> c_int {
         if let Some((anchor, shape)) = anchor.and_then(|anchor| Some((anchor, Shape::ask(new, anchor)?))) {
             let tag = CStr::from_ptr(args.tag).to_bytes();
             let key = tag.iter().fold(shape.digest(), |key, &byte| combine(key, byte.into()));
-            let identity = agree(&shape, Identity::counted(Origin::Counted, key));
+            let identity = match shape.coverage() {
+                Ok((_, seating)) if seating.spans_nodes() => broadcast_identity(new),
+                _ => agree(&shape, Identity::counted(Origin::Counted, key)),
+            };
             Communicator::new(new, shape, identity, anchor, "").register();
         }
         code
@@ -174,7 +181,7 @@ unsafe fn from_group(call: Invocation, args: FromGroup) -> c_int {
 /// Under sessions the first call that all ranks make together is a constructor, so that is where they meet.
 fn agree(shape: &Shape, counted: Identity) -> Identity {
     if process().is_some_and(|process| shape.size() == process.ranks as usize) && !shape.peers().contains(&STRANGER) {
-        meeting::meet();
+        meeting::meet(Anchor::of_sessions());
     }
     // Another thread may be at the meeting, in which case members differ on whether there is an engine yet.
     let id = shape.coverage().ok().and_then(|_| meeting::agree(counted.id, shape.size() as u32));
@@ -193,6 +200,9 @@ unsafe fn free(call: Invocation, args: Free, function: Function) -> c_int {
         };
         if let (SUCCESS, Some(known)) = (code, known) {
             COMMUNICATORS.remove_if(known.handle, |entry| std::ptr::eq(entry, &*known));
+            if let Some(levels) = known.seat.as_ref().ok().and_then(|seat| seat.levels.get()) {
+                levels.free();
+            }
             if let Some(recorder) = recorder() {
                 recorder.free(known.recorded);
             }

@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 use std::ffi::c_int;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
-use allround_shm::Node;
+use allround::engine::remote_member;
+use allround_plan::Placement;
 
 use super::identity::combine;
 use crate::abi::{Handle, SUCCESS};
 use crate::lock;
 use crate::process::Anchor;
+use crate::process::meeting::Service;
 
 /// Stands for a process of another job.
 pub const STRANGER: u32 = u32::MAX;
@@ -18,7 +20,37 @@ pub struct Members {
     /// The world rank of each, or [`STRANGER`].
     pub world_ranks: Box<[u32]>,
     pub digest: u64,
-    node_indices: OnceLock<Option<Arc<[u32]>>>,
+    seating: OnceLock<Result<Seating, &'static str>>,
+}
+
+/// The members as the engine knows them.
+pub struct Seating {
+    pub members: Arc<[u32]>,
+    pub placement: Option<Arc<Placement>>,
+}
+
+impl Seating {
+    fn of(world_ranks: &[u32], service: &Service) -> Result<Self, &'static str> {
+        let node = service.engine.node();
+        let index = |rank: &u32| node.ranks().binary_search(rank).ok().map(|index| index as u32);
+        if let Some(members) = world_ranks.iter().map(index).collect::<Option<Arc<[u32]>>>() {
+            return Ok(Self { placement: node.placement(&members), members });
+        } else if world_ranks.contains(&STRANGER) {
+            return Err("members in another job");
+        }
+        let world = service.world.clone()?;
+        let is_world = world_ranks.iter().copied().eq(0..world.ranks());
+        let placement = match is_world {
+            true => world,
+            false => Arc::new(Placement::new(world_ranks.iter().map(|&rank| world.place(rank)))),
+        };
+        let members = world_ranks.iter().map(|rank| index(rank).unwrap_or(remote_member(*rank))).collect();
+        Ok(Self { members, placement: Some(placement) })
+    }
+
+    pub fn spans_nodes(&self) -> bool {
+        self.placement.as_ref().is_some_and(|placement| placement.nodes() > 1)
+    }
 }
 
 static LISTS: Mutex<BTreeMap<u64, Weak<Members>>> = Mutex::new(BTreeMap::new());
@@ -28,7 +60,7 @@ impl Members {
         let digest = world_ranks.iter().fold(0, |digest, &rank| combine(digest, rank.into()));
         let known = lock(&LISTS).get(&digest).and_then(Weak::upgrade);
         known.filter(|known| known.world_ranks == world_ranks).unwrap_or_else(|| {
-            let members = Arc::new(Self { world_ranks, digest, node_indices: OnceLock::new() });
+            let members = Arc::new(Self { world_ranks, digest, seating: OnceLock::new() });
             lock(&LISTS).insert(digest, Arc::downgrade(&members));
             members
         })
@@ -61,10 +93,9 @@ impl Members {
         }
     }
 
-    /// Each one's index in the node, if all of them are on it.
-    pub fn on(&self, node: &Node) -> Option<&Arc<[u32]>> {
-        let index = |rank| node.ranks().binary_search(rank).ok().map(|index| index as u32);
-        self.node_indices.get_or_init(|| self.world_ranks.iter().map(index).collect()).as_ref()
+    /// Where each one sits, or why the engine does not reach them all.
+    pub fn seating(&self, service: &Service) -> Result<&Seating, &'static str> {
+        self.seating.get_or_init(|| Seating::of(&self.world_ranks, service)).as_ref().map_err(|reason| *reason)
     }
 
     #[inline]

@@ -14,14 +14,15 @@ use allround_plan::Neighbors;
 use allround_record::{Call, CommunicatorRef, Function};
 
 use crate::abi::{Handle, SUCCESS, abi};
+use crate::collective::Levels;
 use crate::handle_map::HandleMap;
 use crate::process::meeting::{self, Service};
 use crate::process::{Anchor, process, recorder};
 use crate::surface::Invocation;
 use crate::traffic;
 use identity::{Identity, Origin};
-use members::Members;
 pub use members::STRANGER;
+use members::{Members, Seating};
 
 pub struct Communicator {
     pub handle: Handle,
@@ -42,6 +43,7 @@ pub struct Communicator {
 pub struct Seat {
     pub service: &'static Service,
     pub group: Group,
+    pub levels: OnceLock<Levels>,
 }
 
 /// What a duplicate shares with the original.
@@ -85,13 +87,13 @@ impl Shape {
         &self.remote.as_ref().unwrap_or(&self.members).world_ranks
     }
 
-    /// The engine and the members' indices in it, if it covers them all. Every member gets the same answer.
-    fn coverage(&self) -> Result<(&'static Service, &Arc<[u32]>), &'static str> {
+    /// The engine and the members' places in it, if it covers them all. Every member gets the same answer.
+    fn coverage(&self) -> Result<(&'static Service, &Seating), &'static str> {
         let service = meeting::service()?;
         if self.is_inter() {
             return Err("intercommunicator");
         }
-        Ok((service, self.members.on(service.engine.node()).ok_or("members on another node or in another job")?))
+        Ok((service, self.members.seating(service)?))
     }
 
     /// The same on both sides of an intercommunicator.
@@ -145,12 +147,20 @@ impl Communicator {
                 recorder.communicator(identity.id, name, &groups.concat())
             }
         });
-        let seat = shape.coverage().and_then(|(service, members)| match identity.agreed {
-            true => Ok(Seat { service, group: Group::new(identity.id, shape.rank, members.clone()) }),
+        let seat = shape.coverage().and_then(|(service, Seating { members, placement })| match identity.agreed {
+            true => {
+                let group = Group::new(identity.id, shape.rank, members.clone()).with_placement(placement.clone());
+                Ok(Seat { service, group, levels: OnceLock::new() })
+            }
             false => Err("communicator of unknown origin"),
         });
         let (complained, neighbors, children) = Default::default();
         Arc::new(Self { handle, shape, recorded, anchor, seat, complained, neighbors, identity, children })
+    }
+
+    /// Equal on all members of a communicator that has a seat.
+    pub fn id(&self) -> u64 {
+        self.identity.id
     }
 
     /// This rank's edges, if the communicator has a topology.

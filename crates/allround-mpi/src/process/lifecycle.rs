@@ -42,7 +42,7 @@ unsafe fn init(call: Invocation, args: impl Pass) -> c_int {
             host!(Query_thread(&mut level));
             begin(anchor, level == abi().thread_multiple);
             close_world_last();
-            meeting::meet();
+            meeting::meet(anchor);
             comm::adopt_predefined();
         }
         code
@@ -91,6 +91,9 @@ unsafe fn close_world_last() {
 /// The anchor's model is being finalized.
 unsafe fn close(anchor: &'static Anchor) {
     request::forget(anchor);
+    if std::ptr::eq(anchor, Anchor::of_world()) {
+        meeting::part();
+    }
     // SAFETY: the caller's promise.
     unsafe { anchor.close() };
 }

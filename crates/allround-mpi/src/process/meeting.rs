@@ -2,15 +2,16 @@
 //! one message from a rank that has this library to one that lacks it would break the job.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::sync::{Mutex, Once, OnceLock};
+use std::sync::{Arc, Mutex, Once, OnceLock};
 use std::time::Duration;
 
 use allround::engine::Engine;
-use allround_plan::Rules;
+use allround_plan::{Placement, Rules};
 use allround_record::Launch;
 use allround_shm::{Card, Marker, Node};
 
-use super::{Process, observes, process, progress_hook};
+use super::cluster::{self, Cluster};
+use super::{Anchor, Process, observes, process, progress_hook};
 use crate::{device, host, lock, warn};
 
 /// The engine, and what all its ranks have agreed on.
@@ -18,6 +19,8 @@ pub struct Service {
     pub engine: Engine,
     /// Whether every rank's host can advance the engine while the program is blocked in it.
     pub has_progress_hook: bool,
+    /// Where the world's ranks are, or why communicators cannot span nodes.
+    pub world: Result<Arc<Placement>, &'static str>,
 }
 
 // Abilities, which count when every rank has them.
@@ -50,17 +53,20 @@ pub fn publish() {
     });
 }
 
-/// Called within a call that all ranks make. Only the first time counts.
-pub fn meet() {
+/// Called within a call of this model that all ranks make. Only the first time counts.
+pub fn meet(anchor: &Anchor) {
     static MET: Once = Once::new();
     let mut first = false;
     MET.call_once(|| first = true);
     let Some(process) = process().filter(|_| first) else { return };
     let mut said = None;
     if SERVICE.get().is_none() {
-        let _ = SERVICE.set(decide(process).map_err(|Declined { reason, detail, speaks }| {
+        let joins_nodes =
+            std::ptr::eq(anchor, Anchor::of_world()) && process.local_ranks.is_some_and(|local| local < process.ranks);
+        let _ = SERVICE.set(start(process, joins_nodes).map_err(|Declined { reason, detail, speaks }| {
             let text = detail.unwrap_or_else(|| reason.into());
-            if speaks {
+            // Of many nodes with one fault, the first to have it says so.
+            if speaks && (!joins_nodes || cluster::decline(process) || process.rank == 0) {
                 warn(format_args!("the collectives stay with the MPI library: {text}"));
             }
             said = Some(text);
@@ -69,6 +75,13 @@ pub fn meet() {
     }
     if let (Err(reason), Some(recorder)) = (service(), &process.recorder) {
         recorder.set_engine_off(said.as_deref().unwrap_or(reason));
+    }
+}
+
+/// Ends the traffic between nodes. Called by all ranks within `MPI_Finalize`.
+pub fn part() {
+    if let Ok(service) = service() {
+        service.engine.disconnect();
     }
 }
 
@@ -84,12 +97,37 @@ pub fn agree(key: u64, members: u32) -> Option<u64> {
 struct Declined {
     reason: &'static str,
     detail: Option<String>,
-    /// Whether this is the one rank that says so.
+    /// Whether this is the one rank of its node that says so.
     speaks: bool,
 }
 
-fn decide(process: &Process) -> Result<Service, Declined> {
-    let declined = |reason| Declined { reason, detail: None, speaks: process.rank == 0 };
+fn start(process: &Process, joins_nodes: bool) -> Result<Service, Declined> {
+    let (mut node, rules, mut abilities) = meet_on_node(process)?;
+    // SAFETY: the node's ranks are all in `MPI_Init`, and `part` drops the network.
+    let cluster = joins_nodes.then(|| unsafe { cluster::join(process, &mut node, settings(&rules)) });
+    let engine = Engine::new(node, rules);
+    let world = match cluster {
+        Some(Some(Cluster { placement, abilities: shared, network })) => {
+            engine.connect(Box::new(network));
+            abilities = shared;
+            Ok(placement)
+        }
+        Some(None) => Err("the nodes could not start the engine together"),
+        None => Err("members on another node, under sessions"),
+    };
+    Ok(Service { engine, has_progress_hook: abilities & PROGRESS_HOOK != 0, world })
+}
+
+/// What must be equal on all ranks.
+fn settings(rules: &Rules) -> u64 {
+    let mut settings = DefaultHasher::new();
+    (env!("CARGO_PKG_VERSION"), rules).hash(&mut settings);
+    settings.finish()
+}
+
+/// The node, its rules, and the abilities that all its ranks have.
+fn meet_on_node(process: &Process) -> Result<(Node, Rules, u64), Declined> {
+    let declined = |reason, speaks| Declined { reason, detail: None, speaks };
     // A rank with bad rules still meets the others, so that all step aside together.
     let (rules, bad_rules) = match Rules::from_environment() {
         Ok(rules) => (rules, None),
@@ -104,13 +142,14 @@ fn decide(process: &Process) -> Result<Service, Declined> {
     let mut abilities = abilities.iter().filter(|(_, has)| *has).map(|(bit, _)| bit).sum();
     let marker = lock(&MARKER).take();
     let node = if process.ranks == 1 {
-        Node::for_threads(1).ok().and_then(|mut nodes| nodes.pop()).ok_or_else(|| declined("no shared memory"))?
+        Node::for_threads(1).ok().and_then(|mut nodes| nodes.pop()).ok_or_else(|| declined("no shared memory", true))?
     } else {
-        let marker = marker.filter(|_| process.job.is_some()).ok_or_else(|| declined("the launcher is not known"))?;
-        let mut settings = DefaultHasher::new();
-        (env!("CARGO_PKG_VERSION"), &rules).hash(&mut settings);
+        let marker = marker
+            .filter(|_| process.job.is_some())
+            .ok_or_else(|| declined("the launcher is not known", process.rank == 0))?;
+
         let expected = process.local_ranks.unwrap_or(process.ranks);
-        let card = Card { rank: process.rank, expected, abilities, settings: settings.finish() };
+        let card = Card { rank: process.rank, expected, abilities, settings: settings(&rules) };
         let node = marker.meet(card).map_err(|refusal| Declined {
             reason: "the ranks could not start the engine together",
             detail: bad_rules.clone().or_else(|| Some(refusal.to_string())),
@@ -119,6 +158,7 @@ fn decide(process: &Process) -> Result<Service, Declined> {
         abilities = node.abilities();
         node
     };
+    let declined = |reason| declined(reason, node.index() == 0);
     if abilities & GOOD_RULES == 0 {
         Err(Declined { detail: bad_rules, ..declined("a rank could not read its rules") })
     } else if abilities & NO_FAULT_TOLERANCE == 0 {
@@ -126,8 +166,7 @@ fn decide(process: &Process) -> Result<Service, Declined> {
     } else if abilities & HOST_MEMORY_ONLY == 0 {
         Err(declined("the MPI library is GPU-aware and a device is present"))
     } else {
-        let has_progress_hook = abilities & PROGRESS_HOOK != 0;
-        Ok(Service { engine: Engine::new(node, rules), has_progress_hook })
+        Ok((node, rules, abilities))
     }
 }
 

@@ -1,12 +1,15 @@
 //! What the library knows about this process, from the first initialization of MPI on.
 
 mod anchor;
+mod cluster;
 mod lifecycle;
 pub mod meeting;
+mod network;
 pub mod progress_hook;
+mod roll_call;
 
 use std::ffi::c_int;
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use allround_record::{Api, Launch, Options, Recorder};
@@ -63,6 +66,10 @@ fn observes() -> bool {
     std::env::var_os("ALLROUND_OBSERVE").is_some_and(|value| !value.is_empty() && value != "0")
 }
 
+fn output_folder() -> Option<PathBuf> {
+    std::env::var_os("ALLROUND_OUTPUT").filter(|folder| !folder.is_empty()).map(PathBuf::from)
+}
+
 /// Does nothing after the first time, since sessions may start MPI again.
 fn begin(rank: u32, ranks: u32, concurrent: bool) -> &'static Process {
     PROCESS.get_or_init(|| {
@@ -76,10 +83,9 @@ fn begin(rank: u32, ranks: u32, concurrent: bool) -> &'static Process {
             concurrent,
             trace: Options::trace_from_environment(),
         };
-        let folder = std::env::var_os("ALLROUND_OUTPUT").filter(|folder| !folder.is_empty());
-        let recorder = folder.as_ref().map(Path::new).and_then(|folder| {
+        let recorder = output_folder().and_then(|folder| {
             let report = |error: &_| warn(format_args!("rank {rank} is not recorded: {}: {error}", folder.display()));
-            Recorder::create(folder, &options).inspect_err(report).ok()
+            Recorder::create(&folder, &options).inspect_err(report).ok()
         });
         Process { job, rank, ranks, local_ranks, concurrent, recorder }
     })

@@ -1,7 +1,7 @@
 //! Has the host advance the engine while the program is blocked in one of the host's calls.
 //!
-//! Only calls with a user op need this, as the background thread may not run the program's code. The hook is
-//! installed while one is active, so that other programs pay nothing for it.
+//! Only calls that have a user op or span nodes need this, as the background thread may not run the program's code or
+//! call MPI. The hook is installed while one is active, so that other programs pay nothing for it.
 
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::Ordering::SeqCst;

@@ -51,14 +51,15 @@ struct EngineWork {
     request: engine::Request,
     collective: Collective,
     truncated: bool,
-    has_user_op: bool,
+    /// Whether only the program's own threads can advance it.
+    needs_hook: bool,
     hook: Option<Installed>,
     copies: Option<Box<Copies>>,
 }
 
 impl EngineWork {
     fn started(&mut self) {
-        if self.has_user_op && !self.engine.is_done(&self.request) {
+        if self.needs_hook && !self.engine.is_done(&self.request) {
             self.hook = Some(Installed::new());
         }
     }
@@ -85,7 +86,8 @@ impl Operation {
         let seat = comm.seat.as_ref().expect("only a call with a seat is translated");
         let mut copies = Copies::of(&mut translation, comm.shape.rank);
         let (Translation { call, truncated, .. }, engine) = (translation, &seat.service.engine);
-        let (collective, has_user_op) = (call.collective, matches!(call.reducer, Reducer::User(_)));
+        let (collective, needs_hook) =
+            (call.collective, matches!(call.reducer, Reducer::User(_)) || seat.group.spans_nodes());
         let request = if persistent {
             engine.prepare(&seat.group, call)
         } else {
@@ -97,7 +99,7 @@ impl Operation {
                 engine.start(&seat.group, call)
             }
         };
-        let work = Work::Engine(EngineWork { engine, request, collective, truncated, has_user_op, hook: None, copies });
+        let work = Work::Engine(EngineWork { engine, request, collective, truncated, needs_hook, hook: None, copies });
         let mut operation = Self { comm, persistent, state: State::Inactive, work };
         if !persistent {
             operation.activate();

@@ -109,9 +109,11 @@ impl Buffer {
         (length == bytes).then(|| buffer.direct(inner, bytes))?
     }
 
+    /// Packs a range.
+    ///
     /// # Safety
     /// The buffer is readable and holds the range, and `to` is writable for `bytes` and apart from it.
-    pub(super) unsafe fn read(&self, offset: usize, mut to: *mut u8, bytes: usize) {
+    pub unsafe fn read(&self, offset: usize, mut to: *mut u8, bytes: usize) {
         // SAFETY: as the caller vouches; the parts make up the range.
         unsafe {
             match &self.form {
@@ -127,9 +129,11 @@ impl Buffer {
         }
     }
 
+    /// Unpacks a range.
+    ///
     /// # Safety
     /// The buffer is writable and holds the range, and `from` is readable for `bytes`.
-    pub(super) unsafe fn write(&self, offset: usize, mut from: *const u8, bytes: usize) {
+    pub unsafe fn write(&self, offset: usize, mut from: *const u8, bytes: usize) {
         // SAFETY: as the caller vouches; the parts make up the range.
         unsafe {
             match &self.form {

@@ -43,8 +43,14 @@ impl Group {
         Self { placement, ..self }
     }
 
+    /// Where its members are, unless they are all alike.
+    pub fn placement(&self) -> Option<&Placement> {
+        self.placement.as_deref()
+    }
+
+    /// Whether some members are on other nodes.
     #[inline]
-    pub(super) fn spans_nodes(&self) -> bool {
+    pub fn spans_nodes(&self) -> bool {
         self.placement.as_ref().is_some_and(|placement| placement.nodes() > 1)
     }
 
