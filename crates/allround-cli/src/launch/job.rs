@@ -77,7 +77,7 @@ impl Job {
     /// Leaves out the ranks that have the signal already because it went to our whole group.
     fn signal(&self, signal: c_int, group_has_it: bool) {
         for &pid in self.ranks.iter().flatten() {
-            if !group_has_it || process::getpgid(Some(pid)) != Ok(process::getpgrp()) {
+            if !group_has_it || !crate::run::child::shares_our_group(pid) {
                 // SAFETY: a plain system call. The rank is not reaped yet, so the id is still its own.
                 unsafe { libc::kill(pid.as_raw_pid(), signal) };
             }

@@ -110,11 +110,16 @@ impl Child {
 
     fn pass_on(&mut self, signal: c_int) {
         let broadcast = self.witness.as_mut().is_some_and(|witness| witness.also_got(signal));
-        if !broadcast || process::getpgid(Some(self.pid)) != Ok(process::getpgrp()) {
+        if !broadcast || !shares_our_group(self.pid) {
             // SAFETY: a plain system call. The child is not reaped yet, so the id is still its own.
             unsafe { libc::kill(self.pid.as_raw_pid(), signal) };
         }
     }
+}
+
+pub fn shares_our_group(pid: Pid) -> bool {
+    // SAFETY: plain system calls. Unlike rustix's, they allow the 0 of a group that began outside a container.
+    unsafe { libc::getpgid(pid.as_raw_pid()) == libc::getpgrp() }
 }
 
 /// Lets Ctrl-C and the like end this process again, once the program is gone.

@@ -21,7 +21,8 @@ pub fn add_arguments(command: &mut Command, arguments: &[OsString]) {
     let settings = settings(command);
     let names = || settings.iter().map(|(name, _)| name.as_os_str());
     // Open MPI 4's public list would forbid `-x`. This is the one that its `--tune` files fill.
-    extend_list(command, "OMPI_MCA_mca_base_env_list_internal", None, ";", names());
+    let carriers: Vec<_> = settings.iter().map(|setting| carrier(command, setting)).collect();
+    extend_list(command, "OMPI_MCA_mca_base_env_list_internal", None, ";", carriers.iter().map(OsString::as_os_str));
     extend_list(command, "PMIX_MCA_pmdl_ompi_include_envars", Some("OMPI_*"), ",", names());
     if env::var_os("SLURM_EXPORT_ENV").is_some_and(|list| !exports_all(&list)) {
         extend_list(command, "SLURM_EXPORT_ENV", None, ",", names());
@@ -37,10 +38,13 @@ pub fn add_arguments(command: &mut Command, arguments: &[OsString]) {
 /// How many words come before the program, whose own arguments are never touched. 0 if it cannot be found.
 fn count_options(words: &[OsString]) -> usize {
     let names_a_helper = |option: &OsString| {
-        ["agent", "-launcher", "-bootstrap", "prolog", "epilog"].iter().any(|it| option.to_string_lossy().contains(it))
+        let endings = ["_agent", "-agent", "-launcher", "-bootstrap", "-exec", "prolog", "epilog"];
+        endings.iter().any(|ending| option.to_string_lossy().ends_with(ending))
     };
-    let is_value =
-        |index: usize| index > 0 && names_a_helper(&words[index - 1]) && executable(&words[index - 1]).is_none();
+    let is_value = |index: usize| {
+        index > 0 && names_a_helper(&words[index - 1])
+            || index > 1 && words[index - 1] == PRELOAD && words[index - 2] != "-x"
+    };
     (0..words.len()).find(|&index| !is_value(index) && executable(&words[index]).is_some()).unwrap_or(0)
 }
 
@@ -49,6 +53,16 @@ fn settings(command: &Command) -> Vec<Setting> {
     let is_set = |name: &OsStr| command.get_envs().any(|(set, _)| set == name);
     let inherited = env::vars_os().filter(|(name, _)| name.as_bytes().starts_with(b"ALLROUND_") && !is_set(name));
     command.get_envs().filter_map(|(name, value)| Some((name.into(), value?.into()))).chain(inherited).collect()
+}
+
+/// The variable to list for a setting. Open MPI 4 takes a listed value that holds `=` for the assignment to pass on.
+fn carrier(command: &mut Command, (name, value): &Setting) -> OsString {
+    if !value.as_bytes().contains(&b'=') {
+        return name.clone();
+    }
+    let carrier = OsString::from_iter(["CARRY_".as_ref(), name.as_os_str()]);
+    command.env(&carrier, OsString::from_iter([name.as_os_str(), "=".as_ref(), value]));
+    carrier
 }
 
 fn extend_list<'a>(
@@ -106,7 +120,7 @@ fn amend(arguments: &[OsString], settings: &[Setting]) -> Vec<OsString> {
             }
             (_, "export", _) if words[index - 1] == "--export" => vec![export(word)],
             (_, _, text) if let Some(list) = text.strip_prefix("--export=") => {
-                vec![["--export=".into(), export(list.as_ref())].join("".as_ref() as &OsStr)]
+                vec![OsString::from_iter(["--export=".into(), export(list.as_ref())])]
             }
             _ => vec![word.clone()],
         }
@@ -124,6 +138,8 @@ mod tests {
             ("-n 2 sh --export=csv", 2),
             ("--mca plm_rsh_agent sh -x A sh -x LD_PRELOAD=a", 5),
             ("-launcher-exec /bin/sh /bin/sh -genvnone", 2),
+            ("-genv LD_PRELOAD /bin/sh sh", 3),
+            ("-x LD_PRELOAD sh sh", 2),
             ("-n 2 only-on-other-hosts --export=csv", 0),
         ] {
             assert_eq!(count_options(&words.split(' ').map(OsString::from).collect::<Vec<_>>()), options, "{words}");

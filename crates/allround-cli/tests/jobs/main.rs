@@ -11,6 +11,7 @@ mod erroneous;
 mod exports;
 mod hangs;
 mod legal;
+mod nodes;
 mod progress;
 mod property;
 mod reports;

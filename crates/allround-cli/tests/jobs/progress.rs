@@ -7,7 +7,9 @@ fn check(scenarios: &[&str]) {
         let job = |ranks| Job::new(library, ranks, "progress.c").args(scenarios);
         job(2).run().assert_all_served(library);
         let ranks = if library.is_open_mpi() { 5 } else { 3 };
-        job(ranks).env("THREAD_MULTIPLE", "1").run().assert_success();
+        let threaded = job(ranks).env("THREAD_MULTIPLE", "1");
+        // MPICH's hook cannot be used with threads.
+        if library.is_open_mpi() { threaded } else { threaded.env("NO_PROGRESS_HOOK", "1") }.run().assert_success();
     }
 }
 

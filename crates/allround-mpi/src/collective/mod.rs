@@ -316,8 +316,10 @@ unsafe fn hand_out(
         let code = match taken {
             Ok((translation, _)) => request::create(attempt.comm, translation, persistent, request),
             Err(refusal) => {
+                // MPICH 5 reports success, and leaves the handle alone, once the program's handler has had the error.
+                request.set(0, abi().request_null);
                 let (code, narrowed) = refuse(&refusal);
-                if code == SUCCESS {
+                if code == SUCCESS && request.get(0) != abi().request_null {
                     narrowed.keep_for(request.get(0));
                     if persistent && abi().family != Family::OpenMpi {
                         request::enclose(attempt.comm, request);
@@ -328,6 +330,7 @@ unsafe fn hand_out(
         };
         if let Some((entered, origin)) = recording {
             match code {
+                _ if request.get(0) == abi().request_null => {}
                 SUCCESS if persistent => traffic::track_persistent(request.get(0), &origin),
                 SUCCESS => traffic::track(request.get(0), &origin, entered.sequence()),
                 _ => {}

@@ -95,24 +95,18 @@ pub unsafe fn translate(description: &Description) -> Result<Translation, Object
     }
 }
 
-/// The class of a fault that some host does not check for: a negative count in an array, or a scatter's bad type.
+/// The class of a negative count or a bad type, which some hosts crash on or overlook in some calls.
 ///
 /// # Safety
 /// This describes the current call.
 pub unsafe fn overlooked_fault(description: &Description) -> Option<c_int> {
-    let scatters = matches!(description.collective, Scatter | Scatterv);
     let significant = |side: &&Side| description.collective.reduces() || !side.is_in_place();
-    let fault = |side: &Side, index| {
-        // SAFETY: the side is significant.
-        let block = unsafe { side.block(index) };
-        match (side.arrangement, block) {
-            (Arrangement::Uniform { .. }, None) => None,
-            (_, None) => side.has_arrays().then_some(abi().err_count),
-            // SAFETY: as above.
-            (_, Some((1.., handle))) if scatters => {
-                unsafe { datatype::lookup(handle) }.is_none().then_some(abi().err_type)
-            }
-            _ => None,
+    // SAFETY: the side is significant.
+    let fault = |side: &Side, index| unsafe {
+        match side.block(index) {
+            None => side.has_arrays().then_some(abi().err_count),
+            Some((0, _)) => None,
+            Some((_, handle)) => datatype::size(handle).is_none().then_some(abi().err_type),
         }
     };
     let mut sides = description.send.iter().chain(&description.receive).filter(significant);

@@ -93,8 +93,12 @@ unsafe fn construct(
     // Taken first, since an attribute's copy callback may make communicators too.
     let turn = (lineage != Lineage::Unrelated).then(|| parent.children.fetch_add(1, Relaxed));
     recorded(function, call, Some(parent), || {
+        if !new.is_null() {
+            // SAFETY: the call's output. MPICH 5 may report success without filling it, after the program's handler has run.
+            unsafe { new.set(0, abi().comm_null) };
+        }
         let code = forward();
-        if code == SUCCESS {
+        if code == SUCCESS && !new.is_null() {
             // SAFETY: the host has stored a handle there.
             unsafe { adopt(new.get(0), parent, lineage, turn) };
         } else if let Some(turn) = turn {

@@ -49,6 +49,9 @@ pub struct Job {
     ranks: u32,
     words: Vec<OsString>,
     flags: Vec<OsString>,
+    launcher_flags: Vec<OsString>,
+    /// The ranks of each host, unless the job runs on this machine.
+    slots: Vec<u32>,
     environment: Vec<(OsString, OsString)>,
     wrapping: Wrapping,
     seconds: u32,
@@ -72,9 +75,11 @@ impl Job {
             ranks,
             words: vec![executable.as_ref().into()],
             flags: Vec::new(),
+            launcher_flags: Vec::new(),
+            slots: Vec::new(),
             environment: Vec::new(),
             wrapping: Wrapping::Launcher,
-            seconds: TIME_LIMIT_SECONDS,
+            seconds: env::var("ALLROUND_TEST_SECONDS").map_or(TIME_LIMIT_SECONDS, |seconds| seconds.parse().unwrap()),
             recording: None,
         }
     }
@@ -92,6 +97,15 @@ impl Job {
     pub fn flag(mut self, flag: impl AsRef<OsStr>) -> Self {
         self.flags.push(flag.as_ref().into());
         self
+    }
+
+    pub fn launcher_flags(self, flags: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
+        Self { launcher_flags: flags.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    /// Spreads the ranks over hosts of their own, so many on each.
+    pub fn hosts(self, slots: &[u32]) -> Self {
+        Self { slots: slots.to_vec(), ..self }
     }
 
     pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
@@ -138,14 +152,27 @@ impl Job {
         };
         let mut command = isolated("timeout");
         command.args(["-k", "5", &self.seconds.to_string()]);
+        if !self.slots.is_empty() {
+            command.arg(source("hosts.sh")).arg(self.slots.len().to_string());
+        }
         if self.wrapping == Wrapping::Launcher {
             wrapper(&mut command);
         }
-        command.args(self.library.launcher()).args(["-n", &self.ranks.to_string()]);
+        command.args(if self.slots.is_empty() {
+            self.library.launcher()
+        } else {
+            self.library.launcher_for_hosts(&self.slots)
+        });
+        command.args(&self.launcher_flags).args(["-n", &self.ranks.to_string()]);
         if self.wrapping == Wrapping::EachRank {
             wrapper(&mut command);
         }
         self.library.set_environment(&mut command);
+        if !self.slots.is_empty() {
+            command.env("UCX_TLS", "sm,self,tcp").env("I_MPI_FABRICS", "shm:ofi");
+            // Debian turns off the one component that has windows over TCP.
+            command.envs((self.library == Library::Ompi4).then_some(("OMPI_MCA_osc", "sm,pt2pt")));
+        }
         command.args(self.words).envs(self.environment).current_dir(&folder);
         command.stdout(File::create(folder.path().join("stdout")).unwrap());
         command.stderr(File::create(folder.path().join("stderr")).unwrap());

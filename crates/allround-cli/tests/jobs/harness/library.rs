@@ -38,6 +38,13 @@ impl Library {
         Self::chosen(&[Self::Ompi4, Self::Mpich4, Self::Mpich5, Self::Abi])
     }
 
+    /// One for each launcher. MPICH 4.0 over UCX's TCP often hangs in `MPI_Finalize`, with or without allround.
+    pub fn across_hosts() -> Vec<Self> {
+        let mut chosen = Self::chosen(&[Self::Ompi4, Self::Mpich5]);
+        chosen.retain(|library| library.has_progress_hook());
+        chosen
+    }
+
     /// `ALLROUND_TEST_LIBRARIES` replaces the usual set with `all`, or with a list of names.
     fn chosen(usual: &[Self]) -> Vec<Self> {
         let named = |name: &str| {
@@ -114,11 +121,33 @@ impl Library {
         }
     }
 
+    /// The same for the hosts of `programs/hosts.sh`, which have so many ranks each.
+    pub fn launcher_for_hosts(self, slots: &[u32]) -> Vec<OsString> {
+        let hosts: Vec<_> = (1..).zip(slots).map(|(number, ranks)| format!("host{number}:{ranks}")).collect();
+        let (hosts, agent) = (hosts.join(","), super::source("hosts.sh").display().to_string());
+        let mut words = self.launcher();
+        if self.is_open_mpi() {
+            words.last_mut().unwrap().push(",tcp");
+        }
+        let flags = match self {
+            Self::Ompi4 => vec!["-H", &hosts, "--mca", "plm_rsh_agent", &agent],
+            Self::Ompi5 => vec!["-H", &hosts, "--prtemca", "plm_ssh_agent", &agent],
+            _ => vec!["-hosts", &hosts, "-launcher", "ssh", "-launcher-exec", &agent],
+        };
+        words.extend(flags.into_iter().map(OsString::from));
+        words
+    }
+
     pub fn set_environment(self, command: &mut Command) {
         command.env("UCX_TLS", "sm,self");
+        if !self.has_progress_hook() {
+            command.env("NO_PROGRESS_HOOK", "1");
+        }
         if self.is_open_mpi() {
             command.envs([("OMPI_ALLOW_RUN_AS_ROOT", "1"), ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1")]);
             command.env("OMPI_MCA_mpi_yield_when_idle", "1");
+            // With this component MPI_Dist_graph_create hangs now and then, with or without allround.
+            command.env("OMPI_MCA_topo", "^treematch");
         }
         if self == Self::Impi {
             let path = format!("{}/bin:{}", self.prefix().display(), env::var("PATH").unwrap());
@@ -127,7 +156,7 @@ impl Library {
         let shared_object = match self {
             Self::Ompi4 => "libmpi.so.40".into(),
             Self::Mpich4 => "libmpich.so.12".into(),
-            _ => self.prefix().join("lib/libmpi.so"),
+            _ => self.prefix().join("lib/libmpi.so.12"),
         };
         command.env("MPI4PY_LIBMPI", shared_object);
     }

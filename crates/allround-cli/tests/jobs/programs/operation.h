@@ -208,7 +208,9 @@ static inline struct operation *prepare(const struct team *team, struct recipe i
 
     uint64_t shared_stream = is.seed;
     bool user_op = reduces(c) && is_user_op(is.op);
-    enum shape common = user_op ? draw_shape(&shared_stream, is.items) : DENSE;
+    /* Without a hook the host runs these calls, and MPICH 4.0 gets its reduce-scatters wrong on types with holes. */
+    bool left_to_host = is.form != BLOCKING && getenv("NO_PROGRESS_HOOK");
+    enum shape common = user_op && !left_to_host ? draw_shape(&shared_stream, is.items) : DENSE;
     struct arguments *a = &o->arguments;
     *a = (struct arguments){.collective = c, .form = is.form, .spelling = draw(&o->own_stream, SPELLINGS),
                             .op = ops[is.op], .user_op = user_op, .root = is.root, .comm = team->comm};

@@ -113,6 +113,10 @@ static void in_each_host_call(enum kind kind, enum op op) {
     MPI_Win_create(&window_cell, sizeof window_cell, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &window);
     CHECK_EQUAL(MPI_File_open(MPI_COMM_WORLD, "data", MPI_MODE_CREATE | MPI_MODE_RDWR, MPI_INFO_NULL, &file), 0);
     for (int i = 0; i < LENGTH(places); i++) {
+#ifndef OPEN_MPI
+        /* While MPICH waits for a window's lock it advances nothing, neither its own collectives nor its hook. */
+        if (places[i].run == in_win_lock && (is_user_op(op) || getenv("SPANS_NODES"))) continue;
+#endif
         sprintf(doing, "%s", places[i].name);
         while_elsewhere(places[i].run, (struct recipe){ALLREDUCE, NONBLOCKING + i % 2, kind, op, 1, 0, false, i});
         while_elsewhere(places[i].run,
