@@ -15,6 +15,12 @@ impl Site {
     pub const fn returning_to(address: usize) -> Self {
         Self(address as u64 & !Self::LISTED)
     }
+
+    /// For hashing.
+    #[inline]
+    pub const fn word(self) -> u64 {
+        self.0
+    }
 }
 
 /// A communicator that the recorder knows. It may still label late arrivals after the communicator was freed.

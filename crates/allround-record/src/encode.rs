@@ -190,7 +190,7 @@ impl<'a> Encoder<'a> {
             self.push(Section::Samples, record.pack());
         }
         for call in &recording.in_progress {
-            let head = pack_lane(call.since, call.thread, index(call.site), &call.call);
+            let head = pack_lane(call.since, call.thread, index(call.site), pack_arguments(&call.call));
             let count = call.awaited.len() as u64 + u64::from(call.more_awaited);
             let awaited =
                 call.awaited.iter().take(lane::MAX_AWAITED).flat_map(|request| pack_awaited(call.since, request));

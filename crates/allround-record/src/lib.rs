@@ -20,7 +20,7 @@ pub use host::boot as boot_id;
 pub use launch::Launch;
 pub use model::*;
 pub use read::{Problem, ReadError, files_in};
-pub use writer::{Entered, Options, Poll, Recorder, TRACE_CALLS};
+pub use writer::{Entered, Options, Poll, Prepared, Recorder, TRACE_CALLS, Visit};
 
 /// A bijection in which every bit of the input moves about half the bits of the output (SplitMix64's finaliser).
 #[inline]

@@ -67,8 +67,18 @@ impl Kernel {
     /// If `inputs` is empty.
     #[inline]
     pub unsafe fn reduce(&self, out: *mut u8, inputs: &[*const u8], count: usize) {
-        let bytes = count * self.element_size();
         // SAFETY: the caller's promise, in bytes.
+        unsafe { self.reduce_bytes(out, inputs, count * self.element_size()) }
+    }
+
+    /// [`Kernel::reduce`] for a length in bytes.
+    ///
+    /// # Safety
+    ///
+    /// The same, and `bytes` is a whole number of elements.
+    #[inline]
+    pub unsafe fn reduce_bytes(&self, out: *mut u8, inputs: &[*const u8], bytes: usize) {
+        // SAFETY: the caller's promise.
         unsafe {
             match inputs.len() {
                 2..=FUSED => self.fuse(out, inputs, bytes),

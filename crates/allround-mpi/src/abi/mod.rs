@@ -10,8 +10,10 @@ mod status;
 mod tests;
 mod values;
 
+use std::cell::UnsafeCell;
 use std::ffi::c_int;
-use std::sync::OnceLock;
+use std::mem::MaybeUninit;
+use std::sync::Once;
 
 pub use families::{Mpich, OpenMpi, Standard};
 pub use predefined::{Predefined, PredefinedOp, PredefinedType, Spelling};
@@ -128,7 +130,8 @@ impl Interface {
 
     /// Makes this the process's ABI, unless it has one.
     pub fn adopt(self) {
-        let _ = INTERFACE.set(self);
+        // SAFETY: this is the one write, and nothing reads before it.
+        INTERFACE.adopted.call_once(|| _ = unsafe { &mut *INTERFACE.value.get() }.write(self));
     }
 
     /// A predefined object, if the ABI has it. Under Open MPI this searches for a symbol, so keep the answer.
@@ -146,11 +149,21 @@ impl std::ops::Deref for Interface {
     }
 }
 
-static INTERFACE: OnceLock<Interface> = OnceLock::new();
+/// Unlike a `OnceLock` it is read without a check, which a call would otherwise make a dozen times.
+struct Adopted {
+    adopted: Once,
+    value: UnsafeCell<MaybeUninit<Interface>>,
+}
 
-/// # Panics
-/// Outside a hook, where the ABI may be unknown.
-#[inline]
+// SAFETY: it is written once, before any door leads to a hook.
+unsafe impl Sync for Adopted {}
+
+static INTERFACE: Adopted = Adopted { adopted: Once::new(), value: UnsafeCell::new(MaybeUninit::uninit()) };
+
+/// Only for hooks and what they call.
+#[inline(always)]
 pub fn abi() -> &'static Interface {
-    INTERFACE.get().expect("hooks run only on a known ABI")
+    debug_assert!(INTERFACE.adopted.is_completed(), "hooks run only on a known ABI");
+    // SAFETY: `surface::route` leads to a hook only once the interface has been adopted.
+    unsafe { (*INTERFACE.value.get()).assume_init_ref() }
 }

@@ -5,6 +5,7 @@ use std::ffi::c_int;
 use allround_plan::Collective;
 
 use super::description::{Arrangement, Description, Side};
+use super::memo::Outline;
 use super::{Arguments, blocking, nonblocking, persistent};
 use crate::abi::{Address, Count, Counts, Handle, Handles, abi};
 use crate::comm::Communicator;
@@ -180,9 +181,10 @@ unsafe fn exchange<'a>(
     Some(Description { send: sends.then_some(send), receive: Some(receive), ..bare(collective) })
 }
 
-/// Implements [`Arguments`]: the arrays that each side has, then the body of `describe`.
+/// Implements [`Arguments`]: the arrays that each side has, the fields of any [`Outline`], and the body of `describe`.
 macro_rules! decoders {
     ($($arguments:ident [$($send:ident)*] [$($receive:ident)*]
+       $(($from:ident $to:ident; $($root:ident)?; $($word:ident)*))?
        |$args:tt, $collective:ident, $comm:tt| $body:expr;)*) => {$(
         impl Arguments for $arguments {
             #[inline(always)]
@@ -198,6 +200,16 @@ macro_rules! decoders {
                 unsafe { $body }
             }
 
+            $(
+                #[inline(always)]
+                #[allow(clippy::identity_op, clippy::unnecessary_cast)]
+                fn outline(&self) -> Option<Outline> {
+                    let (words, mut rest) = ([$(self.$word.0 as usize),*], [0; 4]);
+                    rest[..words.len()].copy_from_slice(&words);
+                    Some(Outline { buffers: [self.$from, self.$to], root: 0 $(| self.$root)?, rest })
+                }
+            )?
+
             fn arrays(&mut self) -> [Vec<&mut Counts>; 2] {
                 [vec![$(&mut self.$send),*], vec![$(&mut self.$receive),*]]
             }
@@ -205,22 +217,41 @@ macro_rules! decoders {
     )*};
 }
 
-decoders! {
-    Barrier [] [] |_, collective, _| Some(bare(collective));
+impl Arguments for Barrier {
+    #[inline(always)]
+    fn comm(&self) -> Handle {
+        self.comm
+    }
 
-    Bcast [] [] |args, collective, comm| {
+    #[inline(always)]
+    unsafe fn describe<'a>(&self, collective: Collective, _: &'a Communicator) -> Option<Description<'a>> {
+        Some(bare(collective))
+    }
+
+    #[inline(always)]
+    fn outline(&self) -> Option<Outline> {
+        Some(Outline { buffers: [std::ptr::null_mut(); 2], root: 0, rest: [0; 4] })
+    }
+
+    fn arrays(&mut self) -> [Vec<&mut Counts>; 2] {
+        Default::default()
+    }
+}
+
+decoders! {
+    Bcast [] [] (buffer buffer; root; count datatype) |args, collective, comm| {
         let (is_root, is_member) = roles(args.root, comm)?;
         let data = uniform(args.buffer, args.count, args.datatype, 1);
         let (send, receive) = (is_root.then_some(data), (is_member && !is_root).then_some(data));
         Some(Description { root: args.root, send, receive, ..bare(collective) })
     };
 
-    Reduce [] [] |args, collective, comm| {
+    Reduce [] [] (send receive; root; count datatype op) |args, collective, comm| {
         let [part, whole] = [args.send, args.receive].map(|base| uniform(base, args.count, args.datatype, 1));
         Some(Description { op: args.op, ..rooted(collective, args.root, comm, part, whole)? })
     };
 
-    Allreduce [] [] |args, collective, comm| {
+    Allreduce [] [] (send receive; ; count datatype op) |args, collective, comm| {
         let blocks = if collective == Collective::ReduceScatterBlock { comm.shape.size() } else { 1 };
         let send = Some(uniform(args.send, args.count, args.datatype, blocks));
         let has_result = collective != Collective::Exscan || comm.shape.rank != 0;
@@ -237,7 +268,7 @@ decoders! {
         Some(Description { op: args.op, send, receive, ..bare(collective) })
     };
 
-    Gather [] [] |args, collective, comm| {
+    Gather [] [] (send receive; root; send_count send_type receive_count receive_type) |args, collective, comm| {
         let send = uniform(args.send, args.send_count, args.send_type, 1);
         let receive = uniform(args.receive, args.receive_count, args.receive_type, 1);
         let (part, whole) = if collective == Collective::Gather { (send, receive) } else { (receive, send) };
@@ -254,7 +285,7 @@ decoders! {
         rooted(collective, args.root, comm, uniform(args.receive, args.receive_count, args.receive_type, 1), whole)
     };
 
-    Allgather [] [] |args, collective, comm| {
+    Allgather [] [] (send receive; ; send_count send_type receive_count receive_type) |args, collective, comm| {
         let gathers = matches!(collective, Collective::Allgather | Collective::NeighborAllgather);
         let send = uniform(args.send, args.send_count, args.send_type, if gathers { 1 } else { peers(comm) });
         exchange(collective, comm, send, uniform(args.receive, args.receive_count, args.receive_type, peers(comm)))

@@ -7,7 +7,9 @@ mod choice;
 mod copies;
 mod decode;
 mod description;
+pub mod memo;
 mod narrow;
+mod repeat;
 mod translate;
 mod two_levels;
 mod verdict;
@@ -16,7 +18,7 @@ use std::ffi::c_int;
 
 use allround::engine::{Error, Host, Reducer};
 use allround_plan::{Choice, Collective, Target};
-use allround_record::{Call, CommunicatorRef, Entered, Form, Function, Kind, Op, Peer, Served};
+use allround_record::{Call, CommunicatorRef, Entered, Form, Function, Kind, Op, Peer, Served, Site};
 
 use crate::abi::{Counts, Family, Handle, Handles, SUCCESS, abi};
 use crate::comm::{self, Communicator, STRANGER, Seat};
@@ -26,6 +28,7 @@ use crate::{op, request, traffic};
 
 pub use copies::Copies;
 use description::Description;
+use memo::{Key, Outline, Way};
 use narrow::Narrowed;
 pub use translate::Translation;
 use translate::{Objection, overlooked_fault, translate};
@@ -44,6 +47,12 @@ trait Arguments: Pass + Copy {
     /// The program passed these arguments, and `comm` is theirs.
     unsafe fn describe<'a>(&self, collective: Collective, comm: &'a Communicator) -> Option<Description<'a>>;
 
+    /// `None` for a call that has arrays, whose contents may change.
+    #[inline(always)]
+    fn outline(&self) -> Option<Outline> {
+        None
+    }
+
     /// The arrays of counts, then of displacements, that the large-count form widens: for sending and receiving.
     fn arrays(&mut self) -> [Vec<&mut Counts>; 2];
 }
@@ -52,6 +61,7 @@ trait Arguments: Pass + Copy {
 struct Attempt<'a> {
     call: Invocation,
     function: Function,
+    site: Site,
     comm: &'a Communicator,
     /// `None` if it is invalid.
     description: Option<Description<'a>>,
@@ -64,7 +74,7 @@ enum Refusal {
 }
 
 impl<'a> Attempt<'a> {
-    #[inline(always)]
+    #[inline(never)]
     unsafe fn for_engine(&self, blocking: bool) -> Result<(&'a Seat, Translation, &'static Choice), Refusal> {
         let seat = self.comm.seat.as_ref().map_err(|reason| Refusal::ToHost(reason))?;
         // The network ends with the world model.
@@ -88,6 +98,15 @@ impl<'a> Attempt<'a> {
         }
     }
 
+    #[inline(always)]
+    unsafe fn note(&self, outline: Option<Outline>, decision: &Result<(&Seat, Translation, &'static Choice), Refusal>) {
+        if let Some(outline) = outline {
+            // SAFETY: this is the current call.
+            let make = &mut || unsafe { self.memo(outline.bases(), decision) };
+            self.comm.memos.note(&Key::new(self.function, self.site, &outline), make);
+        }
+    }
+
     /// Hosts raise their own errors, but for the few faults on which one of them crashes or carries on.
     #[cold]
     unsafe fn invalid(&self) -> Refusal {
@@ -101,9 +120,9 @@ impl<'a> Attempt<'a> {
     }
 
     /// An invalid call names no communicator, so that it takes no sequence number that the other ranks do not.
-    #[inline]
+    #[inline(never)]
     unsafe fn record(&self, served: Served<&'static str>) -> Call {
-        let call = Call { served, ..Call::new(self.function, traffic::site(self.call)) };
+        let call = Call { served, ..Call::new(self.function, self.site) };
         let valid = self.description.as_ref().filter(|_| !matches!(served, Served::Host(INVALID)));
         // SAFETY: it describes the current call.
         let Some((description, volume)) = valid.and_then(|valid| Some((valid, unsafe { valid.volume(self.comm) }?)))
@@ -173,17 +192,50 @@ fn unknown_communicator(comm: Handle, forward: impl FnOnce() -> c_int) -> c_int 
     forward()
 }
 
-/// `COLLECTIVE` is a constant so that describing and translating fold down to the few steps that it needs.
+/// Where the call was made, if that is of interest, and whether threads may be in MPI at once.
+#[inline(always)]
+fn circumstances(call: Invocation) -> (Site, bool) {
+    let site = if recorder().is_some() { traffic::site(call) } else { Site::UNKNOWN };
+    (site, process().is_none_or(|process| process.concurrent))
+}
+
+#[inline(always)]
 unsafe fn blocking<A: Arguments, const COLLECTIVE: usize>(call: Invocation, args: A) -> c_int {
     let collective = Collective::ALL[COLLECTIVE];
     // SAFETY: the program's own arguments.
     unsafe {
         let Some(comm) = comm::find(args.comm()) else {
-            return unknown_communicator(args.comm(), || call.forward(args));
+            return unknown_communicator(args.comm(), move || call.forward(args));
         };
+        let (function, (site, concurrent)) = (Function::collective(collective, Form::Blocking), circumstances(call));
+        if let Some(outline) = args.outline()
+            && let Some(memo) = comm.memos.recall(&Key::new(function, site, &outline), concurrent)
+        {
+            match memo.way {
+                Way::Engine(_) => return repeat::on_engine(comm, memo, collective, outline.bases()),
+                Way::Host => return repeat::on_host(memo, || call.forward(args)),
+                Way::Usual => {}
+            }
+        }
+        in_full(call, collective, site, comm, args)
+    }
+}
+
+#[inline(never)]
+unsafe fn in_full<A: Arguments>(
+    call: Invocation,
+    collective: Collective,
+    site: Site,
+    comm: &Communicator,
+    args: A,
+) -> c_int {
+    // SAFETY: the program's own arguments.
+    unsafe {
         let function = Function::collective(collective, Form::Blocking);
-        let attempt = Attempt { call, function, comm, description: args.describe(collective, comm) };
-        match attempt.for_engine(true) {
+        let attempt = Attempt { call, function, site, comm, description: args.describe(collective, comm) };
+        let decision = attempt.for_engine(true);
+        attempt.note(args.outline(), &decision);
+        match decision {
             Ok((seat, mut translation, choice)) => run(&attempt, seat, &mut translation, choice),
             Err(refusal) => {
                 let entered = recorder().map(|recorder| recorder.enter(&attempt.record(refusal.served())));
@@ -287,22 +339,33 @@ unsafe fn requested<A: Arguments>(
         let Some(comm) = comm::find(args.comm()).filter(|_| !request.is_null()) else {
             return unknown_communicator(args.comm(), || forward(args));
         };
-        let function = Function::collective(collective, form);
-        let attempt = Attempt { call, function, comm, description: args.describe(collective, comm) };
-        hand_out(&attempt, form == Form::Persistent, request, &|refusal| attempt.refuse(refusal, args, forward))
+        let (function, (site, concurrent)) = (Function::collective(collective, form), circumstances(call));
+        let outline = args.outline().filter(|_| form == Form::Nonblocking);
+        if let Some(outline) = outline
+            && let Some(memo) = comm.memos.recall(&Key::new(function, site, &outline), concurrent)
+            && let Way::Engine(_) = memo.way
+        {
+            return repeat::start(comm, memo, collective, outline.bases(), request);
+        }
+        let attempt = Attempt { call, function, site, comm, description: args.describe(collective, comm) };
+        let refuse = |refusal: &_| attempt.refuse(refusal, args, forward);
+        hand_out(&attempt, outline, form == Form::Persistent, request, &refuse)
     }
 }
 
 /// Gives the program a request: ours, or what `refuse` gets from the host.
 unsafe fn hand_out(
     attempt: &Attempt,
+    outline: Option<Outline>,
     persistent: bool,
     request: Handles,
     refuse: &dyn Fn(&Refusal) -> (c_int, Narrowed),
 ) -> c_int {
     // SAFETY: the attempt is the current call, and `request` is its output.
     unsafe {
-        let taken = attempt.for_engine(false).and_then(|(seat, translation, choice)| match translation.call.reducer {
+        let decision = attempt.for_engine(false);
+        attempt.note(outline, &decision);
+        let taken = decision.and_then(|(seat, translation, choice)| match translation.call.reducer {
             _ if seat.service.has_progress_hook => Ok((translation, choice)),
             _ if seat.group.spans_nodes() => Err(Refusal::ToHost("several nodes and no progress hook")),
             Reducer::User(_) => Err(Refusal::ToHost("user op and no progress hook")),

@@ -29,7 +29,7 @@ pub enum Objection {
 }
 
 /// No data lies this low, whether an address is absolute or not.
-const FIRST_PAGE: usize = 4096;
+pub const FIRST_PAGE: usize = 4096;
 
 /// # Safety
 /// This describes the current call, on an intracommunicator.

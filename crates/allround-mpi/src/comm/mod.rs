@@ -15,6 +15,7 @@ use allround_record::{Call, CommunicatorRef, Function};
 
 use crate::abi::{Handle, SUCCESS, abi};
 use crate::collective::Levels;
+use crate::collective::memo::Memos;
 use crate::handle_map::HandleMap;
 use crate::process::meeting::{self, Service};
 use crate::process::{Anchor, process, recorder};
@@ -34,6 +35,7 @@ pub struct Communicator {
     pub seat: Result<Seat, &'static str>,
     /// Whether an error of the engine has been printed. Later ones follow from it.
     pub complained: AtomicBool,
+    pub memos: Memos,
     neighbors: OnceLock<Option<Neighbors>>,
     identity: Identity,
     /// How many communicators have been made from this one by all its members together.
@@ -154,8 +156,8 @@ impl Communicator {
             }
             false => Err("communicator of unknown origin"),
         });
-        let (complained, neighbors, children) = Default::default();
-        Arc::new(Self { handle, shape, recorded, anchor, seat, complained, neighbors, identity, children })
+        let (complained, memos, neighbors, children) = Default::default();
+        Arc::new(Self { handle, shape, recorded, anchor, seat, complained, memos, neighbors, identity, children })
     }
 
     /// Equal on all members of a communicator that has a seat.

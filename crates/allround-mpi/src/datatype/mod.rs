@@ -102,6 +102,11 @@ pub unsafe fn size(handle: Handle) -> Option<usize> {
     known_predefined(handle).map(Description::size).or_else(|| size_of_other(handle))
 }
 
+/// False for one that [`lookup`] or [`size`] has yet to see. It asks the host nothing.
+pub fn is_known_predefined(handle: Handle) -> bool {
+    known_predefined(handle).is_some()
+}
+
 #[inline]
 fn known_predefined(handle: Handle) -> Option<&'static Description> {
     // SAFETY: no entry is replaced, and those that are removed are leaked.

@@ -19,6 +19,10 @@ use runtime::Location;
 /// Whether this process could come to hold device memory. If not, no pointer is ever looked at.
 static POSSIBLE: AtomicBool = AtomicBool::new(false);
 
+pub fn is_possible() -> bool {
+    POSSIBLE.load(Relaxed)
+}
+
 /// Whether this rank sees a device and the host takes device pointers. Start-up must ask, before any [`Staging`].
 pub fn host_prefers_itself() -> bool {
     let visible = |file: &CStr, variables: &[&str]| {

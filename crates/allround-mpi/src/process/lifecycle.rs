@@ -91,6 +91,7 @@ unsafe fn close_world_last() {
 /// The anchor's model is being finalized.
 unsafe fn close(anchor: &'static Anchor) {
     request::forget(anchor);
+    crate::collective::memo::forget_all();
     if std::ptr::eq(anchor, Anchor::of_world()) {
         meeting::part();
     }

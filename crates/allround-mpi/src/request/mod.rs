@@ -14,9 +14,10 @@ use std::ffi::c_int;
 use crate::abi::{Handle, Handles, SUCCESS, Statuses, abi};
 use crate::surface::Invocation;
 use mixed::{Effect, Mixed};
+pub use operation::Operation;
 use operation::any_active;
 use table::Ours;
-pub use table::{create, enclose, forget};
+pub use table::{create, enclose, forget, hand_out};
 
 arguments! {
     /// Also of `MPI_Request_free` and `MPI_Cancel`.
@@ -57,7 +58,14 @@ macro_rules! completions {
                 }
             }
             // SAFETY: the program's own call.
-            unsafe { if any_active() { while_active(call, args) } else { call.forward(args) } }
+            unsafe {
+                if any_active() {
+                    std::hint::cold_path();
+                    while_active(call, args)
+                } else {
+                    call.forward(args)
+                }
+            }
         }
     )*};
 }

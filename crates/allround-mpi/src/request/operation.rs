@@ -4,7 +4,7 @@ use std::ffi::c_int;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use allround::engine::{self, Engine, Reducer};
+use allround::engine::{self, Bases, Engine, Reducer, Routine};
 use allround_plan::Collective;
 
 use super::progress::wait_until;
@@ -107,6 +107,22 @@ impl Operation {
         operation
     }
 
+    /// Starts a routine of the communicator's.
+    ///
+    /// # Safety
+    /// The program leaves the buffers at `bases` to us, which are shaped like the routine's.
+    #[inline]
+    pub unsafe fn of_routine(comm: Arc<Communicator>, collective: Collective, routine: &Routine, bases: Bases) -> Self {
+        let seat = comm.seat.as_ref().expect("a routine needs a seat");
+        let engine = &seat.service.engine;
+        // SAFETY: the caller's promise.
+        let request = unsafe { engine.start_routine(&seat.group, routine, bases) };
+        let work =
+            EngineWork { engine, request, collective, truncated: false, needs_hook: false, hook: None, copies: None };
+        ACTIVE.fetch_add(1, Relaxed);
+        Self { comm, persistent: false, state: State::Running, work: Work::Engine(work) }
+    }
+
     /// # Safety
     /// `request` is an inactive persistent request of the host's, which nobody else holds.
     pub unsafe fn on_host(comm: Arc<Communicator>, request: Handle) -> Self {
@@ -140,9 +156,11 @@ impl Operation {
     }
 
     pub fn wait(&mut self) {
-        if let (State::Running, Work::Host(request)) = (self.state, &mut self.work) {
+        match &mut self.work {
+            _ if self.state != State::Running => {}
+            Work::Engine(work) => work.engine.hasten(&work.request),
             // SAFETY: a request that only we hold.
-            self.state = State::Finished(unsafe { host!(Wait(request, Statuses::ignore())) });
+            Work::Host(request) => self.state = State::Finished(unsafe { host!(Wait(request, Statuses::ignore())) }),
         }
         wait_until(|| self.is_finished());
     }

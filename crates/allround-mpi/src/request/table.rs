@@ -120,9 +120,12 @@ pub unsafe fn enclose(comm: &Communicator, place: Handles) {
     }
 }
 
-/// False if no handle is to be had.
+/// Puts the request that `make` gives in `place`. False if no handle is to be had.
+///
+/// # Safety
+/// The program passed `comm`, and `place` is where it wants the handle.
 #[inline]
-unsafe fn hand_out(comm: &Communicator, place: Handles, make: impl FnOnce(Arc<Communicator>) -> Operation) -> bool {
+pub unsafe fn hand_out(comm: &Communicator, place: Handles, make: impl FnOnce(Arc<Communicator>) -> Operation) -> bool {
     // SAFETY: the caller's promise, and an idle slot is this thread's.
     unsafe {
         let (Some(comm), Some(slot)) = (comm::share(comm.handle), idle_slot(comm.anchor)) else { return false };

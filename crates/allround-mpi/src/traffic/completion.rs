@@ -1,9 +1,9 @@
 //! Records any call that may complete requests, and counts the messages that it brings in.
 
 use std::ffi::c_int;
+use std::mem::MaybeUninit;
 
 use allround_record::{Call, Function, Kind, Recorder};
-use smallvec::SmallVec;
 
 use super::pending::{self, Moment};
 use super::{leave, site};
@@ -13,6 +13,24 @@ use crate::surface::Invocation;
 
 /// Calls on more requests than this allocate.
 const FEW: usize = 32;
+
+/// Memory that is not initialised, on the stack if little is needed. A poll cannot afford a growing vector's checks.
+struct Room<T> {
+    few: [MaybeUninit<T>; FEW],
+    many: Option<Box<[MaybeUninit<T>]>>,
+}
+
+impl<T> Room<T> {
+    #[inline(always)]
+    fn new() -> Self {
+        Self { few: [const { MaybeUninit::uninit() }; FEW], many: None }
+    }
+
+    #[inline(always)]
+    fn take(&mut self, count: usize) -> &mut [MaybeUninit<T>] {
+        if count <= FEW { &mut self.few[..count] } else { self.many.insert(Box::new_uninit_slice(count)) }
+    }
+}
 
 /// The requests of a call, and where it reports on them.
 #[derive(Clone, Copy)]
@@ -89,31 +107,37 @@ pub unsafe fn complete(
     let Some(recorder) = recorder() else { return work(batch.statuses) };
     let count = if batch.requests.is_null() { 0 } else { batch.count.max(0) as usize };
     // The call replaces the handles of what it completes.
-    let mut before = SmallVec::<[Handle; FEW]>::new();
-    // SAFETY: the program's array has `count` handles.
-    before.extend((0..count).map(|index| unsafe { batch.requests.get(index) }));
-    let mut own = SmallVec::<[Status; FEW]>::new();
-    if batch.statuses.0 as usize == abi().status_ignore {
-        own.reserve_exact(if batch.report.has_many_statuses() { count } else { 1 });
-        batch.statuses = Statuses(own.as_mut_ptr().cast());
+    let mut room = Room::<Handle>::new();
+    let before = room.take(count);
+    for (index, handle) in before.iter_mut().enumerate() {
+        // SAFETY: the program's array has `count` handles.
+        handle.write(unsafe { batch.requests.get(index) });
     }
-    let (outcome, site) = (Outcome { recorder, batch, before: &before, moment: Moment::now() }, site(call));
+    // SAFETY: each has just been written.
+    let before = unsafe { before.assume_init_ref() };
+    let mut own = Room::<Status>::new();
+    if batch.statuses.0 as usize == abi().status_ignore {
+        batch.statuses =
+            Statuses(own.take(if batch.report.has_many_statuses() { count } else { 1 }).as_mut_ptr().cast());
+    }
+    let (outcome, site) = (Outcome { recorder, batch, before, moment: Moment::now() }, site(call));
 
     // SAFETY: the caller's promise. A call that succeeds has reported.
     unsafe {
         if function.kind() == Kind::Poll {
             let poll = recorder.poll(function, site);
             let code = work(batch.statuses);
-            if code == SUCCESS && batch.report.completed(&before) == 0 {
+            if code == SUCCESS && batch.report.completed(before) == 0 {
                 poll.leave();
             } else {
-                poll.leave_with(|count| outcome.settle(code, count));
+                std::hint::cold_path();
+                poll.leave_with(move |count| outcome.settle(code, count));
             }
             return code;
         }
         let mut entered = recorder.enter(&Call::new(function, site));
         let mut table = pending::table();
-        for request in &before {
+        for request in before {
             if let Some(pending) = table.get(*request).filter(|pending| pending.active) {
                 entered.awaits(&pending.origin, pending.sequence);
             }
@@ -136,7 +160,7 @@ struct Outcome<'a> {
 impl Outcome<'_> {
     /// # Safety
     /// The call has returned `code`.
-    #[inline]
+    #[inline(never)]
     unsafe fn settle(self, code: c_int, count: &mut dyn FnMut(&Call)) {
         let Batch { requests, statuses, report, .. } = self.batch;
         let (is_listed, has_statuses) = (matches!(report, Report::Listed { .. }), !statuses.is_ignored());

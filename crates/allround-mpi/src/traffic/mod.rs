@@ -33,12 +33,8 @@ fn recorded(describe: impl FnOnce() -> Call, work: impl FnOnce() -> c_int) -> c_
 }
 
 #[inline(always)]
-fn leave(entered: Entered, code: c_int) -> c_int {
-    if code == SUCCESS {
-        entered.leave();
-    } else {
-        entered.leave_failed();
-    }
+fn leave(mut entered: Entered, code: c_int) -> c_int {
+    entered.end(code == SUCCESS);
     code
 }
 

@@ -240,8 +240,7 @@ pub(crate) fn unpack_arguments(words: &[u64]) -> Option<Arguments> {
 
 /// The head of a lane.
 #[inline(always)]
-pub(crate) fn pack_lane(since: u64, thread: u32, site: u16, arguments: &Arguments) -> [u64; 8] {
-    let [a, b, c, d, e] = pack_arguments(arguments);
+pub(crate) fn pack_lane(since: u64, thread: u32, site: u16, [a, b, c, d, e]: [u64; 5]) -> [u64; 8] {
     sealed([since, halves(thread, site.into()), a, b, c, d, e, 0])
 }
 

@@ -7,13 +7,13 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::mapping::store;
-use super::rows::Place;
+use super::prepared::{Moved, Prepared, arguments};
 use super::tables::{LANES, RING};
 use super::{Recorder, sampler};
 use crate::format::{
-    EventRecord, SampleRecord, communicator, header, histogram, lane, pack_awaited, pack_envelope, pack_lane, peer, row,
+    EventRecord, SampleRecord, communicator, header, histogram, lane, pack_awaited, pack_lane, peer, row,
 };
-use crate::{Arguments, Call, CommunicatorRef, Form, Function, Kind, Peer, sample_depth};
+use crate::{Call, CommunicatorRef, Peer, sample_depth};
 
 type Lane = [AtomicU64; lane::WORDS];
 
@@ -23,44 +23,82 @@ thread_local! {
 }
 
 impl Recorder {
-    /// Shows a call as in progress and starts its clock. An [ordered](Function::is_ordered) call takes the next
+    /// Shows a call as in progress and starts its clock. An [ordered](crate::Function::is_ordered) call takes the next
     /// sequence number of its communicator, even while paused, so that ranks stay in step.
     #[inline(always)]
     pub fn enter(&self, call: &Call) -> Entered<'_> {
-        Entered { recorder: self, open: self.open(call) }
+        let mut entered = Entered { recorder: self, call: self.prepare(call), visit: Visit::NONE };
+        if let Some(call) = &entered.call {
+            self.begin(call, &mut entered.visit);
+        }
+        entered
     }
 
-    #[inline(always)]
-    fn open(&self, call: &Call) -> Option<Open<'_>> {
+    /// [`Self::enter`] in two halves, for a caller that keeps what it has prepared. `visit` is fresh, and must go to
+    /// [`Self::finish`] with the same call.
+    #[inline(never)]
+    pub fn begin<'a>(&'a self, call: &Prepared, visit: &mut Visit<'a>) {
         if !self.is_on() {
-            return None;
+            return;
         }
-        let start = self.clock.now();
-        let place = self.place(call)?;
-        let sequence = self.next_sequence(call);
+        let (start, site, id) = (self.clock.now(), call.place.site(), call.communicator.id);
+        let mut sequence = 0;
+        if call.is_ordered
+            && let Some(record) = self.tables.communicators.get(usize::from(call.communicator.entry))
+        {
+            // MPI forbids concurrent collectives on one communicator.
+            sequence = record[communicator::SEQUENCE].load(Relaxed).wrapping_add(1);
+            record[communicator::SEQUENCE].store(sequence, Relaxed);
+        }
         let thread = self.thread();
-        let lane = self.claim_lane(thread);
+        let first = self.tables.lanes.first().filter(|lane| !self.concurrent && lane[lane::SEAL].load(Relaxed) == 0);
+        let lane = first.or_else(|| self.claim_lane(thread));
         if let Some(lane) = lane {
             lane[lane::AWAITED_COUNT].store(0, Relaxed);
-            store(lane, pack_lane(start, thread, place.site(), &arguments(call, sequence)));
+            store(lane, pack_lane(start, thread, site, [call.what, id, sequence, call.envelope, call.bytes]));
         }
-        let sampled = sequence != 0
-            && call.communicator.ranks > 1
-            && !matches!(call.function.kind(), Kind::Collective(_, Form::Nonblocking | Form::Persistent))
-            && sampler::takes(&self.tables, place.site(), sample_depth(call.communicator.id, sequence));
-        Some(Open { call: *call, place, lane, start, sequence, thread, sampled, sent: 0, received: 0 })
+        let sampled = call.may_be_sampled && sampler::takes(&self.tables, site, sample_depth(id, sequence));
+        (visit.lane, visit.start, visit.sequence, visit.thread, visit.sampled) =
+            (lane, start, sequence, thread, sampled);
+    }
+
+    /// Counts a call and its time, and its bytes if it has `succeeded`.
+    #[inline(never)]
+    pub fn finish(&self, call: &Prepared, visit: &mut Visit, succeeded: bool) {
+        if let Some(row) = self.tables.rows.get(call.place.row()).filter(|_| self.is_counting()) {
+            let Visit { start, sequence, .. } = *visit;
+            let ticks = self.clock.now().saturating_sub(start);
+            self.add(&row[row::CALLS], 1);
+            self.add(&row[row::TICKS], ticks);
+            let moved = if succeeded { &call.moved } else { &Moved::NOTHING };
+            self.count_moved(row, moved);
+            if succeeded && let Some(buckets) = self.tables.histograms.get(call.place.histogram()) {
+                self.add(&buckets[histogram::bucket(ticks)], 1);
+            }
+            self.log(EventRecord {
+                function: call.function,
+                site: call.place.site(),
+                communicator: call.communicator.label,
+                thread: visit.thread as u16,
+                sequence,
+                envelope: call.envelope,
+                start,
+                ticks,
+                sent: visit.sent.wrapping_add(moved.sent),
+                received: visit.received.wrapping_add(moved.received),
+            });
+            if visit.sampled && succeeded {
+                self.keep_sample(call, visit, ticks);
+            }
+        }
+        self.release_lane(visit);
     }
 
     #[inline(always)]
-    fn next_sequence(&self, call: &Call) -> u64 {
-        match self.tables.communicators.get(usize::from(call.communicator.entry)) {
-            Some(record) if call.communicator.entry != 0 && call.function.is_ordered() => {
-                // MPI forbids concurrent collectives on one communicator.
-                let sequence = record[communicator::SEQUENCE].load(Relaxed).wrapping_add(1);
-                record[communicator::SEQUENCE].store(sequence, Relaxed);
-                sequence
-            }
-            _ => 0,
+    fn release_lane(&self, visit: &mut Visit) {
+        if let Some(lane) = visit.lane.take().filter(|_| self.is_own_process()) {
+            // Pairs with the acquire in `claim_lane`.
+            lane[lane::SEAL].store(0, Release);
         }
     }
 
@@ -78,13 +116,13 @@ impl Recorder {
     }
 
     /// A lane belongs to a call and not to a thread, so threads may come and go, and calls may nest.
-    #[inline(always)]
+    #[inline(never)]
     fn claim_lane(&self, thread: u32) -> Option<&Lane> {
         /// Not free, and no valid seal.
         const CLAIMED: u64 = 2;
         (0..LANES).filter_map(|step| self.tables.lanes.get((thread as usize + step) % LANES)).find(|lane| {
             let seal = &lane[lane::SEAL];
-            // Pairs with the release in `Entered::drop`.
+            // Pairs with the release in `release_lane`.
             seal.load(Relaxed) == 0 && (!self.concurrent || seal.compare_exchange(0, CLAIMED, Acquire, Relaxed).is_ok())
         })
     }
@@ -123,39 +161,29 @@ impl Recorder {
     #[inline]
     pub(super) fn count_apart(&self, operation: &Call) -> bool {
         let row = self.is_counting().then(|| self.tables.rows.get(self.place(operation)?.row())).flatten();
-        row.is_some_and(|row| self.count_operation(row, operation))
+        row.inspect(|row| self.count_moved(row, &Moved::of(operation))).is_some() && operation.size.is_some()
     }
 
     #[inline(always)]
-    fn count_operation(&self, row: &[AtomicU64; row::WORDS], call: &Call) -> bool {
-        if call.size.is_none() {
-            return false;
+    fn count_moved(&self, row: &[AtomicU64; row::WORDS], moved: &Moved) {
+        if !moved.is_operation {
+            return;
         }
         self.add(&row[row::OPERATIONS], 1);
-        if call.sent != 0 {
-            self.add(&row[row::SENT], call.sent);
+        if moved.sent != 0 {
+            self.add(&row[row::SENT], moved.sent);
         }
-        if call.received != 0 {
-            self.add(&row[row::RECEIVED], call.received);
+        if moved.received != 0 {
+            self.add(&row[row::RECEIVED], moved.received);
         }
-        if let Peer::Rank(rank) = call.peer
-            && let Some(totals) = self.tables.peers.get(rank as usize)
-        {
-            let (at, bytes) = match call.function.kind() {
-                Kind::Send => (peer::SENT, call.sent),
-                Kind::Receive => (peer::RECEIVED, call.received),
-                Kind::Exchange if call.incoming => (peer::RECEIVED, call.received),
-                Kind::Exchange => (peer::SENT, call.sent),
-                Kind::OneSided => {
-                    self.add(&totals[peer::ONE_SIDED + 2], call.received);
-                    (peer::ONE_SIDED, call.sent)
-                }
-                _ => return true,
-            };
+        if let Some(totals) = self.tables.peers.get(moved.peer as usize) {
+            let at = usize::from(moved.word).min(peer::ONE_SIDED);
             self.add(&totals[at], 1);
-            self.add(&totals[at + 1], bytes);
+            self.add(&totals[at + 1], if at == peer::RECEIVED { moved.received } else { moved.sent });
+            if at == peer::ONE_SIDED {
+                self.add(&totals[at + 2], moved.received);
+            }
         }
-        true
     }
 
     #[inline(always)]
@@ -168,21 +196,34 @@ impl Recorder {
     }
 
     #[inline(never)]
-    fn keep_sample(&self, sample: SampleRecord) {
+    fn keep_sample(&self, call: &Prepared, &Visit { sequence, start, .. }: &Visit, ticks: u64) {
+        let Prepared { function, envelope, synchronizes: synchronizing, .. } = *call;
+        let (CommunicatorRef { id: communicator, ranks, .. }, site) = (call.communicator, call.place.site());
+        let sample =
+            SampleRecord { communicator, sequence, function, synchronizing, site, ranks, envelope, start, ticks };
         self.with_books(|books| books.sampler.keep(&self.tables, sample));
     }
 }
 
-#[inline(always)]
-fn arguments(call: &Call, sequence: u64) -> Arguments {
-    Arguments {
-        function: call.function,
-        communicator: (call.communicator != CommunicatorRef::NONE).then_some(call.communicator.id),
-        sequence: (sequence != 0).then_some(sequence),
-        peer: call.peer,
-        tag: call.tag,
-        op: call.op,
-        bytes: call.size.unwrap_or(call.sent.max(call.received)),
+/// What differs each time that a call is made.
+pub struct Visit<'a> {
+    lane: Option<&'a Lane>,
+    start: u64,
+    sequence: u64,
+    /// What operations of other rows moved during the call.
+    sent: u64,
+    received: u64,
+    thread: u32,
+    sampled: bool,
+}
+
+impl Visit<'_> {
+    pub const NONE: Self = Self { lane: None, start: 0, sequence: 0, sent: 0, received: 0, thread: 0, sampled: false };
+
+    /// The call's number among the ordered calls on its communicator, from 1.
+    #[inline(always)]
+    pub fn sequence(&self) -> Option<u64> {
+        Some(self.sequence).filter(|sequence| *sequence != 0)
     }
 }
 
@@ -191,33 +232,21 @@ fn arguments(call: &Call, sequence: u64) -> Arguments {
 pub struct Entered<'a> {
     recorder: &'a Recorder,
     /// `None` when recording is off.
-    open: Option<Open<'a>>,
-}
-
-struct Open<'a> {
-    call: Call,
-    place: Place,
-    lane: Option<&'a Lane>,
-    start: u64,
-    sequence: u64,
-    thread: u32,
-    sampled: bool,
-    /// What operations of other rows moved during this call.
-    sent: u64,
-    received: u64,
+    call: Option<Prepared>,
+    visit: Visit<'a>,
 }
 
 impl Entered<'_> {
     /// The call's number among the ordered calls on its communicator, from 1.
     #[inline(always)]
     pub fn sequence(&self) -> Option<u64> {
-        self.open.as_ref().map(|open| open.sequence).filter(|sequence| *sequence != 0)
+        self.visit.sequence()
     }
 
     /// Shows that this call waits for the request that `origin` made, which had this sequence number.
     #[inline]
     pub fn awaits(&self, origin: &Call, sequence: Option<u64>) {
-        let Some(Open { lane: Some(lane), start, .. }) = self.open else { return };
+        let Visit { lane: Some(lane), start, .. } = self.visit else { return };
         let count = lane[lane::AWAITED_COUNT].load(Relaxed) as usize;
         if count < lane::MAX_AWAITED {
             let words = pack_awaited(start, &arguments(origin, sequence.unwrap_or(0)));
@@ -229,69 +258,37 @@ impl Entered<'_> {
     /// Counts an operation that this call started or completed, in the row of the call that made the request.
     #[inline]
     pub fn operation(&mut self, operation: &Call) {
-        if let Some(open) = &mut self.open
-            && self.recorder.count_apart(operation)
-        {
-            open.sent = open.sent.wrapping_add(operation.sent);
-            open.received = open.received.wrapping_add(operation.received);
+        if self.recorder.count_apart(operation) {
+            self.visit.sent = self.visit.sent.wrapping_add(operation.sent);
+            self.visit.received = self.visit.received.wrapping_add(operation.received);
         }
     }
 
     /// Counts the call as it turned out, for one whose peer, tag or size was not known on entering.
     #[inline(always)]
     pub fn leave_as(mut self, call: &Call) {
-        if let Some(open) = &mut self.open
-            && self.recorder.is_on()
-            && let Some(place) = self.recorder.place(call)
-        {
-            (open.call, open.place) = (*call, place);
+        if let Some(call) = &self.recorder.prepare(call) {
+            self.recorder.finish(call, &mut self.visit, true);
         }
-        self.leave();
     }
 
     /// Counts the call and its time, but no bytes.
-    #[cold]
+    #[inline(always)]
     pub fn leave_failed(mut self) {
-        if let Some(open) = &mut self.open {
-            open.sampled = false;
-            let call = Call { size: None, ..open.call };
-            self.leave_as(&call);
-        }
+        self.end(false);
     }
 
     /// Counts the call as it was described on entering.
     #[inline(always)]
-    pub fn leave(self) {
-        let recorder = self.recorder;
-        let Some(open) = self.open.as_ref().filter(|_| recorder.is_counting()) else { return };
-        let Open { call, place, start, sequence, .. } = *open;
-        let Some(row) = recorder.tables.rows.get(place.row()) else { return };
-        let ticks = recorder.clock.now().saturating_sub(start);
-        recorder.add(&row[row::CALLS], 1);
-        recorder.add(&row[row::TICKS], ticks);
-        let (sent, received) = if recorder.count_operation(row, &call) { (call.sent, call.received) } else { (0, 0) };
-        if let Some(buckets) = recorder.tables.histograms.get(place.histogram()) {
-            recorder.add(&buckets[histogram::bucket(ticks)], 1);
-        }
-        let (function, site, envelope) = (call.function, place.site(), pack_envelope(call.peer, call.tag));
-        recorder.log(EventRecord {
-            function,
-            site,
-            communicator: call.communicator.label,
-            thread: open.thread as u16,
-            sequence,
-            envelope,
-            start,
-            ticks,
-            sent: open.sent.wrapping_add(sent),
-            received: open.received.wrapping_add(received),
-        });
-        if open.sampled {
-            let synchronizing = function.synchronizes() && (function == Function::Barrier || call.size != Some(0));
-            let CommunicatorRef { id: communicator, ranks, .. } = call.communicator;
-            let sample =
-                SampleRecord { communicator, sequence, function, synchronizing, site, ranks, envelope, start, ticks };
-            recorder.keep_sample(sample);
+    pub fn leave(mut self) {
+        self.end(true);
+    }
+
+    /// [`Self::leave`] or [`Self::leave_failed`] where it lies, since moving it takes time. Nothing may follow.
+    #[inline(always)]
+    pub fn end(&mut self, succeeded: bool) {
+        if let Some(call) = &self.call {
+            self.recorder.finish(call, &mut self.visit, succeeded);
         }
     }
 }
@@ -299,11 +296,6 @@ impl Entered<'_> {
 impl Drop for Entered<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        if let Some(Open { lane: Some(lane), .. }) = self.open
-            && self.recorder.is_own_process()
-        {
-            // Pairs with the acquire in `Recorder::claim_lane`.
-            lane[lane::SEAL].store(0, Release);
-        }
+        self.recorder.release_lane(&mut self.visit);
     }
 }

@@ -6,6 +6,7 @@ mod clock;
 mod mapping;
 mod modules;
 mod polls;
+mod prepared;
 mod rows;
 mod sampler;
 mod tables;
@@ -18,8 +19,9 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex, Once};
 
-pub use calls::Entered;
+pub use calls::{Entered, Visit};
 pub use polls::Poll;
+pub use prepared::Prepared;
 
 use self::catalog::Catalog;
 use self::clock::Clock;

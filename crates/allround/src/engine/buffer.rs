@@ -67,6 +67,26 @@ impl Buffer {
         self.bytes
     }
 
+    /// Its address, if it is adjacent bytes, and otherwise 0.
+    #[inline]
+    pub fn address(&self) -> usize {
+        if let Form::Dense = self.form { self.base.expose_provenance() } else { 0 }
+    }
+
+    /// Whether it is absent or adjacent bytes.
+    pub(super) fn is_plain(&self) -> bool {
+        matches!(self.form, Form::Absent | Form::Dense)
+    }
+
+    /// A plain buffer's like at another address.
+    #[inline]
+    pub(super) fn moved_to(&self, address: usize) -> Self {
+        match self.form {
+            Form::Dense => Self::dense(std::ptr::with_exposed_provenance_mut(address), self.bytes),
+            _ => Self::NONE,
+        }
+    }
+
     /// Offers the buffer, or each of its blocks, as base, packed size and layout unless it is dense. A buffer that
     /// `replace` returns must have the same size, and takes that part's place.
     pub fn replace_parts(&mut self, replace: &mut impl FnMut(*mut u8, usize, Option<&Arc<Layout>>) -> Option<Self>) {

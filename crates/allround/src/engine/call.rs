@@ -5,7 +5,7 @@ use std::sync::Arc;
 use allround_plan::{Collective, Rank};
 use allround_reduce::Kernel;
 
-use super::{Buffer, Error};
+use super::{Bases, Buffer, Error};
 
 /// An associative operation of the program's own. It never runs on the background thread.
 pub trait UserOp: Send + Sync {
@@ -91,6 +91,11 @@ impl Call {
         output: Buffer::NONE,
         reducer: Reducer::None,
     };
+
+    #[inline]
+    pub(super) fn bases(&self) -> Bases {
+        [self.input.address(), self.output.address()]
+    }
 
     /// The blocks of reduce_scatter are uneven, so in place its result waits elsewhere until all input has been read.
     #[inline]

@@ -3,8 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use allround_plan::{Choice, Rules};
-
+use allround_plan::Rules;
 use allround_shm::Notice;
 
 use super::error::Fault;
@@ -15,27 +14,33 @@ use super::lane::Loan;
 use super::operation::{Operation, Tools};
 use super::plans::{Planned, Plans};
 use super::remote::USUAL_MESSAGE;
-use super::sprint::Sprint;
+use super::sprint::{Bases, Course, Sprint, Stop};
 use super::staging::Staging;
 use super::transport::Transport;
-use super::{Call, Group, Host, mismatch};
+use super::{Call, Group, Host, Routine, mismatch};
 
 /// Finished operations keep their memory for the next call, up to these limits.
 const MOST_SPARE: usize = 32;
 const LARGEST_SPARE: usize = 16 << 20;
 
+/// How the rules have a call run.
+#[derive(Clone)]
+pub(super) struct Method {
+    pub planned: Arc<Planned>,
+    /// As in [`allround_plan::Choice`].
+    segment: u32,
+    window: u32,
+}
+
 /// Which call an operation runs.
 pub(super) struct Origin {
-    pub planned: Arc<Planned>,
+    pub method: Method,
     pub members: Arc<[u32]>,
     pub rank: u32,
     pub group: u64,
     pub identity: Identity,
     pub notice: Notice,
     pub spans_nodes: bool,
-    /// As in the [`Choice`].
-    segment: u32,
-    window: u32,
 }
 
 pub(super) struct Entry {
@@ -44,6 +49,9 @@ pub(super) struct Entry {
     pub origin: Option<Origin>,
     /// False while it runs. Its owner reads this without the lock.
     pub done: Arc<AtomicBool>,
+    course: Course,
+    /// The steps done by a sprint that waits for a message. Until it is blocked or stalls, `operation` is not bound.
+    sprinted: Option<usize>,
     /// How often a persistent call has been started.
     starts: u64,
     /// Whether its stall has been announced to other nodes.
@@ -69,6 +77,8 @@ pub(super) struct Executor<T> {
     pub transport: T,
     pub staging: Staging,
     plans: Plans,
+    /// That of the blocking call in progress.
+    course: Course,
     inbox: Inbox,
     workspace: Workspace,
     pub entries: Vec<Entry>,
@@ -87,6 +97,7 @@ impl<T: Transport> Executor<T> {
             transport,
             staging,
             plans: Plans::new(rules),
+            course: Course::default(),
             inbox: Inbox::default(),
             workspace: Workspace::default(),
             entries: Vec::new(),
@@ -112,105 +123,225 @@ impl<T: Transport> Executor<T> {
         host: &mut impl Host,
     ) -> Result<&'static str, usize> {
         let (planned, choice) = self.plans.get(group, call);
-        let done = if group.spans_nodes() || self.inbox.has_early(identity.key) {
-            host.published();
-            0
-        } else {
-            let (transport, staging, members) = (&mut self.transport, &mut self.staging, &group.members[..]);
-            let largest = largest_sprint(transport, choice.segment);
-            // SAFETY: as the caller vouches, and no message of this call was taken early.
-            unsafe { Sprint { transport, staging, members, identity, largest, looks }.run(call, &planned.plan, host) }
-        };
-        if done == planned.plan.steps.len() {
-            return Ok(planned.algorithm.name);
+        let name = planned.algorithm.name;
+        let mut course = std::mem::take(&mut self.course);
+        match group.spans_nodes() {
+            true => course.clear(),
+            false => {
+                course.lay_out(call, &planned.plan, &group.members, largest_sprint(&self.transport, choice.segment))
+            }
         }
-        let id = self.prepare(group, call.clone(), identity);
         // SAFETY: as the caller vouches.
-        unsafe { self.resume(id, identity, done) };
-        Err(id)
+        let stop = unsafe { self.sprint(&course, call.bases(), identity, looks, host) };
+        self.course = course;
+        let (Stop::Waiting(done) | Stop::Blocked(done)) = stop else { return Ok(name) };
+        let method = self.method(group, call);
+        // SAFETY: as the caller vouches.
+        Err(unsafe { self.take_over(group, call.clone(), method, identity, done) })
+    }
+
+    /// Like [`Self::attempt`], for a routine.
+    ///
+    /// # Safety
+    /// The buffers are shaped like the routine's, and valid until the call is done.
+    #[inline(always)]
+    pub unsafe fn repeat(
+        &mut self,
+        group: &Group,
+        (routine, bases): (&Routine, Bases),
+        identity: Identity,
+        looks: u32,
+        host: &mut impl Host,
+    ) -> Result<(), usize> {
+        // SAFETY: as the caller vouches.
+        unsafe {
+            let stop = self.sprint(&routine.course, bases, identity, looks, host);
+            let (Stop::Waiting(done) | Stop::Blocked(done)) = stop else { return Ok(()) };
+            Err(self.take_over(group, routine.call(bases), routine.method.clone(), identity, done))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn sprint(
+        &mut self,
+        course: &Course,
+        bases: Bases,
+        identity: Identity,
+        looks: u32,
+        host: &mut impl Host,
+    ) -> Stop {
+        if self.inbox.has_early(identity.key) {
+            host.published();
+            return Stop::Blocked(0);
+        }
+        let (transport, staging) = (&mut self.transport, &mut self.staging);
+        // SAFETY: as the caller vouches, and no message of this call was taken early.
+        unsafe { Sprint { transport, staging, bases, identity, looks }.run(course, 0, host) }
+    }
+
+    /// Makes an operation of what a blocking call's sprint has left.
+    #[inline(never)]
+    unsafe fn take_over(
+        &mut self,
+        group: &Group,
+        call: Call,
+        method: Method,
+        identity: Identity,
+        done: usize,
+    ) -> usize {
+        let id = self.enter(group, call, method, identity);
+        self.activate(id, identity);
+        // SAFETY: as the caller vouches.
+        unsafe { self.bind(id, done) };
+        id
+    }
+
+    fn method(&mut self, group: &Group, call: &Call) -> Method {
+        let (planned, choice) = self.plans.get(group, call);
+        Method { planned: planned.clone(), segment: choice.segment, window: choice.window }
+    }
+
+    pub fn routine(&mut self, group: &Group, call: &Call) -> Option<Routine> {
+        let method = (!group.spans_nodes()).then(|| self.method(group, call))?;
+        let largest = largest_sprint(&self.transport, method.segment);
+        Routine::new(call, method, &group.members, largest)
     }
 
     /// Makes an entry for a call, without starting it.
     #[inline(never)]
     pub fn prepare(&mut self, group: &Group, call: Call, identity: Identity) -> usize {
-        let id = self.free.pop().unwrap_or_else(|| {
-            let (operation, done) = (Operation::new(), Arc::new(AtomicBool::new(true)));
-            self.entries.push(Entry { operation, origin: None, done, starts: 0, announced: false, moved: false });
-            self.entries.len() - 1
-        });
-        let (planned, &Choice { segment, window, .. }) = self.plans.get(group, &call);
-        let (planned, members) = (planned.clone(), group.members.clone());
+        let method = self.method(group, &call);
+        let largest = largest_sprint(&self.transport, method.segment);
+        let id = self.enter(group, call, method, identity);
+        let Entry { course, operation, origin, .. } = &mut self.entries[id];
+        match origin {
+            Some(origin) if !origin.spans_nodes => {
+                course.lay_out(&operation.call, &origin.method.planned.plan, &group.members, largest);
+            }
+            _ => course.clear(),
+        }
+        id
+    }
+
+    /// The same for a routine.
+    #[inline]
+    pub fn prepare_routine(&mut self, group: &Group, routine: &Routine, bases: Bases, identity: Identity) -> usize {
+        let id = self.enter(group, routine.call(bases), routine.method.clone(), identity);
+        self.entries[id].course.copy_from(&routine.course);
+        id
+    }
+
+    #[inline]
+    fn enter(&mut self, group: &Group, call: Call, method: Method, identity: Identity) -> usize {
+        let id = self.free.pop().unwrap_or_else(|| self.add_entry());
         let entry = &mut self.entries[id];
-        let (notice, spans_nodes) = (mismatch::notice(identity.key, &call), group.spans_nodes());
         entry.origin = Some(Origin {
-            planned,
-            members,
+            method,
+            members: group.members.clone(),
             rank: group.rank,
             group: group.id,
             identity,
-            notice,
-            spans_nodes,
-            segment,
-            window,
+            notice: Notice { key: identity.key, ..mismatch::notice(&call) },
+            spans_nodes: group.spans_nodes(),
         });
         entry.starts = 0;
         (entry.operation.call, entry.operation.short, entry.operation.fault) = (call, None, None);
         id
     }
 
+    #[cold]
+    fn add_entry(&mut self) -> usize {
+        let (operation, done, course) = (Operation::new(), Arc::new(AtomicBool::new(true)), Course::default());
+        let entry =
+            Entry { operation, origin: None, done, course, sprinted: None, starts: 0, announced: false, moved: false };
+        self.entries.push(entry);
+        self.entries.len() - 1
+    }
+
     /// Starts a prepared entry that is not running. It never waits.
     ///
     /// # Safety
     /// The call's buffers are valid until it is done.
+    #[inline]
     pub unsafe fn start(&mut self, id: usize, persistent: bool) {
         let entry = &mut self.entries[id];
         assert!(entry.done.load(Ordering::Relaxed), "a request was started while it was active");
-        let origin = entry.origin.as_ref().expect("the entry is prepared");
         entry.starts += 1;
-        let identity = if persistent { origin.identity.restarted(entry.starts) } else { origin.identity };
-        (entry.operation.short, entry.operation.fault) = (None, None);
-        let (plan, mut done) = (&origin.planned.plan, 0);
-        if !origin.spans_nodes && !self.inbox.has_early(identity.key) {
-            let (transport, staging, members) = (&mut self.transport, &mut self.staging, &origin.members[..]);
-            let largest = largest_sprint(transport, origin.segment);
-            // SAFETY: as the caller vouches, and no message of this call was taken early.
-            done = unsafe {
-                Sprint { transport, staging, members, identity, largest, looks: 0 }.run(
-                    &entry.operation.call,
-                    plan,
-                    &mut (),
-                )
-            };
-        }
-        if done < plan.steps.len() {
-            // SAFETY: as the caller vouches.
-            unsafe { self.resume(id, identity, done) };
+        let first = entry.origin().identity;
+        let identity = if persistent { first.restarted(entry.starts) } else { first };
+        (entry.operation.short, entry.operation.fault, entry.sprinted) = (None, None, Some(0));
+        self.activate(id, identity);
+        // SAFETY: as the caller vouches.
+        if unsafe { self.sprint_on(id, 0) } {
+            self.running.pop();
         }
     }
 
+    #[inline]
+    fn activate(&mut self, id: usize, identity: Identity) {
+        let entry = &mut self.entries[id];
+        (entry.operation.identity, entry.moved, entry.announced) = (identity, true, false);
+        entry.done.store(false, Ordering::Relaxed);
+        self.spanning += usize::from(entry.origin().spans_nodes);
+        self.running.push(id);
+    }
+
+    /// Goes on with a running entry's sprint, if it is in one. Says whether that has finished it, for the caller to
+    /// take it off the running ones.
     #[inline(never)]
-    unsafe fn resume(&mut self, id: usize, identity: Identity, done: usize) {
+    unsafe fn sprint_on(&mut self, id: usize, looks: u32) -> bool {
+        let entry = &mut self.entries[id];
+        let (Some(done), identity) = (entry.sprinted, entry.operation.identity) else { return false };
+        let (transport, staging, bases) = (&mut self.transport, &mut self.staging, entry.operation.call.bases());
+        let stop = match self.inbox.has_early(identity.key) {
+            true => Stop::Blocked(done),
+            // SAFETY: whoever started it keeps its buffers valid, and no message of this call was taken early.
+            false => unsafe { Sprint { transport, staging, bases, identity, looks }.run(&entry.course, done, &mut ()) },
+        };
+        match stop {
+            Stop::Finished => {
+                entry.sprinted = None;
+                // Pairs with the load in `Engine::is_done`: the output is written.
+                entry.done.store(true, Ordering::Release);
+            }
+            Stop::Waiting(now) => (entry.sprinted, entry.moved) = (Some(now), entry.moved || now > done),
+            // SAFETY: as above.
+            Stop::Blocked(done) => unsafe { self.bind(id, done) },
+        }
+        stop == Stop::Finished
+    }
+
+    /// Spins on an entry's sprint, if it is all that runs. Says whether that has finished it.
+    #[inline]
+    pub fn hasten(&mut self, id: usize, looks: u32) -> bool {
+        // SAFETY: it is running.
+        let finished = self.running == [id] && unsafe { self.sprint_on(id, looks) };
+        if finished {
+            self.running.clear();
+        }
+        finished
+    }
+
+    /// Binds a running entry's operation to the steps after the first `done`.
+    #[inline(never)]
+    unsafe fn bind(&mut self, id: usize, done: usize) {
         let entry = &mut self.entries[id];
         let (operation, origin) = (&mut entry.operation, entry.origin.as_ref().expect("the entry is prepared"));
-        operation.identity = identity;
-        operation.segment =
-            (origin.segment > 0).then_some(origin.segment as usize).or(origin.spans_nodes.then_some(USUAL_MESSAGE));
-        let window = match origin.window as usize {
-            0 => self.transport.depth(origin.spans_nodes).max(2 * origin.segment as usize),
+        let Method { planned, segment, window } = &origin.method;
+        operation.segment = (*segment > 0).then_some(*segment as usize).or(origin.spans_nodes.then_some(USUAL_MESSAGE));
+        let window = match *window as usize {
+            0 => self.transport.depth(origin.spans_nodes).max(2 * *segment as usize),
             segments => segments * operation.segment.unwrap_or(self.transport.capacity(0)),
         };
-        operation.bind(&origin.planned.plan, &origin.members, origin.rank, window, done);
-        self.spanning += usize::from(origin.spans_nodes);
-        self.inbox.open(identity.key, id, |early| {
+        operation.bind(&planned.plan, &origin.members, origin.rank, window, done);
+        self.inbox.open(operation.identity.key, id, |early| {
             for (peer, envelope, bytes) in early.messages() {
                 if let Some(lane) = operation.accept(peer, envelope, bytes, &mut self.staging) {
                     lane.stash(bytes);
                 }
             }
         });
-        (entry.moved, entry.announced) = (true, false);
-        entry.done.store(false, Ordering::Relaxed);
-        self.running.push(id);
+        entry.sprinted = None;
     }
 
     /// Gives every running operation one turn, and says whether any moved.
@@ -218,6 +349,12 @@ impl<T: Transport> Executor<T> {
         let mut any_moved = on_caller && self.spanning > 0 && self.transport.poll();
         let mut running = std::mem::take(&mut self.running);
         running.retain(|&id| {
+            if let before @ Some(_) = self.entries[id].sprinted {
+                // SAFETY: it is running.
+                let finished = unsafe { self.sprint_on(id, 0) };
+                any_moved |= self.entries[id].sprinted != before;
+                return !finished;
+            }
             let Origin { spans_nodes, notice, .. } = *self.entries[id].origin();
             if spans_nodes && !on_caller {
                 return true;
@@ -305,6 +442,9 @@ impl<T: Transport> Executor<T> {
             let id = self.running[position];
             if std::mem::take(&mut self.entries[id].moved) {
                 continue;
+            } else if let Some(done) = self.entries[id].sprinted {
+                // SAFETY: it is running.
+                unsafe { self.bind(id, done) };
             }
             self.feed(id, true);
             let entry = &mut self.entries[id];
@@ -325,7 +465,8 @@ impl<T: Transport> Executor<T> {
 
     /// Whether anything may be waiting for room in a channel.
     pub fn needs_room(&self) -> bool {
-        let mut lanes = self.running.iter().flat_map(|&id| self.entries[id].operation.open_lanes());
+        let bound = self.running.iter().map(|&id| &self.entries[id]).filter(|entry| entry.sprinted.is_none());
+        let mut lanes = bound.flat_map(|entry| entry.operation.open_lanes());
         lanes.any(|lane| lane.outbound && !lane.finished || lane.loan == Loan::Owed)
     }
 
@@ -338,7 +479,7 @@ impl<T: Transport> Executor<T> {
 
     #[cold]
     fn abandon(&mut self, id: usize) {
-        self.entries[id].operation.fault = Some(Fault::Abandoned);
+        (self.entries[id].operation.fault, self.entries[id].sprinted) = (Some(Fault::Abandoned), None);
         self.running.retain(|&other| other != id);
         self.conclude(id);
     }

@@ -6,8 +6,6 @@ use std::sync::{Arc, OnceLock};
 use allround_plan::{Neighbors, Placement, Rank};
 use allround_shm::Notice;
 
-use super::{Call, mismatch};
-
 /// Some of the job's ranks, in an order of their own. Its calls must be made in one order on all of them.
 pub struct Group {
     pub(super) id: u64,
@@ -80,12 +78,12 @@ impl Group {
         &self.members
     }
 
-    /// Counts a call.
+    /// Counts a call, whose notice lacks its key.
     #[inline]
-    pub(super) fn admit(&self, call: &Call) -> (Identity, Notice) {
+    pub(super) fn admit(&self, call: Notice) -> (Identity, Notice) {
         let number = self.calls.load(Relaxed) + 1;
         self.calls.store(number, Relaxed);
-        let notice = mismatch::notice(self.id.wrapping_add(number), call);
+        let notice = Notice { key: self.id.wrapping_add(number), ..call };
         let history = (self.history.load(Relaxed).rotate_left(23) ^ notice.call ^ notice.bytes << 24).wrapping_mul(ODD);
         self.history.store(history, Relaxed);
         (Identity { key: notice.key, signature: (history >> 32) as u32 }, notice)

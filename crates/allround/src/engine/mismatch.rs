@@ -15,9 +15,10 @@ const USER_OP: u8 = u8::MAX;
 /// How long a diagnosis waits for ranks that have not reached the call, whose vote may settle who is odd.
 const GRACE: Duration = Duration::from_secs(2);
 
-/// What must be equal on all ranks. Sizes that a receiver may overstate are left to each message's own length.
+/// What must be equal on all ranks, for the group to give a key. Sizes that a receiver may overstate are left to each
+/// message's own length.
 #[inline]
-pub(super) fn notice(key: u64, call: &Call) -> Notice {
+pub(super) fn notice(call: &Call) -> Notice {
     use Collective::*;
     let op = match &call.reducer {
         Reducer::None => 0,
@@ -29,7 +30,11 @@ pub(super) fn notice(key: u64, call: &Call) -> Notice {
         ReduceScatter => call.input.bytes(),
         _ => 0,
     };
-    Notice { key, call: call.collective as u64 | u64::from(op) << 5 | u64::from(call.root) << 13, bytes: bytes as u64 }
+    Notice {
+        key: 0,
+        call: call.collective as u64 | u64::from(op) << 5 | u64::from(call.root) << 13,
+        bytes: bytes as u64,
+    }
 }
 
 fn collective(notice: &Notice) -> &'static str {

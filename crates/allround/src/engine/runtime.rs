@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use allround_plan::{Choice, Rules};
-use allround_shm::{Node, Pace, Patience, Pause, Reason, Summons};
+use allround_shm::{Node, Notice, Pace, Patience, Pause, Reason, Summons};
 
 use super::background::Background;
 use super::error::Fault;
@@ -16,7 +16,7 @@ use super::lock::{Guard, Lock};
 use super::mismatch::{Inquiry, job_rank};
 use super::remote::Remote;
 use super::staging::Staging;
-use super::{Call, Error, Group, Host, Network, Outcome, plans};
+use super::{Bases, Call, Error, Group, Host, Network, Outcome, Routine, mismatch, plans};
 
 /// How often a sprint looks for a message before it hands over: some microseconds.
 const SPRINT_LOOKS: u32 = 256;
@@ -127,12 +127,67 @@ impl Engine {
     #[inline]
     pub unsafe fn run(&self, group: &Group, call: &Call, host: &mut impl Host) -> Result<Outcome, Error> {
         let mut state = self.shared.state.lock();
-        let looks = if self.shared.node.pace() == Pace::Dedicated { SPRINT_LOOKS } else { 0 };
-        let identity = state.admit(group, call);
+        let (identity, looks) = (state.admit(group, mismatch::notice(call)), self.looks());
         // SAFETY: as the caller vouches: the call is done or given up before this returns.
         match unsafe { state.executor.attempt(group, call, identity, looks, host) } {
             Ok(algorithm) => Ok(Outcome { short: None, algorithm }),
             Err(id) => self.finish(state, id, host),
+        }
+    }
+
+    /// Works a call out for [`Engine::repeat`] and [`Engine::start_routine`], if it is small and simple enough.
+    pub fn routine(&self, group: &Group, call: &Call) -> Option<Routine> {
+        self.shared.state.lock().executor.routine(group, call)
+    }
+
+    /// Runs a routine of this group as a blocking call.
+    ///
+    /// # Safety
+    /// As for [`Engine::run`], for buffers at `bases` that are shaped like the routine's.
+    #[inline(always)]
+    pub unsafe fn repeat(
+        &self,
+        group: &Group,
+        routine: &Routine,
+        bases: Bases,
+        host: &mut impl Host,
+    ) -> Result<Outcome, Error> {
+        let mut state = self.shared.state.lock();
+        let identity = state.admit(group, routine.notice);
+        // SAFETY: as the caller vouches: the call is done or given up before this returns.
+        match unsafe { state.executor.repeat(group, (routine, bases), identity, self.looks(), host) } {
+            Ok(()) => Ok(Outcome { short: None, algorithm: routine.method.planned.algorithm.name }),
+            Err(id) => self.finish(state, id, host),
+        }
+    }
+
+    /// Starts a routine of this group as a nonblocking call.
+    ///
+    /// # Safety
+    /// As for [`Engine::repeat`], until the request is done or released.
+    pub unsafe fn start_routine(&self, group: &Group, routine: &Routine, bases: Bases) -> Request {
+        let mut state = self.shared.state.lock();
+        let identity = state.admit(group, routine.notice);
+        let id = state.executor.prepare_routine(group, routine, bases, identity);
+        let request = Request { id, done: state.executor.entries[id].done.clone(), large: false };
+        // SAFETY: as the caller vouches.
+        unsafe { self.launch(state, &request, false) };
+        request
+    }
+
+    #[inline]
+    fn looks(&self) -> u32 {
+        if self.shared.node.pace() == Pace::Dedicated { SPRINT_LOOKS } else { 0 }
+    }
+
+    /// Spins for some microseconds on a small request that is alone in flight, which is quicker than a wait.
+    #[inline]
+    pub fn hasten(&self, request: &Request) {
+        if !self.is_done(request) {
+            let mut state = self.shared.state.lock();
+            if state.executor.hasten(request.id, self.looks()) {
+                self.shared.publish(&mut state);
+            }
         }
     }
 
@@ -211,7 +266,7 @@ impl Engine {
         let (node, collective) = (&self.shared.node, operation.call.collective);
         let rank = |member| job_rank(node, member);
         Err(match operation.fault {
-            None => return Ok(Outcome { short: operation.short, algorithm: origin.planned.algorithm.name }),
+            None => return Ok(Outcome { short: operation.short, algorithm: origin.method.planned.algorithm.name }),
             Some(Fault::Disagreement { peer }) => {
                 let (members, group, key) = (origin.members.clone(), origin.group, origin.identity.key);
                 let heard = state.executor.transport.heard().to_vec();
@@ -393,7 +448,7 @@ impl Shared {
 
 impl State {
     #[inline]
-    fn admit(&mut self, group: &Group, call: &Call) -> Identity {
+    fn admit(&mut self, group: &Group, call: Notice) -> Identity {
         let (identity, notice) = group.admit(call);
         self.executor.transport.node.post(notice);
         identity
@@ -402,7 +457,7 @@ impl State {
     #[inline]
     fn prepare(&mut self, group: &Group, call: Call) -> Request {
         let large = call.input.bytes().max(call.output.bytes()) >= BACKGROUND_BYTES;
-        let identity = self.admit(group, &call);
+        let identity = self.admit(group, mismatch::notice(&call));
         let id = self.executor.prepare(group, call, identity);
         let entry = &self.executor.entries[id];
         Request { id, done: entry.done.clone(), large: large && !entry.needs_caller() }

@@ -1,8 +1,11 @@
-//! The fast path: a plan's first steps in program order, with no state kept. Anything unusual ends it.
+//! The fast path: a plan's first steps, each one small message or copy, run in program order with one number for state.
+//! Anything unusual ends it.
 
 use std::mem::MaybeUninit;
+use std::ops::Range;
 
-use allround_plan::{Action, Link, Plan, Source, Span};
+use allround_plan::{Action, Area, Link, Plan, Source, Span};
+use allround_reduce::Kernel;
 
 use super::frame::Frame;
 use super::group::Identity;
@@ -12,112 +15,219 @@ use super::{Call, Host, Reducer};
 
 const MOST_SOURCES: usize = 16;
 
+/// The addresses of a call's input and output.
+pub type Bases = [usize; 2];
+
+/// An address relative to one of the [`Bases`], so that a course serves any buffers of its shape.
+#[derive(Clone, Copy)]
+struct Spot {
+    in_output: bool,
+    offset: usize,
+}
+
+#[derive(Clone, Copy)]
+enum Party {
+    Local(Spot),
+    Remote { peer: u32, lane: u16 },
+}
+
+#[derive(Clone)]
+struct Stride {
+    sends: bool,
+    spot: Spot,
+    bytes: usize,
+    /// The receivers of a send, or the sources of a fill.
+    parties: Range<usize>,
+}
+
+/// The steps that a sprint can take, in bytes and peers.
+#[derive(Default)]
+pub(super) struct Course {
+    strides: Vec<Stride>,
+    parties: Vec<Party>,
+    kernel: Option<Kernel>,
+    /// Whether they are the whole plan.
+    pub is_whole: bool,
+}
+
+impl Course {
+    /// Lays out the plan's steps up to the first that has more than `largest` bytes, or none that lie together.
+    pub fn lay_out(&mut self, call: &Call, plan: &Plan, members: &[u32], largest: usize) {
+        self.clear();
+        self.kernel = if let Reducer::Kernel(kernel) = call.reducer { Some(kernel) } else { None };
+        if !plan.scratch.is_empty() || call.reducer.needs_caller() || call.defers_output() {
+            return;
+        }
+        let (frame, bases) = (Frame::new(call, plan), call.bases());
+        let locate = |span: Span| {
+            let ((address, bytes), in_output) = (frame.direct(span)?, span.area == Area::Output);
+            let offset = address.expose_provenance().wrapping_sub(bases[usize::from(in_output)]);
+            Some((Spot { in_output, offset }, bytes))
+        };
+        let remote = |link: &Link| Party::Remote { peer: members[link.peer as usize], lane: link.lane };
+        let mut add = |action: &Action| {
+            let (Action::Send { from: span, .. } | Action::Fill { into: span, .. }) = action;
+            let ((spot, bytes), first) = (locate(*span).filter(|&(_, bytes)| bytes <= largest)?, self.parties.len());
+            match action {
+                Action::Send { to, .. } => self.parties.extend(to.iter().map(remote)),
+                Action::Fill { from, .. } if from.len() > MOST_SOURCES => return None,
+                Action::Fill { from, .. } => {
+                    for source in from {
+                        self.parties.push(match source {
+                            Source::Local(span) => Party::Local(locate(*span).filter(|&(_, other)| other == bytes)?.0),
+                            Source::Remote(link) => remote(link),
+                        });
+                    }
+                }
+            }
+            let sends = matches!(action, Action::Send { .. });
+            self.strides.push(Stride { sends, spot, bytes, parties: first..self.parties.len() });
+            Some(())
+        };
+        self.is_whole = plan.steps.iter().all(|step| add(&step.action).is_some());
+    }
+
+    #[inline]
+    pub fn clear(&mut self) {
+        self.strides.clear();
+        self.parties.clear();
+        self.is_whole = false;
+    }
+
+    #[inline]
+    pub fn copy_from(&mut self, other: &Self) {
+        self.strides.clone_from(&other.strides);
+        self.parties.clone_from(&other.parties);
+        (self.kernel, self.is_whole) = (other.kernel, other.is_whole);
+    }
+}
+
+/// Where a sprint has stopped. It leaves no step half done.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Stop {
+    Finished,
+    /// After so many steps, for a message that has not come. It may go on from there.
+    Waiting(usize),
+    /// After so many steps, for good.
+    Blocked(usize),
+}
+
 pub(super) struct Sprint<'a, T> {
     pub transport: &'a mut T,
     pub staging: &'a mut Staging,
-    pub members: &'a [u32],
+    pub bases: Bases,
     pub identity: Identity,
-    /// The most bytes in a step.
-    pub largest: usize,
     /// How many more times it may look for a message that has not come.
     pub looks: u32,
 }
 
 impl<T: Transport> Sprint<'_, T> {
-    /// Returns how many steps it has finished. It leaves none half done.
+    /// Goes on after `done` steps.
     ///
     /// # Safety
-    /// The call's buffers are valid, and no message of this call has been taken from the transport.
-    #[inline]
-    pub unsafe fn run(mut self, call: &Call, plan: &Plan, host: &mut impl Host) -> usize {
-        let frame = Frame::new(call, plan);
-        let eligible = plan.scratch.is_empty() && !call.reducer.needs_caller() && !call.defers_output();
-        let steps = if eligible { &plan.steps[..] } else { &[] };
-        let mut done = 0;
-        while let Some(Action::Send { from, to }) = steps.get(done).map(|step| &step.action)
+    /// The buffers are valid and shaped like the course's, and no other message of this call has been taken from the
+    /// transport.
+    #[inline(always)]
+    pub unsafe fn run(mut self, course: &Course, mut done: usize, host: &mut impl Host) -> Stop {
+        let mut published = false;
+        let stop = loop {
+            let Some(stride) = course.strides.get(done) else {
+                break if course.is_whole { Stop::Finished } else { Stop::Blocked(done) };
+            };
+            let parties = &course.parties[stride.parties.clone()];
             // SAFETY: as the caller vouches.
-            && unsafe { self.send(&frame, *from, to) }.is_some()
-        {
-            done += 1;
-        }
-        let stuck = matches!(steps.get(done).map(|step| &step.action), Some(Action::Send { .. }));
-        host.published();
-        while !stuck && done < steps.len() {
-            // SAFETY: as the caller vouches.
-            let finished = unsafe {
-                match &steps[done].action {
-                    Action::Send { from, to } => self.send(&frame, *from, to),
-                    Action::Fill { into, from } => self.fill(&frame, &call.reducer, *into, from),
+            let taken = unsafe {
+                if stride.sends {
+                    self.send(stride, parties).ok_or(Stop::Blocked(done))
+                } else {
+                    if !std::mem::replace(&mut published, true) {
+                        host.published();
+                    }
+                    self.fill(stride, parties, &course.kernel, done)
                 }
             };
-            if finished.is_none() {
-                break;
+            match taken {
+                Ok(()) => done += 1,
+                Err(stop) => break stop,
             }
-            done += 1;
+        };
+        if !published {
+            host.published();
         }
-        done
-    }
-
-    #[inline]
-    fn place(&self, frame: &Frame, span: Span) -> Option<(*mut u8, usize)> {
-        frame.direct(span).filter(|&(_, bytes)| bytes <= self.largest)
+        stop
     }
 
     #[inline(always)]
-    unsafe fn send(&mut self, frame: &Frame, from: Span, to: &[Link]) -> Option<()> {
-        let (from, bytes) = self.place(frame, from)?;
-        let (members, identity) = (self.members, self.identity);
-        to.iter().all(|link| self.transport.has_room(members[link.peer as usize], bytes)).then(|| {
-            let peers =
-                to.iter().map(|link| (members[link.peer as usize], Kind::Data.envelope(identity, link.lane, bytes)));
-            // SAFETY: a send's peers are distinct, each has room, and the span holds `bytes`.
-            unsafe { self.transport.send(peers, bytes, |message, _| self.staging.stage(message, from, bytes)) };
-            to.iter().for_each(|link| self.transport.anticipate(members[link.peer as usize], bytes));
-        })
+    fn address(&self, spot: Spot) -> *mut u8 {
+        std::ptr::with_exposed_provenance_mut(self.bases[usize::from(spot.in_output)].wrapping_add(spot.offset))
     }
 
     #[inline(always)]
-    unsafe fn fill(&mut self, frame: &Frame, reducer: &Reducer, into: Span, from: &[Source]) -> Option<()> {
-        let (out, bytes) = self.place(frame, into)?;
+    unsafe fn send(&mut self, &Stride { spot, bytes, .. }: &Stride, to: &[Party]) -> Option<()> {
+        let (from, identity) = (self.address(spot), self.identity);
+        let links = to.iter().filter_map(Party::link);
+        for (peer, _) in links.clone() {
+            self.transport.has_room(peer, bytes).then_some(())?;
+        }
+        let peers = links.clone().map(|(peer, lane)| (peer, Kind::Data.envelope(identity, lane, bytes)));
+        // SAFETY: a send's peers are distinct, each has room, and the spot holds `bytes`.
+        unsafe { self.transport.send(peers, bytes, |message, _| self.staging.stage(message, from, bytes)) };
+        links.for_each(|(peer, _)| self.transport.anticipate(peer, bytes));
+        Some(())
+    }
+
+    #[inline(always)]
+    unsafe fn fill(
+        &mut self,
+        stride: &Stride,
+        from: &[Party],
+        kernel: &Option<Kernel>,
+        done: usize,
+    ) -> Result<(), Stop> {
+        let (out, bytes) = (self.address(stride.spot), stride.bytes);
         let mut operands = [MaybeUninit::<*const u8>::uninit(); MOST_SOURCES];
-        let operands = operands.get_mut(..from.len())?;
+        let operands = &mut operands[..from.len()];
         for (operand, source) in operands.iter_mut().zip(from) {
             operand.write(match *source {
-                Source::Local(span) => frame.direct(span).filter(|&(_, length)| length == bytes)?.0,
-                Source::Remote(link) => self.await_message(link, bytes)?,
+                Party::Local(spot) => self.address(spot),
+                Party::Remote { peer, lane } => self.await_message(peer, lane, bytes, done)?,
             });
         }
         // SAFETY: every operand was just set, to `bytes` of a buffer or of a message that we still hold.
         unsafe {
-            match (operands.assume_init_ref(), reducer) {
+            match (operands.assume_init_ref(), kernel) {
                 _ if bytes == 0 => {}
                 (&[only], _) => out.copy_from(only, bytes),
-                (operands, Reducer::Kernel(kernel)) => kernel.reduce(out, operands, bytes / kernel.element_size()),
-                _ => return None,
+                (operands, Some(kernel)) => kernel.reduce_bytes(out, operands, bytes),
+                (_, None) => return Err(Stop::Blocked(done)),
             }
         }
-        for source in from {
-            if let Source::Remote(link) = source {
-                let peer = self.members[link.peer as usize];
-                let ticket = self.transport.take(peer);
-                // SAFETY: the message had arrived, and has been used.
-                unsafe { self.transport.release(peer, ticket) };
-            }
+        for (peer, _) in from.iter().filter_map(Party::link) {
+            let ticket = self.transport.take(peer);
+            // SAFETY: the message had arrived, and has been used.
+            unsafe { self.transport.release(peer, ticket) };
         }
-        Some(())
+        Ok(())
     }
 
     /// The peer's next message, if it is the whole of this lane.
     #[inline(always)]
-    fn await_message(&mut self, link: Link, bytes: usize) -> Option<*const u8> {
-        let peer = self.members[link.peer as usize];
-        let expected = Kind::Data.envelope(self.identity, link.lane, bytes);
+    fn await_message(&mut self, peer: u32, lane: u16, bytes: usize, done: usize) -> Result<*const u8, Stop> {
+        let expected = Kind::Data.envelope(self.identity, lane, bytes);
         loop {
             if let Some(arrival) = self.transport.peek(peer) {
-                return (arrival.envelope == expected && arrival.bytes == bytes).then_some(arrival.data);
+                let is_ours = arrival.envelope == expected && arrival.bytes == bytes;
+                return if is_ours { Ok(arrival.data) } else { Err(Stop::Blocked(done)) };
             }
-            self.looks = self.looks.checked_sub(1)?;
+            self.looks = self.looks.checked_sub(1).ok_or(Stop::Waiting(done))?;
             std::hint::spin_loop();
         }
+    }
+}
+
+impl Party {
+    #[inline(always)]
+    fn link(&self) -> Option<(u32, u16)> {
+        if let Self::Remote { peer, lane } = *self { Some((peer, lane)) } else { None }
     }
 }

@@ -28,7 +28,7 @@ impl Stall {
         let shares = case.shares(&vec![Neighbors::default(); ranks], &mut Rng::with_seed(2));
         for (rank, (executor, share)) in executors.iter_mut().zip(&shares).enumerate() {
             let group = Group::new(0, rank as u32, (0..ranks as u32).collect());
-            executor.prepare(&group, share.call.clone(), group.admit(&share.call).0);
+            executor.prepare(&group, share.call.clone(), group.admit(crate::engine::mismatch::notice(&share.call)).0);
         }
         let mut stall = Self { executors, shares, stalled };
         stall.run((0..ranks).filter(|&rank| rank != stalled));

@@ -40,7 +40,7 @@ impl Process {
         let blocked = self.tasks[..self.issued].iter().any(|task| task.form == Form::Blocking && task.active);
         let Some(task) = self.tasks.get_mut(self.issued).filter(|_| !blocked) else { return };
         let (group, call) = (self.groups[task.group].as_ref().unwrap(), &task.share.call);
-        let identity = group.admit(call).0;
+        let identity = group.admit(crate::engine::mismatch::notice(call)).0;
         self.issued += 1;
         if task.form == Form::Blocking {
             // SAFETY: the task owns the buffers.

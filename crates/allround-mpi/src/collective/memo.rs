@@ -1,0 +1,168 @@
+//! What a communicator remembers of calls that keep being made, so that they are decoded, planned and labelled once.
+//!
+//! Only calls with one count for each side and predefined objects qualify: nothing behind their arguments can change.
+
+use std::cell::UnsafeCell;
+use std::ffi::c_int;
+use std::ops::Deref;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use allround::engine::{Bases, Routine};
+use allround_record::{Call, Function, Prepared, Site};
+
+use super::translate::FIRST_PAGE;
+use crate::abi::{Address, abi};
+
+const SLOTS: usize = 64;
+
+/// Memos of an earlier era are void.
+static ERA: AtomicU64 = AtomicU64::new(0);
+
+/// For when the same call may from now on be served otherwise.
+pub fn forget_all() {
+    ERA.fetch_add(1, Relaxed);
+}
+
+/// All the arguments of a call but its communicator.
+#[derive(Clone, Copy)]
+pub struct Outline {
+    /// For sending and for receiving.
+    pub buffers: [Address; 2],
+    pub root: c_int,
+    /// Counts, datatypes and op.
+    pub rest: [usize; 4],
+}
+
+impl Outline {
+    #[inline(always)]
+    pub fn bases(&self) -> Bases {
+        self.buffers.map(Address::expose_provenance)
+    }
+}
+
+/// Equal for calls that differ only in where their buffers are.
+#[derive(Clone, Copy)]
+pub struct Key {
+    site: Site,
+    /// The function, the root, and what the addresses of the buffers mean.
+    kind: u64,
+    rest: [usize; 4],
+}
+
+impl Key {
+    #[inline(always)]
+    pub fn new(function: Function, site: Site, &Outline { buffers, root, rest }: &Outline) -> Self {
+        let [send, receive] = buffers.map(|buffer| {
+            u64::from(buffer as usize == abi().in_place) | u64::from((buffer as usize) < FIRST_PAGE) << 1
+        });
+        let meanings = send | receive << 2 | u64::from(buffers[0] == buffers[1]) << 4;
+        Self { site, kind: function as u64 | meanings << 16 | u64::from(root as u32) << 32, rest }
+    }
+
+    #[inline(always)]
+    fn slot(&self) -> usize {
+        let word = self.site.word().rotate_left(20) ^ self.kind ^ (self.rest[0] as u64) << 40;
+        ((word ^ word >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - SLOTS.ilog2())) as usize
+    }
+
+    /// Word by word, since wider loads would stall on the stores that have just made `other`.
+    #[inline(always)]
+    fn is(&self, other: &Self) -> bool {
+        self.site == other.site && self.kind == other.kind && (0..4).all(|index| self.rest[index] == other.rest[index])
+    }
+}
+
+pub struct Memo {
+    pub way: Way,
+    /// The call as it is recorded, unless nothing is.
+    pub recorded: Option<(Prepared, Call)>,
+}
+
+pub enum Way {
+    Host,
+    Engine(Box<Routine>),
+    /// There is no short cut.
+    Usual,
+}
+
+#[derive(Default)]
+struct Slot {
+    /// With its era.
+    memo: Option<Box<(u64, Key, Memo)>>,
+    /// The last call to find nothing here, unless one has found the memo since.
+    missed: Option<Key>,
+}
+
+#[derive(Default)]
+pub struct Memos {
+    /// MPI forbids overlapping collectives on a communicator. Should a program make them, all but one find nothing.
+    busy: AtomicBool,
+    slots: UnsafeCell<Option<Box<[Slot; SLOTS]>>>,
+}
+
+// SAFETY: only whoever has set `busy` reaches the slots.
+unsafe impl Sync for Memos {}
+
+/// A memo in use.
+pub struct Recalled<'a> {
+    memo: &'a Memo,
+    _held: Held<'a>,
+}
+
+struct Held<'a>(&'a Memos);
+
+impl Memos {
+    #[inline(always)]
+    fn hold(&self, concurrent: bool) -> Option<Held<'_>> {
+        // Pairs with the store in `drop`.
+        if concurrent {
+            return (!self.busy.swap(true, Acquire)).then(|| Held(self));
+        }
+        (!self.busy.load(Relaxed)).then(|| {
+            self.busy.store(true, Relaxed);
+            Held(self)
+        })
+    }
+
+    /// `concurrent` is whether threads may be in MPI at once.
+    #[inline(always)]
+    pub fn recall(&self, key: &Key, concurrent: bool) -> Option<Recalled<'_>> {
+        let held = self.hold(concurrent)?;
+        // SAFETY: `held` goes with the reference.
+        let Slot { memo, missed } = &mut unsafe { &mut *self.slots.get() }.as_mut()?[key.slot()];
+        let (_, _, memo) = memo.as_deref().filter(|(era, known, _)| known.is(key) && *era == ERA.load(Relaxed))?;
+        *missed = None;
+        Some(Recalled { memo, _held: held })
+    }
+
+    /// Notes a call that went the usual way. If the last to find nothing was the same, it gets the memo from `make`.
+    #[inline(never)]
+    pub fn note(&self, key: &Key, make: &mut dyn FnMut() -> Memo) {
+        let Some(_held) = self.hold(true) else { return };
+        // SAFETY: `_held` outlives the reference.
+        let slots = unsafe { &mut *self.slots.get() };
+        let slot = &mut slots.get_or_insert_with(|| Box::new(std::array::from_fn(|_| Slot::default())))[key.slot()];
+        let era = ERA.load(Relaxed);
+        let is_known = slot.memo.as_deref().is_some_and(|(made, known, _)| known.is(key) && *made == era);
+        if !is_known && slot.missed.replace(*key).is_some_and(|missed| missed.is(key)) {
+            slot.memo = Some(Box::new((era, *key, make())));
+        }
+    }
+}
+
+impl Deref for Recalled<'_> {
+    type Target = Memo;
+
+    #[inline(always)]
+    fn deref(&self) -> &Memo {
+        self.memo
+    }
+}
+
+impl Drop for Held<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.0.busy.store(false, Release);
+    }
+}

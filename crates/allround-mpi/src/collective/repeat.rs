@@ -1,0 +1,146 @@
+//! The short way for a call that its communicator has a [`Memo`] of, and the making of memos.
+
+use std::ffi::c_int;
+
+use allround::engine::{Bases, Buffer, Error, Host};
+use allround_plan::{Choice, Collective};
+use allround_record::{Prepared, Recorder, Served, Visit};
+
+use super::description::{Arrangement, Side};
+use super::memo::{Memo, Recalled, Way};
+use super::{Attempt, INVALID, Refusal, Translation, class_of};
+use crate::abi::{Handles, SUCCESS};
+use crate::comm::{Communicator, Seat};
+use crate::process::{Anchor, recorder};
+use crate::request::{self, Operation};
+use crate::{datatype, device, op, traffic};
+
+impl Attempt<'_> {
+    /// # Safety
+    /// This is the current call, with buffers at `bases`, and `decision` is how it is served.
+    #[cold]
+    pub(super) unsafe fn memo(
+        &self,
+        bases: Bases,
+        decision: &Result<(&Seat, Translation, &'static Choice), Refusal>,
+    ) -> Memo {
+        let (way, served) = match decision {
+            _ if !self.names_only_predefined_objects() => return Memo { way: Way::Usual, recorded: None },
+            Ok((seat, Translation { call, aliased, truncated }, choice)) => {
+                let is_at = |buffer: &Buffer, base| buffer.bytes() == 0 || buffer.address() == base;
+                let needs_care = *aliased || *truncated || device::is_possible();
+                let is_direct = !needs_care && is_at(&call.input, bases[0]) && is_at(&call.output, bases[1]);
+                let routine = is_direct.then(|| seat.service.engine.routine(&seat.group, call)).flatten();
+                (routine.map(Box::new).map_or(Way::Usual, Way::Engine), Served::Engine(&*choice.credit))
+            }
+            Err(Refusal::ToHost(reason)) if *reason != INVALID => (Way::Host, Served::Host(*reason)),
+            Err(_) => return Memo { way: Way::Usual, recorded: None },
+        };
+        let recorded = recorder().and_then(|recorder| {
+            // SAFETY: the caller's promise.
+            let call = unsafe { self.record(served) };
+            Some((recorder.prepare(&call)?, call))
+        });
+        Memo { way, recorded }
+    }
+
+    /// The handle of any other may come to mean something else.
+    fn names_only_predefined_objects(&self) -> bool {
+        let Some(description) = &self.description else { return false };
+        let reduces = description.collective.reduces();
+        let is_predefined = |side: &Side| match side.arrangement {
+            Arrangement::Uniform { datatype, .. } => {
+                side.is_in_place() && !reduces || datatype::is_known_predefined(datatype)
+            }
+            _ => false,
+        };
+        description.send.iter().chain(&description.receive).all(is_predefined)
+            && (!reduces || op::predefined(description.op).is_some())
+    }
+}
+
+/// A blocking call's recording, which starts once its first messages are on their way.
+struct Caller<'a> {
+    anchor: &'a Anchor,
+    recording: Option<(&'static Recorder, &'a Prepared)>,
+    visit: Visit<'static>,
+}
+
+impl Host for Caller<'_> {
+    fn poll(&mut self) -> Result<(), Error> {
+        self.anchor.poll();
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn published(&mut self) {
+        if let Some((recorder, call)) = self.recording {
+            recorder.begin(call, &mut self.visit);
+        }
+    }
+}
+
+#[inline(always)]
+fn recording(memo: &Memo) -> Option<(&'static Recorder, &Prepared)> {
+    Some((recorder()?, &memo.recorded.as_ref()?.0))
+}
+
+/// # Safety
+/// The memo is of the current call, which is blocking and has its buffers at `bases`. Its way is the engine.
+#[inline(never)]
+pub unsafe fn on_engine(comm: &Communicator, memo: Recalled, collective: Collective, bases: Bases) -> c_int {
+    let (Ok(seat), Way::Engine(routine)) = (&comm.seat, &memo.way) else { unreachable!("a routine needs a seat") };
+    let mut caller = Caller { anchor: comm.anchor, recording: recording(&memo), visit: Visit::NONE };
+    // SAFETY: the caller's promise: the program leaves its buffers to us until we return.
+    let result = unsafe { seat.service.engine.repeat(&seat.group, routine, bases, &mut caller) };
+    let class = class_of(&result, false, collective, comm);
+    if let Some((recorder, call)) = caller.recording {
+        recorder.finish(call, &mut caller.visit, class == SUCCESS);
+    }
+    drop(memo);
+    if class == SUCCESS { SUCCESS } else { comm.raise(class) }
+}
+
+/// The host may run an error handler that frees the communicator, so the memo is let go first.
+#[inline(always)]
+pub fn on_host(memo: Recalled, forward: impl FnOnce() -> c_int) -> c_int {
+    let Some((recorder, &call)) = recording(&memo) else {
+        drop(memo);
+        return forward();
+    };
+    drop(memo);
+    let mut visit = Visit::NONE;
+    recorder.begin(&call, &mut visit);
+    let code = forward();
+    recorder.finish(&call, &mut visit, code == SUCCESS);
+    code
+}
+
+/// # Safety
+/// As for [`on_engine`], but the call is nonblocking, and `place` is where it wants its request.
+#[inline(never)]
+pub unsafe fn start(
+    comm: &Communicator,
+    memo: Recalled,
+    collective: Collective,
+    bases: Bases,
+    place: Handles,
+) -> c_int {
+    let Way::Engine(routine) = &memo.way else { unreachable!("the caller has looked") };
+    let (recording, mut visit) = (recorder().zip(memo.recorded.as_ref()), Visit::NONE);
+    if let Some((recorder, (call, _))) = recording {
+        recorder.begin(call, &mut visit);
+    }
+    // SAFETY: the caller's promise.
+    let made =
+        unsafe { request::hand_out(comm, place, |comm| Operation::of_routine(comm, collective, routine, bases)) };
+    if let Some((recorder, (call, origin))) = recording {
+        if made {
+            // SAFETY: it has just been filled.
+            traffic::track(unsafe { place.get(0) }, origin, visit.sequence());
+        }
+        recorder.finish(call, &mut visit, made);
+    }
+    drop(memo);
+    if made { SUCCESS } else { comm.raise(crate::abi::abi().err_other) }
+}

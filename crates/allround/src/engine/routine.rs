@@ -1,0 +1,35 @@
+//! A small call that has been worked out once, to be repeated on any buffers.
+
+use allround_shm::Notice;
+
+use super::executor::Method;
+use super::sprint::{Bases, Course};
+use super::{Call, mismatch};
+
+/// It belongs to the group and the engine that it was made for, under the rules that then held.
+pub struct Routine {
+    /// On the buffers that it was made from.
+    call: Call,
+    pub(super) method: Method,
+    pub(super) course: Course,
+    /// Less its key.
+    pub(super) notice: Notice,
+}
+
+impl Routine {
+    /// `None` unless a sprint can run all of the call, on buffers of adjacent bytes.
+    pub(super) fn new(call: &Call, method: Method, members: &[u32], largest: usize) -> Option<Self> {
+        let mut course = Course::default();
+        course.lay_out(call, &method.planned.plan, members, largest);
+        let fits = course.is_whole && call.input.is_plain() && call.output.is_plain();
+        fits.then(|| Self { call: call.clone(), method, course, notice: mismatch::notice(call) })
+    }
+
+    /// The call on other buffers.
+    #[inline]
+    pub(super) fn call(&self, [input, output]: Bases) -> Call {
+        let Call { collective, root, in_place, bytes, .. } = self.call;
+        let (input, output) = (self.call.input.moved_to(input), self.call.output.moved_to(output));
+        Call { collective, root, in_place, bytes, input, output, reducer: self.call.reducer.clone() }
+    }
+}
