@@ -1,24 +1,37 @@
-//! Builds the preloaded library with a nested cargo, so that the `allround` executable is the whole tool.
+//! Builds the loaded libraries with a nested cargo, so that the `allround` executable is the whole tool.
 
 use std::hash::{DefaultHasher, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, io};
 
+const PACKAGES: [&str; 3] = ["allround-mpi", "allround-ucx", "allround-nccl"];
+
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-env-changed=ALLROUND_EMBED");
     println!("cargo::rerun-if-env-changed=CLIPPY_ARGS");
     let out = PathBuf::from(variable("OUT_DIR"));
     let skip = env::var_os("CLIPPY_ARGS").is_some() || env::var_os("ALLROUND_EMBED").is_some_and(|value| value == "0");
-    let library = if skip { Vec::new() } else { build("allround-mpi", &out)? };
+    let built = if skip { None } else { Some(build(&out)?) };
 
     let mut hasher = DefaultHasher::new();
-    hasher.write(&library);
+    for package in PACKAGES {
+        let name = format!("lib{}.so", package.replace('-', "_"));
+        let library =
+            built.as_ref().filter(|_| exists(package)).map_or(Ok(Vec::new()), |built| read(&built.join(&name)))?;
+        hasher.write(&library);
+        fs::write(out.join(name), library)?;
+    }
     println!("cargo::rustc-env=ALLROUND_LIBRARY_HASH={:016x}", hasher.finish());
-    fs::write(out.join("liballround_mpi.so"), library)
+    Ok(())
 }
 
-fn build(package: &str, out: &Path) -> io::Result<Vec<u8>> {
+fn exists(package: &str) -> bool {
+    Path::new(&variable("CARGO_MANIFEST_DIR")).join("..").join(package).exists()
+}
+
+/// Builds all in one call, so that the crates which they share compile once. Returns the folder that holds them.
+fn build(out: &Path) -> io::Result<PathBuf> {
     let workspace = Path::new(&variable("CARGO_MANIFEST_DIR")).join("../..").canonicalize()?;
     let target = variable("TARGET");
     let (profile, folder) = if variable("PROFILE") == "release" { ("preload", "preload") } else { ("dev", "debug") };
@@ -27,22 +40,27 @@ fn build(package: &str, out: &Path) -> io::Result<Vec<u8>> {
 
     let mut cargo = Command::new(variable("CARGO"));
     cargo.current_dir(&workspace).env_remove("RUSTC_WORKSPACE_WRAPPER").env("CARGO_BUILD_BUILD_DIR", &directory);
-    cargo.args(["rustc", "--lib", "--crate-type", "cdylib", "--package", package]);
+    cargo
+        .args(["build", "--lib"])
+        .args(PACKAGES.iter().filter(|it| exists(it)).flat_map(|package| ["--package", package]));
     cargo.args(["--profile", profile, "--target", &target, "--target-dir"]).arg(&directory);
     if workspace.join("Cargo.lock").exists() {
         cargo.arg("--locked");
         watch(&workspace.join("Cargo.lock"));
     }
     if !cargo.stdout(io::stderr()).status()?.success() {
-        return Err(io::Error::other(format!("the nested build of {package} failed")));
+        return Err(io::Error::other("the nested build of the libraries failed"));
     }
 
-    let library = directory.join(target).join(folder).join(format!("lib{}.so", package.replace('-', "_")));
-    watch_sources(&fs::read_to_string(library.with_extension("d"))?);
     watch(&workspace.join("Cargo.toml"));
     for member in fs::read_dir(workspace.join("crates"))? {
         watch(&member?.path().join("Cargo.toml"));
     }
+    Ok(directory.join(target).join(folder))
+}
+
+fn read(library: &Path) -> io::Result<Vec<u8>> {
+    watch_sources(&fs::read_to_string(library.with_extension("d"))?);
     fs::read(library)
 }
 

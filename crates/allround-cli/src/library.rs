@@ -1,4 +1,4 @@
-//! Finds or unpacks the preloaded library, and proves that the loader will take it.
+//! Finds or unpacks the libraries that load into a job, and proves that the loader will take them.
 
 use std::ffi::{CStr, CString, OsString};
 use std::io::Write;
@@ -9,68 +9,102 @@ use std::{env, fs, path};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-const NAME: &str = "liballround_mpi.so";
-static EMBEDDED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/liballround_mpi.so"));
+/// A library that loads into the user's processes.
+pub struct Library {
+    /// The interface that it hooks, as messages name it.
+    pub api: &'static str,
+    file: &'static str,
+    /// Names a file to use in place of the embedded one.
+    variable: &'static str,
+    embedded: &'static [u8],
+}
 
-/// The library to preload: the one that `ALLROUND_LIBRARY` names, or else the embedded one, unpacked into the first
-/// place that works. `spare` is a folder to try after the user's cache.
-pub fn locate(spare: Option<&Path>) -> Result<PathBuf> {
-    if let Some(named) = variable("ALLROUND_LIBRARY") {
-        let library = path::absolute(named)?;
-        check_name(&library).and_then(|()| check_loads(&library)).context("ALLROUND_LIBRARY")?;
-        return Ok(library);
-    }
-    ensure!(!EMBEDDED.is_empty(), "this build embeds none (ALLROUND_EMBED=0), and ALLROUND_LIBRARY is not set");
-
-    let cache = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
-    // The temporary folder comes last because other nodes cannot see it.
-    let places = [
-        cache.map(|cache| cache.join("allround")),
-        spare.map(|folder| folder.join(".library")),
-        Some(env::temp_dir().join(format!("allround-{}", rustix::process::geteuid().as_raw()))),
-    ];
-    let mut failures = Vec::new();
-    for place in places.into_iter().flatten() {
-        match unpack(&place) {
-            Ok(library) => return Ok(library),
-            Err(error) => failures.push(format!("{}: {error:#}", place.display())),
+macro_rules! library {
+    ($api:literal, $file:literal, $variable:literal) => {
+        Library {
+            api: $api,
+            file: $file,
+            variable: $variable,
+            embedded: include_bytes!(concat!(env!("OUT_DIR"), "/", $file)),
         }
+    };
+}
+
+pub static MPI: Library = library!("MPI", "liballround_mpi.so", "ALLROUND_LIBRARY");
+pub static UCX: Library = library!("UCX", "liballround_ucx.so", "ALLROUND_UCX_LIBRARY");
+pub static NCCL: Library = library!("NCCL", "liballround_nccl.so", "ALLROUND_NCCL_LIBRARY");
+
+impl Library {
+    /// Whether its variable says `off`, or there is no file to be had because the build embeds none.
+    pub fn is_left_out(&self) -> bool {
+        variable(self.variable).map_or(self.embedded.is_empty(), |named| named.as_os_str().eq_ignore_ascii_case("off"))
     }
-    Err(anyhow!(failures.join("; ")))
+
+    /// The file that its variable names, or else the embedded one, unpacked into the first place that works. `spare`
+    /// is a folder to try after the user's cache.
+    pub fn locate(&self, spare: Option<&Path>) -> Result<PathBuf> {
+        if let Some(named) = variable(self.variable) {
+            let library = path::absolute(named)?;
+            check_name(&library).and_then(|()| check_loads(&library)).context(self.variable)?;
+            return Ok(library);
+        }
+        ensure!(
+            !self.embedded.is_empty(),
+            "this build embeds none (ALLROUND_EMBED=0), and {} is not set",
+            self.variable
+        );
+
+        let cache = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
+        // The temporary folder comes last because other nodes cannot see it.
+        let places = [
+            cache.map(|cache| cache.join("allround")),
+            spare.map(|folder| folder.join(".library")),
+            Some(env::temp_dir().join(format!("allround-{}", rustix::process::geteuid().as_raw()))),
+        ];
+        let mut failures = Vec::new();
+        for place in places.into_iter().flatten() {
+            match self.unpack(&place) {
+                Ok(library) => return Ok(library),
+                Err(error) => failures.push(format!("{}: {error:#}", place.display())),
+            }
+        }
+        Err(anyhow!(failures.join("; ")))
+    }
+
+    fn unpack(&self, place: &Path) -> Result<PathBuf> {
+        let place = path::absolute(place)?;
+        let folder = place.join(env!("ALLROUND_LIBRARY_HASH"));
+        let library = folder.join(self.file);
+        check_name(&library)?;
+        make_private(&place)?;
+        make_private(&folder)?;
+        if !fs::read(&library).is_ok_and(|present| present == self.embedded) {
+            // Writing in place would crash the jobs that have the file mapped.
+            let mut file = tempfile::NamedTempFile::new_in(&folder)?;
+            file.write_all(self.embedded)?;
+            file.persist(&library)?;
+        }
+        check_loads(&library)?;
+        Ok(library)
+    }
 }
 
 /// The value for `LD_PRELOAD`. The user's entries stay in front, where a sanitizer's runtime has to be.
-pub fn preload_list(library: &Path) -> OsString {
+pub fn preload_list(libraries: &[PathBuf]) -> OsString {
     let mut list = env::var_os("LD_PRELOAD").unwrap_or_default();
-    let mut entries = list.as_bytes().split(|byte| b" :".contains(byte));
-    if !entries.any(|entry| entry == library.as_os_str().as_bytes()) {
-        if !list.is_empty() {
-            list.push(":");
+    for library in libraries {
+        if !list.as_bytes().split(|byte| b" :".contains(byte)).any(|entry| entry == library.as_os_str().as_bytes()) {
+            if !list.is_empty() {
+                list.push(":");
+            }
+            list.push(library);
         }
-        list.push(library);
     }
     list
 }
 
 fn variable(name: &str) -> Option<PathBuf> {
     env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
-}
-
-fn unpack(place: &Path) -> Result<PathBuf> {
-    let place = path::absolute(place)?;
-    let folder = place.join(env!("ALLROUND_LIBRARY_HASH"));
-    let library = folder.join(NAME);
-    check_name(&library)?;
-    make_private(&place)?;
-    make_private(&folder)?;
-    if !fs::read(&library).is_ok_and(|present| present == EMBEDDED) {
-        // Writing in place would crash the jobs that have the file mapped.
-        let mut file = tempfile::NamedTempFile::new_in(&folder)?;
-        file.write_all(EMBEDDED)?;
-        file.persist(&library)?;
-    }
-    check_loads(&library)?;
-    Ok(library)
 }
 
 /// Whoever can write to the folder chooses the code that the job runs.

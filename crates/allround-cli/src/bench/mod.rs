@@ -92,7 +92,7 @@ fn start_alone(arguments: &Arguments) -> Result<ExitCode> {
 }
 
 fn start_launcher(mut arguments: Arguments) -> Result<ExitCode> {
-    library::locate(None).context("our library cannot be preloaded")?;
+    library::MPI.locate(None).context("our library cannot be preloaded")?;
     let scratch = tempfile::Builder::new().prefix("allround-bench-").tempdir().context("no temporary folder")?;
     arguments.scratch = Some(path::absolute(scratch.path())?);
     arguments.prefix = find::prefixes(&arguments.launcher);
@@ -113,7 +113,7 @@ fn start_launcher(mut arguments: Arguments) -> Result<ExitCode> {
 
 /// Becomes the same rank again, with our library preloaded and a recording of its own.
 fn preload(arguments: &Arguments) -> Result<ExitCode> {
-    let library = library::locate(None).context("our library cannot be preloaded")?;
+    let library = library::MPI.locate(None).context("our library cannot be preloaded")?;
     let scratch = arguments.scratch.as_ref().context("--as-rank needs --scratch")?;
     // Other nodes may not see the folder.
     let place = if scratch.is_dir() { scratch.clone() } else { env::temp_dir() };
@@ -122,7 +122,7 @@ fn preload(arguments: &Arguments) -> Result<ExitCode> {
     let mut command = Command::new(&words[0]);
     command
         .args(&words[1..])
-        .env("LD_PRELOAD", library::preload_list(&library))
+        .env("LD_PRELOAD", library::preload_list(&[library]))
         .env("ALLROUND_OUTPUT", recording.path());
     Err(command.exec().into())
 }

@@ -1,8 +1,9 @@
-//! `allround run`: starts a launcher, or one rank, with the library preloaded.
+//! `allround run`: starts a launcher, or one rank, with the libraries loaded.
 
 pub mod child;
 mod folder;
 mod forward;
+mod loading;
 mod unseen;
 mod watch;
 
@@ -22,7 +23,7 @@ use clap::builder::FalseyValueParser;
 
 use self::child::Child;
 use self::folder::{Folder, Seat};
-use crate::{library, say};
+use crate::say;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  allround run -- mpirun -n 4 ./app\n  srun allround run -o results -- ./app")]
@@ -59,16 +60,12 @@ pub fn main(arguments: Arguments) -> Result<ExitCode> {
     // What all ranks have in common is said by one.
     let speaks = seat.is_none_or(|seat| seat.rank == 0);
     let folder = claim_folder(&arguments, seat, speaks);
-    let library = library::locate(folder.as_ref().map(|folder| folder.absolute.as_path()));
 
     let mut command = Command::new(&arguments.command[0]);
-
-    match &library {
-        Ok(library) => configure(command.env("LD_PRELOAD", library::preload_list(library)), &arguments, &folder),
-        Err(error) if speaks => {
-            say(format_args!("the library cannot be preloaded, so the job runs without it: {error:#}"))
-        }
-        Err(_) => {}
+    let spare = folder.as_ref().map(|folder| folder.absolute.as_path());
+    let loaded = loading::arrange(&mut command, spare, !arguments.observe && loading::rules_tune_nccl(), speaks);
+    if loaded {
+        configure(&mut command, &arguments, &folder);
     }
 
     forward::add_arguments(&mut command, &arguments.command[1..]);
@@ -89,7 +86,7 @@ pub fn main(arguments: Arguments) -> Result<ExitCode> {
         }
     };
     if let Some(folder) = &folder {
-        if let (Ok(status), Ok(_)) = (ending, &library) {
+        if let (Ok(status), true) = (ending, loaded) {
             // Not even a bug in the report may change how the job ends.
             let _ = panic::catch_unwind(|| conclude(&arguments, folder, seat, status));
         }
@@ -156,7 +153,7 @@ fn conclude(arguments: &Arguments, folder: &Folder, seat: Option<Seat>, status: 
         return;
     }
     if !holds_recording(&folder.absolute) {
-        return say(format_args!("no MPI rank was seen: {}", unseen::explain(&arguments.command, status)));
+        return say(format_args!("no rank was seen: {}", unseen::explain(&arguments.command, status)));
     }
     let _ = Exit::new(seat.map(|seat| seat.rank), status).save(&folder.absolute);
     let mut reader = Reader::new(&folder.shown);

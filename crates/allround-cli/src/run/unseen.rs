@@ -15,9 +15,9 @@ pub fn explain(command: &[OsString], status: ExitStatus) -> String {
     let found = command.iter().find_map(|word| Some((word, obstacle(&executable(word)?)?)));
     match found {
         Some((word, obstacle)) => format!("{} {obstacle}", word.display()),
-        None if !status.success() => "the command failed before any process had started MPI".into(),
-        None => "no process started MPI with the library loaded. Either the command runs no MPI program, or \
-                 LD_PRELOAD did not reach it (another host, a container, a cleared environment): then put \
+        None if !status.success() => "the command failed before any process had started MPI, UCX or NCCL".into(),
+        None => "no process started MPI, UCX or NCCL with our libraries loaded. Either the command uses none of \
+                 them, or the environment did not reach it (another host, a container, cleared variables): then put \
                  `allround run --` after the launcher, directly before the program"
             .into(),
     }
@@ -44,6 +44,10 @@ fn obstacle(program: &Path) -> Option<&'static str> {
     if !has_loader && elf.kind() != ObjectKind::Relocatable {
         return Some("is statically linked, so nothing can be preloaded into it");
     }
-    let own_mpi = elf.symbols().any(|symbol| symbol.is_definition() && symbol.name() == Ok("PMPI_Init"));
-    own_mpi.then_some("has MPI linked into it, so its calls never pass the library; link it to the shared MPI")
+    let defines = |name| elf.symbols().any(|symbol| symbol.is_definition() && symbol.name() == Ok(name));
+    if defines("PMPI_Init") {
+        return Some("has MPI linked into it, so its calls never pass the library; link it to the shared MPI");
+    }
+    defines("ucp_worker_create")
+        .then_some("has UCX linked into it, so its calls never pass the library; link it to the shared UCX")
 }

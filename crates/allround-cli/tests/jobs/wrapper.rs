@@ -32,7 +32,7 @@ fn input_output_and_status_are_the_commands() {
     let input = File::open(folder.path().join("input")).unwrap();
     let output = run(&folder, &[], "cat; echo own >&2; exit 7").stdin(input).output().unwrap();
     assert_eq!((output.status.code(), &output.stdout[..]), (Some(7), &b"\xff\0text"[..]));
-    assert!(output.stderr.starts_with(b"own\nallround: no MPI rank was seen"));
+    assert!(output.stderr.starts_with(b"own\nallround: no rank was seen"));
     assert_eq!(fs::read_dir(&folder).unwrap().count(), 1, "a folder with no recording is left behind");
 
     for signal in [libc::SIGKILL, libc::SIGTERM, libc::SIGPIPE, libc::SIGSEGV] {
@@ -175,7 +175,8 @@ fn trouble_with_the_folder_or_the_library_never_stops_the_command() {
 fn the_library_is_unpacked_wherever_that_is_safe() {
     let folder = tempdir().unwrap();
     let unpacked = |cache: &str, output: &str| {
-        let mut command = run(&folder, &["-o", output], "grep -q liballround /proc/$$/maps && printf %s $LD_PRELOAD");
+        let mut command =
+            run(&folder, &["-o", output], "grep -q liballround /proc/$$/maps && printf %s ${LD_PRELOAD%%:*}");
         command.env_remove("ALLROUND_LIBRARY").env("XDG_CACHE_HOME", cache).env("TMPDIR", folder.path());
         outputs(&mut command).0
     };

@@ -22,7 +22,7 @@ pub fn allround() -> Command {
 fn isolated(program: &str) -> Command {
     let mut command = Command::new(program);
     for (name, _) in env::vars_os() {
-        if name.as_encoded_bytes().starts_with(b"ALLROUND_") && name != "ALLROUND_LIBRARY" {
+        if name.as_encoded_bytes().starts_with(b"ALLROUND_") && !name.as_encoded_bytes().ends_with(b"_LIBRARY") {
             command.env_remove(name);
         }
     }
