@@ -22,6 +22,24 @@ impl Api {
             Self::Nccl => "nccl",
         }
     }
+
+    /// The name in a sentence.
+    pub const fn title(self) -> &'static str {
+        match self {
+            Self::Mpi => "MPI",
+            Self::Ucx => "UCX",
+            Self::Nccl => "NCCL",
+        }
+    }
+
+    /// What a rank does to end in good order.
+    pub const fn farewell(self) -> &'static str {
+        match self {
+            Self::Mpi => "MPI_Finalize",
+            Self::Ucx => "ucp_worker_destroy or exit",
+            Self::Nccl => "ncclCommDestroy",
+        }
+    }
 }
 
 /// How a collective is called.
@@ -176,6 +194,37 @@ functions! {
         CommCreateGroup "MPI_Comm_create_group", CommCreateFromGroup "MPI_Comm_create_from_group",
         CommFree "MPI_Comm_free", CommDisconnect "MPI_Comm_disconnect", BufferDetach "MPI_Buffer_detach",
     }
+    Send {
+        UcpTagSendNbx "ucp_tag_send_nbx", UcpTagSendNb "ucp_tag_send_nb", UcpTagSendNbr "ucp_tag_send_nbr",
+        UcpTagSendSyncNbx "ucp_tag_send_sync_nbx", UcpTagSendSyncNb "ucp_tag_send_sync_nb",
+        UcpAmSendNbx "ucp_am_send_nbx", UcpAmSendNb "ucp_am_send_nb",
+        UcpStreamSendNbx "ucp_stream_send_nbx", UcpStreamSendNb "ucp_stream_send_nb",
+    }
+    Receive {
+        UcpTagRecvNbx "ucp_tag_recv_nbx", UcpTagRecvNb "ucp_tag_recv_nb", UcpTagRecvNbr "ucp_tag_recv_nbr",
+        UcpTagMsgRecvNbx "ucp_tag_msg_recv_nbx", UcpTagMsgRecvNb "ucp_tag_msg_recv_nb",
+        UcpAmRecvCallback "ucp_am_recv_callback", UcpAmCallback "ucp_am_callback",
+        UcpAmRecvDataNbx "ucp_am_recv_data_nbx",
+        UcpStreamRecvNbx "ucp_stream_recv_nbx", UcpStreamRecvNb "ucp_stream_recv_nb",
+        UcpStreamRecvDataNb "ucp_stream_recv_data_nb",
+    }
+    Probe { UcpTagProbeNb "ucp_tag_probe_nb", }
+    OneSided {
+        UcpPutNbx "ucp_put_nbx", UcpPutNb "ucp_put_nb", UcpPutNbi "ucp_put_nbi", UcpPut "ucp_put",
+        UcpGetNbx "ucp_get_nbx", UcpGetNb "ucp_get_nb", UcpGetNbi "ucp_get_nbi", UcpGet "ucp_get",
+        UcpAtomicOpNbx "ucp_atomic_op_nbx", UcpAtomicFetchNb "ucp_atomic_fetch_nb", UcpAtomicPost "ucp_atomic_post",
+        UcpAtomicAdd32 "ucp_atomic_add32", UcpAtomicAdd64 "ucp_atomic_add64",
+        UcpAtomicFadd32 "ucp_atomic_fadd32", UcpAtomicFadd64 "ucp_atomic_fadd64",
+        UcpAtomicSwap32 "ucp_atomic_swap32", UcpAtomicSwap64 "ucp_atomic_swap64",
+        UcpAtomicCswap32 "ucp_atomic_cswap32", UcpAtomicCswap64 "ucp_atomic_cswap64",
+    }
+    Other {
+        UcpEpFlushNbx "ucp_ep_flush_nbx", UcpEpFlushNb "ucp_ep_flush_nb", UcpEpFlush "ucp_ep_flush",
+        UcpWorkerFlushNbx "ucp_worker_flush_nbx", UcpWorkerFlushNb "ucp_worker_flush_nb",
+        UcpWorkerFlush "ucp_worker_flush",
+    }
+    Poll { UcpWorkerProgress "ucp_worker_progress", }
+    Wait { UcpWorkerWait "ucp_worker_wait", UcpWorkerArm "ucp_worker_arm", }
 }
 
 impl Function {

@@ -6,7 +6,8 @@ use std::ops::AddAssign;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use serde::Serialize;
+use allround_record::Api;
+use serde::{Serialize, Serializer};
 
 use crate::{Diagnosis, Exit, Place, RankSet};
 
@@ -30,7 +31,8 @@ pub struct Job {
     /// From 1, among the jobs of the folder.
     #[serde(rename = "job")]
     pub number: usize,
-    pub api: &'static str,
+    #[serde(serialize_with = "api_name")]
+    pub api: Api,
     pub program: String,
     pub library: String,
     pub ranks: u32,
@@ -62,6 +64,10 @@ pub struct Job {
     pub traced: bool,
     pub stuck: Diagnosis,
     pub notes: Vec<String>,
+}
+
+pub(crate) fn api_name<S: Serializer>(api: &Api, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(api.name())
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use allround_record::Ending;
+use allround_record::{Api, Ending};
 
 use crate::hang::RankState;
 use crate::{Exit, Outcome, RankSet};
 
-pub fn describe(states: &[RankState], exit: Option<Exit>) -> (Outcome, String) {
+pub fn describe(api: Api, states: &[RankState], exit: Option<Exit>) -> (Outcome, String) {
+    let farewell = api.farewell();
     let those = |test: fn(&RankState) -> bool| {
         states.iter().filter(|state| test(state)).map(|state| state.rank).collect::<RankSet>()
     };
@@ -27,13 +28,13 @@ pub fn describe(states: &[RankState], exit: Option<Exit>) -> (Outcome, String) {
             .map(|(code, ranks)| format!("{} called MPI_Abort with code {code}", RankSet::from_iter(ranks)));
         (Outcome::Aborted, format!("aborted: {}", calls.collect::<Vec<_>>().join(", ")))
     } else if running.is_empty() && gone.is_empty() {
-        (Outcome::Finalized, "finished: every rank went through MPI_Finalize".into())
+        (Outcome::Finalized, format!("finished: every rank went through {farewell}"))
     } else if running.is_empty() {
-        (Outcome::Interrupted, format!("killed or crashed: {gone} ended without MPI_Finalize"))
+        (Outcome::Interrupted, format!("killed or crashed: {gone} ended without {farewell}"))
     } else if gone.is_empty() {
         (Outcome::Running, "still running".into())
     } else {
-        (Outcome::Running, format!("still running, but {gone} ended without MPI_Finalize"))
+        (Outcome::Running, format!("still running, but {gone} ended without {farewell}"))
     };
     if let Some(exit) = exit.filter(|exit| !exit.succeeded()) {
         words += &format!("; {exit}");

@@ -43,7 +43,7 @@ impl Analysis {
     pub fn first_pass(&mut self, path: &Path, recording: &Recording, sites: &SiteMap) {
         let (job, rank) = (&mut self.job, recording.rank);
         if self.states.is_empty() || rank == 0 {
-            (job.api, job.ranks) = (recording.api.name(), recording.ranks);
+            (job.api, job.ranks) = (recording.api, recording.ranks);
             (job.program, job.library) = (recording.program.clone(), recording.library.clone());
         }
         job.traced |= recording.traced;
@@ -145,7 +145,7 @@ impl Analysis {
         for state in states.iter_mut().filter(|state| exit.is_some() && state.liveness == Liveness::Unknown) {
             state.liveness = Liveness::Gone;
         }
-        (job.outcome, job.ending) = ending::describe(&states, exit);
+        (job.outcome, job.ending) = ending::describe(job.api, &states, exit);
         job.stuck = hang::diagnose(&states, job.ranks, &self.communicators, places);
         let notes = [
             (job.missing_ranks.clone(), "left no readable recording: the figures are those of the others"),

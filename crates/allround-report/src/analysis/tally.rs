@@ -120,7 +120,7 @@ impl Tally {
         }
         for (function, (usage, breakdown, meter)) in functions {
             job.functions.push(FunctionUse {
-                api: job.api,
+                api: job.api.name(),
                 name: function.name(),
                 usage,
                 breakdown,

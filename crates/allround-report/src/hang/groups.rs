@@ -81,8 +81,8 @@ pub(super) fn describe(scene: &Scene, state: &RankState, activity: &Activity) ->
     let doing = match &activity.doing {
         Doing::Call(call) => format!("in {}", at(call.call.function)),
         Doing::Polling(function) => format!("polling with {}", at(*function)),
-        Doing::Outside(Some(function)) => format!("outside MPI, after {}", at(*function)),
-        Doing::Outside(None) => "outside MPI, with no call yet".into(),
+        Doing::Outside(Some(function)) => format!("outside {}, after {}", state.api.title(), at(*function)),
+        Doing::Outside(None) => format!("outside {}, with no call yet", state.api.title()),
     };
     match state.ending {
         Ending::Finalized => "finished".into(),

@@ -1,6 +1,6 @@
 //! What one rank is doing, or was doing when it ended.
 
-use allround_record::{Arguments, Ending, Event, Function, InProgress, Kind, Liveness, Peer, Recording};
+use allround_record::{Api, Arguments, Ending, Event, Function, InProgress, Kind, Liveness, Peer, Recording};
 
 use crate::symbols::{PlaceId, SiteMap};
 
@@ -10,6 +10,7 @@ const PATIENCE: u64 = 500_000_000;
 const HISTORY: usize = 32;
 
 pub struct RankState {
+    pub api: Api,
     pub rank: u32,
     pub host: String,
     pub pid: u32,
@@ -80,6 +81,7 @@ impl RankState {
         let mut sequences: Vec<_> = recording.communicators.iter().map(|known| (known.id, known.sequence)).collect();
         sequences.sort_unstable();
         Self {
+            api: recording.api,
             rank: recording.rank,
             host: recording.host.clone(),
             pid: recording.pid,

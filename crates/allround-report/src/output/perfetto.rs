@@ -103,7 +103,7 @@ pub fn write(reader: &mut Reader, report: &Report, out: impl Write) -> io::Resul
             trace.offset = rank.offset.saturating_add(((job.started_unix_seconds - first_start) * 1e9) as u64);
             let process = trace.process(job, rank, report.jobs.len() > 1)?;
             trace.slices(process, &recording, &sites, &reader.places)?;
-            let api = job.api.to_uppercase();
+            let api = job.api.title();
             trace
                 .counter(process, format!("{api} Comm Send"), &recording, rank.bytes_sent, |event| event.bytes_sent)?;
             trace.counter(process, format!("{api} Comm Recv"), &recording, rank.bytes_received, |event| {

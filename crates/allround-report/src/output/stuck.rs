@@ -22,7 +22,7 @@ pub fn write(job: &Job, most_groups: usize, out: &mut impl Write) -> io::Result<
     let verdict = match (findings.first(), job.outcome) {
         (Some(finding), Outcome::Running) => finding.clone(),
         (Some(finding), _) => format!("when the job ended, {finding}"),
-        (None, Outcome::Running) => "not stuck in MPI: no rank has been in one call for long".into(),
+        (None, Outcome::Running) => format!("not stuck in {}: no rank has been in one call for long", job.api.title()),
         (None, Outcome::Finalized) => "not stuck: the job has finished".into(),
         (None, _) => "no rank was left waiting for another when the job ended".into(),
     };

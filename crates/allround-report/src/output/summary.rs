@@ -87,7 +87,7 @@ pub fn verdict(job: &Job) -> String {
     if let Some(finding) = stuck.filter(|_| largest == time.unfinished_seconds || !job.stuck.odd_ranks.is_empty()) {
         finding.clone()
     } else if job.functions.is_empty() {
-        "no MPI call has been recorded".into()
+        format!("no {} call has been recorded", job.api.title())
     } else if ratio(largest, time.total()) < NOTABLE {
         format!("communication is not the problem: {} of the run is compute", share(time.compute_seconds))
     } else if largest == time.waiting_seconds {
@@ -168,8 +168,10 @@ pub(super) fn headline(job: &Job) -> String {
 pub(super) fn shares(job: &Job) -> String {
     let share = |seconds| percent(ratio(seconds, job.time.total()));
     let [compute, waiting, transfer, other, unfinished] = job.time.parts().map(|(_, seconds)| share(seconds));
-    let mut shares =
-        format!("{compute} compute, {waiting} waiting, {transfer} transfer, {other} point-to-point and other MPI");
+    let mut shares = format!(
+        "{compute} compute, {waiting} waiting, {transfer} transfer, {other} point-to-point and other {}",
+        job.api.title()
+    );
     if ratio(job.time.unfinished_seconds, job.time.total()) >= 0.005 {
         shares += &format!(", {unfinished} in unfinished calls");
     }

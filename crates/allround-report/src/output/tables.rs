@@ -71,7 +71,7 @@ pub fn of(job: &Job) -> [Table<'_>; NAMES.len()] {
             .column("compute_seconds", "compute", |row| Seconds(row.time.compute_seconds))
             .column("waiting_seconds", "waiting", |row| Seconds(row.time.waiting_seconds))
             .column("transfer_seconds", "transfer", |row| Seconds(row.time.transfer_seconds))
-            .column("other_seconds", "other MPI", |row| Seconds(row.time.other_seconds))
+            .column("other_seconds", "other calls", |row| Seconds(row.time.other_seconds))
             .column("unfinished_seconds", "unfinished", |row| Seconds(row.time.unfinished_seconds))
             .column("caused_seconds", "caused", |row| Seconds(row.caused_seconds))
             .column("calls", "calls", |row| Count(row.calls))

@@ -6,7 +6,7 @@ const PARTS = [
   ["compute", "#b4bfcd"],
   ["waiting", "#e4572e"],
   ["transfer", "#2e86de"],
-  ["point-to-point and other MPI", "#29a587"],
+  ["point-to-point and other calls", "#29a587"],
   ["unfinished calls", "#8e5bd0"],
 ];
 const SERIES = ["#2e86de", "#e4572e", "#29a587", "#8e5bd0", "#e0a800", "#d6569b", "#7a5c3e", "#17b3d1"];
@@ -219,7 +219,7 @@ function timeline({ timeline: { lanes, labels, dropped, traced }, ranks }) {
       for (const [start, length, label, , time] of slices) {
         if (start > to || start + length < from) continue;
         const [left, right] = [Math.max(LEFT, x(start)), Math.min(width, x(start + length))];
-        // Ink follows the time in MPI, or many brief calls would look like one long wait.
+        // Ink follows the time in calls, or many brief calls would look like one long wait.
         context.globalAlpha = Math.min(1, Math.max(0.08, Math.min(1, right - left) * (length ? time / length : 1)));
         box(colours[label], left, row * pitch + 1, Math.max(1, right - left), pitch - 3);
       }
@@ -248,7 +248,7 @@ function timeline({ timeline: { lanes, labels, dropped, traced }, ranks }) {
     element("button", { onclick: () => zoom(factor, 0.5) }, name),
   );
   const notes = [
-    "Blank is time outside MPI. Double-click to zoom, drag to move.",
+    "Blank is time between calls. Double-click to zoom, drag to move.",
     lanes.length < ranks.length && `${lanes.length} of ${count(ranks.length)} ranks are shown, the latest among them.`,
     dropped && `${count(dropped)} of their calls were not kept${traced ? ", since the trace was full" : ': "allround run --trace" keeps the earlier ones'}.`,
   ];
