@@ -149,8 +149,8 @@ impl Unit {
 pub struct Scope {
     pub ranks: Bounds,
     pub nodes: Bounds,
-    /// Only communicators with a node for each rank.
-    pub one_per_node: bool,
+    /// The mean number of ranks on a node, rounded up.
+    pub per_node: Bounds,
     /// Bytes of the vector, or of one block.
     pub size: Bounds,
     /// `size` times the number of ranks, which is how Open MPI measures a call with a block for each rank.
@@ -159,11 +159,13 @@ pub struct Scope {
 
 impl Scope {
     pub const ANY: Self =
-        Self { ranks: Bounds::ANY, nodes: Bounds::ANY, one_per_node: false, size: Bounds::ANY, total: Bounds::ANY };
+        Self { ranks: Bounds::ANY, nodes: Bounds::ANY, per_node: Bounds::ANY, size: Bounds::ANY, total: Bounds::ANY };
 
     #[inline]
     pub fn has_communicator(&self, ranks: u32, nodes: u32) -> bool {
-        self.ranks.contains(ranks.into()) && self.nodes.contains(nodes.into()) && (!self.one_per_node || ranks == nodes)
+        self.ranks.contains(ranks.into())
+            && self.nodes.contains(nodes.into())
+            && (self.per_node == Bounds::ANY || self.per_node.contains(ranks.div_ceil(nodes.max(1)).into()))
     }
 
     #[inline]
@@ -177,9 +179,14 @@ impl Scope {
 
     /// Whether every call of `other` is also one of this.
     pub fn covers(&self, other: &Self) -> bool {
-        let pairs =
-            [(self.ranks, other.ranks), (self.nodes, other.nodes), (self.size, other.size), (self.total, other.total)];
-        pairs.into_iter().all(|(mine, theirs)| mine.covers(theirs)) && (!self.one_per_node || other.one_per_node)
+        let pairs = [
+            (self.ranks, other.ranks),
+            (self.nodes, other.nodes),
+            (self.per_node, other.per_node),
+            (self.size, other.size),
+            (self.total, other.total),
+        ];
+        pairs.into_iter().all(|(mine, theirs)| mine.covers(theirs))
     }
 
     /// The bounds that say something, by key.
@@ -188,6 +195,7 @@ impl Scope {
         let all = [
             ("ranks", self.ranks, Count),
             ("nodes", self.nodes, Count),
+            ("per_node", self.per_node, Count),
             ("size", self.size, Bytes),
             ("total", self.total, Bytes),
         ];
@@ -199,8 +207,7 @@ impl Scope {
 
 impl fmt::Display for Scope {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut parts: Vec<_> = self.stated().map(|(key, bounds)| format!("{key} {bounds}")).collect();
-        parts.extend(self.one_per_node.then(|| "one rank a node".into()));
+        let parts: Vec<_> = self.stated().map(|(key, bounds)| format!("{key} {bounds}")).collect();
         f.pad(&if parts.is_empty() { "every call".into() } else { parts.join("; ") })
     }
 }

@@ -5,17 +5,15 @@ use std::ops::Range;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
+use super::file::one_line;
 use super::problem::{plain, quoted, suggestion};
 use super::{Bounds, Origin, Problem, Unit};
 
 pub(super) type Value<'a> = Spanned<DeValue<'a>>;
 
-const LONGEST_LABEL: usize = 80;
-
 /// The file being read, and what is wrong with it so far.
 pub(super) struct Reader<'a> {
-    /// Without its folder.
-    name: &'a str,
+    path: &'a str,
     line_ends: Vec<usize>,
     pub problems: Vec<Problem>,
 }
@@ -23,7 +21,7 @@ pub(super) struct Reader<'a> {
 impl<'a> Reader<'a> {
     pub fn new(path: &'a str, text: &str) -> Self {
         let line_ends = text.match_indices('\n').map(|(offset, _)| offset).collect();
-        Self { name: path.rsplit('/').next().unwrap_or(path), line_ends, problems: Vec::new() }
+        Self { path, line_ends, problems: Vec::new() }
     }
 
     pub fn line(&self, span: &Range<usize>) -> usize {
@@ -138,13 +136,9 @@ impl<'r, 'a> Fields<'r, 'a> {
 
     pub fn origin(&mut self) -> Origin {
         let line = self.reader.line(&self.span);
-        let one_line =
-            |text: &str| text.split(char::is_control).filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" ");
-        let label = self.text("label").map(one_line).filter(|label| !label.is_empty());
-        let label = label.unwrap_or_else(|| one_line(&format!("{}:{line}", self.reader.name)));
-        // The end is kept, since that has the line.
-        let label = label.chars().skip(label.chars().count().saturating_sub(LONGEST_LABEL)).collect();
-        Origin { line, label, note: self.text("note").map(one_line).unwrap_or_default() }
+        let own = self.text("label").map(|label| Origin::labelled(label, line)).filter(|own| !own.label.is_empty());
+        let origin = own.unwrap_or_else(|| Origin::at(self.reader.path, line));
+        Origin { note: self.text("note").map(one_line).unwrap_or_default(), ..origin }
     }
 }
 

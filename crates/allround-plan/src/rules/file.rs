@@ -47,6 +47,27 @@ pub struct Origin {
     pub note: String,
 }
 
+impl Origin {
+    const LONGEST_LABEL: usize = 80;
+
+    /// A line of the file at `path`.
+    pub fn at(path: &str, line: usize) -> Self {
+        let name = path.rsplit('/').next().unwrap_or(path);
+        Self::labelled(&format!("{name}:{line}"), line)
+    }
+
+    pub(super) fn labelled(label: &str, line: usize) -> Self {
+        let label = one_line(label);
+        // The end is kept, since that has the line.
+        let label = label.chars().skip(label.chars().count().saturating_sub(Self::LONGEST_LABEL)).collect();
+        Self { line, label, note: String::new() }
+    }
+}
+
+pub(super) fn one_line(text: &str) -> String {
+    text.split(char::is_control).filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" ")
+}
+
 /// A rule for one collective. An entry that lists several becomes one rule for each.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rule<Algorithm = Target> {
@@ -69,10 +90,14 @@ pub struct RuleFile {
 impl RuleFile {
     /// The same rules, to be named by their lines in whatever file they are written to.
     pub fn without_labels(mut self) -> Self {
-        self.rules.iter_mut().for_each(|rule| rule.origin.label.clear());
-        self.open_mpi.iter_mut().for_each(|rule| rule.origin.label.clear());
-        self.nccl.iter_mut().for_each(|rule| rule.origin.label.clear());
+        self.origins().for_each(|origin| origin.label.clear());
         self
+    }
+
+    pub(super) fn origins(&mut self) -> impl Iterator<Item = &mut Origin> {
+        let mpi = self.rules.iter_mut().map(|rule| &mut rule.origin);
+        let open_mpi = self.open_mpi.iter_mut().map(|rule| &mut rule.origin);
+        mpi.chain(open_mpi).chain(self.nccl.iter_mut().map(|rule| &mut rule.origin))
     }
 }
 
@@ -81,16 +106,15 @@ impl Display for RuleFile {
         writeln!(f, "format = {FORMAT}")?;
         write_rules(f, "rule", &self.rules)?;
         write_rules(f, "open_mpi", &self.open_mpi)?;
-        self.nccl.iter().try_for_each(|rule| rule.write(f))
+        NcclRule::write_all(f, &self.nccl)
     }
 }
 
 fn write_rules<A: Display>(f: &mut fmt::Formatter<'_>, table: &str, rules: &[Rule<A>]) -> fmt::Result {
     let rest = |rule: &Rule<A>| (rule.scope, rule.parameters, rule.algorithm.to_string(), rule.origin.clone());
     for alike in rules.chunk_by(|one, next| rest(one) == rest(next)) {
-        let names: Vec<_> = alike.iter().map(|rule| format!("\"{}\"", rule.collective)).collect();
-        let (rule, list) = (&alike[0], names.join(", "));
-        writeln!(f, "\n[[{table}]]\ncollective = {}", if names.len() == 1 { list } else { format!("[{list}]") })?;
+        let rule = &alike[0];
+        write_head(f, table, alike.iter().map(|rule| rule.collective.name()).collect())?;
         write_scope(f, &rule.scope)?;
         write_text(f, "algorithm", &rule.algorithm.to_string())?;
         rule.parameters.stated().try_for_each(|(key, value)| write_number(f, key, &value))?;
@@ -99,9 +123,15 @@ fn write_rules<A: Display>(f: &mut fmt::Formatter<'_>, table: &str, rules: &[Rul
     Ok(())
 }
 
+pub(super) fn write_head(f: &mut fmt::Formatter<'_>, table: &str, collectives: Vec<&str>) -> fmt::Result {
+    match &collectives[..] {
+        [one] => writeln!(f, "\n[[{table}]]\ncollective = {one:?}"),
+        several => writeln!(f, "\n[[{table}]]\ncollective = {several:?}"),
+    }
+}
+
 pub(super) fn write_scope(f: &mut fmt::Formatter<'_>, scope: &Scope) -> fmt::Result {
-    scope.stated().try_for_each(|(key, bounds)| write_number(f, key, &bounds))?;
-    if scope.one_per_node { writeln!(f, "one_per_node = true") } else { Ok(()) }
+    scope.stated().try_for_each(|(key, bounds)| write_number(f, key, &bounds))
 }
 
 pub(super) fn write_origin(f: &mut fmt::Formatter<'_>, origin: &Origin) -> fmt::Result {

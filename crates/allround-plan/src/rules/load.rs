@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use super::{BadRules, RuleFile, Rules};
+use super::{BadRules, PACKED, RuleFile, Rules, VARIABLE};
 
 /// The largest rules file of any format.
 pub const MAX_FILE_BYTES: usize = 1 << 20;
@@ -48,10 +48,15 @@ impl RuleFile {
         Self::parse(&name, &decode(&name, &read_rules_file(path)?)?)
     }
 
-    /// The file that `ALLROUND_RULES` names, or no rules.
+    /// The rules that `ALLROUND_RULES` holds or names, or none.
     pub fn from_environment() -> Result<Self, BadRules> {
-        let path = env::var_os("ALLROUND_RULES").filter(|path| !path.is_empty());
-        path.map_or_else(|| Ok(Self::default()), |path| Self::load(path.as_ref()))
+        match env::var_os(VARIABLE).unwrap_or_default() {
+            value if value.is_empty() => Ok(Self::default()),
+            value if value.as_encoded_bytes().starts_with(PACKED.as_bytes()) => {
+                Self::from_variables(|name| env::var(name).ok())
+            }
+            path => Self::load(path.as_ref()),
+        }
     }
 }
 

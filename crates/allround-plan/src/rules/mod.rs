@@ -6,9 +6,11 @@ mod file;
 mod load;
 mod nccl;
 mod overrides;
+mod packed;
 mod parse;
 mod problem;
 mod target;
+mod trial;
 
 use std::hash::{Hash, Hasher};
 use std::sync::{Arc, LazyLock};
@@ -18,9 +20,11 @@ pub use self::file::{FORMAT, Origin, Parameters, Rule, RuleFile};
 pub use self::load::{MAX_FILE_BYTES, decode, read_rules_file};
 pub use self::nccl::{NcclAlgorithm, NcclCollective, NcclProtocol, NcclQuery, NcclRule};
 pub use self::overrides::{BadOverride, Overrides};
+pub use self::packed::{PACKED, VARIABLE};
 pub use self::parse::MAX_ENTRIES;
 pub use self::problem::{BadRules, Problem, plain, quoted, suggestion};
 pub use self::target::Target;
+use self::trial::Trials;
 use crate::{Collective, Query};
 
 /// The text of the built-in rules.
@@ -54,7 +58,7 @@ pub struct Choice {
     pub credit: Box<str>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug, PartialEq)]
 struct Entry {
     scope: Scope,
     /// How far on the next entry for other communicators is, so that a long table is crossed in strides.
@@ -68,12 +72,13 @@ pub struct Rules {
     /// Each list ends with the host, which takes whatever is left.
     by_collective: [Arc<[Entry]>; Collective::ALL.len()],
     reproducible: bool,
+    trials: Arc<Trials>,
 }
 
 impl Rules {
     pub fn builtin() -> Self {
         static RULES: LazyLock<Rules> = LazyLock::new(|| Rules::new(&Overrides::default(), &[]));
-        RULES.clone()
+        Self { trials: Arc::default(), ..RULES.clone() }
     }
 
     /// The overrides first, then `rules`, then the built-in ones.
@@ -90,13 +95,13 @@ impl Rules {
             let asked = overrides.rule(collective);
             let all = asked.iter().chain(rules).chain(defaults()).chain([&last]);
             let mut entries: Vec<_> = all.filter(|rule| rule.collective == collective).map(Entry::new).collect();
-            let communicators = |entry: &Entry| (entry.scope.ranks, entry.scope.nodes, entry.scope.one_per_node);
+            let communicators = |entry: &Entry| (entry.scope.ranks, entry.scope.nodes, entry.scope.per_node);
             for alike in entries.chunk_by_mut(|one, next| communicators(one) == communicators(next)) {
                 alike.iter_mut().rev().zip(1..).for_each(|(entry, stride)| entry.stride = stride);
             }
             entries.into()
         };
-        Self { by_collective: Collective::ALL.map(entries), reproducible: false }
+        Self { by_collective: Collective::ALL.map(entries), reproducible: false, trials: Arc::default() }
     }
 
     /// Records that every reduction must keep the canonical order, which whoever asks passes on in [`Query`].
@@ -112,6 +117,9 @@ impl Rules {
     /// The first rule that covers the call and fits it. With `host_unfit`, always an algorithm of the engine.
     #[inline]
     pub fn choose(&self, query: &Query) -> &Choice {
+        if let Some(choice) = self.trials.choose(query) {
+            return choice;
+        }
         let entries = &*self.by_collective[query.collective as usize];
         let mut index = 0;
         while let Some(entry) = entries.get(index) {
@@ -152,6 +160,12 @@ impl Entry {
         let [label, reason, credit] = [label, note, &credit].map(|text| text.as_str().into());
         Self { scope: rule.scope, stride: 1, choice: Choice { target, segment, fanout, window, label, reason, credit } }
     }
+}
+
+/// The label of the user's rule that a [`Choice::credit`] names, if it names one.
+pub fn credited_rule(credit: &str) -> Option<&str> {
+    let after_algorithm = || credit.split_once(", rule ").filter(|(algorithm, _)| !algorithm.contains(' '));
+    credit.strip_prefix("rule ").or_else(|| Some(after_algorithm()?.1))
 }
 
 impl Default for Rules {

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::fields::Fields;
-use super::file::{write_number, write_origin, write_scope, write_text};
+use super::file::{write_head, write_number, write_origin, write_scope, write_text};
 use super::problem::{plain, quoted, suggestion};
 use super::{Bounds, Origin, RuleFile, Scope, Unit, parse};
 
@@ -96,7 +96,7 @@ impl NcclRule {
         "collective",
         "ranks",
         "nodes",
-        "one_per_node",
+        "per_node",
         "size",
         "operations",
         "registered",
@@ -137,8 +137,15 @@ impl NcclRule {
         collectives.map(|&collective| Self { collective, ..rule.clone() }).collect()
     }
 
-    pub(super) fn write(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "\n[[nccl]]\ncollective = \"{}\"", self.collective.name())?;
+    pub(super) fn write_all(f: &mut fmt::Formatter<'_>, rules: &[Self]) -> fmt::Result {
+        for alike in rules.chunk_by(|one, next| *one == Self { collective: one.collective, ..next.clone() }) {
+            write_head(f, "nccl", alike.iter().map(|rule| rule.collective.name()).collect())?;
+            alike[0].write_settings(f)?;
+        }
+        Ok(())
+    }
+
+    fn write_settings(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write_scope(f, &self.scope)?;
         if self.operations != Bounds::ANY {
             write_number(f, "operations", &self.operations.show(Unit::Count))?;

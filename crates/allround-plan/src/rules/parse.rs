@@ -4,18 +4,21 @@ use toml::de::{DeTable, DeValue, Error};
 
 use super::fields::{Fields, Reader, Value, numeral};
 use super::problem::{plain, quoted, suggestion};
-use super::{BadRules, FORMAT, MAX_FILE_BYTES, NcclRule, Parameters, Rule, RuleFile, Scope, Target, Unit};
+use super::{BadRules, Bounds, FORMAT, MAX_FILE_BYTES, NcclRule, Parameters, Rule, RuleFile, Scope, Target, Unit};
 use crate::Collective;
 
 /// The most entries that a file may have, of all kinds together.
 pub const MAX_ENTRIES: usize = 4096;
+
+/// Open MPI keeps each parameter in an `int`.
+const OPEN_MPI_LIMITS: [Bounds; 3] = [Bounds { min: 1, max: i32::MAX as u64 }; 3];
 
 const TABLES: [&str; 3] = ["rule", "open_mpi", "nccl"];
 const KEYS: [&str; 12] = [
     "collective",
     "ranks",
     "nodes",
-    "one_per_node",
+    "per_node",
     "size",
     "total",
     "algorithm",
@@ -45,7 +48,7 @@ impl RuleFile {
             let fields = &mut Fields::new(&mut reader, entry.span(), table, keys);
             match kind {
                 "rule" => file.rules.extend(engine_rules(fields)),
-                "open_mpi" => file.open_mpi.extend(rules(fields, |_, name| Ok(plain(name)))),
+                "open_mpi" => file.open_mpi.extend(rules(fields, OPEN_MPI_LIMITS, |_, name| Ok(plain(name)))),
                 _ => file.nccl.extend(NcclRule::read(fields)),
             }
         }
@@ -118,7 +121,7 @@ fn entries<'a>(reader: &mut Reader, document: &'a DeTable<'a>) -> Vec<(&'static 
 }
 
 fn engine_rules(fields: &mut Fields) -> Vec<Rule> {
-    let rules = rules(fields, Target::named);
+    let rules = rules(fields, [Parameters::SEGMENT, Parameters::FANOUT, Parameters::WINDOW], Target::named);
     if let Some(rule) = rules.iter().find(|rule| rule.scope.depends_on_size() && !rule.collective.has_common_size()) {
         let why =
             if rule.collective == Collective::Barrier { "it has none" } else { "its ranks need not agree on one" };
@@ -136,14 +139,18 @@ fn engine_rules(fields: &mut Fields) -> Vec<Rule> {
     rules
 }
 
-fn rules<A>(fields: &mut Fields, resolve: impl Fn(Collective, &str) -> Result<A, String>) -> Vec<Rule<A>> {
+fn rules<A>(
+    fields: &mut Fields,
+    [segment, fanout, window]: [Bounds; 3],
+    resolve: impl Fn(Collective, &str) -> Result<A, String>,
+) -> Vec<Rule<A>> {
     fields.require("collective", "allreduce");
     fields.require("algorithm", "ring");
     let (collectives, scope, origin) = (collectives(fields), scope(fields), fields.origin());
     let parameters = Parameters {
-        segment: fields.number("segment", Unit::Bytes, Parameters::SEGMENT),
-        fanout: fields.number("fanout", Unit::Count, Parameters::FANOUT),
-        window: fields.number("window", Unit::Count, Parameters::WINDOW),
+        segment: fields.number("segment", Unit::Bytes, segment),
+        fanout: fields.number("fanout", Unit::Count, fanout),
+        window: fields.number("window", Unit::Count, window),
     };
     let Some(name) = fields.text("algorithm") else { return Vec::new() };
     let rule = |collective| {
@@ -182,7 +189,7 @@ pub(super) fn scope(fields: &mut Fields) -> Scope {
     let mut count = |key| {
         let mut bounds = fields.bounds(key, Unit::Count);
         if bounds.max == 0 {
-            fields.fault(key, format!("no communicator has 0 {key}; leave the line out to mean any number"));
+            fields.fault(key, format!("{key} is never 0; leave the line out to mean any number"));
         }
         // "1-8" and "<=8" mean the same, so they must compare and hash alike.
         if bounds.min == 1 && bounds.max > 1 {
@@ -192,15 +199,14 @@ pub(super) fn scope(fields: &mut Fields) -> Scope {
         }
         bounds
     };
-    let (ranks, nodes) = (count("ranks"), count("nodes"));
+    let (ranks, nodes, per_node) = (count("ranks"), count("nodes"), count("per_node"));
     if nodes.min > ranks.max {
         fields.fault("nodes", "no communicator has more nodes than ranks; ranks counts those of all nodes together");
     }
-    let one_per_node = fields.flag("one_per_node").unwrap_or(false);
     Scope {
         ranks,
         nodes,
-        one_per_node,
+        per_node,
         size: fields.bounds("size", Unit::Bytes),
         total: fields.bounds("total", Unit::Bytes),
     }

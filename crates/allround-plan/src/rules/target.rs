@@ -51,7 +51,7 @@ impl Target {
     #[inline]
     pub fn fits(self, query: &Query) -> bool {
         let reduces = || query.collective.reduces();
-        let host_fits = || !query.host_unfit && !(query.reproducible && reduces());
+        let host_fits = || !(query.host_unfit || (query.reproducible && reduces()));
         match self {
             Self::Engine(algorithm) => algorithm.fits(query),
             Self::Host => host_fits(),

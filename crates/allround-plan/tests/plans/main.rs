@@ -6,6 +6,7 @@ mod links;
 mod manual;
 mod placements;
 mod registry;
+mod rules;
 mod selection;
 mod sockets;
 mod topologies;
