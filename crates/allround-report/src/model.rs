@@ -237,6 +237,11 @@ pub struct PathUse {
     pub engine: bool,
     /// The engine's algorithm, or why the host got the calls.
     pub detail: String,
+    /// The user's rule that chose this way. Absent for a built-in one.
+    pub rule: Option<String>,
+    /// The sizes of the calls, to within a factor of two.
+    pub smallest_bytes: Option<u64>,
+    pub largest_bytes: Option<u64>,
     #[serde(flatten)]
     pub usage: Usage,
 }

@@ -1,7 +1,8 @@
 //! Adds the ranks' rows up along each of their labels.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use allround_plan::rules::credited_rule;
 use allround_record::{Function, Kind, Peer, Recording, Row, Served, SizeClass, Tag};
 
 use super::speed::Meter;
@@ -17,7 +18,7 @@ pub struct Tally {
     sites: BTreeMap<(Function, PlaceId), SiteTally>,
     sizes: BTreeMap<(Function, Option<SizeClass>), (Usage, Meter)>,
     communicators: BTreeMap<Option<u64>, (Usage, Breakdown)>,
-    paths: BTreeMap<(Function, Served), Usage>,
+    paths: BTreeMap<(Function, Served), (Usage, BTreeSet<SizeClass>)>,
     tags: BTreeMap<(Function, Option<u32>), Usage>,
     roots: BTreeMap<(Function, Option<u32>), Usage>,
 }
@@ -70,7 +71,9 @@ impl Tally {
                 (Served::Host(_), Some(reason)) => Served::Host(reason.into()),
                 (served, _) => served.clone(),
             };
-            *self.paths.entry((function, served)).or_default() += usage;
+            let (total, sizes) = self.paths.entry((function, served)).or_default();
+            *total += usage;
+            sizes.extend(row.size);
             if collective.is_rooted() {
                 let root = if let Peer::Rank(root) = row.peer { Some(root) } else { None };
                 *self.roots.entry((function, root)).or_default() += usage;
@@ -136,11 +139,19 @@ impl Tally {
                 breakdown,
             });
         }
-        for ((function, served), usage) in self.paths {
+        for ((function, served), (usage, sizes)) in self.paths {
             let engine = matches!(served, Served::Engine(_));
             let (Served::Engine(detail) | Served::Host(detail)) = served;
             let detail = if detail.is_empty() { "other".into() } else { detail };
-            job.paths.push(PathUse { function: function.name(), engine, detail, usage });
+            job.paths.push(PathUse {
+                function: function.name(),
+                engine,
+                rule: credited_rule(&detail).map(String::from),
+                detail,
+                smallest_bytes: sizes.first().map(|size| size.smallest()),
+                largest_bytes: sizes.last().map(|size| size.largest()),
+                usage,
+            });
         }
         for ((function, tag), usage) in self.tags {
             job.tags.push(TagUse { function: function.name(), tag, usage });

@@ -12,6 +12,7 @@ use crate::{Job, Outcome, RankSet, Report, SiteUse};
 const NOTABLE: f64 = 0.05;
 const SITES_SHOWN: usize = 5;
 const REASONS_SHOWN: usize = 2;
+const RULES_SHOWN: usize = 3;
 const PROBLEMS_SHOWN: usize = 3;
 const WIDEST_LINE: usize = 320;
 
@@ -147,6 +148,7 @@ pub(super) fn facts(job: &Job) -> Vec<(&'static str, String)> {
         facts.push(("top pair", format!("rank {} to rank {}: {messages}, {bytes}", pair.from, pair.to)));
     }
     facts.extend(served(job).map(|served| ("engine", served)));
+    facts.extend(rules(job).map(|rules| ("rules", rules)));
     facts.push(("ending", job.ending.clone()));
     if let Some(finding) = job.stuck.findings.first().filter(|&finding| *finding != verdict(job)) {
         facts.push((if job.outcome == Outcome::Running { "stuck" } else { "by then" }, finding.clone()));
@@ -205,6 +207,21 @@ fn served(job: &Job) -> Option<String> {
     let passed: Vec<_> = shown.chain((reasons.len() > REASONS_SHOWN).then(|| "and others".into())).collect();
     let passed = if passed.is_empty() { String::new() } else { format!("; passed on {}", passed.join(", ")) };
     (calls > 0).then(|| format!("served {} of {}{passed}", count(engine_calls), counted(calls, "collective call")))
+}
+
+/// The user's rules that served the most calls.
+fn rules(job: &Job) -> Option<String> {
+    let mut served = BTreeMap::<&str, u64>::new();
+    for (rule, path) in job.paths.iter().filter_map(|path| Some((path.rule.as_deref()?, path))) {
+        let calls = served.entry(rule).or_default();
+        *calls = calls.saturating_add(path.usage.calls);
+    }
+    let mut served: Vec<_> = served.into_iter().collect();
+    served.sort_by_key(|&(_, calls)| std::cmp::Reverse(calls));
+    let shown =
+        served.iter().take(RULES_SHOWN).map(|(rule, calls)| format!("{rule} served {}", counted(*calls, "call")));
+    let parts: Vec<_> = shown.chain((served.len() > RULES_SHOWN).then(|| "and others".into())).collect();
+    (!parts.is_empty()).then(|| parts.join(", "))
 }
 
 /// A word that can be pasted into a shell.

@@ -51,6 +51,8 @@ pub fn of(job: &Job) -> [Table<'_>; NAMES.len()] {
             .column("function", "function", |row| Cell::text(row.function))
             .column("calls", "calls", |row| Count(row.usage.calls))
             .column("seconds", "time", |row| Seconds(row.usage.seconds))
+            .column("smallest_bytes", "from bytes", |row| Cell::maybe(row.smallest_bytes, Count))
+            .column("largest_bytes", "to bytes", |row| Cell::maybe(row.largest_bytes, Count))
             .column("served_by", "by", |row| Cell::text(if row.engine { "engine" } else { "host" }))
             .column("detail", "algorithm or reason", |row| Cell::text(&row.detail))
             .done(),
