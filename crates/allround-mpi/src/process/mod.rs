@@ -7,6 +7,7 @@ pub mod meeting;
 mod network;
 pub mod progress_hook;
 mod roll_call;
+mod trial;
 
 use std::ffi::c_int;
 use std::path::PathBuf;

@@ -114,6 +114,11 @@ impl Engine {
         plans::choose(&self.rules, group, call, host_unfit)
     }
 
+    /// The rules in force.
+    pub fn rules(&self) -> &Rules {
+        &self.rules
+    }
+
     /// The node that the engine runs on.
     pub fn node(&self) -> &Node {
         &self.shared.node

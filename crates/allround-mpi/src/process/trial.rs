@@ -1,0 +1,22 @@
+//! The entry point by which `allround tune` compares rules within one job.
+
+use std::ffi::{CStr, c_char, c_int};
+
+use allround_plan::rules::RuleFile;
+
+use super::meeting;
+
+/// Puts the first rule of a TOML text on trial, or none if it has none. Returns 1 if the rule that was on trial served
+/// a call, 0 if it did not, and -1 if the engine is off or the text is bad.
+///
+/// # Safety
+/// `rules` is a C string.
+#[unsafe(export_name = "MPIX_Allround_try_rule")]
+unsafe extern "C" fn try_rule(rules: *const c_char) -> c_int {
+    // SAFETY: the caller's promise.
+    let text = unsafe { CStr::from_ptr(rules) }.to_string_lossy();
+    match (meeting::service(), RuleFile::parse("trial", &text)) {
+        (Ok(service), Ok(file)) => service.engine.rules().put_on_trial(file.rules.first()).into(),
+        _ => -1,
+    }
+}
