@@ -9,6 +9,7 @@ mod rules;
 mod run;
 mod stuck;
 mod top;
+mod tune;
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -39,6 +40,10 @@ enum Command {
     Stuck(stuck::Arguments),
     /// Time the collectives, alone or beside those of a host MPI
     Bench(bench::Arguments),
+    /// Find the fastest algorithms for this machine, and write them as rules
+    Tune(tune::Arguments),
+    /// Check rules, and convert them from and to Open MPI's formats
+    Rules(rules::Arguments),
     /// Start the processes of a program that uses the Rust API
     Launch(launch::Arguments),
 }
@@ -51,6 +56,8 @@ fn main() -> ExitCode {
         Command::Top(arguments) => top::main(arguments),
         Command::Stuck(arguments) => stuck::main(arguments),
         Command::Bench(arguments) => bench::main(arguments),
+        Command::Tune(arguments) => tune::main(arguments),
+        Command::Rules(arguments) => rules::main(arguments),
         Command::Launch(arguments) => launch::main(arguments),
     };
     outcome.unwrap_or_else(|error| {

@@ -157,6 +157,11 @@ impl Case {
         self.input.len().max(self.output.len()) * ELEMENT
     }
 
+    /// A batch has room for the root to move on, even if that takes longer than its share of the time.
+    pub fn fewest_calls(&self) -> usize {
+        if self.kind.collective().is_rooted() { self.ranks.min(4) } else { 1 }
+    }
+
     /// A whole number, so that sums are exact in any order.
     fn value(&self, rank: usize, index: usize) -> f64 {
         (rank * PERIOD + self.turn % 1_000_003 * 7 + index % PERIOD) as f64

@@ -1,5 +1,6 @@
 //! Times one case on each side in turn, and checks the answers.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -15,6 +16,9 @@ const WARM_UP_ROUNDS: usize = 3;
 pub trait Side {
     /// Bcast uses only `output`. `count` is the length of the vector or of one block.
     fn call(&self, kind: Kind, input: &[f64], output: &mut [f64], count: usize, root: usize) -> Result<()>;
+
+    /// Called when the timed calls of a batch are over, before the ranks compare notes.
+    fn rest(&self) {}
 }
 
 /// This rank's place in a run.
@@ -37,11 +41,13 @@ pub enum Timing {
     Wrong,
 }
 
-struct Batch {
-    in_call: f64,
+/// Seconds for one call on the slowest rank. It is the same on all ranks.
+#[derive(Clone, Copy)]
+pub struct Batch {
+    pub in_call: f64,
     /// With the rewriting of the input.
-    in_all: f64,
-    wrong: bool,
+    pub in_all: f64,
+    pub wrong: bool,
 }
 
 impl Team<'_> {
@@ -52,11 +58,32 @@ impl Team<'_> {
         Ok(all)
     }
 
+    /// The first rank on which the condition holds.
+    pub fn first_with(&self, condition: bool) -> Result<Option<usize>> {
+        Ok(self.exchange([f64::from(condition)])?.iter().position(|&[holds]| holds != 0.0))
+    }
+
+    /// A number for each rank's node.
+    pub fn nodes(&self) -> Result<Vec<u32>> {
+        let name = BuildHasherDefault::<DefaultHasher>::new().hash_one(rustix::system::uname().nodename());
+        Ok(self.exchange([f64::from(name as u32)])?.into_iter().map(|[node]| node as u32).collect())
+    }
+
+    /// Whether the ranks on this node outnumber the CPUs that they may use between them.
+    pub fn is_crowded(&self) -> Result<bool> {
+        const CPUS: usize = rustix::thread::CpuSet::MAX_CPU;
+        let allowed = rustix::thread::sched_getaffinity(None).ok();
+        let sets =
+            self.exchange::<CPUS>(std::array::from_fn(|cpu| allowed.is_none_or(|set| set.is_set(cpu)).into()))?;
+        let nodes = self.nodes()?;
+        let local: Vec<_> = sets.iter().zip(&nodes).filter(|&(_, node)| *node == nodes[self.rank]).collect();
+        Ok((0..CPUS).filter(|&cpu| local.iter().any(|(set, _)| set[cpu] != 0.0)).count() < local.len())
+    }
+
     /// A timing for each side. One rank tells `complain` of each side that is wrong, and how.
     pub fn measure(&self, case: &mut Case, budget: Duration, complain: impl Fn(usize, String)) -> Result<Vec<Timing>> {
         let mut samples = vec![Some(Vec::new()); self.sides.len()];
-        // A batch has room for the root to move on, even if that takes longer than its share of the budget.
-        let step = if case.kind.collective().is_rooted() { self.ranks.min(4) } else { 1 };
+        let step = case.fewest_calls();
         let mut calls = vec![step; self.sides.len()];
         let batch_time = budget.as_secs_f64() / (ROUNDS * self.sides.len()) as f64;
         for round in 0..WARM_UP_ROUNDS + ROUNDS {
@@ -76,7 +103,8 @@ impl Team<'_> {
         Ok(samples.into_iter().map(|samples| samples.map_or(Timing::Wrong, summarize)).collect())
     }
 
-    fn batch(&self, side: &dyn Side, case: &mut Case, calls: usize, complain: impl Fn(String)) -> Result<Batch> {
+    /// One rank tells `complain` how the last call was wrong, if it was.
+    pub fn batch(&self, side: &dyn Side, case: &mut Case, calls: usize, complain: impl Fn(String)) -> Result<Batch> {
         self.sides[0].call(Kind::Barrier, &[], &mut [], 0, 0)?;
         let (began, mut in_call) = (Instant::now(), Duration::ZERO);
         for _ in 0..calls {
@@ -86,11 +114,12 @@ impl Team<'_> {
             in_call += start.elapsed();
         }
         let in_all = began.elapsed();
+        side.rest();
         // Ranks that share a core must not check while another is still timing.
         let times = self.exchange([in_call, in_all].map(|time| time.as_secs_f64() / calls as f64))?;
         let slowest = |column: usize| times.iter().map(|times| times[column]).fold(0.0, f64::max);
         let mistake = case.mistake();
-        let first_wrong = self.exchange([f64::from(mistake.is_some())])?.iter().position(|&[wrong]| wrong != 0.0);
+        let first_wrong = self.first_with(mistake.is_some())?;
         let wrong = first_wrong.is_some() || mistake.is_some();
         if let Some(mistake) = mistake.filter(|_| first_wrong.is_none_or(|rank| rank == self.rank)) {
             complain(mistake);
@@ -99,8 +128,14 @@ impl Team<'_> {
     }
 }
 
-fn summarize(mut samples: Vec<f64>) -> Timing {
+fn summarize(samples: Vec<f64>) -> Timing {
+    let (seconds, spread) = median_and_spread(samples);
+    Timing::Right { seconds, spread }
+}
+
+/// The spread is half the distance between the quartiles, as a share of the median.
+pub fn median_and_spread(mut samples: Vec<f64>) -> (f64, f64) {
     samples.sort_by(f64::total_cmp);
     let quartile = |which: usize| samples[which * (samples.len() - 1) / 4];
-    Timing::Right { seconds: quartile(2), spread: (quartile(3) - quartile(1)) / 2.0 / quartile(2) }
+    (quartile(2), (quartile(3) - quartile(1)) / 2.0 / quartile(2))
 }

@@ -2,29 +2,25 @@
 //!
 //! The ranks are this same executable, started again with `--as-rank` by `launch` or by the user's launcher.
 
-mod case;
+pub mod case;
 mod find;
-mod measure;
-mod mpi;
+pub mod hosted;
+pub mod measure;
+pub mod mpi;
 mod rank;
 mod table;
 
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
-use std::os::unix::process::CommandExt;
-use std::path::{self, PathBuf};
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 use std::{env, fs, thread};
 
 use anyhow::{Context, Result, ensure};
-use clap::ValueEnum;
 
 use self::case::{Kind, Sizes};
+use self::hosted::{Hosted, Stage, choice_flag, flag};
 use crate::run::child::{self, Child};
-use crate::{launch, library, say};
-
-/// How the name of a folder for one rank's recording begins.
-const RANK_FOLDER: &str = "allround-rank-";
+use crate::{launch, rules, say};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  allround bench -n 4\n  allround bench -c allreduce -s 1K..1M -- mpirun -n 2")]
@@ -41,69 +37,45 @@ pub struct Arguments {
     /// Milliseconds to spend on each size of each collective
     #[arg(short, long, value_name = "MS", default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..))]
     time: u32,
-    /// The host's MPI library [default: the one that belongs to the launcher]
-    #[arg(long, value_name = "FILE")]
-    libmpi: Option<PathBuf>,
-    /// An MPI launcher and its arguments, without a program, to time its library's collectives beside ours
-    #[arg(last = true)]
-    launcher: Vec<OsString>,
-
-    #[arg(long, hide = true)]
-    as_rank: Option<Stage>,
+    #[command(flatten)]
+    rules: rules::Options,
+    #[command(flatten)]
+    hosted: Hosted,
     /// Say on standard error how far the run is, since nobody watches its table grow.
     #[arg(long, hide = true)]
     narrate: bool,
-    /// Where a rank under MPI records who served its calls.
-    #[arg(long, hide = true)]
-    scratch: Option<PathBuf>,
-    /// An installation that may hold the launcher's library.
-    #[arg(long, hide = true)]
-    prefix: Vec<PathBuf>,
-}
-
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Stage {
-    Alone,
-    /// Started by an MPI launcher, which may not pass variables on to other nodes.
-    Launched,
-    Preloaded,
 }
 
 pub fn main(mut arguments: Arguments) -> Result<ExitCode> {
-    arguments.narrate |= arguments.as_rank.is_none() && !io::stdout().is_terminal();
-    match arguments.as_rank {
-        None if arguments.launcher.is_empty() => start_alone(&arguments),
+    arguments.narrate |= arguments.hosted.as_rank.is_none() && !io::stdout().is_terminal();
+    match arguments.hosted.as_rank {
+        None if arguments.hosted.launcher.is_empty() => start_alone(arguments),
         None => start_launcher(arguments),
         Some(Stage::Alone) => rank::alone(&arguments),
-        Some(Stage::Launched) => preload(&arguments),
+        Some(Stage::Launched) => arguments.hosted.preload(&arguments.words()),
         Some(Stage::Preloaded) => rank::beside_host(&arguments),
     }
 }
 
-fn start_alone(arguments: &Arguments) -> Result<ExitCode> {
+fn start_alone(arguments: Arguments) -> Result<ExitCode> {
     ensure!(
-        arguments.libmpi.is_none(),
+        arguments.hosted.libmpi.is_none(),
         "--libmpi needs a launcher, as in: allround bench --libmpi FILE -- mpirun -n 2"
     );
     let ranks =
         arguments.ranks.unwrap_or_else(|| thread::available_parallelism().map_or(2, |cpus| cpus.get().clamp(2, 8)));
     arguments.sizes.check_fit(ranks)?;
-    launch::main(launch::Arguments { ranks, no_bind: false, command: arguments.words(Stage::Alone)? })
+    let command = arguments.hosted.rank_command(&arguments.words(), Stage::Alone)?;
+    launch::main(launch::Arguments { ranks, no_bind: false, rules: arguments.rules, command })
 }
 
 fn start_launcher(mut arguments: Arguments) -> Result<ExitCode> {
-    library::MPI.locate(None).context("our library cannot be preloaded")?;
-    let scratch = tempfile::Builder::new().prefix("allround-bench-").tempdir().context("no temporary folder")?;
-    arguments.scratch = Some(path::absolute(scratch.path())?);
-    arguments.prefix = find::prefixes(&arguments.launcher);
-    // A bare name that is no file here is left to the loader.
-    arguments.libmpi =
-        arguments.libmpi.map(|named| if named.exists() { path::absolute(named) } else { Ok(named) }).transpose()?;
-
-    let mut command = Command::new(&arguments.launcher[0]);
-    command.args(&arguments.launcher[1..]).args(arguments.words(Stage::Launched)?);
-    let status =
-        Child::spawn(command).with_context(|| format!("cannot run {}", arguments.launcher[0].display()))?.wait()?;
+    let mut variables = arguments.rules.read(true)?.variables;
+    variables.extend(env::var("ALLROUND_ALGORITHM").map(|choices| ("ALLROUND_ALGORITHM".into(), choices)));
+    let words = arguments.words();
+    let (command, scratch) = arguments.hosted.launch(&words, &variables)?;
+    let launcher = arguments.hosted.launcher[0].display();
+    let status = Child::spawn(command).with_context(|| format!("cannot run {launcher}"))?.wait()?;
     if status.success() && fs::read_dir(&scratch)?.next().is_none() {
         say("the launcher started no rank on this node");
     }
@@ -111,39 +83,13 @@ fn start_launcher(mut arguments: Arguments) -> Result<ExitCode> {
     Ok(child::end_like(status))
 }
 
-/// Becomes the same rank again, with our library preloaded and a recording of its own.
-fn preload(arguments: &Arguments) -> Result<ExitCode> {
-    let library = library::MPI.locate(None).context("our library cannot be preloaded")?;
-    let scratch = arguments.scratch.as_ref().context("--as-rank needs --scratch")?;
-    // Other nodes may not see the folder.
-    let place = if scratch.is_dir() { scratch.clone() } else { env::temp_dir() };
-    let recording = tempfile::Builder::new().prefix(RANK_FOLDER).tempdir_in(place)?;
-    let words = arguments.words(Stage::Preloaded)?;
-    let mut command = Command::new(&words[0]);
-    command
-        .args(&words[1..])
-        .env("LD_PRELOAD", library::preload_list(&[library]))
-        .env("ALLROUND_OUTPUT", recording.path());
-    Err(command.exec().into())
-}
-
 impl Arguments {
-    /// The command line of a rank.
-    fn words(&self, stage: Stage) -> Result<Vec<OsString>> {
-        fn name(value: impl ValueEnum) -> OsString {
-            value.to_possible_value().expect("no value is skipped").get_name().into()
-        }
-        let program = env::current_exe().context("cannot find this executable")?;
-        let mut words = vec![program.into(), "bench".into()];
-        let mut add = |flag: &str, value: OsString| words.push([flag.into(), value].join(&OsString::from("=")));
-        add("--as-rank", name(stage));
-        add("--sizes", self.sizes.to_string().into());
-        add("--time", self.time.to_string().into());
-        self.collectives.iter().for_each(|&kind| add("--collectives", name(kind)));
-        self.libmpi.iter().for_each(|path| add("--libmpi", path.into()));
-        self.scratch.iter().for_each(|path| add("--scratch", path.into()));
-        self.prefix.iter().for_each(|path| add("--prefix", path.into()));
+    /// What a rank needs of them.
+    fn words(&self) -> Vec<OsString> {
+        let mut words =
+            vec!["bench".into(), flag("sizes", self.sizes.to_string()), flag("time", self.time.to_string())];
+        words.extend(self.collectives.iter().map(|&kind| choice_flag("collectives", kind)));
         words.extend(self.narrate.then(|| "--narrate".into()));
-        Ok(words)
+        words
     }
 }

@@ -30,13 +30,17 @@ pub struct Mpi {
 
 #[derive(Clone, Copy)]
 struct Constants {
-    world: Handle,
+    /// The world, or a communicator made from it.
+    comm: Handle,
     double: Handle,
     sum: Handle,
 }
 
+#[derive(Clone, Copy)]
 pub struct Collectives {
     constants: Constants,
+    scope: Scope,
+    prefix: &'static str,
     barrier: unsafe extern "C" fn(Handle) -> c_int,
     bcast: unsafe extern "C" fn(*mut f64, c_int, Handle, c_int, Handle) -> c_int,
     reduce: unsafe extern "C" fn(*const f64, *mut f64, c_int, Handle, Handle, c_int, Handle) -> c_int,
@@ -98,7 +102,7 @@ fn file_holding(address: *mut c_void) -> Option<String> {
     }
 }
 
-fn check(code: c_int, name: &str) -> Result<()> {
+pub fn check(code: c_int, name: &str) -> Result<()> {
     ensure!(code == 0, "{name} failed with MPI error {code}");
     Ok(())
 }
@@ -117,7 +121,7 @@ impl Mpi {
             check(init(null_mut(), null_mut()), "MPI_Init")?;
             for (name, answer) in [("PMPI_Comm_rank", &mut rank), ("PMPI_Comm_size", &mut ranks)] {
                 let ask: unsafe extern "C" fn(Handle, *mut c_int) -> c_int = host.function(name)?;
-                check(ask(constants.world, answer), name)?;
+                check(ask(constants.comm, answer), name)?;
             }
             Ok(Mpi {
                 path,
@@ -155,11 +159,11 @@ impl Constants {
     fn of(host: Scope, path: &str, version: &str) -> Result<Constants> {
         let global = |name| host.address(name).map(|address| address.expose_provenance());
         if path.rsplit('/').next().is_some_and(|name| name.starts_with("libmpi_abi")) {
-            Ok(Constants { world: 0x101, double: 0x214, sum: 0x21 })
+            Ok(Constants { comm: 0x101, double: 0x214, sum: 0x21 })
         } else if let Ok(world) = global("ompi_mpi_comm_world") {
-            Ok(Constants { world, double: global("ompi_mpi_double")?, sum: global("ompi_mpi_op_sum")? })
+            Ok(Constants { comm: world, double: global("ompi_mpi_double")?, sum: global("ompi_mpi_op_sum")? })
         } else if ["MPICH", "MVAPICH", "Intel"].iter().any(|family| version.contains(family)) {
-            Ok(Constants { world: 0x4400_0000, double: 0x4c00_080b, sum: 0x5800_0003 })
+            Ok(Constants { comm: 0x4400_0000, double: 0x4c00_080b, sum: 0x5800_0003 })
         } else {
             bail!("{path} is {version}, whose ABI is not known")
         }
@@ -167,12 +171,14 @@ impl Constants {
 }
 
 impl Collectives {
-    fn find(scope: Scope, prefix: &str, constants: Constants) -> Result<Collectives> {
+    fn find(scope: Scope, prefix: &'static str, constants: Constants) -> Result<Collectives> {
         let name = |name: &str| format!("{prefix}_{name}");
         // SAFETY: each field has the signature of its name.
         unsafe {
             Ok(Collectives {
                 constants,
+                scope,
+                prefix,
                 barrier: scope.function(&name("Barrier"))?,
                 bcast: scope.function(&name("Bcast"))?,
                 reduce: scope.function(&name("Reduce"))?,
@@ -185,24 +191,53 @@ impl Collectives {
             })
         }
     }
+
+    /// Any function, from where these collectives are.
+    ///
+    /// # Safety
+    /// `F` is a pointer to a function with that name's signature.
+    pub unsafe fn function<F>(&self, name: &str) -> Result<F> {
+        // SAFETY: the caller's promise.
+        unsafe { self.scope.function(name) }
+    }
+
+    /// The same collectives on a new communicator of the ranks that pass the same `part`, in their order.
+    pub fn split(&self, part: c_int) -> Result<Collectives> {
+        let (name, mut comm) = (format!("{}_Comm_split", self.prefix), 0);
+        // SAFETY: MPI's signature. An `int` handle lands in the low half of the word.
+        unsafe {
+            let split: unsafe extern "C" fn(Handle, c_int, c_int, *mut Handle) -> c_int = self.function(&name)?;
+            check(split(self.constants.comm, part, 0, &mut comm), &name)?;
+        }
+        Ok(Collectives { constants: Constants { comm, ..self.constants }, ..*self })
+    }
+
+    /// Frees what [`Collectives::split`] made. No copy may be used afterwards.
+    pub fn free(mut self) -> Result<()> {
+        let name = format!("{}_Comm_free", self.prefix);
+        // SAFETY: MPI's signature.
+        unsafe {
+            check(self.function::<unsafe extern "C" fn(*mut Handle) -> c_int>(&name)?(&mut self.constants.comm), &name)
+        }
+    }
 }
 
 impl Side for Collectives {
     fn call(&self, kind: Kind, input: &[f64], output: &mut [f64], count: usize, root: usize) -> Result<()> {
         let (input, output, count, root) = (input.as_ptr(), output.as_mut_ptr(), count as c_int, root as c_int);
-        let Constants { world, double, sum } = self.constants;
+        let Constants { comm, double, sum } = self.constants;
         // SAFETY: MPI is initialised, and the benchmark sizes its buffers for `count` and the number of ranks.
         let code = unsafe {
             match kind {
-                Kind::Barrier => (self.barrier)(world),
-                Kind::Allreduce => (self.allreduce)(input, output, count, double, sum, world),
-                Kind::Bcast => (self.bcast)(output, count, double, root, world),
-                Kind::Reduce => (self.reduce)(input, output, count, double, sum, root, world),
-                Kind::Allgather => (self.allgather)(input, count, double, output, count, double, world),
-                Kind::Alltoall => (self.alltoall)(input, count, double, output, count, double, world),
-                Kind::ReduceScatterBlock => (self.reduce_scatter_block)(input, output, count, double, sum, world),
-                Kind::Gather => (self.gather)(input, count, double, output, count, double, root, world),
-                Kind::Scatter => (self.scatter)(input, count, double, output, count, double, root, world),
+                Kind::Barrier => (self.barrier)(comm),
+                Kind::Allreduce => (self.allreduce)(input, output, count, double, sum, comm),
+                Kind::Bcast => (self.bcast)(output, count, double, root, comm),
+                Kind::Reduce => (self.reduce)(input, output, count, double, sum, root, comm),
+                Kind::Allgather => (self.allgather)(input, count, double, output, count, double, comm),
+                Kind::Alltoall => (self.alltoall)(input, count, double, output, count, double, comm),
+                Kind::ReduceScatterBlock => (self.reduce_scatter_block)(input, output, count, double, sum, comm),
+                Kind::Gather => (self.gather)(input, count, double, output, count, double, root, comm),
+                Kind::Scatter => (self.scatter)(input, count, double, output, count, double, root, comm),
             }
         };
         check(code, kind.name())

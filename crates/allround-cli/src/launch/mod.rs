@@ -24,6 +24,8 @@ pub struct Arguments {
     /// Let every rank run on any core, rather than on a share of its own
     #[arg(long)]
     pub no_bind: bool,
+    #[command(flatten)]
+    pub rules: crate::rules::Options,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     pub command: Vec<OsString>,
@@ -33,7 +35,8 @@ pub fn ranks_parser() -> RangedU64ValueParser<usize> {
     RangedU64ValueParser::new().range(1..=allround::Communicator::MAX_RANKS as u64)
 }
 
-pub fn main(Arguments { ranks, no_bind, command: words }: Arguments) -> Result<ExitCode> {
+pub fn main(Arguments { ranks, no_bind, rules, command: words }: Arguments) -> Result<ExitCode> {
+    let variables = rules.read(true)?.variables;
     let key = RandomState::new().hash_one(std::process::id());
     let shares = if no_bind { None } else { cores::shares(ranks) };
     let mut job = Job::new();
@@ -41,6 +44,7 @@ pub fn main(Arguments { ranks, no_bind, command: words }: Arguments) -> Result<E
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]).env("ALLROUND_LAUNCH", key.to_string());
         command.env("ALLROUND_RANK", rank.to_string()).env("ALLROUND_RANKS", ranks.to_string());
+        command.envs(variables.iter().cloned());
         if rank > 0 {
             command.stdin(Stdio::null());
         }

@@ -4,8 +4,6 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use allround_plan::rules::RuleFile;
-
 use crate::library::{self, Library};
 use crate::say;
 
@@ -38,9 +36,4 @@ pub fn arrange(command: &mut Command, spare: Option<&Path>, tunes_nccl: bool, sp
         }
     }
     true
-}
-
-/// Whether the file that `ALLROUND_RULES` names has entries for NCCL.
-pub fn rules_tune_nccl() -> bool {
-    RuleFile::from_environment().is_ok_and(|rules| !rules.nccl.is_empty())
 }

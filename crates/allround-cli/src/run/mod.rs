@@ -18,7 +18,7 @@ use allround_plan::{BadOverride, Overrides};
 use allround_record::Launch;
 use allround_report::output::summary;
 use allround_report::{Exit, Outcome, Reader, holds_recording};
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::builder::FalseyValueParser;
 
 use self::child::Child;
@@ -40,6 +40,8 @@ pub struct Arguments {
     /// Algorithms to use wherever they fit, as in allreduce=ring,bcast=chains
     #[arg(long, value_name = "CHOICES", env = "ALLROUND_ALGORITHM", value_parser = check_algorithms)]
     algorithm: Option<String>,
+    #[command(flatten)]
+    rules: crate::rules::Options,
     /// Say who waits for whom once a rank has been in one call for this long; 0 for never
     #[arg(long, value_name = "SECONDS", env = "ALLROUND_STUCK_AFTER", default_value = "30", value_parser = crate::parse_seconds)]
     stuck_after: Duration,
@@ -59,13 +61,18 @@ pub fn main(arguments: Arguments) -> Result<ExitCode> {
     let seat = seat();
     // What all ranks have in common is said by one.
     let speaks = seat.is_none_or(|seat| seat.rank == 0);
+    let rules = arguments.rules.read(speaks)?;
+    ensure!(
+        !(arguments.observe && arguments.rules.reproducible),
+        "--observe leaves every call to the host MPI, so it cannot be --reproducible; drop one of them"
+    );
     let folder = claim_folder(&arguments, seat, speaks);
 
     let mut command = Command::new(&arguments.command[0]);
     let spare = folder.as_ref().map(|folder| folder.absolute.as_path());
-    let loaded = loading::arrange(&mut command, spare, !arguments.observe && loading::rules_tune_nccl(), speaks);
+    let loaded = loading::arrange(&mut command, spare, !arguments.observe && !rules.file.nccl.is_empty(), speaks);
     if loaded {
-        configure(&mut command, &arguments, &folder);
+        configure(command.envs(rules.variables), &arguments, &folder);
     }
 
     forward::add_arguments(&mut command, &arguments.command[1..]);

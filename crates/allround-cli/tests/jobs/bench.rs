@@ -40,11 +40,16 @@ fn bench(flags: &[&str], library: Option<Library>, environment: &[(&str, &str)])
     // The harness's jobs take turns on this lock.
     let turn = fs::File::create(concat!(env!("CARGO_TARGET_TMPDIR"), "/jobs.lock")).unwrap();
     turn.lock().unwrap();
-    let output = command.envs(environment.iter().copied()).env("TMPDIR", temporary.path()).output().unwrap();
+    let output = command
+        .envs(environment.iter().copied())
+        .env("TMPDIR", temporary.path())
+        .current_dir(&temporary)
+        .output()
+        .unwrap();
     let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
     eprintln!("{command:?}\n--- stdout\n{stdout}--- stderr\n{stderr}");
     let left: Vec<OsString> = fs::read_dir(&temporary).unwrap().map(|entry| entry.unwrap().file_name()).collect();
-    assert!(!left.iter().any(|name| name.to_string_lossy().starts_with("allround")), "{left:?}");
+    assert!(!left.iter().any(|name| name.to_string_lossy().contains("allround")), "{left:?}");
     Table { code: output.status.code(), stdout, stderr }
 }
 

@@ -19,7 +19,8 @@ pub fn allround() -> Command {
     isolated(env!("CARGO_BIN_EXE_allround"))
 }
 
-fn isolated(program: &str) -> Command {
+/// Any program, with the same settings.
+pub fn isolated(program: &str) -> Command {
     let mut command = Command::new(program);
     for (name, _) in env::vars_os() {
         if name.as_encoded_bytes().starts_with(b"ALLROUND_") && !name.as_encoded_bytes().ends_with(b"_LIBRARY") {
@@ -31,7 +32,7 @@ fn isolated(program: &str) -> Command {
 }
 
 /// Jobs take turns, because ranks that compete for cores slow each other down a hundredfold.
-fn wait_for_turn() -> Arc<File> {
+pub fn wait_for_turn() -> Arc<File> {
     let lock = File::create(Path::new(env!("CARGO_TARGET_TMPDIR")).join("jobs.lock")).unwrap();
     lock.lock().unwrap();
     Arc::new(lock)

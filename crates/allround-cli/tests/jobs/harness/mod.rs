@@ -14,6 +14,6 @@ mod report;
 mod tally;
 
 pub use compile::{Build, source};
-pub use job::{Job, Run, Running, allround};
+pub use job::{Job, Run, Running, allround, isolated, wait_for_turn};
 pub use library::{Library, tool};
 pub use report::Report;
