@@ -15,6 +15,7 @@ use super::meeting;
 unsafe extern "C" fn try_rule(rules: *const c_char) -> c_int {
     // SAFETY: the caller's promise.
     let text = unsafe { CStr::from_ptr(rules) }.to_string_lossy();
+    crate::collective::memo::forget_all();
     match (meeting::service(), RuleFile::parse("trial", &text)) {
         (Ok(service), Ok(file)) => service.engine.rules().put_on_trial(file.rules.first()).into(),
         _ => -1,
