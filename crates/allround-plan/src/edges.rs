@@ -1,4 +1,4 @@
-//! Infers from the blocks that steps touch which must wait for which, in time proportional to those blocks.
+//! Infers from the blocks that steps touch which must wait for which, at a cost that follows the steps, not the blocks.
 
 use std::{mem, ops::Range};
 
@@ -18,37 +18,59 @@ struct History {
     readers: Vec<Access>,
 }
 
-/// The history of each block, by area.
-#[derive(Default)]
-struct Histories(Vec<Vec<History>>);
+/// A history for each run of blocks that no operand divides.
+struct Histories {
+    /// Where each run begins, in order.
+    bounds: Vec<u64>,
+    runs: Vec<History>,
+}
+
+/// Where a span begins and ends, on a scale that has all areas in a row.
+fn bounds(span: Span) -> [u64; 2] {
+    let area = match span.area {
+        Area::Input => 0,
+        Area::Output => 1,
+        Area::Scratch(index) => u64::from(index) + 2,
+    };
+    [span.first, span.first + span.count].map(|block| area << u32::BITS | u64::from(block))
+}
 
 impl Histories {
+    fn new(actions: &[Action]) -> Self {
+        let mut all = Vec::with_capacity(2 * actions.len());
+        for action in actions {
+            match action {
+                Action::Send { from, .. } => all.extend(bounds(*from)),
+                Action::Fill { into, from } => {
+                    let local = |source: &Source| if let Source::Local(span) = source { Some(*span) } else { None };
+                    all.extend(from.iter().filter_map(local).chain([*into]).flat_map(bounds));
+                }
+            }
+        }
+        all.sort_unstable();
+        all.dedup();
+        Self { runs: vec![History::default(); all.len()], bounds: all }
+    }
+
     fn of(&mut self, span: Span) -> &mut [History] {
-        let area = match span.area {
-            Area::Input => 0,
-            Area::Output => 1,
-            Area::Scratch(index) => index as usize + 2,
-        };
-        let (first, end) = (span.first as usize, (span.first + span.count) as usize);
-        self.0.resize(self.0.len().max(area + 1), Vec::new());
-        let blocks = &mut self.0[area];
-        blocks.resize(blocks.len().max(end), History::default());
-        &mut blocks[first..end]
+        let [start, end] = bounds(span);
+        let first = self.bounds.partition_point(|&bound| bound < start);
+        let count = self.bounds[first..].iter().take_while(|&&bound| bound < end).count();
+        &mut self.runs[first..first + count]
     }
 
     fn read(&mut self, access: Access, after: &mut Vec<Edge>) {
-        for block in self.of(access.span) {
-            after.extend(block.writer.map(|writer| edge(writer, access)));
-            block.readers.push(access);
+        for run in self.of(access.span) {
+            after.extend(run.writer.map(|writer| edge(writer, access)));
+            run.readers.push(access);
         }
     }
 
     /// Returns the readers whose bytes are overwritten.
     fn write(&mut self, access: Access, after: &mut Vec<Edge>) -> Vec<Access> {
         let mut overwritten = Vec::new();
-        for block in self.of(access.span) {
-            let History { writer, readers } =
-                mem::replace(block, History { writer: Some(access), readers: Vec::new() });
+        for run in self.of(access.span) {
+            let History { writer, readers } = mem::replace(run, History { writer: Some(access), readers: Vec::new() });
             // Readers have waited for the writer, so waiting for them is enough.
             let earlier = if readers.is_empty() { writer.as_slice() } else { &readers };
             after.extend(earlier.iter().map(|&earlier| edge(earlier, access)));
@@ -119,7 +141,7 @@ fn prune(edges: &mut Vec<Edge>, steps: &[Step]) {
 }
 
 pub fn infer(actions: Vec<Action>) -> Vec<Step> {
-    let mut histories = Histories::default();
+    let mut histories = Histories::new(&actions);
     let mut steps: Vec<Step> = Vec::with_capacity(actions.len());
     for (step, action) in (0..).zip(actions) {
         let mut after = Vec::new();

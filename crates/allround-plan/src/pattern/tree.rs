@@ -3,6 +3,7 @@
 //! Whatever the root, every subtree is a run of consecutive ranks. So each tree can reduce with an op that does not
 //! commute, and can gather into consecutive blocks. A kind of tree is just a way to divide such a run.
 
+use std::cmp::Ordering;
 use std::ops::Range;
 
 use super::{Part, chunks, heads, strides};
@@ -89,7 +90,7 @@ impl Tree {
             } else if next.head == rank {
                 (node.parent, node.ranks) = (Some(whole.head), next.ranks.clone());
             }
-            whole = next;
+            whole = if matches!(self, Self::Chains(_)) { skip_along(next, rank) } else { next };
         }
         node.rounds.reverse();
         node
@@ -114,6 +115,15 @@ impl Tree {
             Self::Binary => branch(whole, 2, middle),
             Self::Chains(chains) => branch(whole, if is_top { chains } else { 1 }, nearest),
         }
+    }
+}
+
+/// The rest of a `chain` from the link before `rank` on, so that finding a rank does not take a step for each link.
+fn skip_along(chain: Part, rank: Rank) -> Part {
+    match rank.cmp(&chain.head) {
+        Ordering::Equal => chain,
+        Ordering::Greater => Part { head: rank - 1, ranks: rank - 1..chain.ranks.end },
+        Ordering::Less => Part { head: rank + 1, ranks: chain.ranks.start..rank + 2 },
     }
 }
 
