@@ -1,4 +1,4 @@
-//! Collective algorithms as pure schedules, and their verifier.
+//! Collective algorithms as pure schedules, with their verifier and their simulator.
 //!
 //! [`Rules::choose`] picks an [`Algorithm`] for a call, and [`Algorithm::plan`] gives one rank's steps:
 //!
@@ -33,6 +33,7 @@ mod plan;
 mod query;
 mod registry;
 pub mod rules;
+pub mod simulate;
 mod sysfs;
 mod verify;
 

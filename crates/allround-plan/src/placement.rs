@@ -5,6 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 
 use crate::Rank;
+use crate::plan::allocated;
 
 /// Where one rank runs. The numbers are labels: only their equality matters, and within a node only.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -125,6 +126,11 @@ impl Placement {
     /// The most ranks on one node.
     pub fn widest(&self) -> u32 {
         self.widest
+    }
+
+    /// The bytes that it keeps allocated.
+    pub fn footprint(&self) -> usize {
+        allocated(&self.places) + allocated(&self.members) + allocated(&self.starts)
     }
 
     /// Node by node.

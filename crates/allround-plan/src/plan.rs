@@ -97,3 +97,18 @@ pub struct Plan {
     /// Every span on every rank is one block, so the plan can run in a window, with scratch of that size.
     pub pipelined: bool,
 }
+
+impl Plan {
+    /// The bytes that it keeps allocated.
+    pub fn footprint(&self) -> usize {
+        let of_step = |step: &Step| match &step.action {
+            Action::Send { to, .. } => allocated(to) + allocated(&step.after),
+            Action::Fill { from, .. } => allocated(from) + allocated(&step.after),
+        };
+        allocated(&self.steps) + allocated(&self.scratch) + self.steps.iter().map(of_step).sum::<usize>()
+    }
+}
+
+pub(crate) fn allocated<T>(items: &Vec<T>) -> usize {
+    items.capacity() * size_of::<T>()
+}

@@ -11,8 +11,8 @@ use crate::algorithm::{
     bruck, direct, dissemination, exchange, halving, neighbor, pairwise, prefix, rabenseifner, ring, tree,
 };
 use crate::builder::Builder;
-use crate::pattern::FLAT;
 use crate::pattern::Tree::{Binary, Binomial, Chains, Knomial, Linear};
+use crate::pattern::{FLAT, Levels};
 use crate::{Arrangement, Placement, Plan, Query, Shape};
 
 /// How a reduction's operands are combined, from the strongest promise to the weakest.
@@ -86,6 +86,14 @@ impl Algorithm {
         }
     }
 
+    /// Its order in a word or two, which docs/algorithms.md explains.
+    pub fn order_text(&self) -> String {
+        match self.placed {
+            Some(orders) if orders != [self.order; 2] => "by node".into(),
+            _ => self.order.to_string(),
+        }
+    }
+
     /// Whether it is right for the call, with any root and fan-out.
     #[inline]
     pub fn fits(&self, query: &Query) -> bool {
@@ -116,7 +124,12 @@ impl Algorithm {
         Self { placed: Some([Order::Ranked, Order::Commuted]), ..self }
     }
 
-    /// For a scan that does so only where each node's ranks are consecutive.
+    /// For one that reduces each cache's ranks first, which a [`Query`] does not show to be consecutive.
+    const fn by_cache(self) -> Self {
+        Self { order: Order::Commuted, placed: Some([Order::Commuted; 2]), ..self }
+    }
+
+    /// For a scan that goes by node only where each node's ranks are consecutive.
     const fn by_run(self) -> Self {
         Self { placed: Some([Order::Ranked, Order::Canonical]), ..self }
     }
@@ -211,10 +224,12 @@ static REGISTRY: &[Algorithm] = &[
         "reduce-scatter by halving, then allgather by doubling").order(Order::Ranked).unpipelined(),
     row(&[Allreduce], "ring", ring::allreduce,
         "each piece goes round a ring to be reduced, and again to be shared").order(Order::Commuted).up_to(LANES / 2),
-    row(&[Allreduce, Barrier], "node_exchange", leaders::allreduce_by_exchange,
+    row(&[Allreduce, Barrier], "node_exchange", |b| leaders::allreduce_by_exchange(b, leaders::upward(b)),
         "one rank of each node collects its result, and exchanges it in groups of 4").by_node(),
     row(&[Allreduce, Barrier], "node_tree", leaders::allreduce_by_tree,
         "up a tree in each node and one of radix 8 between them, and down again").by_node(),
+    row(&[Allreduce], "cache_exchange", |b| leaders::allreduce_by_exchange(b, Levels::Caches),
+        "as node_exchange, but reducing by cache, NUMA node and socket").by_cache(),
     row(&[Allreduce], "node_striped_exchange", stripes::allreduce_by_exchange,
         "several ranks of each node reduce a stripe each, and exchange it in pairs").by_node(),
     row(&[Allreduce], "node_stripes", |b| stripes::allreduce(b, ByNode, Many),
@@ -236,6 +251,8 @@ static REGISTRY: &[Algorithm] = &[
         "blocks are forwarded in bundles, by the octal digits of their distance").unpipelined(),
     row(&[Alltoall], "node_bundles", bundles::alltoall,
         "all blocks between two nodes travel in one message").placed().unpipelined().up_to(LANES / 2),
+    row(&[Alltoall], "node_columns", bundles::alltoall_by_columns,
+        "all blocks from one node to one rank travel in one message").placed().unpipelined(),
 
     row(&[Bcast], "linear", |b| tree::bcast(b, Linear),
         "the root writes once for all"),
@@ -266,6 +283,8 @@ static REGISTRY: &[Algorithm] = &[
         "groups of 8, then of 64, and so on, pass their totals to later groups"),
     row(&[Exscan], "recursive_doubling", |b| prefix::exscan(b, 2),
         "groups of 2, then of 4, and so on, pass their totals to the next group"),
+    row(&[Exscan], "butterfly", |b| node::prefix::butterfly(b, 1),
+        "pairs of ranks swap the totals of their groups, at doubling distances"),
     row(&[Exscan], "pipeline", prefix::exscan_chain,
         "each rank extends the prefix of the one before").order(Order::Ranked),
     row(&[Exscan], "node_exchange", |b| node::prefix::scan(b, 1),
@@ -298,8 +317,10 @@ static REGISTRY: &[Algorithm] = &[
         "each rank reduces one piece of the vector and sends it to the root"),
     row(&[Reduce], "rabenseifner", rabenseifner::reduce,
         "reduce-scatter by halving, then gather by doubling").order(Order::Ranked).unpipelined(),
-    row(&[Reduce], "node_tree", leaders::reduce,
+    row(&[Reduce], "node_tree", |b| leaders::reduce(b, Levels::Nodes),
         "up a tree in each node, and one of radix 8 between them").by_node(),
+    row(&[Reduce], "cache_tree", |b| leaders::reduce(b, Levels::Caches),
+        "as node_tree, but reducing by cache, NUMA node and socket").by_cache(),
     row(&[Reduce], "node_stripes", |b| stripes::reduce(b, ByNode, Many),
         "several ranks of each node reduce a stripe each, up a tree of its own").by_node(),
     row(&[Reduce], "node_canonical_tree", |b| stripes::reduce(b, Brackets::Canonical, One),
@@ -326,6 +347,8 @@ static REGISTRY: &[Algorithm] = &[
         "groups of 8, then of 64, and so on, pass their totals to later groups"),
     row(&[Scan], "recursive_doubling", |b| prefix::scan(b, 2),
         "groups of 2, then of 4, and so on, pass their totals to the next group"),
+    row(&[Scan], "butterfly", |b| node::prefix::butterfly(b, 0),
+        "pairs of ranks swap the totals of their groups, at doubling distances"),
     row(&[Scan], "pipeline", prefix::scan_chain,
         "each rank extends the prefix of the one before").order(Order::Ranked),
     row(&[Scan], "node_exchange", |b| node::prefix::scan(b, 0),

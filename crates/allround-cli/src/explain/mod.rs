@@ -1,27 +1,34 @@
-//! `allround explain`: which algorithm serves a call, why, and what each rank does.
+//! `allround explain`: which algorithm serves a call, why, what each rank does, and how long others would take.
 
 mod choice;
+mod compare;
+pub mod machine;
 mod steps;
 
 use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
 
 use allround_plan::rules::defaults;
-use allround_plan::{Algorithm, Collective, Neighbors, Overrides, Plan, Query, Rank, Shape, algorithms};
+use allround_plan::{Algorithm, Collective, Neighbors, Overrides, Placement, Plan, Query, Rank, Shape, algorithms};
 use anyhow::{Context, Result, bail, ensure};
 use clap::value_parser;
 
-/// Every rank's plan is built, and some have several steps for each peer.
-const MAX_RANKS: i64 = 1024;
+/// The simulator holds all ranks' plans at once.
+const MAX_RANKS: i64 = 65_536;
+/// To show all ranks, all plans are built, and some have several steps for each peer.
+const MOST_SHOWN: u32 = 1024;
+/// As many as the engine joins in shared memory.
+const MOST_ON_A_NODE: u32 = 1024;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  allround explain allreduce --ranks 8 --bytes 64KiB\n  \
-    allround explain MPI_Bcast --ranks 128 --algorithm binomial --rank 64\n  allround explain reduce --list")]
+    allround explain MPI_Bcast --ranks 128 --algorithm binomial --rank 64\n  \
+    allround explain allreduce --ranks 65536 --nodes 512\n  allround explain reduce --list")]
 pub struct Arguments {
     /// Such as allreduce or MPI_Bcast
     #[arg(required_unless_present = "list")]
     collective: Option<Collective>,
-    /// Ranks in the communicator, at most 1024
+    /// Ranks in the communicator, at most 65536
     #[arg(short = 'n', long, value_name = "N", required_unless_present = "list")]
     #[arg(value_parser = value_parser!(u32).range(1..=MAX_RANKS), allow_negative_numbers = true)]
     ranks: Option<u32>,
@@ -48,9 +55,25 @@ pub struct Arguments {
     /// Nodes that the ranks are spread over
     #[arg(long, value_name = "M", default_value_t = 1, value_parser = value_parser!(u32).range(1..))]
     nodes: u32,
+    /// How the ranks are spread over the nodes
+    #[arg(long, value_name = "HOW", default_value = "slot", ignore_case = true)]
+    map_by: Mapping,
+    #[command(flatten)]
+    simulation: compare::Options,
     /// List the algorithms of one collective, or of all
     #[arg(long, conflicts_with_all = ["ranks", "bytes", "rank", "root", "in_place", "non_commutative", "nodes"])]
+    #[arg(conflicts_with_all = ["map_by", "compare", "machine", "noise"])]
     list: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Mapping {
+    /// Consecutive ranks on each node
+    #[value(alias = "core", alias = "block")]
+    Slot,
+    /// Dealt to the nodes in turn
+    #[value(alias = "cyclic")]
+    Node,
 }
 
 #[derive(Clone, Copy)]
@@ -88,7 +111,7 @@ fn list(out: &mut impl Write, only: Option<Collective>) -> io::Result<()> {
                 .iter()
                 .any(|rule| rule.collective == collective && rule.algorithm.algorithm() == Some(algorithm));
             let mark = if is_default { '*' } else { ' ' };
-            let order = if collective.reduces() { format!(" ({})", algorithm.order) } else { String::new() };
+            let order = if collective.reduces() { format!(" ({})", algorithm.order_text()) } else { String::new() };
             writeln!(out, "  {mark} {:25} {}{order}", algorithm.name, algorithm.summary)?;
         }
     }
@@ -99,43 +122,60 @@ fn explain(out: &mut impl Write, collective: Collective, ranks: u32, arguments: 
     check(collective, ranks, arguments)?;
     let overrides = overrides(collective, arguments.algorithm.as_deref().unwrap_or_default())?;
     let rules = arguments.rules.resolve(&overrides)?;
+    let &Arguments { nodes, bytes, in_place, .. } = arguments;
+    let placement = match arguments.map_by {
+        Mapping::Slot => Placement::by_slot(ranks, nodes),
+        Mapping::Node => Placement::by_node(ranks, nodes),
+    };
     let query = Query {
-        nodes: arguments.nodes,
         commutative: !arguments.non_commutative,
         reproducible: rules.is_reproducible(),
-        ..Query::new(collective, ranks, arguments.bytes.filter(|_| collective.has_common_size()).unwrap_or(0))
+        ..Query::new(collective, ranks, bytes.filter(|_| collective.has_common_size()).unwrap_or(0)).on(&placement)
     };
+    let root = arguments.root.unwrap_or(0);
+    let shape = Shape { root, in_place, placement: Some(&placement), ..Shape::new(collective, ranks, 0) };
+    let compares =
+        arguments.simulation.is_asked_for() || (nodes > 1 && arguments.rank.is_none() && !collective.is_neighborhood());
+    let model = compares.then(|| arguments.simulation.model()).transpose()?;
+    let has_choice = bytes.is_some() || !choice::depends_on_size(&rules, &query);
     ensure!(
-        arguments.bytes.is_some() || !choice::depends_on_size(&rules, &query),
+        has_choice || (compares && arguments.rank.is_none()),
         "the algorithm for {collective} depends on the size: give --bytes, such as --bytes 64KiB"
     );
-    let choice = rules.choose(&query);
     writeln!(out, "{}", title(collective, ranks, arguments))?;
-    choice::describe(out, &rules, &query)?;
-    let Some(algorithm) = choice.target.algorithm() else { return Ok(()) };
+    if has_choice {
+        choice::describe(out, &rules, &query)?;
+        let choice = rules.choose(&query);
+        if let Some(algorithm) = choice.target.algorithm() {
+            show_plans(out, algorithm, &query, &Shape { fanout: choice.fanout, ..shape }, arguments.rank)?;
+        }
+    }
+    Ok(model.map_or(Ok(()), |model| model.compare(out, &rules, &query, &shape, bytes))?)
+}
+
+fn show_plans(
+    out: &mut impl Write,
+    algorithm: &Algorithm,
+    query: &Query,
+    shape: &Shape,
+    shown: Option<Shown>,
+) -> io::Result<()> {
+    let &Shape { collective, ranks, in_place, .. } = shape;
     let plan = |rank: Rank| {
         let sides = vec![Some((rank + ranks - 1) % ranks), Some((rank + 1) % ranks)];
         let ring = Neighbors { sources: sides.clone(), destinations: sides, cartesian: true };
-        let (root, neighbors) = (arguments.root.unwrap_or(0), collective.is_neighborhood().then_some(&ring));
-        algorithm.plan(&Shape {
-            fanout: choice.fanout,
-            root,
-            in_place: arguments.in_place,
-            neighbors,
-            ..Shape::new(collective, ranks, rank)
-        })
+        algorithm.plan(&Shape { rank, neighbors: collective.is_neighborhood().then_some(&ring), ..*shape })
     };
-
-    describe(out, collective, algorithm, &plan(0))?;
-    if arguments.in_place && collective == Collective::ReduceScatter {
+    describe(out, query, algorithm, &plan(0))?;
+    if in_place && collective == Collective::ReduceScatter {
         writeln!(out, "Note       the output is temporary, and is copied to the start of the buffer at the end")?;
     }
-    match arguments.rank {
-        Some(Shown::One(rank)) => steps::in_full(out, rank, &plan(rank))?,
-        Some(Shown::All) => (0..ranks).try_for_each(|rank| steps::in_full(out, rank, &plan(rank)))?,
-        None => steps::overview(out, (0..ranks).map(plan))?,
+    match shown {
+        Some(Shown::One(rank)) => steps::in_full(out, rank, &plan(rank)),
+        Some(Shown::All) => (0..ranks).try_for_each(|rank| steps::in_full(out, rank, &plan(rank))),
+        None if query.nodes > 1 => writeln!(out, "Steps      --rank R shows those of one rank"),
+        None => steps::overview(out, (0..ranks).map(plan)),
     }
-    Ok(())
 }
 
 /// Refuses what no MPI call could be.
@@ -152,6 +192,14 @@ fn check(collective: Collective, ranks: u32, arguments: &Arguments) -> Result<()
     ensure!(!in_place || has_in_place, "{collective} has no in-place form: leave out --in-place");
     ensure!(!non_commutative || collective.reduces(), "{collective} has no op: leave out --non-commutative");
     ensure!(nodes <= ranks, "--nodes {nodes} is more than --ranks {ranks}");
+    let fewest = ranks.div_ceil(MOST_ON_A_NODE);
+    ensure!(nodes >= fewest, "a node has at most {MOST_ON_A_NODE} ranks: give --nodes {fewest} or more");
+    let shows_all = matches!(rank, Some(Shown::All));
+    ensure!(!shows_all || ranks <= MOST_SHOWN, "--rank all is for at most {MOST_SHOWN} ranks: name one");
+    ensure!(
+        !arguments.simulation.is_asked_for() || !collective.is_neighborhood(),
+        "{collective} cannot be simulated, since its messages are those of the program's topology"
+    );
     Ok(())
 }
 
@@ -175,13 +223,15 @@ fn title(collective: Collective, ranks: u32, arguments: &Arguments) -> String {
         arguments.non_commutative.then(|| "non-commutative op".into()),
         Some(counted(ranks.into(), "rank")),
         (arguments.nodes > 1).then(|| counted(arguments.nodes.into(), "node")),
+        (arguments.nodes > 1 && arguments.map_by == Mapping::Node).then(|| "mapped by node".into()),
     ];
     facts.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }
 
-fn describe(out: &mut impl Write, collective: Collective, algorithm: &Algorithm, plan: &Plan) -> io::Result<()> {
+fn describe(out: &mut impl Write, query: &Query, algorithm: &Algorithm, plan: &Plan) -> io::Result<()> {
+    let collective = query.collective;
     if collective.reduces() {
-        writeln!(out, "Order      {}", algorithm.order)?;
+        writeln!(out, "Order      {}", algorithm.order_on(query.layout))?;
     }
     writeln!(out, "Pipelined  {}", if algorithm.pipelined { "yes" } else { "no" })?;
     let blocks = match collective {

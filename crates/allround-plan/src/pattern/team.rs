@@ -71,7 +71,7 @@ pub fn leader(ranks: &[Rank], root: Rank) -> Rank {
 #[derive(Clone, Copy)]
 pub enum Levels {
     Nodes,
-    /// Also sockets, NUMA nodes and shared caches. These may shuffle a node's ranks, so they are not for reductions.
+    /// Also sockets, NUMA nodes and shared caches. These may shuffle a node's ranks, so an op must commute.
     Caches,
 }
 

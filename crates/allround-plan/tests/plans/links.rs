@@ -76,6 +76,7 @@ fn blocks_cross_as_seldom_as_they_can_and_bundles_take_one_message_for_each_pair
         let traffic = |collective, name| call(collective, name, &placement, 0).traffic;
         let [gathered, reduced] = [Allgatherv, ReduceScatter].map(|collective| traffic(collective, "node_blocks"));
         let [swapped, summed] = [Alltoall, ReduceScatterBlock].map(|collective| traffic(collective, "node_bundles"));
+        let columns = traffic(Alltoall, "node_columns");
         let exchanged = traffic(Allgather, "node_exchange");
         for from in 0..placement.nodes() {
             assert_eq!(exchanged.in_to(from).blocks, u64::from(placement.ranks()) - size(from));
@@ -83,6 +84,7 @@ fn blocks_cross_as_seldom_as_they_can_and_bundles_take_one_message_for_each_pair
                 assert_eq!(gathered.between(from, to).blocks, size(from));
                 assert_eq!(reduced.between(from, to).blocks, size(to));
                 assert_eq!(swapped.between(from, to), Load { messages: 1, blocks: size(from) * size(to) });
+                assert_eq!(columns.between(from, to), Load { messages: size(to), blocks: size(from) * size(to) });
                 assert_eq!(summed.between(from, to), Load { messages: 1, blocks: size(to) });
             }
         }

@@ -7,7 +7,9 @@ mod manual;
 mod placements;
 mod registry;
 mod rules;
+mod scale;
 mod selection;
+mod simulator;
 mod sockets;
 mod topologies;
 

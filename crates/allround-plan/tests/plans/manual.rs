@@ -19,7 +19,7 @@ fn the_table_of_algorithms_is_the_registry() {
                 algorithm.collectives.iter().map(|collective| collective.name()).collect::<Vec<_>>().join(", "),
                 format!("`{}`", algorithm.name),
                 algorithm.summary.to_owned(),
-                if reduces { algorithm.order.to_string() } else { "-".into() },
+                if reduces { algorithm.order_text() } else { "-".into() },
                 if algorithm.pipelined { "yes" } else { "no" }.into(),
             ]
         })

@@ -2,7 +2,7 @@
 
 use allround_plan::Arrangement::{Aligned, Consecutive, Interleaved};
 use allround_plan::Collective::{self, *};
-use allround_plan::{Order, Place, Placement, Query, Shape, algorithms, verify};
+use allround_plan::{Order, Place, Placement, Query, Rules, Shape, algorithms, verify};
 use fastrand::Rng;
 
 use crate::{dense_collectives, plans, shapes};
@@ -51,8 +51,8 @@ fn check(collective: Collective, placement: &Placement, rng: &mut Rng) {
             [fits(true, true), fits(false, false), fits(true, false)],
             [order == Order::Canonical, order != Order::Commuted, true],
         );
-        // The others are held to their weakest order over all rank counts. Exscan never uses the last operand.
-        if algorithm.follows_placement() && collective != Exscan {
+        // The others are held to their weakest order over all ranks and caches. Exscan never uses the last operand.
+        if algorithm.follows_placement() && algorithm.order == Order::Canonical && collective != Exscan {
             assert_eq!(claimed, proved, "{}", label());
         } else {
             assert!(claimed.iter().zip(proved).all(|(&claimed, proved)| proved || !claimed), "{}", label());
@@ -84,6 +84,25 @@ fn a_few_nodes_beyond_a_power_of_the_radix_are_relayed_rightly() {
     for nodes in [17, 33, 65, 67, 130] {
         for collective in [Allgather, Allreduce, Barrier, Bcast, Reduce, Scan] {
             check(collective, &Placement::by_slot(nodes + 3, nodes), rng);
+        }
+    }
+}
+
+#[test]
+fn reproducible_defaults_are_proved_canonical_on_seeded_placements() {
+    for seed in 0..40 {
+        let placement = random_placement(&mut Rng::with_seed(seed));
+        let ranks = placement.ranks();
+        let collectives = dense_collectives().filter(|collective| collective.reduces());
+        for (collective, bytes) in collectives.flat_map(|it| [8, 2 << 10, 16 << 10, 1 << 20].map(|bytes| (it, bytes))) {
+            let query = Query { reproducible: true, ..Query::new(collective, ranks, bytes).on(&placement) };
+            let algorithm = Rules::builtin().choose(&query).target.algorithm().expect("the host is not reproducible");
+            let shapes: Vec<_> =
+                shapes(collective, ranks, seed as u32 % ranks * u32::from(collective == Reduce), |_| false)
+                    .into_iter()
+                    .map(|shape| Shape { placement: Some(&placement), ..shape })
+                    .collect();
+            assert_eq!(verify(&shapes, &plans(algorithm, &shapes)), Ok(Order::Canonical), "{query:?}");
         }
     }
 }

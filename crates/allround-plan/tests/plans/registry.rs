@@ -52,7 +52,9 @@ fn check(collective: Collective, algorithm: &Algorithm) {
             }
         }
     }
-    assert_eq!(algorithm.order, weakest, "the order of {collective}={name}");
+    // Reducing by cache changes the order only where ranks have different ones, as in `sockets`.
+    let expected = if name.starts_with("cache_") { Order::Canonical } else { algorithm.order };
+    assert_eq!(expected, weakest, "the order of {collective}={name}");
     assert!(!is_flat || algorithm.pipelined != wide, "whether {collective}={name} is pipelined");
 }
 

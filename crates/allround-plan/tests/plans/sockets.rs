@@ -1,7 +1,9 @@
 //! Places on stored machines, and the trees that follow them.
 
-use allround_plan::Collective::{self, Barrier, Bcast};
-use allround_plan::{Action, Place, Placement, Query, Rank, Rules, Shape};
+use allround_plan::Collective::{self, Allreduce, Barrier, Bcast, Reduce};
+use allround_plan::{Action, Order, Place, Placement, Query, Rank, Rules, Shape, verify};
+
+use crate::{named, plans, shapes};
 
 /// Each line is a path below `/sys/devices/system`, a colon, and the file's text.
 const TWO_SOCKETS: &str = include_str!("machines/two-sockets.txt");
@@ -74,4 +76,34 @@ fn the_default_barrier_crosses_between_sockets_once_each_way() {
         .zip(receivers(TWO_SOCKETS, Barrier, 16, 0))
         .flat_map(|(from, to)| to.into_iter().map(move |to| (from, to)));
     assert_eq!(sends.filter(|(from, to)| from % 2 != to % 2).collect::<Vec<_>>(), [(0, 1), (1, 0)]);
+}
+
+/// The order of an algorithm on nodes of eight bound ranks, and the messages between the sockets of a node.
+fn on_two_socket_nodes(collective: Collective, name: &str, nodes: u32) -> (Order, Vec<(Rank, Rank)>) {
+    let placement =
+        Placement::new((0..8 * nodes).map(|rank| Place { node: rank / 8, ..place(TWO_SOCKETS, &[rank % 8]) }));
+    let shapes = shapes(collective, 8 * nodes, 0, |_| false);
+    let shapes: Vec<_> = shapes.into_iter().map(|shape| Shape { placement: Some(&placement), ..shape }).collect();
+    let (plans, mut crossings) = (plans(named(collective, name), &shapes), Vec::new());
+    for (from, step) in (0..).zip(&plans).flat_map(|(from, plan)| plan.steps.iter().map(move |step| (from, step))) {
+        let Action::Send { to, .. } = &step.action else { continue };
+        crossings.extend(to.iter().map(|link| (from, link.peer)).filter(|(from, to)| from % 2 != to % 2));
+    }
+    (verify(&shapes, &plans).unwrap(), crossings)
+}
+
+#[test]
+fn reducing_by_cache_crosses_between_sockets_once_at_the_price_of_the_order() {
+    assert_eq!(on_two_socket_nodes(Reduce, "cache_tree", 2), (Order::Commuted, vec![(1, 0), (9, 8)]));
+    assert_eq!(on_two_socket_nodes(Allreduce, "cache_exchange", 1), (Order::Commuted, vec![(0, 1), (1, 0)]));
+    assert_eq!(on_two_socket_nodes(Allreduce, "cache_exchange", 2).1, [(0, 1), (1, 0), (8, 9), (9, 8)]);
+}
+
+#[test]
+fn a_result_from_other_nodes_enters_each_socket_once_and_keeps_the_order() {
+    for name in ["node_exchange", "node_tree"] {
+        let (order, mut crossings) = on_two_socket_nodes(Allreduce, name, 2);
+        crossings.retain(|(from, _)| from % 2 == 0);
+        assert_eq!((order, crossings), (Order::Canonical, vec![(0, 1), (8, 9)]), "{name}");
+    }
 }

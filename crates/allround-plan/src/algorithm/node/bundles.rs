@@ -87,10 +87,11 @@ pub fn allgather(b: &mut Builder) {
             b.receive(bundle.part(b, part.ranks), part.head);
         }
     }
-    for (index, &rank) in (0..).zip(placement.ranks_in(0..placement.nodes())) {
-        let block =
-            if rank == b.rank && bundle.span != all { b.contribution() } else { bundle.span.part(index..index + 1) };
-        b.copy(Output.block(rank), block);
+    if bundle.span != all {
+        for (index, &rank) in (0..).zip(placement.ranks_in(0..placement.nodes())) {
+            let block = if rank == b.rank { b.contribution() } else { bundle.span.part(index..index + 1) };
+            b.copy(Output.block(rank), block);
+        }
     }
     b.send(all, b.local_ranks().iter().copied());
 }
@@ -140,6 +141,45 @@ pub fn alltoall(b: &mut Builder) {
         }
     }
     others.iter().rev().for_each(|&other| unpack(b, placement.ranks_of(other), agent(b, node, other)));
+}
+
+/// One message from each node to each rank, forwarded by the rank at the receiver's position. That is `L` times the
+/// messages of [`alltoall`], but all ranks share the sorting of blocks even when nodes are few.
+pub fn alltoall_by_columns(b: &mut Builder) {
+    let (placement, rank, local) = (b.placement(), b.rank, b.local_ranks());
+    let ring = Ring { ranks: placement.nodes(), rank: b.node() };
+    let mut charges = vec![Vec::new(); local.len()];
+    for targets in ring.others().chain([ring.rank]).map(|node| placement.ranks_of(node)) {
+        targets.iter().enumerate().for_each(|(at, &target)| charges[at * local.len() / targets.len()].push(target));
+    }
+    let seat = local.partition_point(|&peer| peer < rank);
+    for other in (seat + 1..local.len()).chain(0..seat) {
+        let row = pack(b, b.input(), &charges[other]);
+        b.send(row, [local[other]]);
+    }
+    let mine = &charges[seat];
+    let mut receive_row = |peer| {
+        let row = b.scratch(Output.blocks(0..mine.len() as u32));
+        b.receive(row, peer);
+        row.area
+    };
+    let rows: Vec<_> = local.iter().map(|&peer| (peer != rank).then(|| receive_row(peer))).collect();
+    let input = b.input();
+    for (at, &target) in (0..).zip(mine) {
+        let blocks = rows.iter().map(|row| row.map_or(input.block(target), |row| row.block(at)));
+        if target == rank {
+            blocks.zip(local).for_each(|(block, &source)| b.copy(Output.block(source), block));
+        } else if local.len() == 1 {
+            b.send(input.block(target), [target]);
+        } else {
+            let column = b.scratch(Output.blocks(0..local.len() as u32));
+            (0..).zip(blocks).for_each(|(index, block)| b.copy(column.area.block(index), block));
+            b.send(column, [target]);
+        }
+    }
+    for sources in ring.others().rev().map(|node| placement.ranks_of(node)) {
+        unpack(b, sources, sources[seat * sources.len() / local.len()]);
+    }
 }
 
 /// One message for each pair of nodes, with the sender's sums for all of the receiver's ranks.

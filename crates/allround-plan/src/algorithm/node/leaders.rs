@@ -25,25 +25,26 @@ pub fn bcast(b: &mut Builder, between: Tree) {
 }
 
 /// `log N` rounds between nodes, and `N - 1` messages.
-pub fn reduce(b: &mut Builder) {
-    let node = place_in_tree(b);
+pub fn reduce(b: &mut Builder, levels: Levels) {
+    let node = place_in_tree(b, levels);
     reduce_along(b, &node);
 }
 
 /// Allreduce and barrier, up the tree and down again: `2 log N` rounds between nodes, and `2 (N - 1)` messages.
 pub fn allreduce_by_tree(b: &mut Builder) {
-    let node = place_in_tree(b);
+    let node = place_in_tree(b, upward(b));
     let result = reduce_up(b, &node, b.input().block(0), |_| Output.block(0));
     if node.parent.is_none() {
         b.copy(Output.block(0), result);
     }
+    let node = place_in_tree(b, Levels::Caches);
     pass_down(b, &node, Output.block(0));
 }
 
 /// Allreduce and barrier: `log N` rounds between nodes. Up to the radix, one round of one message for each pair.
-pub fn allreduce_by_exchange(b: &mut Builder) {
-    let hierarchy = hierarchy(b);
-    let node = hierarchy.below_top(Knomial(LOCAL_RADIX), b.rank);
+pub fn allreduce_by_exchange(b: &mut Builder, levels: Levels) {
+    let hierarchy = Hierarchy::new(b.placement(), levels, b.root, b.rank);
+    let mut node = hierarchy.below_top(Knomial(LOCAL_RADIX), b.rank);
     let mut partial = reduce_up(b, &node, b.input().block(0), |_| Output.block(0));
     if let Some(top) = &hierarchy.top {
         let radix = b.radix(if top.spans_nodes { 4 } else { LOCAL_RADIX });
@@ -52,16 +53,20 @@ pub fn allreduce_by_exchange(b: &mut Builder) {
     if node.parent.is_none() {
         b.copy(Output.block(0), partial);
     }
+    if b.placement().nodes() > 1 {
+        node =
+            Hierarchy::new(b.placement(), Levels::Caches, b.root, b.rank).below_top(Knomial(LOCAL_BCAST_RADIX), b.rank);
+    }
     pass_down(b, &node, Output.block(0));
 }
 
-fn hierarchy<'a>(b: &Builder<'a>) -> Hierarchy<'a> {
-    let levels = if b.collective == Barrier { Levels::Caches } else { Levels::Nodes };
-    Hierarchy::new(b.placement(), levels, b.root, b.rank)
+/// A result always spreads by caches, but operands go up by them only where their order cannot matter.
+pub fn upward(b: &Builder) -> Levels {
+    if b.collective == Barrier { Levels::Caches } else { Levels::Nodes }
 }
 
-fn place_in_tree(b: &Builder) -> Node {
-    let hierarchy = hierarchy(b);
+fn place_in_tree(b: &Builder, levels: Levels) -> Node {
+    let hierarchy = Hierarchy::new(b.placement(), levels, b.root, b.rank);
     let node = hierarchy.below_top(Knomial(LOCAL_RADIX), b.rank);
     match &hierarchy.top {
         Some(top) => node.under(top.node(Knomial(b.radix(LOCAL_RADIX)))),
