@@ -2,8 +2,8 @@
 //!
 //!     cargo bench -p allround-plan --bench scale [-- RANKS_ON_A_NODE]
 //!
-//! Each figure is the largest among the ranks of the first and the last node. Where the default is the host, the plan is
-//! the one for a call that the host cannot serve.
+//! Each figure is the largest among the first, second, middle and last rank of the first and the last node. Where the
+//! default is the host, the plan is the one for a call that the host cannot serve.
 
 use std::hint::black_box;
 use std::time::{Duration, Instant};
@@ -52,8 +52,9 @@ fn measure(remark: &str, query: Query, placements: &[Placement; 3]) {
         let is_hosts = rules.choose(&query).target == Target::Host;
         name = if is_hosts { format!("host, or else {}", algorithm.name) } else { algorithm.name.into() };
         let shape = Shape { placement: Some(placement), ..Shape::new(query.collective, query.ranks, 0) };
-        let ranks = [0, placement.nodes() - 1].into_iter().flat_map(|node| placement.ranks_of(node));
-        ranks.fold((0, Duration::ZERO), |(bytes, time), &rank| {
+        let nodes = [0, placement.nodes() - 1].into_iter().map(|node| placement.ranks_of(node));
+        let ranks = nodes.flat_map(|ranks| [0, 1 % ranks.len(), ranks.len() / 2, ranks.len() - 1].map(|at| ranks[at]));
+        ranks.fold((0, Duration::ZERO), |(bytes, time), rank| {
             let build = || algorithm.plan(&Shape { rank, ..shape });
             (bytes.max(build().footprint()), time.max(fastest(build)))
         })

@@ -9,6 +9,8 @@ use super::counted;
 
 /// Up to this many ranks, each is shown by itself.
 const FEW_RANKS: usize = 16;
+/// Among more ranks, at most this many kinds of plan are shown.
+const MOST_GROUPS: usize = 10;
 /// A run of like steps is shortened when it is longer than this.
 const LONG_RUN: usize = 8;
 
@@ -55,7 +57,8 @@ pub fn overview(out: &mut impl Write, plans: impl ExactSizeIterator<Item = Plan>
             None => groups.push(Group { ranks: vec![rank], kinds, plan }),
         }
     }
-    let mut is_shortened = false;
+    let left_out = if is_crowded { groups.split_off(MOST_GROUPS.min(groups.len())) } else { Vec::new() };
+    let mut is_shortened = !left_out.is_empty();
     for Group { ranks, kinds, plan } in &groups {
         heading(out, ranks, plan)?;
         let mut next = 0;
@@ -66,6 +69,10 @@ pub fn overview(out: &mut impl Write, plans: impl ExactSizeIterator<Item = Plan>
         }
         lines(out, plan, next..kinds.len())?;
         is_shortened |= next > 0 || ranks.len() > 1;
+    }
+    if !left_out.is_empty() {
+        let ranks = left_out.iter().map(|group| group.ranks.len() as u64).sum();
+        writeln!(out, "\n... and {} with other plans", counted(ranks, "rank"))?;
     }
     if is_shortened {
         writeln!(out, "\nShortened: --rank R shows every step of one rank, and --rank all of each.")?;

@@ -1,8 +1,9 @@
 //! Jobs on several hosts, which `programs/hosts.sh` makes and joins by TCP.
 
 use crate::harness::{Build, Job, Library, Run};
-use allround_plan::{Collective, algorithms};
+use allround_plan::rules::DEFAULTS;
 use std::fs;
+use std::sync::LazyLock;
 
 const HELLO: [&str; 2] = ["MPI_Allreduce", "MPI_Barrier"];
 
@@ -11,13 +12,15 @@ fn link_bytes(run: &Run) -> Vec<usize> {
     fs::read_to_string(run.folder().join("link-bytes")).unwrap().lines().map(|line| line.parse().unwrap()).collect()
 }
 
-/// Rules that leave to the host none of the calls that the defaults would.
+/// The default rules, without those that leave a call to the host.
 fn serving_everything(job: Job) -> Job {
-    let general = |collective: Collective| {
-        let algorithm = algorithms(collective).find(|algorithm| ["direct", "linear"].contains(&algorithm.name))?;
-        (!collective.is_vector() && !collective.reduces()).then(|| format!("{collective}={}", algorithm.name))
-    };
-    job.flag("--algorithm").flag(Collective::ALL.into_iter().filter_map(general).collect::<Vec<_>>().join(","))
+    static FILE: LazyLock<String> = LazyLock::new(|| {
+        let rules: Vec<_> = DEFAULTS.split("[[rule]]").filter(|rule| !rule.contains(r#"algorithm = "host""#)).collect();
+        let file = concat!(env!("CARGO_TARGET_TMPDIR"), "/serving-everything.toml");
+        fs::write(file, rules.join("[[rule]]")).unwrap();
+        file.into()
+    });
+    job.flag("--rules").flag(FILE.clone())
 }
 
 /// Four ranks on two hosts, of which those that match the shell pattern first run a shell command.
@@ -73,8 +76,8 @@ fn random_programs_on_interleaved_ranks() {
 #[test]
 fn requests_move_while_a_rank_is_blocked_in_the_host() {
     for library in Library::across_hosts() {
-        let job =
-            Job::new(library, 2, "progress.c").hosts(&[1, 1]).env("SPANS_NODES", "1").env("ALLROUND_REPRODUCIBLE", "1");
+        let job = serving_everything(Job::new(library, 2, "progress.c").hosts(&[1, 1]));
+        let job = job.env("SPANS_NODES", "1").env("ALLROUND_REPRODUCIBLE", "1");
         let run = job.args(["predefined_op_moves_inside_the_host", "the_host_moves_inside_a_collective"]).run();
         run.assert_all_served(library);
     }
@@ -108,7 +111,7 @@ fn the_users_own_variables_and_preloads_reach_every_host() {
                 .map(String::from)
                 .collect(),
         };
-        let job = Job::of(library, 2, "sh").hosts(&[1, 1]).launcher_flags(flags);
+        let job = serving_everything(Job::of(library, 2, "sh").hosts(&[1, 1]).launcher_flags(flags));
         let run =
             job.args(["-c", "test \"$THEIRS\" && exec \"$0\""]).arg(Build::new(library, "hello.c").compile()).run();
         assert!(run.assert_success().stdout.contains("the tool saw 1 start and 20 allreduces"));
