@@ -2,6 +2,7 @@
 //!
 //! The ranks are this same executable, started again with `--as-rank` by `launch` or by the user's launcher.
 
+mod calibrate;
 pub mod case;
 mod find;
 pub mod hosted;
@@ -40,6 +41,8 @@ pub struct Arguments {
     #[command(flatten)]
     rules: rules::Options,
     #[command(flatten)]
+    simulator: calibrate::Options,
+    #[command(flatten)]
     hosted: Hosted,
     /// Say on standard error how far the run is, since nobody watches its table grow.
     #[arg(long, hide = true)]
@@ -48,6 +51,9 @@ pub struct Arguments {
 
 pub fn main(mut arguments: Arguments) -> Result<ExitCode> {
     arguments.narrate |= arguments.hosted.as_rank.is_none() && !io::stdout().is_terminal();
+    if arguments.hosted.as_rank.is_none() {
+        arguments.simulator.prepare()?;
+    }
     match arguments.hosted.as_rank {
         None if arguments.hosted.launcher.is_empty() => start_alone(arguments),
         None => start_launcher(arguments),
@@ -71,7 +77,8 @@ fn start_alone(arguments: Arguments) -> Result<ExitCode> {
 
 fn start_launcher(mut arguments: Arguments) -> Result<ExitCode> {
     let mut variables = arguments.rules.read(true)?.variables;
-    variables.extend(env::var("ALLROUND_ALGORITHM").map(|choices| ("ALLROUND_ALGORITHM".into(), choices)));
+    let choices = arguments.simulator.algorithms(env::var("ALLROUND_ALGORITHM").ok());
+    variables.extend(choices.map(|choices| ("ALLROUND_ALGORITHM".into(), choices)));
     let words = arguments.words();
     let (command, scratch) = arguments.hosted.launch(&words, &variables)?;
     let launcher = arguments.hosted.launcher[0].display();
@@ -89,6 +96,7 @@ impl Arguments {
         let mut words =
             vec!["bench".into(), flag("sizes", self.sizes.to_string()), flag("time", self.time.to_string())];
         words.extend(self.collectives.iter().map(|&kind| choice_flag("collectives", kind)));
+        words.extend(self.simulator.words());
         words.extend(self.narrate.then(|| "--narrate".into()));
         words
     }

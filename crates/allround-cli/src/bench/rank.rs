@@ -88,6 +88,7 @@ fn run(
     let kinds = if arguments.collectives.is_empty() { Kind::value_variants() } else { &arguments.collectives };
     let (rank, ranks, budget) = (team.rank, team.ranks, Duration::from_millis(arguments.time.into()));
     let print = |text: &str| print(team, text);
+    let mut calibration = arguments.simulator.begin(team)?;
     let crowded =
         if team.is_crowded()? { "\nSome ranks share a CPU, so these times measure the scheduler too." } else { "" };
     print(&format!("{beside}Ranks: {ranks}. Data: f64, summed.{crowded}\n\n{}", table::titles(team.sides.len())))?;
@@ -126,6 +127,7 @@ fn run(
                 print(&row)?;
                 speedups.extend(table::speedup(&timings));
             }
+            calibration.iter_mut().for_each(|calibration| calibration.add(&case, &timings));
             wrong.iter_mut().zip(&timings).for_each(|(wrong, &timing)| *wrong |= timing == Timing::Wrong);
         }
     }
@@ -143,6 +145,7 @@ fn run(
         };
         print(&format!("{served}\n{}", table::mean_speedup(&speedups)))?;
     }
+    calibration.map_or(Ok(()), |calibration| calibration.finish(&mut io::stdout()))?;
     Ok(if wrong[0] { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 

@@ -4,6 +4,8 @@ use std::ffi::OsString;
 use std::fs;
 use std::process::Command;
 
+use allround_plan::simulate::Machine;
+
 use crate::harness::{Build, Library, allround, tool};
 
 const COLLECTIVES: [&str; 9] =
@@ -141,4 +143,36 @@ fn a_wrong_answer_of_the_hosts_is_reported_as_the_hosts() {
 fn another_mpis_library_is_refused() {
     let table = bench(&["-s", "8", "--libmpi", "libmpich.so.12"], Some(Library::Ompi4), &[]);
     assert!(table.code != Some(0) && table.stderr.contains("is not the launcher's") && table.rows().is_empty());
+}
+
+#[test]
+fn calibration_writes_a_machine_that_explain_and_a_later_run_read() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("machine.toml").display().to_string();
+    let flags = ["-c", "allreduce,bcast", "-s", "8,64K"];
+    let fitted = bench(&[&flags[..], &["--calibrate", &file]].concat(), Some(Library::Ompi4), &[]);
+    assert!(fitted.code == Some(0) && fitted.stdout.contains("For the host, the model is within "));
+    let simulated: Vec<_> = fitted.rows().into_iter().skip(4).map(|row| row[2]).collect();
+    assert_eq!(simulated, [["node_striped_exchange", "host"].repeat(2), ["node_binary", "host"].repeat(2)].concat());
+    let machine = Machine::parse(&file, &fs::read(&file).unwrap()).unwrap();
+    assert_ne!(machine.memory, Machine::default().memory);
+    assert_eq!(machine.network, Machine::default().network);
+
+    let checked = bench(&[&flags[..], &["-n", "2", "--machine", &file]].concat(), None, &[]);
+    assert!(checked.code == Some(0) && checked.stdout.contains("For the engine, ") && checked.rows().len() == 8);
+    let explained = allround().args(["explain", "bcast", "-n", "8", "--machine", &file]).output().unwrap();
+    assert!(String::from_utf8_lossy(&explained.stdout).contains("Simulated with the machine in "));
+}
+
+#[test]
+fn a_calibration_that_cannot_succeed_is_refused_before_anything_is_timed() {
+    for (flags, cause) in [
+        (["-n", "2", "--calibrate", "/nonexistent/machine.toml"], "cannot write /nonexistent/machine.toml"),
+        (["-n", "2", "--calibrate", "."], "is a folder"),
+        (["-n", "2", "--machine", "omnipath"], "neither a built-in machine"),
+        (["-n", "1", "--machine", "ethernet"], "2 to 16 ranks, not 1"),
+    ] {
+        let table = bench(&flags, None, &[]);
+        assert!(table.code == Some(1) && table.stdout.is_empty() && table.stderr.contains(cause), "{cause}");
+    }
 }

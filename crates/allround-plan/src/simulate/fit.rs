@@ -6,7 +6,7 @@ use super::graph::Graph;
 use super::least_squares::minimize;
 use super::loads::most;
 use super::machine::{Fitted, PARAMETERS};
-use super::{Conditions, Machine, host_algorithms};
+use super::{Channel, Conditions, Machine, host_algorithms};
 use crate::Collective::{Bcast, Scatter};
 use crate::{Algorithm, Collective, Placement, Query, Shape};
 
@@ -80,7 +80,11 @@ impl Benchmark {
             self.fit_side(Fitted::Ours, start, Machine { link_gb_per_s: start.link_gb_per_s / factor, ..*start })
         });
         let (ours, _) = fits.into_iter().min_by(|one, other| one.1.total_cmp(&other.1)).expect("there are starts");
-        self.fit_side(Fitted::Host, &ours, ours).0
+        // The host has the same hardware under it, so its figures start as far from their first values as ours ended.
+        let host_memory = moved_alike(start.host_memory, start.memory, ours.memory);
+        let host_network = moved_alike(start.host_network, start.network, ours.network);
+        let both = Machine { host_memory, host_network, ..ours };
+        self.fit_side(Fitted::Host, &both, both).0
     }
 
     /// Searches from `guess`, and returns the machine with its misfit. A parameter that is 0 stays so.
@@ -126,5 +130,15 @@ impl Benchmark {
             }
         }
         most(&spent)
+    }
+}
+
+fn moved_alike(channel: Channel, before: Channel, after: Channel) -> Channel {
+    let moved =
+        |of: fn(Channel) -> f64| of(channel) * if of(before).is_normal() { of(after) / of(before) } else { 1.0 };
+    Channel {
+        latency_us: moved(|it| it.latency_us),
+        overhead_us: moved(|it| it.overhead_us),
+        gb_per_s: moved(|it| it.gb_per_s),
     }
 }

@@ -162,7 +162,7 @@ fn calibration_finds_the_machine_that_made_the_measurements() {
     let fitted = benchmark(&rows).fit(&Machine::default());
     benchmark(&rows).predict(&fitted).iter().zip(times).for_each(|(&model, time)| assert_near(model, time, 0.15));
     assert_near(fitted.link_gb_per_s, 0.125, 0.05);
-    assert_eq!((fitted.host_network, fitted.switch_nodes), (truth.host_network, truth.switch_nodes));
+    assert_eq!((fitted.node_gb_per_s, fitted.switch_nodes), (truth.node_gb_per_s, truth.switch_nodes));
 }
 
 #[test]
