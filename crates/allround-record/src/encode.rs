@@ -127,6 +127,8 @@ impl<'a> Encoder<'a> {
     fn totals(&mut self) {
         let recording = self.recording;
         recording.rows.iter().for_each(|row| self.row(row));
+        let tags: Vec<u8> = recording.wide_tags.iter().flat_map(|tag| tag.to_le_bytes()).take(MAX_TEXT).collect();
+        self.header[header::WIDE_TAGS] = self.text(&tags).into();
         for traffic in &recording.peers {
             let (section, start) = (&mut self.sections[Section::Peers as usize], traffic.rank as usize * peer::WORDS);
             section.resize(section.len().max(start + peer::WORDS), 0);

@@ -11,6 +11,7 @@ mod host;
 mod launch;
 mod model;
 mod read;
+pub mod ucx;
 mod writer;
 
 pub use call::{Call, CommunicatorRef, Site};
@@ -20,7 +21,10 @@ pub use host::boot as boot_id;
 pub use launch::Launch;
 pub use model::*;
 pub use read::{Problem, ReadError, files_in};
-pub use writer::{Entered, Options, Poll, Prepared, Recorder, TRACE_CALLS, Visit};
+pub use writer::{
+    Entered, Options, Poll, Prepared, Recorder, TRACE_CALLS, Tallies, Tally, Timed, Visit, WideTags,
+    with_signals_blocked,
+};
 
 /// A bijection in which every bit of the input moves about half the bits of the output (SplitMix64's finaliser).
 #[inline]

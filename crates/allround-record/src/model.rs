@@ -37,6 +37,8 @@ pub struct Recording {
     pub rows: Vec<Row>,
     /// Exact however rows were folded. Ascending by rank, without those that saw no traffic.
     pub peers: Vec<PeerTraffic>,
+    /// UCX's tags have 64 bits, so in its recordings a [`Tag::Value`] is an index into these.
+    pub wide_tags: Vec<u64>,
     pub histograms: Vec<Histogram>,
     pub communicators: Vec<Communicator>,
     pub sites: Vec<CallSite>,

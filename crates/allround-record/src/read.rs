@@ -167,6 +167,7 @@ impl Reader {
             failed: header[header::FAILED] != 0,
             rows: self.rows(&rows, &ids)?,
             peers: self.peers()?,
+            wide_tags: self.wide_tags()?,
             communicators: self.communicators(&communicators)?,
             sites: sites.iter().skip(1).map(|record| self.site(record)).collect::<Result<_, _>>()?,
             modules: self.modules()?,
@@ -259,6 +260,11 @@ impl Reader {
             }
         })?;
         Ok(peers)
+    }
+
+    fn wide_tags(&self) -> Result<Vec<u64>, Problem> {
+        let bytes = self.bytes(self.header[header::WIDE_TAGS] as u32, MAX_TEXT)?;
+        Ok(bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect())
     }
 
     fn histograms(&self, elapsed: u64) -> Result<Vec<Histogram>, Problem> {

@@ -43,6 +43,7 @@ fn example() -> Recording {
             bytes_put: 6,
             bytes_got: 7,
         }],
+        wide_tags: Vec::new(),
         histograms: vec![Histogram {
             function: Function::Reduce,
             size,

@@ -155,6 +155,54 @@ fn threads_lose_no_counts() {
 }
 
 #[test]
+fn tallies_are_exact_for_threads_with_rows_of_their_own_and_for_those_that_share() {
+    let (directory, recorder) = start(Options { api: Api::Ucx, concurrent: true, ..Options::default() });
+    let tags = recorder.wide_tags();
+    // Together they have more sites and tags than there are rows, and more keys than a thread remembers.
+    let count = |owner: Option<u16>| {
+        let (tallies, operations) = (recorder.tallies(owner), Default::default());
+        let mut random = fastrand::Rng::with_seed(owner.map_or(99, u64::from));
+        let mut sum = 0;
+        for _ in 0..20_000 {
+            let (place, bytes, tag) = (random.usize(..400), random.u64(..1000), tags.label(random.u64(..700) << 50));
+            let number = if let Tag::Value(number) = tag { u64::from(number) + 2 } else { 1 };
+            let tally = tallies.find([place as u64, SizeClass::of(bytes).0.into(), number], |_| Call {
+                tag,
+                size: Some(bytes),
+                ..Call::new(Function::UcpTagSendNbx, site(place))
+            });
+            let call = tallies.call(tally, &operations);
+            tallies.operation(call, bytes, 0);
+            tallies.leave(call);
+            sum += bytes;
+        }
+        sum
+    };
+    let sent = std::thread::scope(|scope| {
+        let threads = [Some(0), Some(1), None, None].map(|owner| scope.spawn(move || count(owner)));
+        threads.into_iter().map(|thread| thread.join().unwrap()).sum()
+    });
+    let recording = read(&recorder);
+    let totals = total(&recording, Function::UcpTagSendNbx);
+    assert_eq!((totals.calls, totals.operations, totals.bytes_sent), (80_000, 80_000, sent));
+    let copy = directory.path().join("copy");
+    recording.write(&copy).unwrap();
+    assert_eq!(Recording::read(&copy).unwrap().wide_tags, recording.wide_tags);
+    assert_eq!(recording.wide_tags.iter().collect::<BTreeSet<_>>().len(), 512);
+    assert!(recording.wide_tags.iter().zip(0..).all(|(&tag, number)| tags.label(tag) == Tag::Value(number)));
+}
+
+#[test]
+fn workers_and_endpoints_are_named_until_there_is_no_room() {
+    use ucx::Party;
+    let (_directory, recorder) = start(Options { api: Api::Ucx, ..Options::default() });
+    let parties = || (1..300).flat_map(|id| [Party::Worker(id), Party::Endpoint { to: id }]);
+    let named: Vec<_> = parties().map_while(|party| recorder.party(party, "name").map(|_| party)).collect();
+    assert_eq!(named.len(), 512);
+    assert_eq!(read(&recorder).communicators[..512].iter().map(Party::of).collect::<Vec<_>>(), named);
+}
+
+#[test]
 fn a_wait_shows_its_requests_and_gives_arrivals_to_their_receive() {
     let (_directory, recorder) = start(Options::default());
     let world = recorder.communicator(5, "", &[0, 1]);

@@ -58,6 +58,8 @@ pub(crate) mod header {
     pub const EVENTS: usize = 38;
     /// One for each section: no record lies at or after this index.
     pub const USED: usize = 40;
+    /// A text that holds the tags which are too wide for an envelope, a word each.
+    pub const WIDE_TAGS: usize = 55;
     pub const WORDS: usize = 56;
 }
 

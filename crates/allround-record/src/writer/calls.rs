@@ -255,6 +255,13 @@ impl Entered<'_> {
         lane[lane::AWAITED_COUNT].store(count as u64 + 1, Relaxed);
     }
 
+    /// Empties the list of what this call waits for.
+    pub fn awaits_nothing(&self) {
+        if let Some(Open { lane: Some(lane), .. }) = self.open {
+            lane[lane::AWAITED_COUNT].store(0, Relaxed);
+        }
+    }
+
     /// Counts an operation that this call started or completed, in the row of the call that made the request.
     #[inline]
     pub fn operation(&mut self, operation: &Call) {

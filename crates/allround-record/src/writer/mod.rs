@@ -10,7 +10,9 @@ mod prepared;
 mod rows;
 mod sampler;
 mod tables;
+mod tallies;
 mod watcher;
+mod wide_tags;
 
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -22,6 +24,9 @@ use std::sync::{Arc, Mutex, Once};
 pub use calls::{Entered, Visit};
 pub use polls::Poll;
 pub use prepared::Prepared;
+pub use tallies::{Tallies, Tally, Timed};
+pub use watcher::with_signals_blocked;
+pub use wide_tags::WideTags;
 
 use self::catalog::Catalog;
 use self::clock::Clock;
@@ -222,8 +227,9 @@ impl Recorder {
         FORKS.load(Relaxed) == self.forks
     }
 
+    /// False after a fault, and in a forked child.
     #[inline(always)]
-    fn is_on(&self) -> bool {
+    pub fn is_on(&self) -> bool {
         self.state.load(Relaxed) & FAILED == 0 && self.is_own_process()
     }
 

@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::Recorder;
-use super::catalog::Catalog;
 use super::mapping::store;
 use super::tables::{ROWS, Tables};
+use super::{Books, Recorder};
 use crate::format::{MAX_NAME, Section, Shape, cut, pack_envelope, pack_labels};
 use crate::{Call, CommunicatorRef, Form, Function, Kind, Peer, Served, Site, SizeClass, Tag};
 
@@ -151,8 +150,22 @@ impl Recorder {
 
     #[cold]
     #[inline(never)]
-    fn new_or_folded_place(&self, mut call: Call) -> Option<Place> {
-        FOLDS.iter().find_map(|&(fold, limit)| {
+    fn new_or_folded_place(&self, call: Call) -> Option<Place> {
+        self.place_among(&FOLDS, call, key)
+    }
+
+    /// A row that nobody but `owner` counts in. Rather than lose the size and site too, callers share a row.
+    pub(super) fn private_place(&self, call: Call, owner: u16) -> Option<Place> {
+        // No text has so small an address.
+        let owned = |call: &Call| {
+            let [site, shape, envelope, _] = key(call);
+            [site, shape, envelope, u64::from(owner) << 48 | 1]
+        };
+        self.place_among(&FOLDS[..3], call, owned)
+    }
+
+    fn place_among(&self, folds: &[(Fold, usize)], mut call: Call, key: impl Fn(&Call) -> Key) -> Option<Place> {
+        folds.iter().find_map(|&(fold, limit)| {
             fold(&mut call);
             self.index.search(key(&call)).ok().or_else(|| {
                 let has_room = || self.tables.used(Section::Rows) < limit;
@@ -161,7 +174,7 @@ impl Recorder {
                     // Another thread may have added it meanwhile.
                     match self.index.search(key(&call)) {
                         Ok(place) => Some(place),
-                        Err(slot) if has_room() => self.add_row(&mut books.catalog, &mut books.histograms, &call, slot),
+                        Err(slot) if has_room() => self.add_row(books, &call, key(&call), slot),
                         Err(_) => None,
                     }
                 })?
@@ -169,15 +182,15 @@ impl Recorder {
         })
     }
 
-    fn add_row(&self, catalog: &mut Catalog, histograms: &mut Histograms, call: &Call, slot: &Slot) -> Option<Place> {
-        let tables = &self.tables;
+    fn add_row(&self, books: &mut Books, call: &Call, key: Key, slot: &Slot) -> Option<Place> {
+        let (tables, Books { catalog, histograms, .. }) = (&self.tables, books);
         let (Served::Engine(text) | Served::Host(text)) = call.served;
         let site = catalog.site(tables, call.site);
         let text = catalog.text(tables, cut(text, MAX_NAME));
         let labels = pack_labels(shape(call), pack_envelope(call.peer, call.tag), text, site);
         let row = tables.append(Section::Rows, &tables.rows, labels)?;
         let place = Place::new(row, site, histograms.find(tables, shape(call)));
-        store(&slot.key, key(call));
+        store(&slot.key, key);
         // Pairs with the acquire in `Index::search`.
         slot.place.store(place.0, Release);
         Some(place)

@@ -55,7 +55,7 @@ impl Watcher {
 }
 
 /// A new thread inherits the mask, so the program's signals never land on it.
-fn with_signals_blocked<T>(action: impl FnOnce() -> T) -> T {
+pub fn with_signals_blocked<T>(action: impl FnOnce() -> T) -> T {
     let (mut all, mut previous) = (MaybeUninit::uninit(), MaybeUninit::uninit());
     // SAFETY: each call fills the set that it is given before anything reads it.
     unsafe {
