@@ -53,7 +53,7 @@ pub struct Source {
     /// The folder that `allround run` recorded in
     #[arg(value_name = "DIR")]
     pub folder: PathBuf,
-    /// Only this one of the folder's MPI jobs, counted from 1 in the order in which they started
+    /// Only this one of the folder's jobs, counted from 1 in the order in which they started
     #[arg(long, value_name = "N")]
     pub job: Option<usize>,
 }

@@ -12,6 +12,7 @@ pub mod output;
 mod read;
 mod symbols;
 mod text;
+mod ucx;
 
 pub use exit::{Exit, NOTES_FOLDER};
 pub use hang::{Diagnosis, RankGroup};
@@ -19,3 +20,4 @@ pub use model::*;
 pub use read::{Error, Reader, has_long_wait, holds_recording};
 pub use symbols::Place;
 pub use text::{RankSet, printable};
+pub use ucx::{EndpointUse, Layer};

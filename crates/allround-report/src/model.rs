@@ -9,7 +9,7 @@ use std::sync::Arc;
 use allround_record::Api;
 use serde::{Serialize, Serializer};
 
-use crate::{Diagnosis, Exit, Place, RankSet};
+use crate::{Diagnosis, EndpointUse, Exit, Layer, Place, RankSet};
 
 pub struct Report {
     pub folder: PathBuf,
@@ -22,7 +22,10 @@ pub struct Report {
 impl Report {
     /// The job that used the most time, which is the one shown where only one fits.
     pub fn main_job(&self) -> &Job {
-        self.jobs.iter().max_by(|a, b| a.time.total().total_cmp(&b.time.total())).expect("a report has a job")
+        // A job of UCX beside one of NCCL is mostly the same processes.
+        let is_upper = |job: &Job| job.api != Api::Ucx;
+        let larger = |a: &&Job, b: &&Job| is_upper(a).cmp(&is_upper(b)).then(a.time.total().total_cmp(&b.time.total()));
+        self.jobs.iter().max_by(larger).expect("a report has a job")
     }
 }
 
@@ -60,6 +63,10 @@ pub struct Job {
     pub tags: Vec<TagUse>,
     pub roots: Vec<RootUse>,
     pub one_sided: Vec<OneSided>,
+    /// Of a job of UCX, most bytes first.
+    pub endpoints: Vec<EndpointUse>,
+    /// What UCX did for this job's library. It is in none of the figures above.
+    pub lower_layer: Option<Layer>,
     pub by_rank: Vec<RankUse>,
     pub traced: bool,
     pub stuck: Diagnosis,
@@ -249,8 +256,8 @@ pub struct PathUse {
 #[derive(Serialize)]
 pub struct TagUse {
     pub function: &'static str,
-    /// Absent for unmatched wildcards and for tags that were folded away.
-    pub tag: Option<u32>,
+    /// Or the id of an active message's handler. Absent for unmatched wildcards and for tags that were folded away.
+    pub tag: Option<u64>,
     #[serde(flatten)]
     pub usage: Usage,
 }

@@ -9,6 +9,7 @@ use allround_record::{Api, Liveness, Recording, files_in};
 
 use crate::analysis::Analysis;
 use crate::symbols::Places;
+use crate::ucx::{self, Tags};
 use crate::{Exit, Report};
 
 #[derive(Debug, thiserror::Error)]
@@ -44,8 +45,13 @@ impl Reader {
         let files = files_in(&self.folder).map_err(|error| Error::Folder(self.folder.clone(), error))?;
         let mut problems = Vec::new();
         let mut claims: HashMap<(Api, Option<u64>, u32), Claimants> = HashMap::new();
+        let mut processes = ucx::Processes::default();
         for path in files {
             let Some(recording) = read_or_note(&path, &mut problems) else { continue };
+            processes.note(&path, &recording);
+            if recording.api == Api::Ucx {
+                continue;
+            }
             let claimants = claims.entry((recording.api, recording.job, recording.ranks)).or_default();
             claimants.analysis.first_pass(&path, &recording, &self.places.of(&recording));
             claimants.files.push((recording.started_unix, recording.rank, path));
@@ -68,9 +74,10 @@ impl Reader {
                 for (_, recording) in read_each(&paths, &mut problems) {
                     analysis.second_pass(&recording, &self.places.of(&recording));
                 }
-                jobs.extend((analysis.files() > 0).then(|| analysis.finish(&self.places, exit)));
+                jobs.extend((analysis.files() > 0).then(|| analysis.finish(&self.places, exit, Tags::default())));
             }
         }
+        processes.add_to(&mut jobs, &mut self.places, exit, &mut problems);
         if jobs.is_empty() {
             return Err(if problems.is_empty() {
                 Error::Empty(self.folder.clone())
@@ -85,7 +92,7 @@ impl Reader {
     }
 }
 
-fn read_or_note(path: &Path, problems: &mut Vec<String>) -> Option<Recording> {
+pub(crate) fn read_or_note(path: &Path, problems: &mut Vec<String>) -> Option<Recording> {
     Recording::read_with_events(path, 0).map_err(|error| problems.push(error.to_string())).ok()
 }
 
@@ -131,7 +138,8 @@ pub fn has_long_wait(folder: &Path, patience: Duration) -> bool {
         if rank.in_progress.iter().any(|call| long(call.since, rank.elapsed)) {
             return true;
         }
-        live += 1;
+        // UCX shows its polling as a call, and beneath MPI not at all.
+        live += usize::from(rank.api != Api::Ucx);
         polling += usize::from(rank.polling.is_some_and(|polls| long(polls.since, polls.last)));
     }
     live > 0 && polling == live

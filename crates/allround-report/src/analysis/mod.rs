@@ -12,13 +12,14 @@ mod waiting;
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
-use allround_record::{Communicator, Liveness, Recording};
+use allround_record::{Communicator, Kind, Liveness, Recording};
 
 use self::clocks::Clocks;
 use self::tally::Tally;
 use self::waiting::Waiting;
 use crate::hang::{self, RankState};
 use crate::symbols::{Places, SiteMap};
+use crate::ucx::Tags;
 use crate::{Exit, Job, Lateness, OneSided, Pair, RankSet, RankUse};
 
 #[derive(Default)]
@@ -86,6 +87,13 @@ impl Analysis {
         row.time.unfinished_seconds = seconds(unfinished).min(outside);
         row.time.compute_seconds = outside - row.time.unfinished_seconds;
         row.time.other_seconds = usage.seconds;
+        // The polls of a wait that goes on have been counted one by one.
+        if recording.in_progress.first().is_some_and(|open| open.call.function.kind() == Kind::Poll) {
+            let polled = seconds(unfinished).min(usage.seconds);
+            row.time.unfinished_seconds = seconds(unfinished).min(outside + polled);
+            row.time.compute_seconds = outside + polled - row.time.unfinished_seconds;
+            row.time.other_seconds -= polled;
+        }
         job.by_rank.push(row);
         self.states.push(RankState::new(recording, sites));
     }
@@ -107,7 +115,7 @@ impl Analysis {
         }
     }
 
-    pub fn finish(self, places: &Places, exit: Option<Exit>) -> Job {
+    pub fn finish(self, places: &Places, exit: Option<Exit>, tags: Tags) -> Job {
         let Self { mut job, mut tally, mut states, .. } = self;
         let first_start = self.starts.iter().copied().min().unwrap_or(0);
         for (row, start) in job.by_rank.iter_mut().zip(self.starts) {
@@ -138,7 +146,7 @@ impl Analysis {
             job.elapsed_seconds = job.elapsed_seconds.max(row.elapsed_seconds);
         }
         job.late = ranked(caused);
-        tally.fill(&mut job, places, &self.communicators);
+        tally.fill(&mut job, places, &self.communicators, tags);
 
         job.exit = exit;
         // Once the command has ended, a rank on another host is not just slow to write.
@@ -146,7 +154,7 @@ impl Analysis {
             state.liveness = Liveness::Gone;
         }
         (job.outcome, job.ending) = ending::describe(job.api, &states, exit);
-        job.stuck = hang::diagnose(&states, job.ranks, &self.communicators, places);
+        job.stuck = hang::diagnose(&states, job.ranks, &self.communicators, places, tags);
         let notes = [
             (job.missing_ranks.clone(), "left no readable recording: the figures are those of the others"),
             (self.failed.into_iter().collect(), "stopped recording early, after a fault in the recorder"),

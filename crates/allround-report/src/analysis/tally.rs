@@ -9,6 +9,7 @@ use super::speed::Meter;
 use super::waiting::Estimate;
 use super::{Communicators, ranked, seconds};
 use crate::symbols::{PlaceId, Places, SiteMap};
+use crate::ucx::Tags;
 use crate::{Breakdown, CommunicatorUse, FunctionUse, Job, PathUse, RootUse, SiteUse, SizeUse, TagUse, Usage};
 
 const LATE_RANKS_PER_SITE: usize = 5;
@@ -94,7 +95,7 @@ impl Tally {
         }
     }
 
-    pub fn fill(self, job: &mut Job, places: &Places, known: &Communicators) {
+    pub fn fill(self, job: &mut Job, places: &Places, known: &Communicators, tags: Tags) {
         let mut functions: BTreeMap<Function, (Usage, Breakdown, Meter)> = BTreeMap::new();
         for ((function, place), SiteTally { usage, breakdown, caused }) in self.sites {
             let total = functions.entry(function).or_default();
@@ -154,7 +155,7 @@ impl Tally {
             });
         }
         for ((function, tag), usage) in self.tags {
-            job.tags.push(TagUse { function: function.name(), tag, usage });
+            job.tags.push(TagUse { function: function.name(), tag: tag.map(|tag| tags.value(tag)), usage });
         }
         for ((function, root), usage) in self.roots {
             job.roots.push(RootUse { function: function.name(), root, usage });

@@ -202,9 +202,10 @@ impl<'a> Graph<'a> {
         for state in scene.states {
             for activity in state.activities.iter().filter(|activity| activity.is_long()) {
                 let (function, why) = match &activity.doing {
-                    Doing::Call(call) if self.needs.contains_key(&state.rank) => {
-                        (call.call.function, self.needs[&state.rank].first().map_or(UNRECORDED, |need| self.why(need)))
-                    }
+                    Doing::Call(call) if self.needs.contains_key(&state.rank) => (
+                        call.call.function,
+                        self.needs[&state.rank].first().map_or(unasked(call.call.function), |need| self.why(need)),
+                    ),
                     Doing::Polling(function) => (*function, "polling, which does not say for whom"),
                     _ => continue,
                 };
@@ -238,6 +239,16 @@ impl<'a> Graph<'a> {
 
 const UNRECORDED: &str = "for something that is not recorded";
 
+/// Why a call waits that has no request.
+fn unasked(function: Function) -> &'static str {
+    match function {
+        Function::UcpWorkerProgress | Function::UcpWorkerWait => {
+            "with no request outstanding: for an active message, a put or a connection, which may come from anyone"
+        }
+        _ => UNRECORDED,
+    }
+}
+
 fn whereabouts(scene: &Scene, absent: &RankSet) -> String {
     let first = absent.iter().next().unwrap_or_default();
     let Some(state) = scene.state(first) else { return format!("rank {first} has no readable recording") };
@@ -247,7 +258,11 @@ fn whereabouts(scene: &Scene, absent: &RankSet) -> String {
 fn describe_cycle(scene: &Scene, cycle: &[Need]) -> String {
     let steps = cycle.iter().zip(cycle.iter().cycle().skip(1)).take(STEPS_SHOWN).map(|(need, next)| {
         let on = need.operation.communicator.map(|id| format!("on {}", scene.communicators.name(id)));
-        let tag = if let Tag::Value(tag) = need.operation.tag { Some(format!("tag {tag}")) } else { None };
+        let tag = if let Tag::Value(tag) = need.operation.tag {
+            Some(scene.tags.name(need.operation.function, tag))
+        } else {
+            None
+        };
         let envelope = tag.into_iter().chain(on).collect::<Vec<_>>().join(" ");
         format!(
             "rank {} waits for rank {} in {} ({envelope})",

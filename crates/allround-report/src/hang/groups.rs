@@ -147,7 +147,7 @@ fn arguments(scene: &Scene, like: &Likeness, peers: &BTreeSet<Peer>, tags: &BTre
         peers.contains(&Peer::Any).then(|| format!("{direction} any rank")),
         match tags.first() {
             _ if tags.len() > 1 => Some("several tags".into()),
-            Some(Tag::Value(tag)) => Some(format!("tag {tag}")),
+            Some(Tag::Value(tag)) => Some(scene.tags.name(like.function, *tag)),
             Some(Tag::Any) => Some("any tag".into()),
             _ => None,
         },

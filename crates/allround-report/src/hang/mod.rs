@@ -14,6 +14,7 @@ pub(crate) use self::state::RankState;
 use crate::RankSet;
 use crate::analysis::{Communicators, seconds};
 use crate::symbols::{PlaceId, Places};
+use crate::ucx::Tags;
 
 #[derive(Default, Serialize)]
 pub struct Diagnosis {
@@ -39,6 +40,7 @@ struct Scene<'a> {
     alive: bool,
     communicators: &'a Communicators,
     places: &'a Places,
+    tags: Tags<'a>,
 }
 
 impl Scene<'_> {
@@ -51,9 +53,15 @@ impl Scene<'_> {
     }
 }
 
-pub(crate) fn diagnose(states: &[RankState], ranks: u32, communicators: &Communicators, places: &Places) -> Diagnosis {
+pub(crate) fn diagnose(
+    states: &[RankState],
+    ranks: u32,
+    communicators: &Communicators,
+    places: &Places,
+    tags: Tags,
+) -> Diagnosis {
     let unfinished = || states.iter().filter(|state| state.ending == Ending::Unfinished);
-    let scene = Scene { states, ranks, alive: unfinished().any(RankState::alive), communicators, places };
+    let scene = Scene { states, ranks, alive: unfinished().any(RankState::alive), communicators, places, tags };
     let activities = unfinished().filter(|state| state.alive() == scene.alive).flat_map(|state| &state.activities);
     let longest = activities.filter(|activity| !matches!(activity.doing, Doing::Outside(_)));
     let longest = longest.max_by_key(|activity| activity.nanoseconds);

@@ -119,6 +119,6 @@ impl Activity {
 
 /// The operations that a call needs others for.
 pub fn needs(call: &InProgress) -> impl Iterator<Item = &Arguments> {
-    let own = (call.call.function.kind() != Kind::Wait).then_some(&call.call);
+    let own = (!matches!(call.call.function.kind(), Kind::Wait | Kind::Poll)).then_some(&call.call);
     own.into_iter().chain(&call.awaited)
 }

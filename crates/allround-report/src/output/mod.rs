@@ -11,6 +11,7 @@ pub mod summary;
 pub mod table;
 pub mod tables;
 pub mod top;
+mod ucx;
 
 use allround_record::{Event, Recording};
 

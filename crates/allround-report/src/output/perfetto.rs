@@ -9,6 +9,7 @@ use prost::Message;
 use self::schema::*;
 use crate::symbols::{PlaceId, Places, SiteMap};
 use crate::text::file_name;
+use crate::ucx::Tags;
 use crate::{Job, RankUse, Reader, Report};
 
 /// The part of Perfetto's published schema that we write.
@@ -100,17 +101,23 @@ pub fn write(reader: &mut Reader, report: &Report, out: impl Write) -> io::Resul
     for job in &report.jobs {
         for rank in &job.by_rank {
             let Some((recording, sites)) = super::events_of(reader, rank) else { continue };
-            trace.offset = rank.offset.saturating_add(((job.started_unix_seconds - first_start) * 1e9) as u64);
+            let start = i128::from(rank.offset) + ((job.started_unix_seconds - first_start) * 1e9) as i128;
+            let host_offset = start - i128::from(recording.started_unix);
             let process = trace.process(job, rank, report.jobs.len() > 1)?;
-            trace.slices(process, &recording, &sites, &reader.places)?;
-            let api = job.api.title();
-            trace
-                .counter(process, format!("{api} Comm Send"), &recording, rank.bytes_sent, |event| event.bytes_sent)?;
-            trace.counter(process, format!("{api} Comm Recv"), &recording, rank.bytes_received, |event| {
-                event.bytes_received
-            })?;
-            kept += recording.events.len() as u64;
-            dropped = dropped.saturating_add(recording.dropped_events);
+            let beneath = job.lower_layer.as_ref().and_then(|layer| layer.rank(rank.rank));
+            let beneath = beneath.and_then(|rank| Some((rank, super::events_of(reader, rank)?)));
+            for (rank, (recording, sites)) in [(rank, (recording, sites))].into_iter().chain(beneath) {
+                trace.offset = host_offset + i128::from(recording.started_unix);
+                let api = recording.api.title();
+                let calls = if recording.api == job.api { "calls".into() } else { format!("{api} calls") };
+                trace.slices(process, &calls, &recording, &sites, &reader.places)?;
+                trace.counter(process, format!("{api} Comm Send"), &recording, rank.bytes_sent, |it| it.bytes_sent)?;
+                trace.counter(process, format!("{api} Comm Recv"), &recording, rank.bytes_received, |it| {
+                    it.bytes_received
+                })?;
+                kept += recording.events.len() as u64;
+                dropped = dropped.saturating_add(recording.dropped_events);
+            }
         }
     }
     Ok((kept, dropped))
@@ -122,8 +129,8 @@ struct Writer<W> {
     tracks: u64,
     /// Numbers the ranks, as real process ids repeat across hosts.
     process: u32,
-    /// Where the current rank's clock starts.
-    offset: u64,
+    /// Where the current recording's clock starts. A lower layer's starts before its job's.
+    offset: i128,
     places: HashMap<PlaceId, String>,
 }
 
@@ -143,7 +150,7 @@ impl<W: Write> Writer<W> {
 
     fn event(&mut self, at: u64, event: TrackEvent) -> io::Result<()> {
         self.packet(TracePacket {
-            timestamp: Some(self.offset.saturating_add(at)),
+            timestamp: Some((self.offset + i128::from(at)).clamp(0, u64::MAX.into()) as u64),
             track_event: Some(event),
             ..TracePacket::default()
         })
@@ -157,7 +164,14 @@ impl<W: Write> Writer<W> {
         self.track(TrackDescriptor { process, ..TrackDescriptor::default() })
     }
 
-    fn slices(&mut self, process: u64, recording: &Recording, sites: &SiteMap, places: &Places) -> io::Result<()> {
+    fn slices(
+        &mut self,
+        process: u64,
+        calls: &str,
+        recording: &Recording,
+        sites: &SiteMap,
+        places: &Places,
+    ) -> io::Result<()> {
         let names: HashMap<u64, &str> =
             recording.communicators.iter().map(|known| (known.id, known.name.as_str())).collect();
         let unfinished = super::unfinished_events(recording);
@@ -168,7 +182,7 @@ impl<W: Write> Writer<W> {
             by_thread.entry(event.thread).or_default().push((event, finished));
         }
         for (thread, mut events) in by_thread {
-            let name = if thread == 0 { "calls".into() } else { format!("calls of thread {thread}") };
+            let name = if thread == 0 { calls.into() } else { format!("{calls} of thread {thread}") };
             let track_uuid =
                 self.track(TrackDescriptor { name, parent_uuid: process, ..TrackDescriptor::default() })?;
             let end = || TrackEvent { r#type: SLICE_END, track_uuid, ..TrackEvent::default() };
@@ -183,7 +197,7 @@ impl<W: Write> Writer<W> {
                 let site = self.places.entry(place).or_insert_with(|| places.get(place).brief());
                 let communicator =
                     event.communicator.and_then(|id| names.get(&id).copied()).filter(|name| !name.is_empty());
-                let debug_annotations = annotations(event, site, communicator, finished);
+                let debug_annotations = annotations(event, site, communicator, finished, Tags(&recording.wide_tags));
                 let name = event.function.name().into();
                 self.event(
                     event.start,
@@ -227,7 +241,13 @@ impl<W: Write> Writer<W> {
     }
 }
 
-fn annotations(event: &Event, site: &str, communicator: Option<&str>, finished: bool) -> Vec<DebugAnnotation> {
+fn annotations(
+    event: &Event,
+    site: &str,
+    communicator: Option<&str>,
+    finished: bool,
+    tags: Tags,
+) -> Vec<DebugAnnotation> {
     let texts =
         [("site", Some(site)), ("communicator", communicator), ("state", (!finished).then_some("never returned"))];
     let numbers = [
@@ -236,7 +256,7 @@ fn annotations(event: &Event, site: &str, communicator: Option<&str>, finished: 
             if event.function.is_ordered() { "root" } else { "peer" },
             if let Peer::Rank(rank) = event.peer { Some(rank.into()) } else { None },
         ),
-        ("tag", if let Tag::Value(tag) = event.tag { Some(tag.into()) } else { None }),
+        ("tag", if let Tag::Value(tag) = event.tag { Some(tags.value(tag)) } else { None }),
         ("bytes_sent", Some(event.bytes_sent).filter(|&bytes| bytes > 0)),
         ("bytes_received", Some(event.bytes_received).filter(|&bytes| bytes > 0)),
     ];

@@ -106,6 +106,15 @@ impl Metrics {
                 self.add("latency_seconds", "Duration of a blocking collective.", &labels, seconds);
             }
         }
+        // Under names of their own, so that no sum over the others counts a byte twice.
+        for row in job.lower_layer.iter().flat_map(|layer| &layer.functions) {
+            self.add_usage(
+                "layer_",
+                "function of the lower layer",
+                &[("api", row.api), ("function", row.name)],
+                row.usage,
+            );
+        }
         for row in &job.sites {
             let labels = [("function", row.function), ("site", &row.place.to_string())];
             self.add_usage("site_", "call site", &labels, row.usage);

@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
+use allround_record::Api;
+
 use super::table::{Builder, Cell};
-use super::tables;
+use super::{tables, ucx};
 use crate::text::{count, counted, duration, file_name, percent, printable, ratio, shortened};
 use crate::{Job, Outcome, RankSet, Report, SiteUse};
 
@@ -103,7 +105,8 @@ pub fn verdict(job: &Job) -> String {
     } else if largest == time.other_seconds {
         let rest =
             |site: &SiteUse| site.usage.seconds - site.breakdown.waiting_seconds - site.breakdown.transfer_seconds;
-        format!("calls other than blocking collectives take {} of the run{}", share(largest), most_at(rest))
+        let calls = if job.api == Api::Ucx { "UCX calls and polling" } else { "calls other than blocking collectives" };
+        format!("{calls} take {} of the run{}", share(largest), most_at(rest))
     } else {
         format!("{} of the run is in calls that have not returned", share(largest))
     }
@@ -130,7 +133,8 @@ fn culprits(job: &Job) -> String {
 
 /// The labelled lines under the verdict.
 pub(super) fn facts(job: &Job) -> Vec<(&'static str, String)> {
-    let mut facts = vec![("job", headline(job)), ("time", shares(job)), ("at best", savings(job))];
+    let mut facts = vec![("job", headline(job)), ("time", shares(job))];
+    facts.push(if job.api == Api::Ucx { ("traffic", ucx::traffic(&job.functions)) } else { ("at best", savings(job)) });
     if !job.late.is_empty() {
         let late = job.late.iter().take(3).map(|late| format!("{} for rank {}", duration(late.seconds), late.rank));
         let basis = match job.sample {
@@ -149,6 +153,7 @@ pub(super) fn facts(job: &Job) -> Vec<(&'static str, String)> {
     }
     facts.extend(served(job).map(|served| ("engine", served)));
     facts.extend(rules(job).map(|rules| ("rules", rules)));
+    facts.extend(job.lower_layer.as_ref().map(|layer| ("beneath", ucx::beneath(job, layer))));
     facts.push(("ending", job.ending.clone()));
     if let Some(finding) = job.stuck.findings.first().filter(|&finding| *finding != verdict(job)) {
         facts.push((if job.outcome == Outcome::Running { "stuck" } else { "by then" }, finding.clone()));
@@ -170,10 +175,13 @@ pub(super) fn headline(job: &Job) -> String {
 pub(super) fn shares(job: &Job) -> String {
     let share = |seconds| percent(ratio(seconds, job.time.total()));
     let [compute, waiting, transfer, other, unfinished] = job.time.parts().map(|(_, seconds)| share(seconds));
-    let mut shares = format!(
-        "{compute} compute, {waiting} waiting, {transfer} transfer, {other} point-to-point and other {}",
-        job.api.title()
-    );
+    let mut shares = match job.api {
+        Api::Ucx => format!("{compute} compute, {other} in UCX calls and polling (estimated from a sample)"),
+        api => format!(
+            "{compute} compute, {waiting} waiting, {transfer} transfer, {other} point-to-point and other {}",
+            api.title()
+        ),
+    };
     if ratio(job.time.unfinished_seconds, job.time.total()) >= 0.005 {
         shares += &format!(", {unfinished} in unfinished calls");
     }

@@ -1,12 +1,29 @@
 //! The complete tables of a job.
 
+use allround_record::Api;
+
 use super::table::Cell::{self, *};
 use super::table::{Builder, Table};
+use super::ucx;
 use crate::text::ratio;
-use crate::{Breakdown, Job, Speed, Usage};
+use crate::{Breakdown, Job, Speed, TagUse, Usage};
 
-pub const NAMES: [&str; 11] =
-    ["functions", "sites", "late", "sizes", "communicators", "paths", "roots", "tags", "by_rank", "pairs", "one_sided"];
+pub const NAMES: [&str; 14] = [
+    "functions",
+    "sites",
+    "late",
+    "sizes",
+    "communicators",
+    "paths",
+    "roots",
+    "tags",
+    "by_rank",
+    "pairs",
+    "one_sided",
+    "endpoints",
+    "layer_functions",
+    "layer_tags",
+];
 
 /// In the order of [`NAMES`].
 pub fn of(job: &Job) -> [Table<'_>; NAMES.len()] {
@@ -61,11 +78,7 @@ pub fn of(job: &Job) -> [Table<'_>; NAMES.len()] {
             .column("root", "root", move |row| row.root.map_or(Cell::text("other"), rank))
             .usage(|row| row.usage)
             .done(),
-        Builder::new("tags", "Tags", &job.tags)
-            .column("function", "function", |row| Cell::text(row.function))
-            .column("tag", "tag", |row| row.tag.map_or(Cell::text("other"), |tag| Label(tag.into())))
-            .usage(|row| row.usage)
-            .done(),
+        tags("tags", "Tags", &job.tags, job.api),
         Builder::new("by_rank", "Ranks", &job.by_rank)
             .column("rank", "rank", move |row| rank(row.rank))
             .column("host", "host", |row| Cell::text(&row.host))
@@ -93,11 +106,24 @@ pub fn of(job: &Job) -> [Table<'_>; NAMES.len()] {
             .column("bytes_put", "bytes put", |row| Count(row.bytes_put))
             .column("bytes_got", "bytes got", |row| Count(row.bytes_got))
             .done(),
+        ucx::endpoints(job),
+        ucx::layer_functions(job),
+        tags("layer_tags", "Tags in UCX beneath", job.lower_layer.as_ref().map_or(&[], |layer| &layer.tags), Api::Ucx),
     ]
 }
 
+fn tags<'a>(name: &'static str, title: &'static str, rows: &'a [TagUse], api: Api) -> Table<'a> {
+    // UCX's are made of bit fields.
+    let cell = move |tag: u64| if api == Api::Ucx { Text(format!("{tag:#x}")) } else { Label(tag) };
+    Builder::new(name, title, rows)
+        .column("function", "function", |row| Cell::text(row.function))
+        .column("tag", "tag", move |row| row.tag.map_or(Cell::text("other"), cell))
+        .usage(|row| row.usage)
+        .done()
+}
+
 impl<'a, T: 'a> Builder<'a, T> {
-    fn usage(self, of: fn(&T) -> Usage) -> Self {
+    pub(super) fn usage(self, of: fn(&T) -> Usage) -> Self {
         self.column("calls", "calls", move |row| Count(of(row).calls))
             .column("engine_calls", "", move |row| Count(of(row).engine_calls))
             .column("operations", "", move |row| Count(of(row).operations))
