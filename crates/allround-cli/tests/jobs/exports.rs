@@ -19,7 +19,7 @@ fn steady(flags: &[&str]) -> Run {
     run
 }
 
-fn read_back(form: &str, path: &Path) -> Value {
+pub fn read_back(form: &str, path: &Path) -> Value {
     let output = Command::new(tool("python/bin/python"))
         .arg("-B")
         .arg(source("read_exports.py"))

@@ -10,7 +10,7 @@ fn look(subcommand: &str, folder: &Path, flags: &[&str]) -> String {
     String::from_utf8(allround().arg(subcommand).arg(folder).args(flags).output().unwrap().stdout).unwrap()
 }
 
-fn wait_to_see(job: &mut Running, subcommand: &str, words: &str) -> String {
+pub fn wait_to_see(job: &mut Running, subcommand: &str, words: &str) -> String {
     let (folder, mut text) = (job.recording().to_owned(), String::new());
     job.wait_until(words, || {
         text = look(subcommand, &folder, &[]);
@@ -19,7 +19,7 @@ fn wait_to_see(job: &mut Running, subcommand: &str, words: &str) -> String {
     text
 }
 
-fn come_back(job: &Running) {
+pub fn come_back(job: &Running) {
     fs::write(job.folder().join("come-back"), "").unwrap();
 }
 

@@ -20,4 +20,5 @@ mod rules;
 mod startup;
 mod traffic;
 mod tune;
+mod ucx;
 mod wrapper;

@@ -1,13 +1,12 @@
 //! How the library finds its host and its peers, and when it steps aside.
 
 use crate::harness::{Build, Job, Library, Run, allround};
-use std::path::PathBuf;
 use std::process::Command;
 
 const HELLO: [&str; 2] = ["MPI_Allreduce", "MPI_Barrier"];
 
-/// The file that `allround run` preloads.
-fn preloaded_library() -> PathBuf {
+/// The files that `allround run` preloads, as in `LD_PRELOAD`.
+fn preload_list() -> String {
     let folder = tempfile::tempdir().unwrap();
     let output = allround().current_dir(&folder).args(["run", "--", "printenv", "LD_PRELOAD"]).output().unwrap();
     String::from_utf8(output.stdout).unwrap().trim_end().into()
@@ -99,7 +98,7 @@ fn another_tool_works_before_and_after_ours() {
 
 #[test]
 fn the_library_is_inert_in_a_shell() {
-    let (library, folder) = (preloaded_library(), tempfile::tempdir().unwrap());
+    let (library, folder) = (preload_list(), tempfile::tempdir().unwrap());
     let script =
         "grep -q allround /proc/$$/maps && ls /proc/$$/task | wc -l && ls /proc/$$/fd && grep ^Sig[IC] /proc/$$/status";
     let shell = |script: &str| {
@@ -117,23 +116,43 @@ fn the_library_is_inert_in_a_shell() {
 fn an_unknown_mpi_gets_one_warning_and_runs_as_it_would() {
     let mpi = Build::without_mpi("unknown_mpi.c").shared().compile();
     let program = Build::without_mpi("unknown_mpi.c").flag("-DPROGRAM").flag(mpi.to_str().unwrap()).compile();
-    let output = Command::new(program).env("LD_PRELOAD", preloaded_library()).output().unwrap();
+    let output = Command::new(program).env("LD_PRELOAD", preload_list()).output().unwrap();
     assert!(output.status.success(), "{output:?}");
     assert_eq!(output.stdout, b"gathered 42 42 42\n");
     let warnings = String::from_utf8(output.stderr).unwrap();
     assert!(warnings.starts_with("allround") && warnings.lines().count() == 1, "{warnings}");
 }
 
+/// Checks that the preloaded library for an API exports nothing else, imports nothing of it, and links only to the C
+/// runtime. Returns its exports.
+fn checked_exports(api: &str, prefixes: &[&str]) -> String {
+    let list = preload_list();
+    let library = list.split(':').find(|path| path.ends_with(&format!("liballround_{api}.so"))).unwrap();
+    let symbols = |which| stdout_of(Command::new("nm").args(["--dynamic", "--format=just-symbols", which, library]));
+    let is_of_api = |name: &str| prefixes.iter().any(|it| name.to_lowercase().starts_with(it));
+    let exported = symbols("--defined-only");
+    assert_eq!(exported.lines().find(|name| !is_of_api(name)), None);
+    assert_eq!(symbols("--undefined-only").lines().find(|name| is_of_api(name)), None);
+
+    let headers = stdout_of(Command::new("objdump").arg("--private-headers").arg(library));
+    let needed: Vec<_> = headers.lines().filter_map(|line| line.trim().strip_prefix("NEEDED")).map(str::trim).collect();
+    let runtime = ["libc.so", "libm.so", "libgcc_s.so", "libdl.so", "libpthread.so", "ld-linux"];
+    assert!(needed.contains(&"libc.so.6"));
+    assert!(needed.iter().all(|name| runtime.iter().any(|it| name.starts_with(it))), "{needed:?}");
+    exported
+}
+
+#[test]
+fn the_ucx_library_exports_only_what_ucx_does_and_links_only_to_the_c_runtime() {
+    let header =
+        ["ucp.h", "ucp_compat.h"].map(|name| std::fs::read_to_string(format!("/usr/include/ucp/api/{name}")).unwrap());
+    let is_declared = |name: &str| header.iter().any(|text| text.contains(&format!("{name}(")));
+    assert_eq!(checked_exports("ucx", &["ucp_"]).lines().find(|name| !is_declared(name)), None);
+}
+
 #[test]
 fn the_library_exports_only_mpi_and_links_only_to_the_c_runtime() {
-    let library = preloaded_library();
-    let symbols =
-        |which| stdout_of(Command::new("nm").args(["--dynamic", "--format=just-symbols", which]).arg(&library));
-    let is_mpi = |name: &str| ["mpi_", "pmpi_", "mpix_", "pmpix_"].iter().any(|it| name.to_lowercase().starts_with(it));
-    let exported = symbols("--defined-only");
-    assert_eq!(exported.lines().find(|name| !is_mpi(name)), None);
-    assert_eq!(symbols("--undefined-only").lines().find(|name| is_mpi(name)), None);
-
+    let exported = checked_exports("mpi", &["mpi_", "pmpi_", "mpix_", "pmpix_"]);
     // The test programs call whichever of these names exist, so this is what makes them call all.
     for collective in allround_plan::Collective::ALL.map(|collective| collective.name()) {
         let upper = collective[..1].to_uppercase() + &collective[1..];
@@ -145,10 +164,4 @@ fn the_library_exports_only_mpi_and_links_only_to_the_c_runtime() {
             assert!(exported.lines().any(|line| line == name), "{name} is not exported");
         }
     }
-
-    let headers = stdout_of(Command::new("objdump").arg("--private-headers").arg(&library));
-    let needed: Vec<_> = headers.lines().filter_map(|line| line.trim().strip_prefix("NEEDED")).map(str::trim).collect();
-    let runtime = ["libc.so", "libm.so", "libgcc_s.so", "libdl.so", "libpthread.so", "ld-linux"];
-    assert!(needed.contains(&"libc.so.6"));
-    assert!(needed.iter().all(|name| runtime.iter().any(|it| name.starts_with(it))), "{needed:?}");
 }

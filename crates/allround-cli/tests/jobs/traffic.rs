@@ -1,7 +1,7 @@
 //! What is recorded of the calls that are not collectives, and the lines that Fortran and Python calls are given.
 
 use crate::harness::{Job, Library, Run, source};
-use allround_record::{CallSite, Function, Kind, Peer, Recording, Row, Tag, Totals, files_in};
+use allround_record::{Api, CallSite, Function, Kind, Peer, Recording, Row, Tag, Totals, files_in};
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::process::Command;
@@ -10,6 +10,7 @@ use std::process::Command;
 fn read(folder: &Path) -> Vec<Recording> {
     let files = files_in(folder).unwrap_or_default();
     let mut recordings: Vec<_> = files.iter().filter_map(|file| Recording::read(file).ok()).collect();
+    recordings.retain(|recording| recording.api == Api::Mpi);
     recordings.sort_by_key(|recording| recording.rank);
     recordings
 }

@@ -139,6 +139,25 @@ fn flags_become_variables_and_the_users_preload_stays() {
 }
 
 #[test]
+fn nccl_gets_our_plugins_unless_the_user_has_chosen_others() {
+    let (folder, plugin) = (tempdir().unwrap(), Build::without_mpi("unknown_mpi.c").shared().compile());
+    let rules = folder.path().join("rules.toml");
+    fs::write(&rules, "[[nccl]]\ncollective = \"allreduce\"\nalgorithm = \"ring\"\n").unwrap();
+    let (ours, rules) = (plugin.to_str().unwrap(), ("ALLROUND_RULES", rules.to_str().unwrap()));
+    let plugins = |flags: &[&str], variables: &[(&str, &str)]| {
+        let mut command = run(&folder, flags, "echo ${NCCL_PROFILER_PLUGIN:--} ${NCCL_TUNER_PLUGIN:--}");
+        command.env_remove("NCCL_PROFILER_PLUGIN").env_remove("NCCL_TUNER_PLUGIN").env("ALLROUND_NCCL_LIBRARY", ours);
+        let (output, errors) = outputs(command.envs(variables.iter().copied()));
+        (output.trim_end().replace(ours, "ours"), errors.contains("is set and is left alone"))
+    };
+    assert_eq!(plugins(&[], &[]), ("ours -".into(), false));
+    assert_eq!(plugins(&[], &[rules]), ("ours ours".into(), false));
+    assert_eq!(plugins(&["--observe"], &[rules]), ("ours -".into(), false));
+    assert_eq!(plugins(&[], &[rules, ("NCCL_PROFILER_PLUGIN", "inspector")]), ("inspector ours".into(), true));
+    assert_eq!(plugins(&[], &[rules, ("ALLROUND_NCCL_LIBRARY", "off")]), ("- -".into(), false));
+}
+
+#[test]
 fn an_earlier_recording_is_never_touched() {
     let folder = tempdir().unwrap();
     let record = |flags: &[&str]| outputs(&mut run(&folder, flags, r#"echo $$ >>"$ALLROUND_OUTPUT/0.allround""#)).1;

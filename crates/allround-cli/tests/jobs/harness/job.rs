@@ -46,7 +46,8 @@ enum Wrapping {
 }
 
 pub struct Job {
-    library: Library,
+    /// `None` for a command that needs no launcher.
+    library: Option<Library>,
     ranks: u32,
     words: Vec<OsString>,
     flags: Vec<OsString>,
@@ -71,9 +72,13 @@ impl Job {
 
     /// A job of any executable.
     pub fn of(library: Library, ranks: u32, executable: impl AsRef<OsStr>) -> Self {
+        Self { library: Some(library), ranks, ..Self::without_launcher(executable) }
+    }
+
+    pub fn without_launcher(executable: impl AsRef<OsStr>) -> Self {
         Self {
-            library,
-            ranks,
+            library: None,
+            ranks: 1,
             words: vec![executable.as_ref().into()],
             flags: Vec::new(),
             launcher_flags: Vec::new(),
@@ -159,27 +164,30 @@ impl Job {
         if self.wrapping == Wrapping::Launcher {
             wrapper(&mut command);
         }
-        command.args(if self.slots.is_empty() {
-            self.library.launcher()
-        } else {
-            self.library.launcher_for_hosts(&self.slots)
-        });
-        command.args(&self.launcher_flags).args(["-n", &self.ranks.to_string()]);
+        if let Some(library) = self.library {
+            command.args(if self.slots.is_empty() {
+                library.launcher()
+            } else {
+                library.launcher_for_hosts(&self.slots)
+            });
+            command.args(&self.launcher_flags).args(["-n", &self.ranks.to_string()]);
+            library.set_environment(&mut command);
+        }
         if self.wrapping == Wrapping::EachRank {
             wrapper(&mut command);
         }
-        self.library.set_environment(&mut command);
         if !self.slots.is_empty() {
             command.env("UCX_TLS", "sm,self,tcp").env("I_MPI_FABRICS", "shm:ofi");
             // Debian turns off the one component that has windows over TCP.
-            command.envs((self.library == Library::Ompi4).then_some(("OMPI_MCA_osc", "sm,pt2pt")));
+            command.envs((self.library == Some(Library::Ompi4)).then_some(("OMPI_MCA_osc", "sm,pt2pt")));
         }
         command.args(self.words).envs(self.environment).current_dir(&folder);
         command.stdout(File::create(folder.path().join("stdout")).unwrap());
         command.stderr(File::create(folder.path().join("stderr")).unwrap());
         let deadline = Instant::now() + Duration::from_secs(self.seconds.into());
         let child = command.spawn().unwrap();
-        let description = format!("{} on {} ranks: {command:?}", self.library.name(), self.ranks);
+        let description =
+            format!("{} on {} ranks: {command:?}", self.library.map_or("no MPI", Library::name), self.ranks);
         Running { child, deadline, turn, files: Arc::new(Files { description, folder, recording }) }
     }
 }
