@@ -17,17 +17,12 @@ fn main() -> io::Result<()> {
     let mut hasher = DefaultHasher::new();
     for package in PACKAGES {
         let name = format!("lib{}.so", package.replace('-', "_"));
-        let library =
-            built.as_ref().filter(|_| exists(package)).map_or(Ok(Vec::new()), |built| read(&built.join(&name)))?;
+        let library = built.as_ref().map_or(Ok(Vec::new()), |built| read(&built.join(&name)))?;
         hasher.write(&library);
         fs::write(out.join(name), library)?;
     }
     println!("cargo::rustc-env=ALLROUND_LIBRARY_HASH={:016x}", hasher.finish());
     Ok(())
-}
-
-fn exists(package: &str) -> bool {
-    Path::new(&variable("CARGO_MANIFEST_DIR")).join("..").join(package).exists()
 }
 
 /// Builds all in one call, so that the crates which they share compile once. Returns the folder that holds them.
@@ -40,9 +35,7 @@ fn build(out: &Path) -> io::Result<PathBuf> {
 
     let mut cargo = Command::new(variable("CARGO"));
     cargo.current_dir(&workspace).env_remove("RUSTC_WORKSPACE_WRAPPER").env("CARGO_BUILD_BUILD_DIR", &directory);
-    cargo
-        .args(["build", "--lib"])
-        .args(PACKAGES.iter().filter(|it| exists(it)).flat_map(|package| ["--package", package]));
+    cargo.args(["build", "--lib"]).args(PACKAGES.iter().flat_map(|package| ["--package", package]));
     cargo.args(["--profile", profile, "--target", &target, "--target-dir"]).arg(&directory);
     if workspace.join("Cargo.lock").exists() {
         cargo.arg("--locked");

@@ -6,11 +6,12 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
+use allround_record::nccl::{InspectorFilter, inspector_setting};
 use allround_report::output::against::Comparison;
 use allround_report::output::table::Table;
-use allround_report::output::{csv, html, json, perfetto, prometheus, summary, tables};
+use allround_report::output::{csv, html, inspector, json, perfetto, prometheus, summary, tables};
 use allround_report::{Reader, Report};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::builder::PossibleValuesParser;
 
 use crate::say;
@@ -39,6 +40,9 @@ pub struct Arguments {
     /// Write a trace for Perfetto
     #[arg(long, value_name = "FILE", group = "form", conflicts_with_all = ["table", "against"])]
     perfetto: Option<PathBuf>,
+    /// Write the logs that NVIDIA's NCCL Inspector would have written, one for each process, into this folder
+    #[arg(long, value_name = "DIR", group = "form", conflicts_with_all = ["table", "against"])]
+    inspector: Option<PathBuf>,
     /// Only this table
     #[arg(long, value_name = "NAME", value_parser = PossibleValuesParser::new(tables::NAMES))]
     table: Option<String>,
@@ -50,7 +54,7 @@ pub struct Arguments {
 /// The arguments of every subcommand that reads a recording.
 #[derive(clap::Args)]
 pub struct Source {
-    /// The folder that `allround run` recorded in
+    /// The folder that `allround run` recorded in, or that holds the logs of NCCL Inspector
     #[arg(value_name = "DIR")]
     pub folder: PathBuf,
     /// Only this one of the folder's jobs, counted from 1 in the order in which they started
@@ -86,11 +90,10 @@ pub fn main(arguments: Arguments) -> Result<ExitCode> {
     } else if let Some(path) = &arguments.perfetto {
         let (kept, dropped) = write_file(path, |file| perfetto::write(&mut reader, &report, file))?;
         if dropped > 0 {
-            let traced = report.jobs.iter().any(|job| job.traced);
-            let remedy =
-                if traced { "ALLROUND_TRACE_CALLS raises the cap" } else { "`allround run --trace` keeps more" };
-            say(format_args!("the trace has {kept} calls, and {dropped} were dropped; {remedy}"));
+            say(format_args!("the trace has {kept} calls, and {dropped} were dropped; {}", keeping_more(&report)));
         }
+    } else if let Some(folder) = &arguments.inspector {
+        write_inspector_logs(&report, folder)?;
     } else if arguments.summary {
         summary::write(&report, &mut out)?;
     } else if arguments.json {
@@ -111,6 +114,32 @@ pub fn tell_problems(report: &Report) {
     if report.problems.len() > PROBLEMS_SHOWN {
         say(format_args!("and {} more problems, which `report --json` lists", report.problems.len() - PROBLEMS_SHOWN));
     }
+}
+
+fn write_inspector_logs(report: &Report, folder: &Path) -> Result<()> {
+    let logs = inspector::logs(report);
+    ensure!(!logs.is_empty(), "{} holds no recording of NCCL", report.folder.display());
+    let ignore = |problem| say(format_args!("{problem}; it is ignored"));
+    let filter = InspectorFilter::ALL.with_settings(|name| inspector_setting(name).map_err(ignore).ok().flatten());
+    // The plugin's own log has the same name, and may hold more than the recording still does.
+    if let Some(taken) = logs.iter().map(|log| folder.join(&log.file_name)).find(|path| path.exists()) {
+        bail!("{} exists; remove it, or name another folder", taken.display());
+    }
+    fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;
+    let (mut kept, mut dropped) = (0, 0_u64);
+    for log in logs {
+        let counts = write_file(&folder.join(&log.file_name), |file| log.write(filter, file))?;
+        (kept, dropped) = (kept + counts.0, dropped.saturating_add(counts.1));
+    }
+    if dropped > 0 {
+        say(format_args!("the logs have {kept} operations, and {dropped} were dropped; {}", keeping_more(report)));
+    }
+    Ok(())
+}
+
+fn keeping_more(report: &Report) -> &'static str {
+    let traced = report.jobs.iter().any(|job| job.traced);
+    if traced { "ALLROUND_TRACE_CALLS raises the cap" } else { "`allround run --trace` keeps more" }
 }
 
 fn compare(arguments: &Arguments, report: &Report, baseline: &Report, out: &mut impl Write) -> Result<()> {

@@ -12,7 +12,7 @@ use crate::model::*;
 impl Recording {
     /// Writes a new file with no spare room. Reading it gives this value back, except that the rank is
     /// [`Liveness::Gone`], buckets move to the format's bounds, a site's samples share their lowest level, and a row or
-    /// event names only a communicator that is listed.
+    /// event names only a communicator that is listed. What only NCCL has is left out.
     pub fn write(&self, path: &Path) -> io::Result<()> {
         let bytes = Encoder::new(self).encode()?;
         std::fs::OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)?.write_all(&bytes)
@@ -172,6 +172,7 @@ impl<'a> Encoder<'a> {
         for (position, site) in recording.sites.iter().enumerate() {
             let (origin, place) = match site {
                 CallSite::Code { module, address } => (index(*module).into(), *address),
+                CallSite::Label(_) => (0, 0),
                 CallSite::Source { file, line, function } => (
                     site::IS_SOURCE | u64::from(*line),
                     halves(self.text(cut(function, MAX_NAME)), self.text(cut(file, MAX_TEXT))),

@@ -37,7 +37,7 @@ impl Api {
         match self {
             Self::Mpi => "MPI_Finalize",
             Self::Ucx => "ucp_worker_destroy or exit",
-            Self::Nccl => "ncclCommDestroy",
+            Self::Nccl => "ncclCommDestroy or exit",
         }
     }
 }
@@ -78,7 +78,7 @@ pub enum Kind {
 
 macro_rules! functions {
     (collectives { $($blocking:ident $nonblocking:ident $persistent:ident $lower:literal $upper:literal,)* }
-     $($kind:ident { $($variant:ident $name:literal,)* })*) => {
+     $($kind:ident $(($($detail:expr),*))? { $($variant:ident $name:literal,)* })*) => {
         /// A recorded function. A large-count (`_c`) form counts under its plain name.
         ///
         /// Files hold the discriminant, so new functions go at the end.
@@ -107,7 +107,7 @@ macro_rules! functions {
                     $(Self::$blocking => Kind::Collective(Collective::$blocking, Form::Blocking),
                       Self::$nonblocking => Kind::Collective(Collective::$blocking, Form::Nonblocking),
                       Self::$persistent => Kind::Collective(Collective::$blocking, Form::Persistent),)*
-                    $($(Self::$variant)|* => Kind::$kind,)*
+                    $($(Self::$variant)|* => Kind::$kind $(($($detail),*))?,)*
                 }
             }
 
@@ -225,6 +225,18 @@ functions! {
     }
     Poll { UcpWorkerProgress "ucp_worker_progress", }
     Wait { UcpWorkerWait "ucp_worker_wait", UcpWorkerArm "ucp_worker_arm", }
+    // An operation of NCCL is timed as it runs on the GPU, where it waits for its peers like a blocking call.
+    Collective(Collective::Allreduce, Form::Blocking) { NcclAllReduce "ncclAllReduce", }
+    Collective(Collective::Allgather, Form::Blocking) { NcclAllGather "ncclAllGather", }
+    Collective(Collective::ReduceScatterBlock, Form::Blocking) { NcclReduceScatter "ncclReduceScatter", }
+    Collective(Collective::Bcast, Form::Blocking) { NcclBroadcast "ncclBroadcast", }
+    Collective(Collective::Reduce, Form::Blocking) { NcclReduce "ncclReduce", }
+    Collective(Collective::Alltoall, Form::Blocking) { NcclAlltoAll "ncclAlltoAll", }
+    Collective(Collective::Gather, Form::Blocking) { NcclGather "ncclGather", }
+    Collective(Collective::Scatter, Form::Blocking) { NcclScatter "ncclScatter", }
+    Send { NcclSend "ncclSend", }
+    Receive { NcclRecv "ncclRecv", }
+    Other { NcclOther "ncclOther", }
 }
 
 impl Function {
@@ -239,6 +251,7 @@ impl Function {
         use Function::*;
         matches!(self, Barrier | Allreduce | Allgather | Allgatherv | Alltoall | ReduceScatter | ReduceScatterBlock)
             || matches!(self, CommSplit | CommSplitType | WinCreate | WinAllocate | WinAllocateShared)
+            || matches!(self, NcclAllReduce | NcclAllGather | NcclReduceScatter | NcclAlltoAll)
     }
 }
 

@@ -21,6 +21,11 @@ impl Launch {
         Environment(|name: &str| std::env::var(name).ok()).launch(hydra_proxy_arguments)
     }
 
+    /// As [`detect`](Self::detect), unless the variables of `torch.distributed` are set, as by torchrun or DeepSpeed.
+    pub fn of_gpu_job() -> Self {
+        Environment(|name: &str| std::env::var(name).ok()).torch().unwrap_or_else(Self::detect)
+    }
+
     /// Checks the facts against what MPI says once it has started. They differ when the variables were inherited
     /// from some outer job, as by a program that runs on its own inside an srun step. One rank is a job of its own.
     pub fn confirmed(self, rank: u32, ranks: u32) -> Self {
@@ -81,6 +86,17 @@ impl<F: Fn(&str) -> Option<String>> Environment<F> {
             ranks: self.number("PMI_SIZE"),
             local_ranks: self.number("MPI_LOCALNRANKS"),
         }
+    }
+
+    fn torch(&self) -> Option<Launch> {
+        let names = ["MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT"];
+        let [address, port, run, restarts] = names.map(|name| self.text(name).unwrap_or_default());
+        Some(Launch {
+            job: Some(job_id(&["torch", &address, &port, &run, &restarts])),
+            rank: Some(self.number("RANK")?),
+            ranks: Some(self.number("WORLD_SIZE")?),
+            local_ranks: self.number("LOCAL_WORLD_SIZE"),
+        })
     }
 
     fn srun(&self) -> Option<Launch> {

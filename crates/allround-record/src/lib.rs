@@ -10,6 +10,7 @@ mod function;
 mod host;
 mod launch;
 mod model;
+pub mod nccl;
 mod read;
 pub mod ucx;
 mod writer;

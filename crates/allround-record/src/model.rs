@@ -53,6 +53,8 @@ pub struct Recording {
     pub traced: bool,
     /// Calls that are in the totals but no longer in `events`.
     pub dropped_events: u64,
+    /// A recording of NCCL has this in place of `peers`, `sites`, `in_progress` and `events`.
+    pub nccl: Option<Box<crate::nccl::Detail>>,
 }
 
 /// How a rank said goodbye.
@@ -286,6 +288,8 @@ pub enum CallSite {
     Code { module: Option<usize>, address: u64 },
     /// A line of an interpreted program.
     Source { file: String, line: u32, function: String },
+    /// What stands in for a site where the interface shows no caller. Files do not hold these.
+    Label(String),
 }
 
 /// An executable or shared library that holds a call site.

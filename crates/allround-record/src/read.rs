@@ -1,5 +1,7 @@
 //! Turns a file into a [`Recording`]. The file may be changing, and may hold anything.
 
+mod nccl;
+
 use std::ffi::OsString;
 use std::fs::{File, OpenOptions};
 use std::io;
@@ -52,6 +54,11 @@ impl Recording {
         Self::read_with_events(path, usize::MAX)
     }
 
+    /// What a file records, from its header alone.
+    pub fn api_of(path: &Path) -> Option<Api> {
+        Api::ALL.get(open(path).ok()?.1[header::API] as usize).copied()
+    }
+
     /// As [`read`](Self::read), but leaves out the start of a trace if that would make more than `limit` events.
     /// The few hundred most recent ones are always there, and the others count as dropped.
     pub fn read_with_events(path: &Path, limit: usize) -> Result<Self, ReadError> {
@@ -68,15 +75,20 @@ struct Reader {
     text: Vec<[u64; 1]>,
 }
 
+fn open(path: &Path) -> Result<(File, Header), Problem> {
+    // Opening a named pipe would otherwise wait for a writer.
+    let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+    let metadata = file.metadata()?;
+    if !metadata.is_file() {
+        return Err(Problem::Foreign);
+    }
+    let header = read_header(&file, metadata.len())?;
+    Ok((file, header))
+}
+
 impl Reader {
     fn open(path: &Path) -> Result<Self, Problem> {
-        // Opening a named pipe would otherwise wait for a writer.
-        let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
-        let metadata = file.metadata()?;
-        if !metadata.is_file() {
-            return Err(Problem::Foreign);
-        }
-        let header = read_header(&file, metadata.len())?;
+        let (file, header) = open(path)?;
         let mut reader = Self { file, header, text: Vec::new() };
         reader.text = reader.records(Section::Text)?;
         Ok(reader)
@@ -136,8 +148,9 @@ impl Reader {
 
     /// A rank outside the job must not reach those who index by it.
     fn envelope(&self, word: u64) -> (Peer, Tag) {
+        let is_nccl = self.header[header::API] == Api::Nccl as u64;
         match unpack_envelope(word) {
-            (Peer::Rank(rank), tag) if u64::from(rank) >= self.header[header::RANKS] => (Peer::Other, tag),
+            (Peer::Rank(rank), tag) if u64::from(rank) >= self.header[header::RANKS] && !is_nccl => (Peer::Other, tag),
             envelope => envelope,
         }
     }
@@ -179,6 +192,9 @@ impl Reader {
             ..Recording::default()
         };
         recording.dropped_events = header[header::EVENTS].saturating_sub(recording.events.len() as u64);
+        if recording.api == Api::Nccl {
+            self.add_nccl(&mut recording, &communicators, event_limit)?;
+        }
         self.settle_times(&mut recording);
         recording.histograms = self.histograms(recording.elapsed)?;
         Ok(recording)
@@ -188,7 +204,9 @@ impl Reader {
         let header = &self.header;
         let ends = recording.events.iter().map(|event| event.start.saturating_add(event.nanoseconds));
         let signs = ends.chain(recording.in_progress.iter().map(|call| call.since));
+        let operations = recording.nccl.iter().flat_map(|detail| detail.open.iter().chain(&detail.log));
         let last_seen = signs
+            .chain(operations.map(|operation| operation.start))
             .chain(recording.polling.map(|polling| polling.last))
             .fold(self.nanoseconds(header[header::LAST_SEEN]), u64::max);
         let age = host::unix_nanoseconds().saturating_sub(recording.started_unix);

@@ -98,6 +98,7 @@ fn example() -> Recording {
         }],
         traced: true,
         dropped_events: 9,
+        nccl: None,
     }
 }
 

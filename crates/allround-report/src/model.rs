@@ -9,7 +9,7 @@ use std::sync::Arc;
 use allround_record::Api;
 use serde::{Serialize, Serializer};
 
-use crate::{Diagnosis, EndpointUse, Exit, Layer, Place, RankSet};
+use crate::{Diagnosis, EndpointUse, Exit, Layer, NcclUse, Place, RankSet};
 
 pub struct Report {
     pub folder: PathBuf,
@@ -68,6 +68,8 @@ pub struct Job {
     /// What UCX did for this job's library. It is in none of the figures above.
     pub lower_layer: Option<Layer>,
     pub by_rank: Vec<RankUse>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub nccl: Option<NcclUse>,
     pub traced: bool,
     pub stuck: Diagnosis,
     pub notes: Vec<String>,
@@ -231,6 +233,11 @@ pub struct CommunicatorUse {
     /// In hexadecimal. Absent for the row of calls that have none, or whose communicator was folded away.
     pub id: Option<String>,
     pub ranks: Option<u32>,
+    /// These two only for NCCL. A member that left no recording may be unknown.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub nodes: Option<u32>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub members: Vec<Option<u32>>,
     #[serde(flatten)]
     pub usage: Usage,
     #[serde(flatten)]

@@ -8,6 +8,7 @@ use std::time::Duration;
 use allround_record::{Api, Liveness, Recording, files_in};
 
 use crate::analysis::Analysis;
+use crate::nccl::Sources;
 use crate::symbols::Places;
 use crate::ucx::{self, Tags};
 use crate::{Exit, Report};
@@ -26,6 +27,7 @@ pub enum Error {
 pub struct Reader {
     folder: PathBuf,
     pub(crate) places: Places,
+    pub(crate) sources: Sources,
 }
 
 /// The files that claim the same job.
@@ -38,16 +40,17 @@ struct Claimants {
 
 impl Reader {
     pub fn new(folder: impl Into<PathBuf>) -> Self {
-        Self { folder: folder.into(), places: Places::new() }
+        Self { folder: folder.into(), places: Places::new(), sources: Sources::default() }
     }
 
     pub fn read(&mut self) -> Result<Report, Error> {
-        let files = files_in(&self.folder).map_err(|error| Error::Folder(self.folder.clone(), error))?;
+        let mut files = files_in(&self.folder).map_err(|error| Error::Folder(self.folder.clone(), error))?;
         let mut problems = Vec::new();
+        self.sources = Sources::new(&self.folder, &mut files, &mut problems);
         let mut claims: HashMap<(Api, Option<u64>, u32), Claimants> = HashMap::new();
         let mut processes = ucx::Processes::default();
         for path in files {
-            let Some(recording) = read_or_note(&path, &mut problems) else { continue };
+            let Some(recording) = read_or_note(&self.sources, &path, &mut problems) else { continue };
             processes.note(&path, &recording);
             if recording.api == Api::Ucx {
                 continue;
@@ -65,13 +68,13 @@ impl Reader {
             for paths in parts {
                 let mut analysis = whole.take().unwrap_or_else(|| {
                     let mut analysis = Analysis::default();
-                    for (path, recording) in read_each(&paths, &mut problems) {
+                    for (path, recording) in read_each(&self.sources, &paths, &mut problems) {
                         analysis.first_pass(path, &recording, &self.places.of(&recording));
                     }
                     analysis
                 });
                 analysis.end_first_pass();
-                for (_, recording) in read_each(&paths, &mut problems) {
+                for (_, recording) in read_each(&self.sources, &paths, &mut problems) {
                     analysis.second_pass(&recording, &self.places.of(&recording));
                 }
                 jobs.extend((analysis.files() > 0).then(|| analysis.finish(&self.places, exit, Tags::default())));
@@ -92,12 +95,16 @@ impl Reader {
     }
 }
 
-pub(crate) fn read_or_note(path: &Path, problems: &mut Vec<String>) -> Option<Recording> {
-    Recording::read_with_events(path, 0).map_err(|error| problems.push(error.to_string())).ok()
+fn read_or_note(sources: &Sources, path: &Path, problems: &mut Vec<String>) -> Option<Recording> {
+    sources.read(path, 0).map_err(|error| problems.push(error.to_string())).ok()
 }
 
-fn read_each<'a>(paths: &'a [PathBuf], problems: &mut Vec<String>) -> impl Iterator<Item = (&'a PathBuf, Recording)> {
-    paths.iter().filter_map(|path| Some((path, read_or_note(path, problems)?)))
+fn read_each<'a>(
+    sources: &Sources,
+    paths: &'a [PathBuf],
+    problems: &mut Vec<String>,
+) -> impl Iterator<Item = (&'a PathBuf, Recording)> {
+    paths.iter().filter_map(|path| Some((path, read_or_note(sources, path, problems)?)))
 }
 
 /// Where the launcher does not tell jobs apart, a new one begins with the first rank that is seen again.
@@ -129,9 +136,10 @@ pub fn holds_recording(folder: &Path) -> bool {
 /// Whether a live rank has been in one call for this long, or all of them have only polled. It needs no analysis.
 pub fn has_long_wait(folder: &Path, patience: Duration) -> bool {
     let (mut live, mut polling) = (0, 0);
-    for path in files_in(folder).unwrap_or_default() {
-        let Some(rank) = Recording::read_with_events(&path, 0).ok().filter(|rank| rank.liveness != Liveness::Gone)
-        else {
+    let files = files_in(folder).unwrap_or_default();
+    let sources = Sources::of_files(&files);
+    for path in files {
+        let Some(rank) = sources.read(&path, 0).ok().filter(|rank| rank.liveness != Liveness::Gone) else {
             continue;
         };
         let long = |from: u64, to: u64| Duration::from_nanos(to.saturating_sub(from)) >= patience;

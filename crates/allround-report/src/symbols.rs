@@ -28,6 +28,9 @@ pub struct Place {
     pub module: Option<String>,
     /// The address of the call in the module, given when there is no line.
     pub offset: Option<u64>,
+    /// The communicator, which stands in for the place where the interface shows no caller.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub label: Option<String>,
 }
 
 impl Place {
@@ -39,10 +42,16 @@ impl Place {
         }
     }
 
+    /// A call of the function here, for sentences.
+    pub(crate) fn call(&self, function: &str) -> String {
+        format!("{function} {} {}", if self.label.is_some() { "on" } else { "at" }, self.brief())
+    }
+
     fn position(&self, path: impl Fn(&str) -> &str) -> String {
         match self {
             Self { file: Some(file), line: Some(line), .. } => format!("{}:{line}", path(file)),
             Self { module: Some(module), offset: Some(offset), .. } => format!("{}+{offset:#x}", path(module)),
+            Self { label: Some(label), .. } => label.clone(),
             _ => "an unknown site".into(),
         }
     }
@@ -97,6 +106,7 @@ impl Places {
                 caller: Some(function.clone()).filter(|name| !name.is_empty()),
                 ..Place::default()
             }),
+            CallSite::Label(label) => self.intern(Place { label: Some(label.clone()), ..Place::default() }),
             CallSite::Code { module, address } => match module.and_then(|index| recording.modules.get(index)) {
                 // A return address may already belong to the next line, or the next function.
                 Some(module) => self.in_module(module, address.saturating_sub(1), recording.started_unix),

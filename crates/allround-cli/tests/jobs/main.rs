@@ -11,6 +11,7 @@ mod erroneous;
 mod exports;
 mod hangs;
 mod legal;
+mod nccl;
 mod nodes;
 mod open_mpi_rules;
 mod progress;

@@ -216,6 +216,7 @@ fn assert_lines(recording: &Recording, program: &str) {
                 let output = String::from_utf8(command.output().unwrap().stdout).unwrap();
                 output.trim().split(" (discriminator").next().unwrap().to_owned()
             }
+            CallSite::Label(label) => panic!("{label} is no site"),
         };
         *found.entry((line, row.function.name().to_owned())).or_default() += row.totals.calls;
     }

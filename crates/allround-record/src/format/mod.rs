@@ -78,12 +78,14 @@ pub(crate) enum Section {
     Samples,
     Peers,
     Events,
+    /// Single words, which [`crate::nccl::layout`] divides further. Empty for the other APIs.
+    Nccl,
 }
 
 impl Section {
-    pub const ALL: [Self; 10] = {
+    pub const ALL: [Self; 11] = {
         use Section::*;
-        [Lanes, Rows, Histograms, Communicators, Sites, Modules, Text, Samples, Peers, Events]
+        [Lanes, Rows, Histograms, Communicators, Sites, Modules, Text, Samples, Peers, Events, Nccl]
     };
 
     pub const fn record_words(self) -> usize {
@@ -93,7 +95,7 @@ impl Section {
             Self::Histograms => histogram::WORDS,
             Self::Communicators => communicator::WORDS,
             Self::Sites => site::WORDS,
-            Self::Modules | Self::Text => 1,
+            Self::Modules | Self::Text | Self::Nccl => 1,
             Self::Samples => SampleRecord::WORDS,
             Self::Peers => peer::WORDS,
             Self::Events => EventRecord::WORDS,
@@ -109,6 +111,7 @@ impl Section {
             Self::Text => 1 << 20,
             Self::Peers => MAX_RANKS as u64,
             Self::Events => 2 * MAX_TRACE as u64,
+            Self::Nccl => 1 << 28,
         }
     }
 
@@ -127,7 +130,7 @@ impl Section {
 }
 
 pub(crate) fn file_bytes(header: &Header) -> usize {
-    8 * (Section::Events.offset(header) + Section::Events.words(header))
+    8 * (Section::Nccl.offset(header) + Section::Nccl.words(header))
 }
 
 /// A checksum that is never zero or even. It lets a reader tell a whole record from one that was being written, with

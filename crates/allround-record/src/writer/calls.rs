@@ -257,7 +257,7 @@ impl Entered<'_> {
 
     /// Empties the list of what this call waits for.
     pub fn awaits_nothing(&self) {
-        if let Some(Open { lane: Some(lane), .. }) = self.open {
+        if let Some(lane) = self.visit.lane {
             lane[lane::AWAITED_COUNT].store(0, Relaxed);
         }
     }

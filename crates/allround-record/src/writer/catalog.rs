@@ -13,7 +13,7 @@ use crate::format::{MAX_NAME, MAX_TEXT, Section, communicator, cut, halves, pack
 use crate::{CommunicatorRef, Members, Module, Site};
 
 /// The first communicators keep their records for good, so that rows can name them. Later ones share the rest.
-const LABELLED_COMMUNICATORS: usize = 512;
+pub(super) const LABELLED_COMMUNICATORS: usize = 512;
 
 #[derive(Default)]
 pub(super) struct Catalog {

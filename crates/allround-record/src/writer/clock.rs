@@ -16,8 +16,12 @@ impl Clock {
     pub fn start() -> Self {
         match counter::is_trusted().then(read_both) {
             Some((counter, origin)) => Self { counter_origin: Some(counter), origin },
-            None => Self { counter_origin: None, origin: Instant::now() },
+            None => Self::in_nanoseconds(),
         }
+    }
+
+    pub fn in_nanoseconds() -> Self {
+        Self { counter_origin: None, origin: Instant::now() }
     }
 
     #[inline(always)]
@@ -31,6 +35,11 @@ impl Clock {
     #[inline(never)]
     fn nanoseconds(&self) -> u64 {
         self.origin.elapsed().as_nanos() as u64
+    }
+
+    /// The nanoseconds from the other's start to this one's.
+    pub fn since(&self, other: Self) -> u64 {
+        (self.origin - other.origin).as_nanos() as u64
     }
 
     /// Nanoseconds for each tick, in fixed point, measured over all the time since the start. Each reading is good to

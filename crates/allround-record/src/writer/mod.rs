@@ -5,6 +5,7 @@ mod catalog;
 mod clock;
 mod mapping;
 mod modules;
+pub(crate) mod nccl;
 mod polls;
 mod prepared;
 mod rows;
@@ -105,7 +106,8 @@ impl Recorder {
             let problem = format!("rank {} of {} cannot be recorded", options.rank, options.ranks);
             return Err(io::Error::new(io::ErrorKind::InvalidInput, problem));
         }
-        let clock = Clock::start();
+        // A GPU's stamps are nanoseconds, and go into the same totals.
+        let clock = if options.api == Api::Nccl { Clock::in_nanoseconds() } else { Clock::start() };
         let mut fixed = fixed_header(options, clock);
         let job = options.job.map_or_else(|| format!("pid{}", fixed[header::PID]), |job| format!("{job:016x}"));
         let stem = format!("{}-{job}-rank{}", options.api.name(), options.rank);
@@ -264,7 +266,10 @@ fn fixed_header(options: &Options, clock: Clock) -> Header {
     words[header::TRACE_CAP] = trace.into();
     words[header::BOOT] = host::boot();
     for section in Section::ALL {
-        words[header::CAPACITIES + section as usize] = tables::capacity(section, options.ranks, trace) as u64;
+        words[header::CAPACITIES + section as usize] = match options.api {
+            Api::Nccl => nccl::capacity(section, trace),
+            _ => tables::capacity(section, options.ranks, trace),
+        } as u64;
     }
     words
 }

@@ -26,6 +26,7 @@ pub(super) fn capacity(section: Section, ranks: u32, trace: u32) -> usize {
         Section::Samples => 3072,
         Section::Peers => ranks as usize,
         Section::Events => trace as usize + RING,
+        Section::Nccl => 0,
     }
 }
 
@@ -63,7 +64,7 @@ impl Tables {
         };
         for section in Section::ALL {
             let used = match section {
-                Section::Rows | Section::Histograms | Section::Samples => 0,
+                Section::Rows | Section::Histograms | Section::Samples | Section::Nccl => 0,
                 // Index 0 means "none".
                 Section::Communicators | Section::Sites | Section::Modules | Section::Text => 1,
                 Section::Lanes | Section::Peers | Section::Events => section.capacity(header),

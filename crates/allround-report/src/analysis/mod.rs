@@ -29,6 +29,7 @@ pub(crate) struct Analysis {
     waiting: Waiting,
     communicators: Communicators,
     clocks: Clocks,
+    nccl: crate::nccl::Totals,
     /// These two run parallel to `job.by_rank`.
     states: Vec<RankState>,
     starts: Vec<i128>,
@@ -51,6 +52,7 @@ impl Analysis {
         self.paused.extend((recording.paused > 0).then_some(rank));
         self.failed.extend(recording.failed.then_some(rank));
         self.communicators.learn(recording);
+        self.nccl.add(recording);
         self.waiting.first_pass(recording, sites);
         self.starts.push(self.clocks.start_of(recording));
 
@@ -162,6 +164,7 @@ impl Analysis {
         ];
         let notes = notes.iter().filter(|(ranks, _)| !ranks.is_empty());
         job.notes = notes.map(|(ranks, what)| format!("{ranks} {what}")).collect();
+        self.nccl.finish(&mut job, &self.communicators);
         job
     }
 }
@@ -190,9 +193,13 @@ impl Communicators {
     pub fn name(&self, id: u64) -> String {
         match self.get(id) {
             Some(communicator) if !communicator.name.is_empty() => communicator.name.clone(),
-            _ => format!("communicator {:08x}", id as u32),
+            _ => unnamed(id),
         }
     }
+}
+
+pub(crate) fn unnamed(id: u64) -> String {
+    format!("communicator {:08x}", id as u32)
 }
 
 pub(crate) fn seconds(nanoseconds: u64) -> f64 {

@@ -136,6 +136,8 @@ impl Tally {
                 name: id.map_or("other".into(), |id| known.name(id)),
                 id: id.map(|id| format!("{id:016x}")),
                 ranks: id.and_then(|id| known.get(id)).map(|communicator| communicator.ranks),
+                nodes: None,
+                members: Vec::new(),
                 usage,
                 breakdown,
             });

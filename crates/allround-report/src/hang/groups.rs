@@ -81,6 +81,7 @@ pub(super) fn describe(scene: &Scene, state: &RankState, activity: &Activity) ->
     let doing = match &activity.doing {
         Doing::Call(call) => format!("in {}", at(call.call.function)),
         Doing::Polling(function) => format!("polling with {}", at(*function)),
+        Doing::Queued(function) => format!("has enqueued {}, which its GPU has not begun", at(*function)),
         Doing::Outside(Some(function)) => format!("outside {}, after {}", state.api.title(), at(*function)),
         Doing::Outside(None) => format!("outside {}, with no call yet", state.api.title()),
     };
@@ -116,7 +117,7 @@ impl Gathered<'_> {
         };
         let operations = self.envelopes.iter().take(REQUESTS_SHOWN).map(|(like, (peers, tags))| {
             let arguments = arguments(scene, like, peers, tags);
-            let own = activity.contains(&format!("{} at", like.function.name()));
+            let own = ["at", "on"].iter().any(|word| activity.contains(&format!("{} {word} ", like.function.name())));
             if own { arguments } else { format!("{}: {arguments}", like.function.name()) }
         });
         let more = self.unlisted_requests || self.envelopes.len() > REQUESTS_SHOWN;

@@ -49,7 +49,7 @@ impl Scene<'_> {
     }
 
     fn call_at(&self, function: Function, place: PlaceId) -> String {
-        format!("{} at {}", function.name(), self.places.get(place).brief())
+        self.places.get(place).call(function.name())
     }
 }
 
@@ -63,7 +63,7 @@ pub(crate) fn diagnose(
     let unfinished = || states.iter().filter(|state| state.ending == Ending::Unfinished);
     let scene = Scene { states, ranks, alive: unfinished().any(RankState::alive), communicators, places, tags };
     let activities = unfinished().filter(|state| state.alive() == scene.alive).flat_map(|state| &state.activities);
-    let longest = activities.filter(|activity| !matches!(activity.doing, Doing::Outside(_)));
+    let longest = activities.filter(|activity| !matches!(activity.doing, Doing::Outside(_) | Doing::Queued(_)));
     let longest = longest.max_by_key(|activity| activity.nanoseconds);
 
     let mut diagnosis = Diagnosis {

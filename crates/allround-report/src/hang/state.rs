@@ -34,6 +34,8 @@ pub struct Activity {
 pub enum Doing {
     Call(InProgress),
     Polling(Function),
+    /// An operation of NCCL waits behind other work on its stream.
+    Queued(Function),
     /// Outside MPI, after this call.
     Outside(Option<Function>),
 }
@@ -55,6 +57,9 @@ impl RankState {
         };
         let calls = recording.in_progress.iter().map(|call| activity(Doing::Call(call.clone()), call.site, call.since));
         let mut activities: Vec<_> = calls.collect();
+        if let Some((function, site, since)) = crate::nccl::queued(recording).filter(|_| activities.is_empty()) {
+            activities.push(activity(Doing::Queued(function), site, since));
+        }
         if activities.is_empty() {
             let end = |event: &Event| event.start.saturating_add(event.nanoseconds);
             activities.push(match (recording.polling, recording.events.iter().max_by_key(|event| end(event))) {

@@ -3,7 +3,9 @@
 pub mod against;
 pub mod csv;
 pub mod html;
+pub mod inspector;
 pub mod json;
+mod nccl;
 pub mod perfetto;
 pub mod prometheus;
 pub mod stuck;
@@ -20,7 +22,7 @@ use crate::{RankUse, Reader};
 
 /// Reads one rank's file again, this time with all of its events. It may have gone since.
 fn events_of(reader: &mut Reader, rank: &RankUse) -> Option<(Recording, SiteMap)> {
-    let recording = Recording::read(&rank.file).ok()?;
+    let recording = reader.sources.read(&rank.file, usize::MAX).ok()?;
     let sites = reader.places.of(&recording);
     Some((recording, sites))
 }

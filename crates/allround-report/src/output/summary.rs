@@ -84,7 +84,7 @@ pub fn verdict(job: &Job) -> String {
     let largest = time.parts()[1..].iter().map(|&(_, seconds)| seconds).fold(0.0, f64::max);
     let most_at = |part: fn(&SiteUse) -> f64| {
         let site = job.sites.iter().max_by(|a, b| part(a).total_cmp(&part(b)));
-        site.map_or(String::new(), |site| format!(", most in {} at {}", site.function, site.place.brief()))
+        site.map_or(String::new(), |site| format!(", most in {}", site.place.call(site.function)))
     };
     let stuck = job.stuck.findings.first().filter(|_| job.stuck.waiting || !job.stuck.odd_ranks.is_empty());
     if let Some(finding) = stuck.filter(|_| largest == time.unfinished_seconds || !job.stuck.odd_ranks.is_empty()) {
@@ -151,6 +151,7 @@ pub(super) fn facts(job: &Job) -> Vec<(&'static str, String)> {
         let (messages, bytes) = (counted(pair.messages, "message"), counted(pair.bytes, "byte"));
         facts.push(("top pair", format!("rank {} to rank {}: {messages}, {bytes}", pair.from, pair.to)));
     }
+    facts.extend(super::nccl::skew(job).map(|skew| ("channels", skew)));
     facts.extend(served(job).map(|served| ("engine", served)));
     facts.extend(rules(job).map(|rules| ("rules", rules)));
     facts.extend(job.lower_layer.as_ref().map(|layer| ("beneath", ucx::beneath(job, layer))));

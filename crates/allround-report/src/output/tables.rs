@@ -8,7 +8,7 @@ use super::ucx;
 use crate::text::ratio;
 use crate::{Breakdown, Job, Speed, TagUse, Usage};
 
-pub const NAMES: [&str; 14] = [
+pub const NAMES: [&str; 16] = [
     "functions",
     "sites",
     "late",
@@ -23,6 +23,8 @@ pub const NAMES: [&str; 14] = [
     "endpoints",
     "layer_functions",
     "layer_tags",
+    "algorithms",
+    "channels",
 ];
 
 /// In the order of [`NAMES`].
@@ -61,6 +63,7 @@ pub fn of(job: &Job) -> [Table<'_>; NAMES.len()] {
             .column("name", "name", |row| Cell::text(&row.name))
             .column("id", "", |row| Cell::maybe(row.id.as_ref(), |id| Text(format!("0x{id}"))))
             .column("ranks", "ranks", |row| Cell::maybe(row.ranks, |ranks| Count(ranks.into())))
+            .column("nodes", "nodes", |row| Cell::maybe(row.nodes, |nodes| Count(nodes.into())))
             .usage(|row| row.usage)
             .breakdown(|row| row.breakdown)
             .done(),
@@ -109,6 +112,8 @@ pub fn of(job: &Job) -> [Table<'_>; NAMES.len()] {
         ucx::endpoints(job),
         ucx::layer_functions(job),
         tags("layer_tags", "Tags in UCX beneath", job.lower_layer.as_ref().map_or(&[], |layer| &layer.tags), Api::Ucx),
+        super::nccl::algorithms(job),
+        super::nccl::channels(job),
     ]
 }
 

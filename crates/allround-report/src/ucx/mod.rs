@@ -12,7 +12,6 @@ use serde::Serialize;
 use self::roster::Roster;
 pub(crate) use self::roster::Tags;
 use crate::analysis::Analysis;
-use crate::read::read_or_note;
 use crate::symbols::Places;
 use crate::{Exit, FunctionUse, Job, OneSided, Pair, RankUse, SizeUse, TagUse, Usage};
 
@@ -194,7 +193,8 @@ fn analyse(
     let workers = members.iter().flat_map(|(&rank, process)| process.workers.iter().map(move |&id| (id, rank)));
     let (mut roster, mut analysis) = (Roster::new(ranks, workers.collect()), Analysis::default());
     for (&rank, process) in members {
-        let Some(mut recording) = read_or_note(&process.path, problems) else { continue };
+        let read = Recording::read_with_events(&process.path, 0).map_err(|error| problems.push(error.to_string()));
+        let Ok(mut recording) = read else { continue };
         roster.adopt(&mut recording, rank);
         analysis.first_pass(&process.path, &recording, &places.of(&recording));
     }

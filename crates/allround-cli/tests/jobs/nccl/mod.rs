@@ -1,0 +1,11 @@
+//! The NCCL plugin under `programs/nccl_host.c`, which replays streams of events in NCCL's place.
+
+mod faults;
+mod hangs;
+mod host;
+mod inspector;
+mod random;
+mod safety;
+mod stream;
+mod totals;
+mod tuner;

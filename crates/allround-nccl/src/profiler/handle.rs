@@ -1,0 +1,81 @@
+//! What NCCL is given in place of pointers. It hands them back late, twice, or in another process.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use allround_record::nccl::Ticket;
+
+use crate::abi::Opaque;
+
+/// Differs between processes. Its top bit is set, so no handle is null or looks like a pointer.
+static SALT: AtomicU64 = AtomicU64::new(0);
+
+#[derive(Clone, Copy)]
+pub enum Handle {
+    /// The number holds the context's index and how often that has been used.
+    Context {
+        seat: u8,
+        number: u32,
+    },
+    /// Of calls, or of what one kernel runs.
+    Group,
+    /// A call that is counted when it is launched: each time, if it was captured in a graph.
+    Deferred,
+    /// A call that has been counted, with its ticket if it is followed.
+    Counted {
+        seat: u8,
+        ticket: Option<Ticket>,
+        numbered: bool,
+    },
+    Operation {
+        seat: u8,
+        ticket: Ticket,
+    },
+    Channel {
+        seat: u8,
+        ticket: Ticket,
+        position: u8,
+    },
+}
+
+/// Called before any handle is made.
+pub fn choose_salt() {
+    // The standard library's seeds come from the kernel, so processes differ even in separate pid namespaces.
+    let random = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), std::process::id());
+    let _ = SALT.compare_exchange(0, random | 1 << 63, Relaxed, Relaxed);
+}
+
+impl Handle {
+    /// From the lowest bit: a number (32 bits), a byte, the seat (5), the kind (3) and zeroes, all under the salt.
+    #[inline(always)]
+    pub fn pack(self) -> Opaque {
+        let (kind, seat, byte, number) = match self {
+            Self::Context { seat, number } => (1, seat, 0, number),
+            Self::Group => (2, 0, 0, 0),
+            Self::Deferred => (3, 0, 0, 0),
+            Self::Counted { seat, ticket, numbered } => {
+                (4, seat, u8::from(ticket.is_some()) | u8::from(numbered) << 1, ticket.map_or(0, |ticket| ticket.0))
+            }
+            Self::Operation { seat, ticket } => (5, seat, 0, ticket.0),
+            Self::Channel { seat, ticket, position } => (6, seat, position, ticket.0),
+        };
+        let word = kind << 45 | u64::from(seat) << 40 | u64::from(byte) << 32 | u64::from(number);
+        (word ^ SALT.load(Relaxed)) as Opaque
+    }
+
+    /// `None` for null, a pointer, and nearly all that another process made. The rest names no open operation.
+    #[inline(always)]
+    pub fn unpack(opaque: Opaque) -> Option<Self> {
+        let word = opaque as u64 ^ SALT.load(Relaxed);
+        let (seat, byte, number) = ((word >> 40) as u8 & 31, (word >> 32) as u8, word as u32);
+        Some(match (word >> 45, Ticket(number)) {
+            (1, _) => Self::Context { seat, number },
+            (2, _) => Self::Group,
+            (3, _) => Self::Deferred,
+            (4, ticket) => Self::Counted { seat, ticket: (byte & 1 != 0).then_some(ticket), numbered: byte & 2 != 0 },
+            (5, ticket) => Self::Operation { seat, ticket },
+            (6, ticket) => Self::Channel { seat, ticket, position: byte },
+            _ => return None,
+        })
+    }
+}

@@ -1,0 +1,10 @@
+//! What only a recording of NCCL has. Its operations outlive their calls, and its ranks are those of a communicator.
+
+mod inspector;
+pub(crate) mod layout;
+mod model;
+pub(crate) mod read;
+
+pub use self::inspector::{InspectorFilter, InspectorLog, inspector_setting};
+pub use self::model::*;
+pub use crate::writer::nccl::{Call, CommunicatorRef, Launch, Message, Name, News, Recorder, Ticket};

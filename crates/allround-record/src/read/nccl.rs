@@ -1,0 +1,63 @@
+//! Adds the NCCL section of a file to its [`Recording`].
+
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use super::{Problem, ReadError, Reader};
+use crate::format::{Section, communicator, header};
+use crate::nccl::Operation;
+use crate::nccl::read::Decoder;
+use crate::{Communicator, Recording};
+
+/// Enough to find the call at which the ranks parted ways.
+const ALWAYS_READ: u64 = 512;
+
+impl Recording {
+    /// The whole log of a recording of NCCL, with each operation's channels.
+    pub fn read_nccl_log(path: &Path) -> Result<Vec<Operation>, ReadError> {
+        let read = |reader: Reader| reader.decode(|decoder| reader.log(decoder, usize::MAX, true));
+        Reader::open(path).and_then(read).map_err(|problem| ReadError { path: path.to_owned(), problem })
+    }
+}
+
+impl Reader {
+    fn decode<T>(&self, action: impl FnOnce(&Decoder) -> Result<T, Problem>) -> Result<T, Problem> {
+        let words = |offset: usize, words: &mut [u64]| {
+            let mut bytes = vec![0; 8 * words.len()];
+            self.file.read_exact_at(&mut bytes, 8 * (Section::Nccl.offset(&self.header) + offset) as u64)?;
+            words.iter_mut().zip(bytes.as_chunks().0).for_each(|(word, bytes)| *word = u64::from_le_bytes(*bytes));
+            Ok(())
+        };
+        match self.used(Section::Nccl) {
+            0 => Err(Problem::Empty),
+            used => action(&Decoder::new(&words, used)?.ok_or(Problem::Corrupt("the NCCL section is damaged"))?),
+        }
+    }
+
+    fn log(&self, decoder: &Decoder, limit: usize, channels: bool) -> Result<Vec<Operation>, Problem> {
+        let end = self.header[header::EVENTS];
+        let entries = decoder.log(end.saturating_sub(ALWAYS_READ.max(limit as u64))..end, channels)?;
+        Ok(entries.into_iter().filter_map(|(_, operation)| operation).collect())
+    }
+
+    pub(super) fn add_nccl(
+        &self,
+        recording: &mut Recording,
+        records: &[[u64; communicator::WORDS]],
+        limit: usize,
+    ) -> Result<(), Problem> {
+        let entries = (0..records.len()).filter(|entry| records[*entry][communicator::RANKS] != 0);
+        let communicators: Vec<(usize, Communicator)> = entries.zip(recording.communicators.iter().cloned()).collect();
+        let (rows, detail) = self.decode(|decoder| {
+            let (rows, mut detail) = decoder.totals(records)?;
+            detail.communicators = decoder.memberships(&communicators)?;
+            detail.log = self.log(decoder, limit, false)?;
+            Ok((rows, detail))
+        })?;
+        (recording.rows, recording.nccl) = (rows, Some(Box::new(detail)));
+        // The sites only held the levels of the sample.
+        recording.sites.clear();
+        recording.samples.iter_mut().for_each(|sample| sample.site = None);
+        Ok(())
+    }
+}
