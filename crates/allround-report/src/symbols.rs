@@ -171,17 +171,25 @@ impl Code {
 
     fn find(&self, offset: u64) -> Place {
         let mut place = Place::default();
-        let innermost = self.lines.as_ref().and_then(|lines| lines.find_frames(offset).ok()?.next().ok()?);
-        if let Some(frame) = innermost {
+        let mut is_inlined = false;
+        if let Some(mut frames) = self.lines.as_ref().and_then(|lines| lines.find_frames(offset).ok())
+            && let Ok(Some(frame)) = frames.next()
+        {
             if let Some(addr2line::Location { file: Some(file), line: Some(line @ 1..), .. }) = frame.location {
                 (place.file, place.line) = (Some(file.into()), Some(line));
             }
             place.caller = frame.function.and_then(|function| Some(demangle(&function.raw_name().ok()?)));
+            is_inlined = matches!(frames.next(), Ok(Some(_)));
         }
         // A stripped file keeps only its exported symbols, and the nearest one is usually another function.
         let nearest = self.functions[..self.functions.partition_point(|(range, _)| range.start <= offset)].last();
-        let covering = nearest.filter(|(range, _)| range.contains(&offset));
-        place.caller = place.caller.or_else(|| covering.map(|(_, name)| demangle(name)));
+        if let Some((_, symbol)) = nearest.filter(|(range, _)| range.contains(&offset)) {
+            // Only the symbol of a static C++ function has its namespace and parameters.
+            let says_more = |name: &String| !is_inlined && symbol.starts_with("_Z") && !name.contains([':', '(']);
+            if place.caller.as_ref().is_none_or(says_more) {
+                place.caller = Some(demangle(symbol));
+            }
+        }
         place
     }
 }

@@ -4,11 +4,12 @@
 //! calls they share the transfer time, so whatever a rank spent beyond the quickest rank's total is waiting for
 //! certain. The sample has to divide only that smallest total, and to say who was late.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use allround_record::{Form, Function, Kind, Recording};
+use allround_record::{Form, Function, Kind, Recording, Sample};
 
-use super::calls::Calls;
+use super::calls::{Calls, Wait};
 use super::seconds;
 use crate::symbols::{PlaceId, SiteMap};
 use crate::text::ratio;
@@ -112,17 +113,17 @@ impl Waiting {
             }
         }
 
-        for (key, waits) in by_row {
+        for (key, mut waits) in by_row {
             let Some(group) = self.groups.get_mut(&key) else { continue };
             let Some(index) = group.find(recording.rank) else { continue };
             let share = &mut group.shares[index];
             share.compared_calls = waits.len() as u64;
-            share.sample_time = waits.iter().map(|(sample, wait)| wait.weight * seconds(sample.nanoseconds)).sum();
+            group.sampled |= waits.iter().any(|(_, wait)| wait.weight > 1.0);
+            share.sample_time = discount_outliers(&mut waits, share.time);
             for (sample, wait) in waits {
                 let waited = wait.weight * wait.nanoseconds * 1e-9;
                 share.sample_waiting += waited;
                 group.any_unsynchronized |= !sample.synchronizing;
-                group.sampled |= wait.weight > 1.0;
                 if let Some(culprit) = wait.culprit.filter(|_| waited > 0.0) {
                     let blame = group.caused.entry(culprit).or_default();
                     blame.sampled += waited;
@@ -162,6 +163,24 @@ impl Waiting {
         }
         coverage
     }
+}
+
+/// A rare long call that the sample happened to catch stands for more time than there was. Lowers the weights of such
+/// calls towards the exact `time`, and returns what the sample then makes of it.
+fn discount_outliers(waits: &mut [(&Sample, Wait)], time: f64) -> f64 {
+    const OUTLYING_SHARE: f64 = 0.05;
+    let mut estimate: f64 = waits.iter().map(|(sample, wait)| wait.weight * seconds(sample.nanoseconds)).sum();
+    waits.sort_by_key(|(sample, _)| Reverse(sample.nanoseconds));
+    for (sample, wait) in waits {
+        let duration = seconds(sample.nanoseconds);
+        if estimate <= time || wait.weight * duration <= OUTLYING_SHARE * estimate {
+            break;
+        }
+        let surplus = ((estimate - time) / duration).min(wait.weight - 1.0);
+        wait.weight -= surplus;
+        estimate -= surplus * duration;
+    }
+    estimate
 }
 
 impl Share {

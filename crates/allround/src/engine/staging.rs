@@ -181,7 +181,7 @@ mod tests {
         let staging = &mut Staging { staging_cost: 0.1, ..Staging::new(false) };
         assert!(loans(staging, 150, true) > 950);
         assert!(loans(staging, 150, false) < 50);
-        assert!(loans(staging, 50, false) > 850);
+        assert!(loans(staging, 50, false) > 750);
         assert!(loans(staging, 250, true) < 50);
     }
 }

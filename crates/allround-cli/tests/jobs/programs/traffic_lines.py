@@ -37,4 +37,4 @@ for _ in range(3):
     world.Allreduce(MPI.IN_PLACE, data)  # MPI_Allreduce 3
 world.Barrier()  # MPI_Barrier 1
 assert data[0] == 8
-assert pkl5.Intracomm(world).bcast("text") == "text"  # MPI_Bcast 2
+assert pkl5.Intracomm(world).bcast("text") == "text"  # MPI_Bcast 3

@@ -27,6 +27,7 @@ int main(int argc, char **argv) {
 
 int PMPI_Init(int *argc, char ***argv) { return *argc != 1 || (*argv)[1] != NULL; }
 int PMPI_Finalize(void) { return 0; }
+int PMPI_Comm_rank(struct handle *comm, int *rank) { return *rank = comm->secret - 2; }
 int PMPI_Get_library_version(char *text, int *length) { return *length = strlen(strcpy(text, "Mock MPI 1.0")), 0; }
 
 int PMPI_Gatherv(const long *in, int count, struct handle *in_type, long *out, const int *counts, const int *places,
