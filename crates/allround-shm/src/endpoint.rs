@@ -1,4 +1,5 @@
-//! Sending and receiving. A tiny message travels in its flag's cache line, and any other in a slot of the sender's.
+//! Sending and receiving. A tiny message travels in its flag's cache line, and any other in a slot of the sender's,
+//! unless its bytes lie where the receiver can read them.
 
 use std::cell::UnsafeCell;
 use std::sync::Arc;
@@ -6,12 +7,15 @@ use std::sync::Arc;
 use crate::node::Roster;
 use crate::region::{Geometry, Region};
 use crate::ring::{CELLS, Reader, Ring, Ticket, Writer};
-use crate::{Bell, Board, Notice, Reason, single_copy};
+use crate::{Bell, Board, Commons, Notice, Reason, Reference, single_copy};
 
 /// The most bytes that travel in the flag's own cache line.
 pub const INLINE_BYTES: usize = 32;
 
 const NO_SLOT: u16 = u16::MAX;
+
+/// Added to the length of a message whose payload is a [`Reference`].
+const REFERS: u32 = 1 << 31;
 
 /// What a message says about itself. The engine gives the fields their meaning.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -73,6 +77,7 @@ pub struct Endpoint {
     geometry: Geometry,
     board: &'static Board,
     notices: usize,
+    commons: Arc<Commons>,
     /// Keeps the references above valid; none of them leaves this type.
     _region: Arc<Region>,
 }
@@ -81,7 +86,7 @@ pub struct Endpoint {
 unsafe impl Send for Endpoint {}
 
 impl Endpoint {
-    pub(crate) fn new(region: Arc<Region>, own: u32, roster: &Roster) -> Self {
+    pub(crate) fn new(region: Arc<Region>, commons: Arc<Commons>, own: u32, roster: &Roster) -> Self {
         // SAFETY: the `Arc` kept in `_region` outlives every reference taken from this one.
         let shared: &'static Region = unsafe { &*Arc::as_ptr(&region) };
         // SAFETY: the region has an aligned ring for each pair, valid as zeros and changed only through its cells.
@@ -104,6 +109,7 @@ impl Endpoint {
             geometry: shared.geometry,
             board: &shared.desk(own).board.0,
             notices: 0,
+            commons,
             _region: region,
         }
     }
@@ -168,20 +174,57 @@ impl Endpoint {
         }
     }
 
+    /// How to refer `peer` to these bytes, if it can see them and they are many.
+    #[inline]
+    pub fn locate(&self, peer: u32, address: *const u8, bytes: usize) -> Option<Reference> {
+        self.commons.locate(peer, address, bytes)
+    }
+
+    /// Sends bytes that stay where they are, if there is room. They must not change until [`Endpoint::is_released`].
+    pub fn refer(&mut self, peer: u32, envelope: Envelope, reference: Reference, bytes: usize) -> Option<Ticket> {
+        self.has_room(peer, 0).then_some(())?;
+        let (peer, payload) =
+            (&mut self.peers[peer as usize], bytemuck::cast([reference.area, reference.offset, 0, 0]));
+        let letter = Letter { payload, envelope, bytes: REFERS | bytes as u32 };
+        // SAFETY: the ring gives its writer this cell alone until the stamp is stored.
+        let ticket = peer.writer.write(peer.outbound, |cell| unsafe { cell.get().write(letter) });
+        peer.bell.ring(Reason::Message);
+        peer.slot_of[(ticket.0 % CELLS) as usize] = NO_SLOT;
+        Some(ticket)
+    }
+
+    /// Whether `peer` is done with this message and all before it.
+    pub fn is_released(&mut self, peer: u32, ticket: Ticket) -> bool {
+        let peer = &mut self.peers[peer as usize];
+        self.pool.reclaim(peer);
+        peer.writer.is_released(ticket)
+    }
+
+    /// Whether a message that we hold keeps `peer` from learning that we are done with a later one.
+    pub fn holds_back(&self, peer: u32) -> bool {
+        self.peers[peer as usize].reader.holds_back()
+    }
+
     /// Gets ready to send `peer` another message of `bytes`, so that its cache misses overlap with those of the last.
     #[inline]
     pub fn anticipate(&mut self, peer: u32, bytes: usize) {
         const MOST_CLAIMED: usize = 1024;
-        if !self.has_room(peer, bytes) {
-            return;
-        }
-        let peer = &self.peers[peer as usize];
-        claim(peer.writer.upcoming(peer.outbound));
-        if (INLINE_BYTES + 1..=MOST_CLAIMED).contains(&bytes)
+        if self.has_room(peer, bytes)
+            && (INLINE_BYTES + 1..=MOST_CLAIMED).contains(&bytes)
             && let Some(&slot) = self.pool.free.last()
         {
             let start = self.pool.base.wrapping_add(usize::from(slot) * self.geometry.slot_stride());
             (0..bytes).step_by(64).for_each(|offset| claim(start.wrapping_add(offset)));
+        }
+    }
+
+    /// Starts taking the line of the next message to `peer`. This pays only at the end of a call: any earlier, it
+    /// delays the line that the call waits for.
+    #[inline]
+    pub fn claim_next(&self, peer: u32) {
+        let peer = &self.peers[peer as usize];
+        if peer.writer.room() > 0 {
+            claim(peer.writer.upcoming(peer.outbound));
         }
     }
 
@@ -191,9 +234,13 @@ impl Endpoint {
         let peer = &self.peers[peer as usize];
         // SAFETY: the writer leaves a stamped cell alone until we release it.
         let letter = unsafe { &*peer.reader.peek(peer.inbound)?.get() };
-        let bytes = letter.bytes as usize;
-        let data = match bytes {
+        let bytes = (letter.bytes & !REFERS) as usize;
+        let data = match letter.bytes as usize {
             0..=INLINE_BYTES => letter.payload.as_ptr().cast(),
+            _ if letter.bytes & REFERS != 0 => {
+                let [area, offset, ..]: [u64; 4] = bytemuck::cast(letter.payload);
+                self.commons.follow(Reference { area, offset })?
+            }
             _ => peer.pool.wrapping_add(letter.payload[0] as usize),
         };
         Some(Arrival { envelope: letter.envelope, data, bytes })

@@ -5,8 +5,10 @@
 
 mod bell;
 mod board;
+mod commons;
 mod cores;
 mod endpoint;
+mod fork;
 mod node;
 mod patience;
 mod region;
@@ -18,6 +20,7 @@ mod topology;
 
 pub use bell::{Bell, Reason, Summons};
 pub use board::{Board, Notice};
+pub use commons::{Block, Commons, Reference};
 pub use cores::{Mask, affinity, share_cores};
 pub use endpoint::{Arrival, Endpoint, Envelope, INLINE_BYTES};
 pub use node::Node;

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use allround_plan::{Place, Placement};
 
 use crate::region::Region;
-use crate::{Bell, Board, Endpoint, Pace, Summons, cores, single_copy};
+use crate::{Bell, Board, Commons, Endpoint, Pace, Summons, cores, single_copy};
 
 /// What all ranks of a node know alike.
 #[derive(Clone)]
@@ -28,6 +28,7 @@ pub struct Node {
     region: Arc<Region>,
     index: u32,
     roster: Roster,
+    commons: Arc<Commons>,
     endpoint_taken: AtomicBool,
 }
 
@@ -36,7 +37,8 @@ impl Node {
     pub const NOTES: usize = 4096;
 
     pub(crate) fn new(region: Arc<Region>, index: u32, roster: Roster) -> Self {
-        Self { region, index, roster, endpoint_taken: AtomicBool::new(false) }
+        let commons = Commons::new(region.clone(), index);
+        Self { region, index, roster, commons, endpoint_taken: AtomicBool::new(false) }
     }
 
     /// A node for `ranks` threads of this process.
@@ -103,7 +105,12 @@ impl Node {
     /// On a second call: a ring has one writer and one reader.
     pub fn endpoint(&self) -> Endpoint {
         assert!(!self.endpoint_taken.swap(true, Ordering::Relaxed), "a rank has one endpoint");
-        Endpoint::new(self.region.clone(), self.index, &self.roster)
+        Endpoint::new(self.region.clone(), self.commons.clone(), self.index, &self.roster)
+    }
+
+    /// The memory that this rank shares beside its channels.
+    pub fn commons(&self) -> &Arc<Commons> {
+        &self.commons
     }
 
     #[inline]

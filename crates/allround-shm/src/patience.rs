@@ -61,6 +61,11 @@ impl Patience {
         Self::after(self.pace, self.waited)
     }
 
+    /// For a crowded wait that no bell ends: how long to sleep after having `waited`, unless it should only yield.
+    pub fn nap_without_bell(waited: Duration) -> Option<Duration> {
+        Some((waited / 32).min(Self::limits(Pace::Crowded).2)).filter(|nap| *nap >= 2 * Self::SHORTEST_NAP)
+    }
+
     /// When spinning ends, when yielding ends, and the longest nap.
     const fn limits(pace: Pace) -> (Duration, Duration, Duration) {
         match pace {

@@ -1,10 +1,12 @@
-//! The layout of the node's memory: for each rank a home with its [`Desk`], its inbound rings and its slots.
+//! The layout of the node's memory: for each rank a home with its [`Desk`], its inbound rings and its slots, and after
+//! all homes an arena for each.
 
 use std::io;
+use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use memmap2::{Advice, MmapOptions, MmapRaw};
+use memmap2::{Advice, Mmap, MmapOptions, MmapRaw};
 use rustix::fs::{FallocateFlags, MemfdFlags};
 use rustix::process::{Resource, getrlimit};
 
@@ -17,6 +19,7 @@ pub struct Desk {
     pub bell: Apart<Bell>,
     pub summons: Apart<Summons>,
     pub left: Apart<AtomicBool>,
+    pub maps_arenas: Apart<AtomicBool>,
     pub board: Apart<Board>,
     pub notes: [AtomicU64; Node::NOTES],
 }
@@ -35,8 +38,6 @@ impl Geometry {
     const POOL_BYTES: usize = 4 << 20;
     /// Staggers the slots, so that their first lines fall into different cache sets.
     const STAGGER: usize = 1152;
-    /// The largest page size in use, so that homes never share a page.
-    const PAGE: usize = 64 << 10;
 
     fn new(ranks: usize) -> Self {
         let quota = if ranks <= 8 { 8 } else { 4 };
@@ -58,7 +59,7 @@ impl Geometry {
     }
 
     fn home_bytes(&self) -> usize {
-        (self.pool_offset() + self.slots() * self.slot_stride()).next_multiple_of(Self::PAGE)
+        (self.pool_offset() + self.slots() * self.slot_stride()).next_multiple_of(Region::PAGE)
     }
 }
 
@@ -67,34 +68,85 @@ pub struct Region {
     file: OwnedFd,
     map: MmapRaw,
     home_bytes: usize,
+    arena_bytes: u64,
+    process: u32,
     pub geometry: Geometry,
 }
 
 impl Region {
+    /// The largest page size in use, so that no two homes or blocks share a page.
+    pub const PAGE: usize = 64 << 10;
+    const LARGEST_ARENA: u64 = 1 << 30;
+
     /// Makes the file, all zeros, for the ranks to map.
     pub fn create(ranks: usize) -> io::Result<OwnedFd> {
         let file = rustix::fs::memfd_create(c"allround", MemfdFlags::CLOEXEC)?;
-        let bytes = (ranks * Geometry::new(ranks).home_bytes()) as u64;
+        let homes = (ranks * Geometry::new(ranks).home_bytes()) as u64;
+        // A fork copies what is in the arenas, so together they stay well below the node's memory.
+        let memory = rustix::system::sysinfo();
+        let share = memory.totalram * u64::from(memory.mem_unit) / (4 * ranks as u64);
+        let arenas = ranks as u64 * share.min(Self::LARGEST_ARENA).next_multiple_of(Self::PAGE as u64);
         // Going past the limit would raise SIGXFSZ.
-        if getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < bytes) {
-            return Err(io::ErrorKind::FileTooLarge.into());
-        }
-        rustix::fs::ftruncate(&file, bytes)?;
+        let limit = getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX);
+        let bytes = [homes + arenas, homes].into_iter().find(|&bytes| bytes <= limit);
+        rustix::fs::ftruncate(&file, bytes.ok_or(io::ErrorKind::FileTooLarge)?)?;
         Ok(file)
     }
 
-    pub fn map(file: OwnedFd, ranks: usize) -> io::Result<Self> {
+    pub fn map(given: OwnedFd, ranks: usize) -> io::Result<Self> {
+        // With a standard stream closed the file may have its number, and would receive the program's output.
+        let file = rustix::io::fcntl_dupfd_cloexec(&given, 3)?;
+        drop(given);
         let geometry = Geometry::new(ranks);
-        let home_bytes = geometry.home_bytes();
+        let (home_bytes, process) = (geometry.home_bytes(), std::process::id());
         let map = MmapOptions::new().len(ranks * home_bytes).map_raw(&file)?;
         let _ = map.advise(Advice::DontDump);
-        Ok(Self { file, map, home_bytes, geometry })
+        let arena_bytes = (rustix::fs::fstat(&file)?.st_size as u64 / ranks as u64).saturating_sub(home_bytes as u64);
+        Ok(Self { file, map, home_bytes, arena_bytes, process, geometry })
+    }
+
+    /// False in a forked child.
+    pub fn is_of_this_process(&self) -> bool {
+        self.process == std::process::id()
     }
 
     /// Gives a home its pages, on the caller's NUMA node, so that touching them can never raise SIGBUS.
     pub fn reserve(&self, rank: u32) -> io::Result<()> {
-        let (start, bytes) = (u64::from(rank) * self.home_bytes as u64, self.home_bytes as u64);
-        Ok(rustix::io::retry_on_intr(|| rustix::fs::fallocate(&self.file, FallocateFlags::empty(), start, bytes))?)
+        self.fallocate(FallocateFlags::empty(), u64::from(rank) * self.home_bytes as u64, self.home_bytes)
+    }
+
+    fn fallocate(&self, flags: FallocateFlags, offset: u64, bytes: usize) -> io::Result<()> {
+        Ok(rustix::io::retry_on_intr(|| rustix::fs::fallocate(&self.file, flags, offset, bytes as u64))?)
+    }
+
+    /// Where a rank's arena lies in the file. It may be empty.
+    pub fn arena(&self, rank: u32) -> Range<u64> {
+        let start = self.map.len() as u64 + u64::from(rank) * self.arena_bytes;
+        start..start + self.arena_bytes
+    }
+
+    /// All arenas, for reading. Where address space is rationed, it is left to the program.
+    pub fn map_arenas(&self) -> io::Result<Mmap> {
+        if getrlimit(Resource::As).current.is_some() {
+            return Err(io::ErrorKind::OutOfMemory.into());
+        }
+        let bytes = self.geometry.ranks * self.arena_bytes as usize;
+        // SAFETY: the file never shrinks, and the mapping is read only through pointers, as the channels allow.
+        let map = unsafe { MmapOptions::new().offset(self.arena(0).start).len(bytes).map(&self.file) }?;
+        let _ = map.advise(Advice::DontDump);
+        Ok(map)
+    }
+
+    /// Reserves and maps part of an arena.
+    pub fn map_pages(&self, offset: u64, bytes: usize) -> io::Result<MmapRaw> {
+        let map = MmapOptions::new().offset(offset).len(bytes).map_raw(&self.file)?;
+        self.fallocate(FallocateFlags::empty(), offset, bytes)?;
+        Ok(map)
+    }
+
+    /// Gives pages back to the system, after which they read as zeros.
+    pub fn discard(&self, offset: u64, bytes: usize) -> io::Result<()> {
+        self.fallocate(FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, offset, bytes)
     }
 
     pub fn file(&self) -> BorrowedFd<'_> {

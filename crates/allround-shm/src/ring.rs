@@ -65,6 +65,12 @@ impl Writer {
         }
     }
 
+    /// Whether a message is known to have been released.
+    #[inline]
+    pub fn is_released(&self, ticket: Ticket) -> bool {
+        ticket.0.wrapping_sub(self.released) >= self.next.wrapping_sub(self.released)
+    }
+
     /// The address of the cell that will be written next.
     #[inline]
     pub fn upcoming<T>(&self, ring: &Ring<T>) -> *const u8 {
@@ -108,6 +114,12 @@ impl Reader {
         let ticket = Ticket(self.next);
         self.next = self.next.wrapping_add(1);
         ticket
+    }
+
+    /// Whether an older message keeps the writer from learning that a newer one is finished with.
+    #[inline]
+    pub fn holds_back(&self) -> bool {
+        self.finished != 0
     }
 
     /// Finishes with a message. The writer gets its cell back once all older ones are finished too.

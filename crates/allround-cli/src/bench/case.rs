@@ -1,6 +1,7 @@
 //! What is timed: a collective at a size, with its data and the answer that it should give.
 
 use std::fmt;
+use std::ops::DerefMut;
 use std::str::FromStr;
 
 use allround_plan::Collective;
@@ -109,14 +110,23 @@ impl fmt::Display for Sizes {
     }
 }
 
+pub type Memory = Box<dyn DerefMut<Target = [f64]>>;
+
+pub fn heap_memory(length: usize) -> Result<Memory> {
+    let mut buffer = Vec::new();
+    buffer.try_reserve_exact(length).with_context(|| format!("no memory for {} bytes", length * ELEMENT))?;
+    buffer.resize(length, 0.0);
+    Ok(Box::new(buffer))
+}
+
 /// One rank's buffers for one collective at one size.
 pub struct Case {
     pub kind: Kind,
     /// Elements in the vector or in one block, as MPI counts them.
     pub count: usize,
-    pub input: Vec<f64>,
+    pub input: Memory,
     /// Also the one buffer of a bcast.
-    pub output: Vec<f64>,
+    pub output: Memory,
     pub root: usize,
     rank: usize,
     ranks: usize,
@@ -135,6 +145,16 @@ impl Case {
     }
 
     pub fn new(kind: Kind, count: usize, rank: usize, ranks: usize) -> Result<Case> {
+        Self::in_memory_from(heap_memory, kind, count, rank, ranks)
+    }
+
+    pub fn in_memory_from(
+        allocate: impl Fn(usize) -> Result<Memory>,
+        kind: Kind,
+        count: usize,
+        rank: usize,
+        ranks: usize,
+    ) -> Result<Case> {
         let (input_blocks, output_blocks) = match kind {
             Kind::Barrier | Kind::Bcast => (0, 1),
             Kind::Allreduce | Kind::Reduce => (1, 1),
@@ -142,13 +162,9 @@ impl Case {
             Kind::Alltoall => (ranks, ranks),
             Kind::ReduceScatterBlock | Kind::Scatter => (ranks, 1),
         };
-        let buffer = |length: usize| -> Result<Vec<f64>> {
-            let mut buffer = Vec::new();
-            buffer.try_reserve_exact(length).with_context(|| format!("no memory for {} bytes", length * ELEMENT))?;
-            buffer.resize(length, -1.0);
-            Ok(buffer)
-        };
-        let (input, output) = (buffer(input_blocks * count)?, buffer(output_blocks * count)?);
+        let (mut input, mut output) = (allocate(input_blocks * count)?, allocate(output_blocks * count)?);
+        input.fill(-1.0);
+        output.fill(-1.0);
         Ok(Case { kind, count, input, output, root: 0, rank, ranks, turn: 0 })
     }
 
@@ -195,7 +211,7 @@ impl Case {
             Kind::Scatter => self.value(root, rank * count + index),
         };
         let output =
-            if matches!(self.kind, Kind::Reduce | Kind::Gather) && rank != root { &[][..] } else { &self.output };
+            if matches!(self.kind, Kind::Reduce | Kind::Gather) && rank != root { &[][..] } else { &self.output[..] };
         let (index, actual) = output.iter().enumerate().find(|&(index, &actual)| actual != expected(index))?;
         Some(format!("element {index} on rank {rank} is {actual}, not {}", expected(index)))
     }
@@ -217,11 +233,11 @@ mod tests {
     fn a_stale_or_misplaced_result_is_a_mistake() {
         let mut case = Case::new(Kind::Allreduce, 3000, 0, 1).unwrap();
         case.advance();
-        case.output = case.input.clone();
+        case.output.copy_from_slice(&case.input);
         assert_eq!(case.mistake(), None);
         case.output.swap(2048, 1024);
         assert!(case.mistake().unwrap().starts_with("element 1024 on rank 0"));
-        case.output = case.input.clone();
+        case.output.copy_from_slice(&case.input);
         case.advance();
         assert!(case.mistake().is_some());
     }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::case::{Case, Kind};
+use super::case::{Case, Kind, Memory, heap_memory};
 
 /// Batches for each side. One more than a multiple of four, so that the median and the quartiles are among them.
 const ROUNDS: usize = 9;
@@ -16,6 +16,11 @@ const WARM_UP_ROUNDS: usize = 3;
 pub trait Side {
     /// Bcast uses only `output`. `count` is the length of the vector or of one block.
     fn call(&self, kind: Kind, input: &[f64], output: &mut [f64], count: usize, root: usize) -> Result<()>;
+
+    /// Memory from this side's own allocator.
+    fn allocate(&self, length: usize) -> Result<Memory> {
+        heap_memory(length)
+    }
 
     /// Called when the timed calls of a batch are over, before the ranks compare notes.
     fn rest(&self) {}

@@ -5,6 +5,7 @@
 mod calibrate;
 pub mod case;
 mod find;
+mod floor;
 pub mod hosted;
 pub mod measure;
 pub mod mpi;
@@ -38,6 +39,9 @@ pub struct Arguments {
     /// Milliseconds to spend on each size of each collective
     #[arg(short, long, value_name = "MS", default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..))]
     time: u32,
+    /// Take the buffers from MPI_Alloc_mem, or alone from the Rust API's allocator, so that they need no copy
+    #[arg(long)]
+    alloc_mem: bool,
     #[command(flatten)]
     rules: rules::Options,
     #[command(flatten)]
@@ -47,12 +51,16 @@ pub struct Arguments {
     /// Say on standard error how far the run is, since nobody watches its table grow.
     #[arg(long, hide = true)]
     narrate: bool,
+    /// Of a cache line, in nanoseconds. It is measured before the ranks start, while the cores are free.
+    #[arg(long, hide = true, default_value_t = 0)]
+    round_trip: u64,
 }
 
 pub fn main(mut arguments: Arguments) -> Result<ExitCode> {
     arguments.narrate |= arguments.hosted.as_rank.is_none() && !io::stdout().is_terminal();
     if arguments.hosted.as_rank.is_none() {
         arguments.simulator.prepare()?;
+        arguments.round_trip = floor::round_trip().as_nanos() as u64;
     }
     match arguments.hosted.as_rank {
         None if arguments.hosted.launcher.is_empty() => start_alone(arguments),
@@ -97,6 +105,8 @@ impl Arguments {
             vec!["bench".into(), flag("sizes", self.sizes.to_string()), flag("time", self.time.to_string())];
         words.extend(self.collectives.iter().map(|&kind| choice_flag("collectives", kind)));
         words.extend(self.simulator.words());
+        words.push(flag("round-trip", self.round_trip.to_string()));
+        words.extend(self.alloc_mem.then(|| "--alloc-mem".into()));
         words.extend(self.narrate.then(|| "--narrate".into()));
         words
     }

@@ -2,13 +2,14 @@
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::mem::{MaybeUninit, transmute_copy};
+use std::ops::{Deref, DerefMut};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::ptr::null_mut;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::case::Kind;
+use super::case::{ELEMENT, Kind, Memory};
 use super::measure::Side;
 
 /// A pointer or an `int`, by ABI. Either takes one register or one stack slot, of which the callee reads its part.
@@ -34,6 +35,7 @@ struct Constants {
     comm: Handle,
     double: Handle,
     sum: Handle,
+    no_hints: Handle,
 }
 
 #[derive(Clone, Copy)]
@@ -159,11 +161,16 @@ impl Constants {
     fn of(host: Scope, path: &str, version: &str) -> Result<Constants> {
         let global = |name| host.address(name).map(|address| address.expose_provenance());
         if path.rsplit('/').next().is_some_and(|name| name.starts_with("libmpi_abi")) {
-            Ok(Constants { comm: 0x101, double: 0x214, sum: 0x21 })
+            Ok(Constants { comm: 0x101, double: 0x214, sum: 0x21, no_hints: 0x130 })
         } else if let Ok(world) = global("ompi_mpi_comm_world") {
-            Ok(Constants { comm: world, double: global("ompi_mpi_double")?, sum: global("ompi_mpi_op_sum")? })
+            Ok(Constants {
+                comm: world,
+                double: global("ompi_mpi_double")?,
+                sum: global("ompi_mpi_op_sum")?,
+                no_hints: global("ompi_mpi_info_null")?,
+            })
         } else if ["MPICH", "MVAPICH", "Intel"].iter().any(|family| version.contains(family)) {
-            Ok(Constants { comm: 0x4400_0000, double: 0x4c00_080b, sum: 0x5800_0003 })
+            Ok(Constants { comm: 0x4400_0000, double: 0x4c00_080b, sum: 0x5800_0003, no_hints: 0x1c00_0000 })
         } else {
             bail!("{path} is {version}, whose ABI is not known")
         }
@@ -222,10 +229,51 @@ impl Collectives {
     }
 }
 
+/// Memory from `MPI_Alloc_mem`, to be dropped before MPI ends.
+struct Allocated {
+    elements: *mut [f64],
+    free: unsafe extern "C" fn(*mut f64) -> c_int,
+}
+
+impl Deref for Allocated {
+    type Target = [f64];
+
+    fn deref(&self) -> &[f64] {
+        // SAFETY: the elements are initialised, and this value's alone.
+        unsafe { &*self.elements }
+    }
+}
+
+impl DerefMut for Allocated {
+    fn deref_mut(&mut self) -> &mut [f64] {
+        // SAFETY: as above.
+        unsafe { &mut *self.elements }
+    }
+}
+
+impl Drop for Allocated {
+    fn drop(&mut self) {
+        // SAFETY: the memory came from this MPI, and is freed once.
+        unsafe { (self.free)(self.elements.cast()) };
+    }
+}
+
 impl Side for Collectives {
+    fn allocate(&self, length: usize) -> Result<Memory> {
+        let (name, mut start) = (format!("{}_Alloc_mem", self.prefix), null_mut());
+        // SAFETY: MPI's signatures. Success gives that many bytes, aligned for any type.
+        unsafe {
+            let allocate: unsafe extern "C" fn(usize, Handle, *mut *mut f64) -> c_int = self.function(&name)?;
+            let free = self.function(&format!("{}_Free_mem", self.prefix))?;
+            check(allocate(length.max(1) * ELEMENT, self.constants.no_hints, &mut start), &name)?;
+            start.write_bytes(0, length);
+            Ok(Box::new(Allocated { elements: std::ptr::slice_from_raw_parts_mut(start, length), free }))
+        }
+    }
+
     fn call(&self, kind: Kind, input: &[f64], output: &mut [f64], count: usize, root: usize) -> Result<()> {
         let (input, output, count, root) = (input.as_ptr(), output.as_mut_ptr(), count as c_int, root as c_int);
-        let Constants { comm, double, sum } = self.constants;
+        let Constants { comm, double, sum, .. } = self.constants;
         // SAFETY: MPI is initialised, and the benchmark sizes its buffers for `count` and the number of ranks.
         let code = unsafe {
             match kind {

@@ -13,12 +13,16 @@ use allround_report::printable;
 use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
 
-use super::case::{Case, ELEMENT, Kind};
+use super::case::{Case, ELEMENT, Kind, Memory, heap_memory};
 use super::measure::{Side, Team, Timing};
-use super::{Arguments, table};
+use super::{Arguments, floor, table};
 use crate::say;
 
 impl Side for Communicator {
+    fn allocate(&self, length: usize) -> Result<Memory> {
+        Ok(Box::new(Communicator::allocate(self, length)))
+    }
+
     fn call(&self, kind: Kind, input: &[f64], output: &mut [f64], _: usize, root: usize) -> Result<()> {
         Ok(match kind {
             Kind::Barrier => self.barrier().run(),
@@ -91,7 +95,13 @@ fn run(
     let mut calibration = arguments.simulator.begin(team)?;
     let crowded =
         if team.is_crowded()? { "\nSome ranks share a CPU, so these times measure the scheduler too." } else { "" };
-    print(&format!("{beside}Ranks: {ranks}. Data: f64, summed.{crowded}\n\n{}", table::titles(team.sides.len())))?;
+    let (round_trip, nanoseconds) = (Duration::from_nanos(arguments.round_trip), arguments.round_trip);
+    let trip = if nanoseconds == 0 { String::new() } else { format!(" A cache line's round trip: {nanoseconds} ns.") };
+    let allocate = |length| if arguments.alloc_mem { team.sides[0].allocate(length) } else { heap_memory(length) };
+    print(&format!(
+        "{beside}Ranks: {ranks}. Data: f64, summed.{trip}{crowded}\n\n{}",
+        table::titles(team.sides.len())
+    ))?;
 
     let (mut speedups, mut wrong, mut all_served) = (Vec::new(), [false; 2], true);
     for (position, &kind) in kinds.iter().enumerate() {
@@ -99,7 +109,7 @@ fn run(
             say(format_args!("timing {} ({} of {})", kind.name(), position + 1, kinds.len()));
         }
         for count in Case::counts(kind, &arguments.sizes, ranks) {
-            let mut case = Case::new(kind, count, rank, ranks)?;
+            let mut case = Case::in_memory_from(allocate, kind, count, rank, ranks)?;
             let bytes = case.bytes();
             let timings = team.measure(&mut case, budget, |side, mistake| {
                 say(format_args!(
@@ -118,7 +128,7 @@ fn run(
                 }
                 return Ok(ExitCode::FAILURE);
             }
-            let row = table::row(kind, bytes, ranks, &timings);
+            let row = table::row(kind, bytes, ranks, &timings, floor::of(team, &mut case, round_trip)?);
             let reason = confirmed?;
             if team.first_with(reason.is_some())?.is_some() {
                 print(&format!("{row}  left to the host: {}", printable(&reason.unwrap_or_default())))?;

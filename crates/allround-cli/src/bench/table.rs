@@ -6,8 +6,8 @@ use super::measure::Timing;
 /// The column titles, for one side or for two.
 pub fn titles(sides: usize) -> String {
     let ours = format!(
-        "{:20}{:>11}{:>12}{:>8}{:>12}{:>12}",
-        "collective", "bytes", "time us", "spread", "algbw GB/s", "busbw GB/s"
+        "{:20}{:>11}{:>12}{:>8}{:>12}{:>12}{:>7}",
+        "collective", "bytes", "time us", "spread", "algbw GB/s", "busbw GB/s", "floor"
     );
     if sides == 1 {
         ours
@@ -16,7 +16,8 @@ pub fn titles(sides: usize) -> String {
     }
 }
 
-pub fn row(kind: Kind, bytes: usize, ranks: usize, timings: &[Timing]) -> String {
+/// `floor` is the least time that the machine allows, in seconds.
+pub fn row(kind: Kind, bytes: usize, ranks: usize, timings: &[Timing], floor: f64) -> String {
     let cells = |timing: &Timing| match *timing {
         Timing::Wrong => ["WRONG", "-", "-", "-"].map(String::from),
         Timing::Right { seconds, spread } => {
@@ -28,7 +29,11 @@ pub fn row(kind: Kind, bytes: usize, ranks: usize, timings: &[Timing]) -> String
         }
     };
     let [time, spread, algorithm, bus] = cells(&timings[0]);
-    let ours = format!("{:20} {bytes:>10} {time:>11} {spread:>7} {algorithm:>11} {bus:>11}", kind.name());
+    let share = match timings[0] {
+        Timing::Right { seconds, .. } => format!("{:.0}%", 100.0 * floor / seconds),
+        Timing::Wrong => "-".into(),
+    };
+    let ours = format!("{:20} {bytes:>10} {time:>11} {spread:>7} {algorithm:>11} {bus:>11} {share:>6}", kind.name());
     let Some([time, spread, _, bus]) = timings.get(1).map(cells) else { return ours };
     let speedup = speedup(timings).map_or("-".into(), |speedup| format!("{speedup:.2}x"));
     format!("{ours} {time:>11} {spread:>7} {bus:>11} {speedup:>8}")
@@ -55,14 +60,14 @@ mod tests {
     fn bandwidths_follow_nccl_tests() {
         let timing = |seconds| Timing::Right { seconds, spread: 0.031 };
         let words = |kind, timings: &[Timing]| {
-            row(kind, 8_000_000, 4, timings).split_whitespace().skip(2).collect::<Vec<_>>().join(" ")
+            row(kind, 8_000_000, 4, timings, 4e-4).split_whitespace().skip(2).collect::<Vec<_>>().join(" ")
         };
         assert_eq!(
             words(Kind::Allreduce, &[timing(1e-3), timing(4e-3)]),
-            "1000.000 3% 8.000 12.000 4000.000 3% 3.000 4.00x"
+            "1000.000 3% 8.000 12.000 40% 4000.000 3% 3.000 4.00x"
         );
-        assert_eq!(words(Kind::Allgather, &[timing(1e-3)]), "1000.000 3% 8.000 6.000");
-        assert_eq!(words(Kind::Bcast, &[timing(1e-3), Timing::Wrong]), "1000.000 3% 8.000 8.000 WRONG - - -");
+        assert_eq!(words(Kind::Allgather, &[timing(1e-3)]), "1000.000 3% 8.000 6.000 40%");
+        assert_eq!(words(Kind::Bcast, &[timing(1e-3), Timing::Wrong]), "1000.000 3% 8.000 8.000 40% WRONG - - -");
         assert!(mean_speedup(&[0.5, 8.0]).contains("2.00x (geometric mean of the rows; from 0.50x to 8.00x)"));
     }
 }

@@ -105,7 +105,7 @@ fn beside_a_host_both_are_timed_and_the_engine_is_confirmed() {
     for library in Library::each() {
         let named =
             (library == Library::Abi).then(|| format!("--libmpi={}", tool("mpich5/lib/libmpi_abi.so.1").display()));
-        let flags: Vec<&str> = ["--sizes", "16,256K"].into_iter().chain(named.as_deref()).collect();
+        let flags: Vec<&str> = ["--sizes", "16,256K", "--alloc-mem"].into_iter().chain(named.as_deref()).collect();
         let table = bench(&flags, Some(library), &[]);
         let host = match library {
             Library::Ompi4 => "Open MPI v4",
@@ -118,7 +118,7 @@ fn beside_a_host_both_are_timed_and_the_engine_is_confirmed() {
             assert!(table.stdout.contains(text), "{text}");
         }
         assert_eq!((table.code, table.rows().len()), (Some(0), 17));
-        assert!(table.rows().iter().all(|row| row.len() == 10 && row[9].ends_with('x')));
+        assert!(table.rows().iter().all(|row| row.len() == 11 && row[6].ends_with('%') && row[10].ends_with('x')));
     }
 }
 
@@ -135,7 +135,7 @@ fn a_wrong_answer_of_the_hosts_is_reported_as_the_hosts() {
     let table = bench(&["-c", "bcast", "-s", "8,512", "--libmpi", wrong.to_str().unwrap()], Some(Library::Mpich4), &[]);
     assert_eq!(table.stderr.matches("the host's bcast of 512 bytes is wrong: element 63").count(), 1);
     assert!(table.stdout.contains("Some of the host's results were wrong. All of allround's were right."));
-    let wrong: Vec<_> = table.rows().iter().map(|row| [row[2] == "WRONG", row[6] == "WRONG"]).collect();
+    let wrong: Vec<_> = table.rows().iter().map(|row| [row[2] == "WRONG", row[7] == "WRONG"]).collect();
     assert_eq!((table.code, wrong), (Some(0), vec![[false, false], [false, true]]));
 }
 

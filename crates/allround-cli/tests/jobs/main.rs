@@ -18,6 +18,7 @@ mod progress;
 mod property;
 mod reports;
 mod rules;
+mod short_cuts;
 mod startup;
 mod traffic;
 mod tune;

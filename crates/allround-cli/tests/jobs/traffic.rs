@@ -238,7 +238,7 @@ fn python_calls_get_the_line_of_the_script() {
         let run = Job::new(library, 2, "traffic_lines.py").run();
         for recording in recordings(&run, 2) {
             assert_lines(&recording, "traffic_lines.py");
-            let is_sender = |site| matches!(site, &CallSite::Source { ref function, .. } if function == "send_größen");
+            let is_sender = |site: &_| matches!(site, CallSite::Source { function, .. } if function == "send_größen");
             assert!(recording.sites.iter().any(is_sender));
         }
     }

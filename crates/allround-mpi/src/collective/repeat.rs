@@ -59,11 +59,25 @@ impl Attempt<'_> {
     }
 }
 
-/// A blocking call's recording, which starts once its first messages are on their way.
+/// A call's recording, which starts once its first messages are on their way.
 struct Caller<'a> {
     anchor: &'a Anchor,
     recording: Option<(&'static Recorder, &'a Prepared)>,
     visit: Visit<'static>,
+}
+
+impl<'a> Caller<'a> {
+    #[inline(always)]
+    fn new(comm: &'a Communicator, memo: &'a Memo) -> Self {
+        Self { anchor: comm.anchor, recording: recording(memo), visit: Visit::NONE }
+    }
+
+    #[inline(always)]
+    fn finish(&mut self, succeeded: bool) {
+        if let Some((recorder, call)) = self.recording {
+            recorder.finish(call, &mut self.visit, succeeded);
+        }
+    }
 }
 
 impl Host for Caller<'_> {
@@ -90,13 +104,11 @@ fn recording(memo: &Memo) -> Option<(&'static Recorder, &Prepared)> {
 #[inline(never)]
 pub unsafe fn on_engine(comm: &Communicator, memo: Recalled, collective: Collective, bases: Bases) -> c_int {
     let (Ok(seat), Way::Engine(routine)) = (&comm.seat, &memo.way) else { unreachable!("a routine needs a seat") };
-    let mut caller = Caller { anchor: comm.anchor, recording: recording(&memo), visit: Visit::NONE };
+    let mut caller = Caller::new(comm, &memo);
     // SAFETY: the caller's promise: the program leaves its buffers to us until we return.
     let result = unsafe { seat.service.engine.repeat(&seat.group, routine, bases, &mut caller) };
     let class = class_of(&result, false, collective, comm);
-    if let Some((recorder, call)) = caller.recording {
-        recorder.finish(call, &mut caller.visit, class == SUCCESS);
-    }
+    caller.finish(class == SUCCESS);
     drop(memo);
     if class == SUCCESS { SUCCESS } else { comm.raise(class) }
 }
@@ -126,21 +138,25 @@ pub unsafe fn start(
     bases: Bases,
     place: Handles,
 ) -> c_int {
-    let Way::Engine(routine) = &memo.way else { unreachable!("the caller has looked") };
-    let (recording, mut visit) = (recorder().zip(memo.recorded.as_ref()), Visit::NONE);
-    if let Some((recorder, (call, _))) = recording {
-        recorder.begin(call, &mut visit);
-    }
-    // SAFETY: the caller's promise.
-    let made =
-        unsafe { request::hand_out(comm, place, |comm| Operation::of_routine(comm, collective, routine, bases)) };
-    if let Some((recorder, (call, origin))) = recording {
-        if made {
-            // SAFETY: it has just been filled.
-            traffic::track(unsafe { place.get(0) }, origin, visit.sequence());
+    let (Ok(seat), Way::Engine(routine)) = (&comm.seat, &memo.way) else { unreachable!("a routine needs a seat") };
+    let (engine, mut caller) = (&seat.service.engine, Caller::new(comm, &memo));
+    // SAFETY: the caller's promise. A request that is made fills `place`.
+    let made = unsafe {
+        match engine.start_routine(&seat.group, routine, bases, &mut caller) {
+            None => request::hand_out_finished(comm, place),
+            Some(started) => {
+                let mut started = Some(started);
+                let adopt = |comm| Operation::of_routine(comm, collective, started.take().expect("it is taken once"));
+                let made = request::hand_out(comm, place, adopt);
+                started.into_iter().for_each(|unwanted| engine.release(unwanted));
+                if let (true, Some((_, origin))) = (made, &memo.recorded) {
+                    traffic::track(place.get(0), origin, caller.visit.sequence());
+                }
+                made
+            }
         }
-        recorder.finish(call, &mut visit, made);
-    }
+    };
+    caller.finish(made);
     drop(memo);
     if made { SUCCESS } else { comm.raise(crate::abi::abi().err_other) }
 }

@@ -6,7 +6,7 @@ mod members;
 mod topology;
 
 use std::ffi::c_int;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use allround::engine::Group;
@@ -40,6 +40,7 @@ pub struct Communicator {
     identity: Identity,
     /// How many communicators have been made from this one by all its members together.
     children: AtomicU64,
+    windows: AtomicU64,
 }
 
 pub struct Seat {
@@ -156,13 +157,30 @@ impl Communicator {
             }
             false => Err("communicator of unknown origin"),
         });
-        let (complained, memos, neighbors, children) = Default::default();
-        Arc::new(Self { handle, shape, recorded, anchor, seat, complained, memos, neighbors, identity, children })
+        let (complained, memos, neighbors, children, windows) = Default::default();
+        Arc::new(Self {
+            handle,
+            shape,
+            recorded,
+            anchor,
+            seat,
+            complained,
+            memos,
+            neighbors,
+            identity,
+            children,
+            windows,
+        })
     }
 
     /// Equal on all members of a communicator that has a seat.
     pub fn id(&self) -> u64 {
         self.identity.id
+    }
+
+    /// Also equal on all members, since they make their windows in one order.
+    pub fn next_window_id(&self) -> u64 {
+        identity::combine(!self.id(), self.windows.fetch_add(1, Relaxed))
     }
 
     /// This rank's edges, if the communicator has a topology.

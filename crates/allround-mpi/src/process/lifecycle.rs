@@ -58,6 +58,9 @@ unsafe fn begin(anchor: &Anchor, concurrent: bool) {
         host!(Group_rank(world, &mut rank));
         host!(Group_size(world, &mut ranks));
     }
+    if concurrent {
+        crate::exclusive::expect_threads();
+    }
     let process = super::begin(rank as u32, ranks as u32, concurrent);
     if let Some(recorder) = &process.recorder {
         recorder.end(Ending::Unfinished);

@@ -8,11 +8,11 @@ use std::time::Duration;
 use allround::engine::Engine;
 use allround_plan::{Placement, Rules};
 use allround_record::Launch;
-use allround_shm::{Card, Marker, Node};
+use allround_shm::{Card, Marker, Node, Pace};
 
 use super::cluster::{self, Cluster};
 use super::{Anchor, Process, observes, process, progress_hook};
-use crate::{device, host, lock, warn};
+use crate::{crowd, device, host, lock, warn};
 
 /// The engine, and what all its ranks have agreed on.
 pub struct Service {
@@ -105,6 +105,9 @@ fn start(process: &Process, joins_nodes: bool) -> Result<Service, Declined> {
     let (mut node, rules, mut abilities) = meet_on_node(process)?;
     // SAFETY: the node's ranks are all in `MPI_Init`, and `part` drops the network.
     let cluster = joins_nodes.then(|| unsafe { cluster::join(process, &mut node, settings(&rules)) });
+    if node.pace() == Pace::Crowded {
+        crowd::give_way();
+    }
     let engine = Engine::new(node, rules);
     let world = match cluster {
         Some(Some(Cluster { placement, abilities: shared, network })) => {

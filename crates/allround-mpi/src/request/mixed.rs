@@ -10,6 +10,7 @@ use super::inquire;
 use super::progress;
 use super::table::{Failure, Ours};
 use crate::abi::{Handles, SUCCESS, Status, Statuses, UNDEFINED, abi};
+use crate::crowd;
 
 /// What becomes of a request that is found finished.
 #[derive(Clone, Copy, PartialEq)]
@@ -116,8 +117,11 @@ impl Mixed {
         (0..self.count).filter_map(|index| self.active(index)).for_each(|mut ours| ours.operation().wait());
         // SAFETY: the caller's promise.
         unsafe {
-            let code =
-                if self.has_host_requests { host!(Waitall(self.count, self.requests, statuses)) } else { SUCCESS };
+            let code = if self.has_host_requests {
+                crowd::wait_all(self.count as c_int, self.requests, statuses)
+            } else {
+                SUCCESS
+            };
             self.finish_all(Effect::Complete, code, statuses)
         }
     }

@@ -12,12 +12,14 @@ mod table;
 use std::ffi::c_int;
 
 use crate::abi::{Handle, Handles, SUCCESS, Statuses, abi};
+use crate::crowd;
 use crate::surface::Invocation;
 use mixed::{Effect, Mixed};
-pub use operation::Operation;
 use operation::any_active;
+pub use operation::{Operation, attend_always};
+pub use progress::{Polling, advance_engine};
 use table::Ours;
-pub use table::{create, enclose, forget, hand_out};
+pub use table::{create, enclose, forget, hand_out, hand_out_finished};
 
 arguments! {
     /// Also of `MPI_Request_free` and `MPI_Cancel`.
@@ -37,10 +39,10 @@ arguments! {
 }
 
 /// Defines calls that go straight to the host unless one of `$count` requests at `$requests` is ours and active, and
-/// every pointer in `$outputs` is there for us to fill.
+/// every pointer in `$outputs` is there for us to fill. `$looping` stands in for a host's wait on a crowded node.
 macro_rules! completions {
     ($($name:ident($args:ident: $arguments:ty) [$count:expr, $requests:expr] [$($output:ident)*]
-       |$mixed:ident| $body:expr;)*) => {$(
+       |$mixed:ident| $body:expr $(, $looping:expr)?;)*) => {$(
         #[inline(always)]
         pub unsafe fn $name(call: Invocation, args: $arguments) -> c_int {
             #[inline(never)]
@@ -50,8 +52,10 @@ macro_rules! completions {
                 unsafe {
                     match Mixed::of($count, $requests) {
                         Some($mixed) if true $(&& !$args.$output.is_null())* => $body,
+                        $(None if crowd::is_looping() => $looping,)?
                         _ => {
                             progress::advance_engine();
+                            crowd::polled();
                             call.forward($args)
                         }
                     }
@@ -71,11 +75,18 @@ macro_rules! completions {
 }
 
 completions! {
-    wait(args: Wait) [1, args.request] [] |mixed| mixed.wait_one(args.status);
-    waitall(args: Waitall) [args.count, args.requests] [] |mixed| mixed.wait_all(args.statuses);
-    waitany(args: Waitany) [args.count, args.requests] [index] |mixed| mixed.wait_any(&mut *args.index, args.status);
+    wait(args: Wait) [1, args.request] [] |mixed| mixed.wait_one(args.status), crowd::wait(args.request, args.status);
+    waitall(args: Waitall) [args.count, args.requests] []
+        |mixed| mixed.wait_all(args.statuses), crowd::wait_all(args.count, args.requests, args.statuses);
+    waitany(args: Waitany) [args.count, args.requests] [index] |mixed| mixed.wait_any(&mut *args.index, args.status),
+        crowd::until(|flag| host!(Testany(args.count, args.requests, args.index, flag, args.status)));
     waitsome(args: Waitsome) [args.count, args.requests] [done indices]
-        |mixed| mixed.wait_some(&mut *args.done, args.indices, args.statuses);
+        |mixed| mixed.wait_some(&mut *args.done, args.indices, args.statuses),
+        crowd::until(|flag| {
+            let code = host!(Testsome(args.count, args.requests, args.done, args.indices, args.statuses));
+            *flag = args.done.as_ref().map_or(1, |done| *done);
+            code
+        });
     test(args: Test) [1, args.request] [flag]
         |mixed| mixed.advanced().any(Effect::Complete, &mut 0, &mut *args.flag, args.status);
     testall(args: Testall) [args.count, args.requests] [flag]
@@ -94,6 +105,7 @@ pub unsafe fn get_status(call: Invocation, mut args: GetStatus) -> c_int {
                 Some(mixed) => return mixed.advanced().any(Effect::Inquire, &mut 0, &mut *args.flag, args.status),
                 None => progress::advance_engine(),
             }
+            crowd::polled();
         }
         call.forward(args)
     }

@@ -4,13 +4,14 @@ use std::ffi::c_int;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use allround::engine::{self, Bases, Engine, Reducer, Routine};
+use allround::engine::{self, Engine, Reducer};
 use allround_plan::Collective;
 
 use super::progress::wait_until;
-use crate::abi::{Handle, SUCCESS, Statuses};
+use crate::abi::{Handle, Handles, SUCCESS, Statuses};
 use crate::collective::{Copies, Translation, class_of};
 use crate::comm::Communicator;
+use crate::crowd;
 use crate::process::progress_hook::Installed;
 
 /// How many operations are not inactive.
@@ -20,6 +21,11 @@ static ACTIVE: AtomicUsize = AtomicUsize::new(0);
 #[inline(always)]
 pub fn any_active() -> bool {
     ACTIVE.load(Relaxed) != 0
+}
+
+/// Makes [`any_active`] true for good, which sends every call on requests the careful way.
+pub fn attend_always() {
+    ACTIVE.fetch_add(1, Relaxed);
 }
 
 pub struct Operation {
@@ -107,16 +113,10 @@ impl Operation {
         operation
     }
 
-    /// Starts a routine of the communicator's.
-    ///
-    /// # Safety
-    /// The program leaves the buffers at `bases` to us, which are shaped like the routine's.
+    /// For a routine of the communicator's that has been started.
     #[inline]
-    pub unsafe fn of_routine(comm: Arc<Communicator>, collective: Collective, routine: &Routine, bases: Bases) -> Self {
-        let seat = comm.seat.as_ref().expect("a routine needs a seat");
-        let engine = &seat.service.engine;
-        // SAFETY: the caller's promise.
-        let request = unsafe { engine.start_routine(&seat.group, routine, bases) };
+    pub fn of_routine(comm: Arc<Communicator>, collective: Collective, request: engine::Request) -> Self {
+        let engine = &comm.seat.as_ref().expect("a routine needs a seat").service.engine;
         let work =
             EngineWork { engine, request, collective, truncated: false, needs_hook: false, hook: None, copies: None };
         ACTIVE.fetch_add(1, Relaxed);
@@ -158,9 +158,15 @@ impl Operation {
     pub fn wait(&mut self) {
         match &mut self.work {
             _ if self.state != State::Running => {}
-            Work::Engine(work) => work.engine.hasten(&work.request),
+            Work::Engine(work) => {
+                if work.engine.hasten(&work.request) && work.copies.is_none() && !work.truncated && !work.needs_hook {
+                    return self.state = State::Finished(SUCCESS);
+                }
+            }
             // SAFETY: a request that only we hold.
-            Work::Host(request) => self.state = State::Finished(unsafe { host!(Wait(request, Statuses::ignore())) }),
+            Work::Host(request) => unsafe {
+                self.state = State::Finished(crowd::wait(Handles::of(request), Statuses::ignore()));
+            },
         }
         wait_until(|| self.is_finished());
     }

@@ -18,15 +18,18 @@ pub fn poll_host() {
     }
 }
 
+/// A caller whose only part in a wait is to keep the host moving.
+pub struct Polling;
+
+impl Host for Polling {
+    fn poll(&mut self) -> Result<(), Error> {
+        poll_host();
+        Ok(())
+    }
+}
+
 /// Advances both until `done`.
 pub fn wait_until(mut done: impl FnMut() -> bool) {
-    struct Polling;
-    impl Host for Polling {
-        fn poll(&mut self) -> Result<(), Error> {
-            poll_host();
-            Ok(())
-        }
-    }
     if let Ok(service) = meeting::service() {
         // Only a poll could fail.
         let _ = service.engine.wait_until(&mut Polling, &mut done as &mut dyn FnMut() -> bool);

@@ -8,6 +8,7 @@ use super::operation::Operation;
 use crate::abi::{Handle, Handles, SUCCESS, abi};
 use crate::collective::Translation;
 use crate::comm::{self, Communicator};
+use crate::exclusive::Exclusive;
 use crate::handle_map::HandleMap;
 use crate::lock;
 use crate::process::{Anchor, meeting};
@@ -19,13 +20,13 @@ pub struct Slot {
     operation: UnsafeCell<Option<Operation>>,
 }
 
-// SAFETY: MPI lets one thread at a time use a request, and an idle slot changes hands under the lock of `IDLE`.
+// SAFETY: MPI lets one thread at a time use a request, and an idle slot changes hands through `IDLE`.
 unsafe impl Sync for Slot {}
 // SAFETY: as above.
 unsafe impl Send for Slot {}
 
 static SLOTS: HandleMap<Slot> = HandleMap::new();
-static IDLE: [Mutex<Vec<Handle>>; Anchor::COUNT] = [const { Mutex::new(Vec::new()) }; Anchor::COUNT];
+static IDLE: [Exclusive<Vec<&'static Slot>>; Anchor::COUNT] = [const { Exclusive::new(Vec::new()) }; Anchor::COUNT];
 /// Requests that were freed while they ran. The peers still need them to finish.
 static ORPHANS: Mutex<Vec<Operation>> = Mutex::new(Vec::new());
 /// One of our requests, in the hands of the thread that the program gave it to.
@@ -78,7 +79,7 @@ impl Ours {
             place.set(0, abi().request_null);
             (*self.0.operation.get()).take()
         };
-        lock(&IDLE[self.0.anchor.index()]).push(self.0.handle);
+        IDLE[self.0.anchor.index()].take().push(self.0);
         match operation {
             Some(operation) if operation.is_active() => adopt_orphan(operation),
             Some(operation) => operation.release(),
@@ -120,6 +121,18 @@ pub unsafe fn enclose(comm: &Communicator, place: Handles) {
     }
 }
 
+/// Puts a request in `place` that is complete already, for a call that has finished as it started. MPI leaves a
+/// collective's status undefined, so the host's request for an empty send to nobody serves.
+///
+/// # Safety
+/// The program passed `comm`, and `place` is where it wants the handle.
+#[inline]
+pub unsafe fn hand_out_finished(comm: &Communicator, place: Handles) -> bool {
+    // SAFETY: the caller's promise, and an empty send on our own communicator.
+    let send = |own: Handle| unsafe { host!(Isend(0usize, 0, abi().byte, abi().proc_null, 0, own, place)) };
+    comm.anchor.comm().is_some_and(|own| send(own) == SUCCESS)
+}
+
 /// Puts the request that `make` gives in `place`. False if no handle is to be had.
 ///
 /// # Safety
@@ -136,14 +149,13 @@ pub unsafe fn hand_out(comm: &Communicator, place: Handles, make: impl FnOnce(Ar
 }
 
 fn idle_slot(anchor: &'static Anchor) -> Option<&'static Slot> {
-    let idle = lock(&IDLE[anchor.index()]).pop();
-    let handle = idle.or_else(|| {
+    let idle = IDLE[anchor.index()].take().pop();
+    idle.or_else(|| {
         let handle = anchor.new_stand_in()?;
         SLOTS.insert(handle, Arc::new(Slot { handle, anchor, operation: UnsafeCell::new(None) }));
-        Some(handle)
-    })?;
-    // SAFETY: slots are removed only when MPI ends.
-    unsafe { SLOTS.get(handle) }
+        // SAFETY: slots are removed only when MPI ends.
+        unsafe { SLOTS.get(handle) }
+    })
 }
 
 /// Keeps one more, and releases those that have finished.
@@ -162,7 +174,7 @@ pub fn forget(anchor: &'static Anchor) {
         orphan.wait();
         orphan.release();
     }
-    lock(&IDLE[anchor.index()]).clear();
+    IDLE[anchor.index()].take().clear();
     let slots = SLOTS.drain_if(|slot| std::ptr::eq(slot.anchor, anchor));
     slots.into_iter().filter_map(|slot| Arc::into_inner(slot)?.operation.into_inner()).for_each(Operation::release);
 }

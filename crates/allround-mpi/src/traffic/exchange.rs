@@ -10,6 +10,7 @@ use super::envelope::{Route, arrival, status_or};
 use super::leave;
 use super::pending::{self, Pending};
 use crate::abi::{Address, Count, Family, Handle, Handles, PredefinedType, SUCCESS, Status, Statuses, abi};
+use crate::crowd::{self, Message};
 use crate::lock;
 use crate::process::{raise, recorder};
 use crate::surface::{Argument, Invocation};
@@ -77,13 +78,18 @@ unsafe fn exchange(
 ) -> c_int {
     // SAFETY: the caller's promise. Success fills the status or request.
     unsafe {
-        let work = |result| if call.is_missing() { emulate_nonblocking(args) } else { forward(result) };
+        let blocks = matches!(function, Function::Sendrecv | Function::SendrecvReplace);
+        let work = |result| match () {
+            _ if call.is_missing() => emulate_nonblocking(args),
+            _ if blocks && args.loops() => exchange_yielding(args, function, Statuses(result)),
+            _ => forward(result),
+        };
         let Some(recorder) = recorder() else { return work(args.result) };
         let route = Route::new(call, function, args.comm);
         let message = route.sending(args.send_count, args.send_type, args.to, args.send_tag);
         let posted = route.receiving(args.receive_count, args.receive_type, args.from, args.receive_tag);
         let mut entered = recorder.enter(&message);
-        if matches!(function, Function::Isendrecv | Function::IsendrecvReplace) {
+        if !blocks {
             let code = leave(entered, work(args.result));
             if code == SUCCESS && posted.peer != Peer::None {
                 let receive = Pending::incoming(posted, args.comm);
@@ -106,6 +112,45 @@ unsafe fn exchange(
             entered.operation(&message);
         }
         leave(entered, code)
+    }
+}
+
+impl Exchange {
+    fn halves(self) -> [Message; 2] {
+        let half = |buffer, count, datatype, peer, tag| Message { buffer, count, datatype, peer, tag, comm: self.comm };
+        [
+            half(self.send, self.send_count, self.send_type, self.to, self.send_tag),
+            half(self.receive, self.receive_count, self.receive_type, self.from, self.receive_tag),
+        ]
+    }
+
+    /// # Safety
+    /// These are the program's arguments.
+    #[inline(always)]
+    unsafe fn loops(self) -> bool {
+        // SAFETY: the caller's promise.
+        let can_be_packed = || c_int::try_from(unsafe { super::data::bytes(self.send_count, self.send_type) }).is_ok();
+        self.halves().iter().all(Message::loops) && can_be_packed()
+    }
+}
+
+/// # Safety
+/// `args` are the program's, and `status` is to be filled.
+#[cold]
+unsafe fn exchange_yielding(args: Exchange, function: Function, status: Statuses) -> c_int {
+    let [send, receive] = args.halves();
+    // SAFETY: the caller's promise. A copy is dropped only once its send has completed.
+    unsafe {
+        if function == Function::Sendrecv {
+            return receive.receive(status, || send.send(false));
+        }
+        let (mut request, _copy) = match send_copy(args) {
+            Ok(sending) => sending,
+            Err(code) => return code,
+        };
+        let received = receive.receive(status, || SUCCESS);
+        let sent = crowd::wait(Handles::of(&mut request), Statuses::ignore());
+        if received == SUCCESS { sent } else { received }
     }
 }
 
@@ -143,7 +188,7 @@ unsafe fn emulate_nonblocking(args: Exchange) -> c_int {
 unsafe fn send_copy(args: Exchange) -> Result<(Handle, Vec<u8>), c_int> {
     let Exchange { send, send_count, send_type, to, send_tag, comm, .. } = args;
     let check = |code| if code == SUCCESS { Ok(()) } else { Err(code) };
-    let (mut copy, mut length, mut request) = (Vec::<u8>::new(), 0 as c_int, Handle::default());
+    let (mut copy, mut length, mut request) = (Vec::<u8>::new(), 0 as c_int, abi().request_null);
     // SAFETY: the caller's promise, and the copy has the room that the host is told of.
     unsafe {
         if to != abi().proc_null {

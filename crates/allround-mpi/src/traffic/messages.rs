@@ -10,6 +10,7 @@ use super::envelope::{Route, arrival, status_or};
 use super::pending::{self, Pending};
 use super::{leave, recorded};
 use crate::abi::{Address, Count, Family, Handle, Handles, SUCCESS, Status, Statuses, abi};
+use crate::crowd::Message;
 use crate::host;
 use crate::process::recorder;
 use crate::surface::Invocation;
@@ -48,7 +49,10 @@ unsafe fn send(call: Invocation, mut args: Send, function: Function) -> c_int {
     unsafe {
         let _type = fit(call, &mut args.count, &mut args.datatype);
         let describe = || Route::new(call, function, args.comm).sending(args.count, args.datatype, args.to, args.tag);
-        recorded(describe, || call.forward(args))
+        let Send { buffer, count, datatype, to: peer, tag, comm } = args;
+        let message = Message { buffer, count, datatype, peer, tag, comm };
+        let loops = message.loops() && function != Function::Bsend;
+        recorded(describe, || if loops { message.send(function == Function::Ssend) } else { call.forward(args) })
     }
 }
 
@@ -56,10 +60,16 @@ unsafe fn recv(call: Invocation, mut args: Recv) -> c_int {
     // SAFETY: the program's own call and arguments.
     unsafe {
         let _type = fit(call, &mut args.count, &mut args.datatype);
-        let Some(recorder) = recorder() else { return call.forward(args) };
+        let Recv { buffer, count, datatype, from: peer, tag, comm, .. } = args;
+        let message = Message { buffer, count, datatype, peer, tag, comm };
+        let work = |status| match message.loops() {
+            true => message.receive(status, || SUCCESS),
+            false => call.forward(Recv { status, ..args }),
+        };
+        let Some(recorder) = recorder() else { return work(args.status) };
         let route = Route::new(call, Function::Recv, args.comm);
         let posted = route.receiving(args.count, args.datatype, args.from, args.tag);
-        receive(recorder, &posted, route.peers, args.status, |status| call.forward(Recv { status, ..args }))
+        receive(recorder, &posted, route.peers, args.status, work)
     }
 }
 

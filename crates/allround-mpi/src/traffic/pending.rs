@@ -3,7 +3,6 @@
 use std::collections::hash_map::Entry;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, MutexGuard};
 
 use allround_record::{Call, Kind, Peer, Recorder};
 
@@ -11,7 +10,7 @@ use super::envelope::{arrival, bytes_unless_cancelled};
 use super::{WordMap, word_map};
 use crate::abi::{Handle, Statuses};
 use crate::comm::{self, Shape};
-use crate::lock;
+use crate::exclusive::{Exclusive, Guard};
 use crate::process::recorder;
 
 pub struct Pending {
@@ -96,7 +95,7 @@ impl Pending {
 
 /// How many requests have been added.
 static MADE: AtomicU64 = AtomicU64::new(0);
-static TABLE: Mutex<Table> = Mutex::new(Table { current: word_map(), superseded: Vec::new() });
+static TABLE: Exclusive<Table> = Exclusive::new(Table { current: word_map(), superseded: Vec::new() });
 
 /// A moment before a call that may free requests.
 ///
@@ -120,9 +119,9 @@ pub struct Table {
 }
 
 /// No call of the host may be made while this is held, but for reading a status.
-#[inline]
-pub fn table() -> MutexGuard<'static, Table> {
-    lock(&TABLE)
+#[inline(always)]
+pub fn table() -> Guard<'static, Table> {
+    TABLE.take()
 }
 
 impl Table {

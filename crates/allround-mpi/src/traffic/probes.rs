@@ -11,9 +11,9 @@ use super::messages::receive;
 use super::pending::{self, Pending};
 use super::{WordMap, leave, recorded, site, word_map};
 use crate::abi::{Address, Count, Handle, Handles, SUCCESS, Status, Statuses, abi};
-use crate::lock;
 use crate::process::recorder;
 use crate::surface::Invocation;
+use crate::{crowd, lock};
 
 arguments! {
     struct Probe { from: c_int, tag: c_int, comm: Handle, status: Statuses }
@@ -39,7 +39,11 @@ static CLAIMED: Mutex<WordMap<Handle, Call>> = Mutex::new(word_map());
 unsafe fn probe(call: Invocation, args: Probe) -> c_int {
     // SAFETY: the program's own call and arguments.
     unsafe {
-        recorded(|| Route::new(call, Function::Probe, args.comm).with(args.from, args.tag), || call.forward(args))
+        let work = || match crowd::is_looping() {
+            true => crowd::until(|flag| host!(Iprobe(args.from, args.tag, args.comm, flag, args.status))),
+            false => call.forward(args),
+        };
+        recorded(|| Route::new(call, Function::Probe, args.comm).with(args.from, args.tag), work)
     }
 }
 
@@ -49,6 +53,7 @@ unsafe fn probe(call: Invocation, args: Probe) -> c_int {
 /// `work` fills `flag` if it succeeds.
 #[inline(always)]
 pub unsafe fn poll(call: Invocation, function: Function, flag: *mut c_int, work: impl FnOnce() -> c_int) -> c_int {
+    crowd::polled();
     let Some(recorder) = recorder() else { return work() };
     let poll = recorder.poll(function, site(call));
     let code = work();
@@ -67,7 +72,10 @@ unsafe fn mprobe(call: Invocation, args: Mprobe) -> c_int {
     // SAFETY: the program's own call and arguments. Success fills the message and status.
     unsafe {
         let describe = || Route::new(call, Function::Mprobe, args.comm).with(args.from, args.tag);
-        let code = recorded(describe, || call.forward(Mprobe { status, ..args }));
+        let code = recorded(describe, || match crowd::is_looping() {
+            true => crowd::until(|flag| host!(Improbe(args.from, args.tag, args.comm, flag, args.message, status))),
+            false => call.forward(Mprobe { status, ..args }),
+        });
         if code == SUCCESS {
             claim(call, args.comm, args.message, status);
         }

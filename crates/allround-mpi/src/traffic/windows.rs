@@ -11,6 +11,7 @@ use super::{leave, recorded, site};
 use crate::abi::{Address, Count, Handle, Handles, SUCCESS};
 use crate::comm::{self, Shape};
 use crate::handle_map::HandleMap;
+use crate::memory;
 use crate::process::recorder;
 use crate::surface::Invocation;
 
@@ -50,7 +51,7 @@ macro_rules! epoch {
 surface! {
     Win_create, Win_create_c: Create => constructor!(WinCreate);
     Win_allocate, Win_allocate_c: Allocate => constructor!(WinAllocate);
-    Win_allocate_shared, Win_allocate_shared_c: Allocate => constructor!(WinAllocateShared);
+    Win_allocate_shared, Win_allocate_shared_c: Allocate => allocate_shared;
     Win_create_dynamic: Dynamic => constructor!(WinCreateDynamic);
     Win_free: Free => free;
     Win_set_name: SetName => set_name;
@@ -114,13 +115,30 @@ unsafe fn construct(
     }
 }
 
+unsafe fn allocate_shared(call: Invocation, args: Allocate) -> c_int {
+    // SAFETY: the program's own call and arguments. Success fills the window.
+    unsafe {
+        construct(call, Function::WinAllocateShared, args.comm, args.new, || {
+            let code = call.forward(args);
+            if code == SUCCESS {
+                memory::share_window(args.comm, args.new.get(0));
+            }
+            code
+        })
+    }
+}
+
 unsafe fn free(call: Invocation, args: Free) -> c_int {
     // SAFETY: the program's own call and arguments.
     unsafe {
-        let Some(recorder) = recorder().filter(|_| !args.window.is_null()) else { return call.forward(args) };
+        if args.window.is_null() {
+            return call.forward(args);
+        }
         let handle = args.window.get(0);
+        let work = || memory::free_window(handle, || call.forward(args));
+        let Some(recorder) = recorder() else { return work() };
         let described = route(call, Function::WinFree, handle).call;
-        let code = leave(recorder.enter(&described), call.forward(args));
+        let code = leave(recorder.enter(&described), work());
         if code == SUCCESS {
             WINDOWS.remove_if(handle, |window| window.recorded == described.communicator);
             recorder.free(described.communicator);

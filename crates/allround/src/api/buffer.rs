@@ -4,10 +4,12 @@ use std::ops::Range;
 
 use bytemuck::Pod;
 
+use super::Shared;
 use super::error::{Result, require};
 use crate::engine::Buffer;
 
-/// Elements that a call reads: a reference to a slice, array or `Vec`, an owned `Vec`, or [`InPlace`].
+/// Elements that a call reads: a reference to a slice, array or `Vec`, an owned `Vec`, or [`InPlace`]. A
+/// [`Shared`] buffer goes wherever a `Vec` does.
 pub trait Input<T>: Elements<T> {}
 
 /// Elements that a call writes: a mutable reference to a slice, array or `Vec`, an owned `Vec`, or [`InPlace`].
@@ -110,18 +112,28 @@ macro_rules! slices {
     )*};
 }
 
-slices!(as_ptr: &[T], &[T; N] where N, &Vec<T>);
-slices!(as_mut_ptr: &mut [T], &mut [T; N] where N, &mut Vec<T>, Vec<T>);
+slices!(as_ptr: &[T], &[T; N] where N, &Vec<T>, &Shared<T>);
+slices!(as_mut_ptr: &mut [T], &mut [T; N] where N, &mut Vec<T>, Vec<T>, &mut Shared<T>, Shared<T>);
 
 impl<T> Writable for &mut [T] {}
 impl<T, const N: usize> Writable for &mut [T; N] {}
 impl<T> Writable for &mut Vec<T> {}
 impl<T> Writable for Vec<T> {}
+impl<T> Writable for &mut Shared<T> {}
+impl<T> Writable for Shared<T> {}
 impl Writable for InPlace {}
 
 impl<T, B: Elements<T> + Writable> Output<T> for B {}
 
 impl<T: Pod> Owned for Vec<T> {
+    type Slices<'a> = &'a mut [T];
+
+    fn slices(&mut self) -> &mut [T] {
+        self
+    }
+}
+
+impl<T: Pod> Owned for Shared<T> {
     type Slices<'a> = &'a mut [T];
 
     fn slices(&mut self) -> &mut [T] {

@@ -10,6 +10,7 @@ mod member;
 mod number;
 pub mod op;
 mod request;
+mod shared;
 mod topology;
 
 pub use buffer::{InPlace, Input, Inputs, Output, Owned, PerPeer, Share};
@@ -18,4 +19,5 @@ pub use communicator::{Communicator, threads};
 pub use error::{Error, Fate, Rejected, Result};
 pub use number::{Bf16, Complex, F16, Located};
 pub use request::{Persistent, Request};
+pub use shared::Shared;
 pub use topology::Dimension;

@@ -223,12 +223,30 @@ impl<T: Transport> Executor<T> {
         id
     }
 
-    /// The same for a routine.
-    #[inline]
-    pub fn prepare_routine(&mut self, group: &Group, routine: &Routine, bases: Bases, identity: Identity) -> usize {
+    /// Starts a routine, and returns the entry that runs it unless it has finished. It never waits.
+    ///
+    /// # Safety
+    /// As for [`Self::repeat`].
+    #[inline(always)]
+    pub unsafe fn start_routine(
+        &mut self,
+        group: &Group,
+        (routine, bases): (&Routine, Bases),
+        identity: Identity,
+        host: &mut impl Host,
+    ) -> Option<usize> {
+        // SAFETY: as the caller vouches.
+        let stop = unsafe { self.sprint(&routine.course, bases, identity, 0, host) };
+        let (Stop::Waiting(done) | Stop::Blocked(done)) = stop else { return None };
         let id = self.enter(group, routine.call(bases), routine.method.clone(), identity);
         self.entries[id].course.copy_from(&routine.course);
-        id
+        self.entries[id].sprinted = Some(done);
+        self.activate(id, identity);
+        if stop == Stop::Blocked(done) {
+            // SAFETY: as the caller vouches.
+            unsafe { self.bind(id, done) };
+        }
+        Some(id)
     }
 
     #[inline]
@@ -435,7 +453,8 @@ impl<T: Transport> Executor<T> {
     }
 
     /// Unblocks the operations that have not moved since the last call, and passes each to `stalled`. A peer that one
-    /// of them awaits may be out of room, so all that is held of that peer's is copied out.
+    /// of them awaits may be out of room, and any other may wait to hear of a release, so all that is held of
+    /// theirs is copied out.
     pub fn relieve(&mut self, mut stalled: impl FnMut(&mut Entry, &mut T)) {
         self.awaited.clear();
         for position in 0..self.running.len() {
@@ -456,10 +475,11 @@ impl<T: Transport> Executor<T> {
         }
         self.awaited.sort_unstable();
         for &id in &self.running {
-            let lanes = self.entries[id].operation.lanes.iter_mut();
-            lanes
-                .filter(|lane| self.awaited.binary_search(&lane.peer).is_ok())
-                .for_each(|lane| lane.spill(&mut self.transport));
+            for lane in self.entries[id].operation.lanes.iter_mut().filter(|lane| lane.holds_messages()) {
+                if self.awaited.binary_search(&lane.peer).is_ok() || self.transport.holds_back(lane.peer) {
+                    lane.spill(&mut self.transport);
+                }
+            }
         }
     }
 

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use allround_shm::Ticket;
+use allround_shm::{Reference, Ticket};
 
 use super::transport::Transport;
 
@@ -17,6 +17,10 @@ pub(super) enum Loan {
     Open(u64),
     /// The receiver has read what it can, and has yet to say so.
     Owed,
+    /// The sender's messages refer to the lane's bytes, which begin here.
+    Referring(Reference),
+    /// All those messages are sent, and the sender waits for the release of this last one.
+    Referred(Ticket),
     /// Any bytes that remain travel as data.
     Closed,
 }
@@ -76,6 +80,11 @@ impl Lane {
             (_, false, Loan::Open(_) | Loan::Owed) => false,
             _ => self.waiting < enough && self.total.is_none_or(|total| self.cursor + self.waiting < total),
         }
+    }
+
+    #[inline]
+    pub fn holds_messages(&self) -> bool {
+        !self.held.is_empty()
     }
 
     /// Adds a message that stays where it is.

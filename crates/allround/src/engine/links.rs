@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use allround_shm::{Arrival, Endpoint, Envelope, Notice, Ticket};
+use allround_shm::{Arrival, Endpoint, Envelope, Notice, Reference, Ticket};
 
 use super::remote::{LARGEST_MESSAGE, Remote};
 use super::transport::Transport;
@@ -110,6 +110,13 @@ impl Transport for Links {
     }
 
     #[inline]
+    fn claim_next(&mut self, peer: u32) {
+        if remote_rank(peer).is_none() {
+            self.node.claim_next(peer);
+        }
+    }
+
+    #[inline]
     fn peek(&mut self, peer: u32) -> Option<Arrival> {
         match remote_rank(peer) {
             Some(rank) => self.remote().peek(rank),
@@ -132,6 +139,23 @@ impl Transport for Links {
             // SAFETY: the same contract.
             None => unsafe { self.node.release(peer, ticket) },
         }
+    }
+
+    #[inline]
+    fn locate(&self, peer: u32, address: *const u8, bytes: usize) -> Option<Reference> {
+        remote_rank(peer).is_none().then(|| self.node.locate(peer, address, bytes))?
+    }
+
+    fn refer(&mut self, peer: u32, envelope: Envelope, reference: Reference, bytes: usize) -> Option<Ticket> {
+        self.node.refer(peer, envelope, reference, bytes)
+    }
+
+    fn is_released(&mut self, peer: u32, ticket: Ticket) -> bool {
+        self.node.is_released(peer, ticket)
+    }
+
+    fn holds_back(&self, peer: u32) -> bool {
+        remote_rank(peer).is_none() && self.node.holds_back(peer)
     }
 
     fn has_single_copy(&self, peer: u32) -> bool {

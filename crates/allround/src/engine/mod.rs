@@ -20,6 +20,7 @@ mod lock;
 mod mismatch;
 mod operation;
 mod plans;
+mod refer;
 mod remote;
 mod routine;
 mod runtime;

@@ -49,6 +49,8 @@ struct Gate {
 pub(super) struct Step {
     pub sends: bool,
     pub lendable: bool,
+    /// Whether it has yet to ask if its bytes can go by reference.
+    pub may_refer: bool,
     pub place: Place,
     /// The bytes to move: those of `place`, unless a sender has another length.
     pub length: usize,
@@ -209,6 +211,7 @@ impl Operation {
         self.steps.push(Step {
             sends,
             lendable: planned.lendable,
+            may_refer: planned.lendable,
             place,
             length: place.bytes,
             cursor: 0,

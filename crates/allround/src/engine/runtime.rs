@@ -166,18 +166,25 @@ impl Engine {
         }
     }
 
-    /// Starts a routine of this group as a nonblocking call.
+    /// Starts a routine of this group as a nonblocking call. `None` if that has finished it.
     ///
     /// # Safety
     /// As for [`Engine::repeat`], until the request is done or released.
-    pub unsafe fn start_routine(&self, group: &Group, routine: &Routine, bases: Bases) -> Request {
+    #[inline(always)]
+    pub unsafe fn start_routine(
+        &self,
+        group: &Group,
+        routine: &Routine,
+        bases: Bases,
+        host: &mut impl Host,
+    ) -> Option<Request> {
         let mut state = self.shared.state.lock();
         let identity = state.admit(group, routine.notice);
-        let id = state.executor.prepare_routine(group, routine, bases, identity);
-        let request = Request { id, done: state.executor.entries[id].done.clone(), large: false };
         // SAFETY: as the caller vouches.
-        unsafe { self.launch(state, &request, false) };
-        request
+        let id = unsafe { state.executor.start_routine(group, (routine, bases), identity, host) }?;
+        let request = Request { id, done: state.executor.entries[id].done.clone(), large: false };
+        self.leave_running(state, &request);
+        Some(request)
     }
 
     #[inline]
@@ -185,14 +192,15 @@ impl Engine {
         if self.shared.node.pace() == Pace::Dedicated { SPRINT_LOOKS } else { 0 }
     }
 
-    /// Spins for some microseconds on a small request that is alone in flight, which is quicker than a wait.
+    /// Spins for some microseconds on a small request that is alone in flight, which is quicker than a wait. If that
+    /// finishes it, which this says, its outcome is plain success.
     #[inline]
-    pub fn hasten(&self, request: &Request) {
-        if !self.is_done(request) {
+    pub fn hasten(&self, request: &Request) -> bool {
+        !self.is_done(request) && {
             let mut state = self.shared.state.lock();
-            if state.executor.hasten(request.id, self.looks()) {
-                self.shared.publish(&mut state);
-            }
+            let finished = state.executor.hasten(request.id, self.looks());
+            self.shared.publish(&mut state);
+            finished
         }
     }
 
@@ -241,14 +249,19 @@ impl Engine {
         // SAFETY: as the caller vouches.
         unsafe { state.executor.start(request.id, persistent) };
         if !self.is_done(request) {
-            if state.executor.entries[request.id].needs_caller() {
-                self.shared.needs_caller.store(true, Ordering::Relaxed);
-            }
-            state.wants_background |= request.large && self.background.is_some();
-            // A thread that sleeps does not yet know of this call's peers.
-            self.shared.node.bell().ring(Reason::Message);
-            self.shared.leave(state);
+            self.leave_running(state, request);
         }
+    }
+
+    #[inline]
+    fn leave_running(&self, mut state: Guard<State>, request: &Request) {
+        if state.executor.entries[request.id].needs_caller() {
+            self.shared.needs_caller.store(true, Ordering::Relaxed);
+        }
+        state.wants_background |= request.large && self.background.is_some();
+        // A thread that sleeps does not yet know of this call's peers.
+        self.shared.node.bell().ring(Reason::Message);
+        self.shared.leave(state);
     }
 
     /// Whether the request is inactive or complete.

@@ -15,8 +15,11 @@ impl Operation {
     /// The call's buffers are valid.
     pub(super) unsafe fn send<T: Transport>(&mut self, index: usize, limit: usize, tools: &mut Tools<T>) -> bool {
         let lanes = self.steps[index].lanes.clone();
-        let mut moved = self.lend(index, limit, tools);
-        let sendable = |lane: &Lane| !lane.finished && !matches!(lane.loan, Loan::Open(_));
+        if limit > 0 {
+            self.choose_references(index, tools);
+        }
+        let mut moved = self.refer(index, limit, tools) | self.lend(index, limit, tools);
+        let sendable = |lane: &Lane| !lane.finished && matches!(lane.loan, Loan::None | Loan::Closed);
         let in_front = move |lane: &Lane| sendable(lane) && !lane.lagging;
         let front = self.lanes[lanes.clone()].iter().find(|lane| in_front(lane)).map(|lane| lane.cursor);
 
@@ -82,27 +85,33 @@ impl Operation {
     ) -> Option<Range<usize>> {
         let step = &self.steps[index];
         let capacities = self.lanes[step.lanes.clone()].iter().map(|lane| tools.transport.capacity(lane.peer));
-        let mut most = capacities.fold(self.segment.unwrap_or_else(|| tools.staging.chunk(step.length)), usize::min);
-        let grain = self.call.reducer.grain();
-        if most > grain && !grain.is_power_of_two() {
-            most -= most % grain;
-        }
+        let usual = || tools.staging.chunk(step.length, !self.call.collective.is_rooted());
+        let most = self.in_whole_elements(capacities.fold(self.segment.unwrap_or_else(usual), usize::min));
         let bytes = limit.saturating_sub(cursor).min(most).min(step.place.before_wrap(cursor));
         (bytes > 0 || step.length == 0).then_some(cursor..cursor + bytes)
+    }
+
+    #[inline]
+    pub(super) fn in_whole_elements(&self, bytes: usize) -> usize {
+        let grain = self.call.reducer.grain();
+        if bytes > grain && !grain.is_power_of_two() { bytes - bytes % grain } else { bytes }
+    }
+
+    #[inline]
+    fn may_take<T: Transport>(&self, lane: usize, chunk: &Range<usize>, tools: &mut Tools<T>) -> bool {
+        self.is_within_window(lane, chunk.start) && tools.transport.has_room(self.lanes[lane].peer, chunk.len())
     }
 
     /// A lane stays within a window of the other lanes to its peer. That bounds what the peer must buffer of one
     /// while it waits for another.
     #[inline]
-    fn may_take<T: Transport>(&self, lane: usize, chunk: &Range<usize>, tools: &mut Tools<T>) -> bool {
-        let peer = self.lanes[lane].peer;
+    pub(super) fn is_within_window(&self, lane: usize, cursor: usize) -> bool {
         let far_behind = |other: &Lane| {
             !other.finished
-                && matches!(other.loan, Loan::None | Loan::Closed)
-                && other.cursor + self.window <= chunk.start
+                && matches!(other.loan, Loan::None | Loan::Closed | Loan::Referring(_))
+                && other.cursor + self.window <= cursor
         };
-        (chunk.start < self.window || !self.lanes_with(peer).any(|other| far_behind(&self.lanes[other])))
-            && tools.transport.has_room(peer, chunk.len())
+        cursor < self.window || !self.lanes_with(self.lanes[lane].peer).any(|other| far_behind(&self.lanes[other]))
     }
 
     /// Sends a chunk on the `chosen` ones of `lanes`, which are at its start and have room.

@@ -45,6 +45,8 @@ struct Stride {
 pub(super) struct Course {
     strides: Vec<Stride>,
     parties: Vec<Party>,
+    /// The peers that it sends to, if it also receives.
+    answering: Vec<u32>,
     kernel: Option<Kernel>,
     /// Whether they are the whole plan.
     pub is_whole: bool,
@@ -85,12 +87,23 @@ impl Course {
             Some(())
         };
         self.is_whole = plan.steps.iter().all(|step| add(&step.action).is_some());
+        let peers = |sends| {
+            let strides = self.strides.iter().filter(move |stride| stride.sends == sends);
+            strides
+                .flat_map(|stride| &self.parties[stride.parties.clone()])
+                .filter_map(Party::link)
+                .map(|(peer, _)| peer)
+        };
+        if peers(false).next().is_some() {
+            self.answering.extend(peers(true));
+        }
     }
 
     #[inline]
     pub fn clear(&mut self) {
         self.strides.clear();
         self.parties.clear();
+        self.answering.clear();
         self.is_whole = false;
     }
 
@@ -98,6 +111,7 @@ impl Course {
     pub fn copy_from(&mut self, other: &Self) {
         self.strides.clone_from(&other.strides);
         self.parties.clone_from(&other.parties);
+        self.answering.clone_from(&other.answering);
         (self.kernel, self.is_whole) = (other.kernel, other.is_whole);
     }
 }
@@ -151,6 +165,9 @@ impl<T: Transport> Sprint<'_, T> {
                 Err(stop) => break stop,
             }
         };
+        if stop == Stop::Finished {
+            course.answering.iter().for_each(|&peer| self.transport.claim_next(peer));
+        }
         if !published {
             host.published();
         }

@@ -90,10 +90,11 @@ impl Staging {
         Self { stream_from: 64, lend_from, bypass_from: 500, streaming, lending, staging_cost, ..Self::new(false) }
     }
 
-    /// The size of the messages for a lane of `total` bytes: enough of them that the two sides work at once.
+    /// The size of the messages for a lane of `total` bytes. Each costs a round trip, so there are several only to
+    /// keep both sides busy, which they are anyway in an `exchange` or on shared cores.
     #[inline]
-    pub fn chunk(&self, total: usize) -> usize {
-        if self.crowded { usize::MAX } else { (total / 16).max(Self::SMALLEST_CHUNK).next_multiple_of(4096) }
+    pub fn chunk(&self, total: usize, exchange: bool) -> usize {
+        if self.crowded || exchange { usize::MAX } else { (total / 4).max(Self::SMALLEST_CHUNK).next_multiple_of(4096) }
     }
 
     /// Whether an output of this size should be written past the caches.

@@ -1,6 +1,6 @@
 //! What the executor needs from whatever carries its messages.
 
-use allround_shm::{Arrival, Envelope, Notice, Ticket};
+use allround_shm::{Arrival, Envelope, Notice, Reference, Ticket};
 
 use super::group::Identity;
 
@@ -41,9 +41,14 @@ pub(super) trait Transport {
         fill: impl FnMut(*mut u8, bool),
     );
     fn anticipate(&mut self, _peer: u32, _bytes: usize) {}
+    fn claim_next(&mut self, _peer: u32) {}
     fn peek(&mut self, peer: u32) -> Option<Arrival>;
     fn take(&mut self, peer: u32) -> Ticket;
     unsafe fn release(&mut self, peer: u32, ticket: Ticket);
+    fn locate(&self, peer: u32, address: *const u8, bytes: usize) -> Option<Reference>;
+    fn refer(&mut self, peer: u32, envelope: Envelope, reference: Reference, bytes: usize) -> Option<Ticket>;
+    fn is_released(&mut self, peer: u32, ticket: Ticket) -> bool;
+    fn holds_back(&self, peer: u32) -> bool;
     fn has_single_copy(&self, peer: u32) -> bool;
     unsafe fn read(&mut self, peer: u32, address: u64, to: *mut u8, bytes: usize) -> bool;
 

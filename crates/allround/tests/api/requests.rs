@@ -81,3 +81,23 @@ fn a_refused_request_returns_its_buffers() {
         Ok(())
     });
 }
+
+#[test]
+fn shared_buffers_serve_every_form_beside_ordinary_ones() {
+    const LENGTH: usize = 100_000;
+    all_succeed(3, |world| {
+        assert!(!world.allocate::<u8>(100).is_shared());
+        for turn in 0..3 {
+            let (mut part, mut sum) = (world.allocate::<usize>(LENGTH), world.allocate::<usize>(LENGTH));
+            assert!(part.is_shared() && part.iter().chain(sum.iter()).all(|&word| word == 0));
+            part.iter_mut().zip(turn..).for_each(|(word, index)| *word = index + world.rank());
+            match world.rank() {
+                0 => world.allreduce(&part, &mut sum, Sum).run()?,
+                1 => (_, sum) = world.allreduce(part, sum, Sum).start()?.wait()?,
+                _ => sum.copy_from_slice(&world.allreduce(part.to_vec(), vec![0; LENGTH], Sum).start()?.wait()?.1),
+            }
+            assert!(sum.iter().zip(turn..).all(|(&total, index)| total == 3 * index + 3));
+        }
+        Ok(())
+    });
+}

@@ -21,6 +21,10 @@ enum { MARGIN = 64, GARBAGE_COUNT = -12345 };
 #define GARBAGE_POINTER ((void *)24)
 #define GARBAGE_TYPE ((MPI_Datatype)(uintptr_t)24)
 
+/* Where the buffers come from. */
+static void *(*take_memory)(size_t) = malloc;
+static void (*give_memory)(void *) = free;
+
 struct block {
     int from, to, label; /* whose data it is; `from` is NOBODY for a block that stays as it is */
     long items, place;   /* the place is in items from the buffer's address */
@@ -139,7 +143,7 @@ static inline struct side lay_out(struct operation *o, struct region *region, en
     /* Items are aligned for their type, and no better. */
     region->origin = MARGIN + (before + draw(stream, 4)) * size;
     region->bytes = region->origin + next * size + MARGIN;
-    region->memory = zeroed(region->bytes, 1), region->expected = zeroed(region->bytes, 1);
+    region->memory = take_memory(region->bytes), region->expected = zeroed(region->bytes, 1);
     MPI_Count count = region->blocks ? region->large_counts[0] : o->is.items / shapes[shape].items;
     return (struct side){region->memory + region->origin, count, datatypes[o->is.kind][shape], region->counts,
                          region->displacements, region->large_counts, region->large_displacements, region->types};
@@ -269,7 +273,7 @@ static inline void finish(struct operation *o) {
     verify(o);
     for (struct region *region = &o->send; region <= &o->receive; region++) {
         explicit_bzero(region->memory, region->bytes);
-        free(region->memory), free(region->expected);
+        give_memory(region->memory), free(region->expected);
     }
     explicit_bzero(o, sizeof *o);
     free(o);

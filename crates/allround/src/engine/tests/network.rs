@@ -1,10 +1,11 @@
-//! A transport with tiny channels that delays messages, reorders lanes, and refuses some single copies.
+//! A transport with tiny channels that delays messages, reorders lanes, takes some bytes by reference, and refuses
+//! some single copies.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-use allround_shm::{Arrival, Envelope, Notice, Ticket};
+use allround_shm::{Arrival, Envelope, Notice, Reference, Ticket};
 use fastrand::Rng;
 
 use crate::engine::transport::Transport;
@@ -13,6 +14,8 @@ struct Message {
     ticket: Ticket,
     envelope: Envelope,
     bytes: Vec<u8>,
+    /// The address and length of bytes that stay with the sender.
+    lent: Option<(*const u8, usize)>,
     taken: bool,
     released: bool,
 }
@@ -35,13 +38,20 @@ pub struct Network {
     ranks: usize,
     capacity: usize,
     quota: usize,
+    pub shares_memory: bool,
     shared: Rc<RefCell<(Rng, Vec<Channel>)>>,
 }
 
 impl Network {
     pub fn new(ranks: usize, capacity: usize, quota: usize, seed: u64) -> Self {
         let channels = (0..ranks * ranks).map(|_| Channel::default()).collect();
-        Self { ranks, capacity, quota, shared: Rc::new(RefCell::new((Rng::with_seed(seed), channels))) }
+        Self {
+            ranks,
+            capacity,
+            quota,
+            shares_memory: false,
+            shared: Rc::new(RefCell::new((Rng::with_seed(seed), channels))),
+        }
     }
 
     pub fn ports(&self) -> impl Iterator<Item = Port> {
@@ -91,7 +101,14 @@ impl Transport for Port {
             self.network.with(self.rank, peer, |channel, _| {
                 channel.sent += 1;
                 let (ticket, bytes) = (Ticket(channel.sent), data.clone());
-                channel.messages.push_back(Message { ticket, envelope, bytes, taken: false, released: false });
+                channel.messages.push_back(Message {
+                    ticket,
+                    envelope,
+                    bytes,
+                    lent: None,
+                    taken: false,
+                    released: false,
+                });
             });
         }
     }
@@ -105,7 +122,8 @@ impl Transport for Port {
                 channel.shown = waiting.iter().find(|message| stream(message) == chosen).map(|message| message.ticket);
             }
             let message = channel.message(channel.shown?);
-            Some(Arrival { envelope: message.envelope, data: message.bytes.as_ptr(), bytes: message.bytes.len() })
+            let (data, bytes) = message.lent.unwrap_or((message.bytes.as_ptr(), message.bytes.len()));
+            Some(Arrival { envelope: message.envelope, data, bytes })
         })
     }
 
@@ -134,6 +152,36 @@ impl Transport for Port {
 
     fn is_sending(&mut self, _: u64) -> bool {
         self.network.shared.borrow_mut().0.bool()
+    }
+
+    fn locate(&self, peer: u32, address: *const u8, _: usize) -> Option<Reference> {
+        let is_visible = self.network.shares_memory && self.network.with(self.rank, peer, |_, rng| rng.bool());
+        is_visible.then(|| Reference { area: 0, offset: address.expose_provenance() as u64 })
+    }
+
+    fn refer(&mut self, peer: u32, envelope: Envelope, reference: Reference, bytes: usize) -> Option<Ticket> {
+        self.has_room(peer, 0).then_some(())?;
+        self.network.with(self.rank, peer, |channel, _| {
+            channel.sent += 1;
+            let (ticket, lent) = (Ticket(channel.sent), Some((reference.offset as *const u8, bytes)));
+            channel.messages.push_back(Message {
+                ticket,
+                envelope,
+                bytes: vec![],
+                lent,
+                taken: false,
+                released: false,
+            });
+            Some(ticket)
+        })
+    }
+
+    fn is_released(&mut self, peer: u32, ticket: Ticket) -> bool {
+        self.network.with(self.rank, peer, |channel, _| channel.messages.iter().all(|message| message.ticket != ticket))
+    }
+
+    fn holds_back(&self, peer: u32) -> bool {
+        self.network.with(peer, self.rank, |channel, _| channel.messages.iter().any(|message| message.released))
     }
 
     fn has_single_copy(&self, _: u32) -> bool {

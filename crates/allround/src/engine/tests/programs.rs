@@ -42,7 +42,18 @@ impl Process {
         let (group, call) = (self.groups[task.group].as_ref().unwrap(), &task.share.call);
         let identity = group.admit(crate::engine::mismatch::notice(call)).0;
         self.issued += 1;
-        if task.form == Form::Blocking {
+        let routine = self.executor.routine(group, call).filter(|_| self.issued.is_multiple_of(2));
+        if let Some(routine) = routine.as_ref().filter(|_| task.form != Form::Persistent) {
+            let repeated = (routine, call.bases());
+            // SAFETY: the task owns the buffers.
+            task.entry = unsafe {
+                match task.form {
+                    Form::Blocking => self.executor.repeat(group, repeated, identity, 3, &mut ()).err(),
+                    _ => self.executor.start_routine(group, repeated, identity, &mut ()),
+                }
+            };
+            (task.starts_left, task.active) = (0, true);
+        } else if task.form == Form::Blocking {
             // SAFETY: the task owns the buffers.
             task.entry = unsafe { self.executor.attempt(group, call, identity, 3, &mut ()) }.err();
             (task.starts_left, task.active) = (0, true);
@@ -103,7 +114,8 @@ fn random_case(ranks: usize, overrides: &Overrides, rng: &mut Rng) -> Case {
 
 fn run_program(seed: u64, ranks: usize) {
     let rng = &mut Rng::with_seed(seed);
-    let network = Network::new(ranks, rng.choice([9, 64, 4096]).unwrap(), rng.usize(1..5), seed);
+    let mut network = Network::new(ranks, rng.choice([9, 64, 4096]).unwrap(), rng.usize(1..5), seed);
+    network.shares_memory = rng.bool();
     let overrides = random_overrides(rng);
     let process = |mut executor: Executor<Port>| {
         executor.staging = Staging::fixed(rng.choice([16, 200, usize::MAX]).unwrap());

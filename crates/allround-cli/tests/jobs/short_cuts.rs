@@ -1,0 +1,38 @@
+//! The ways in which calls are made quicker change no result.
+
+use crate::harness::{Build, Job, Library};
+
+#[test]
+fn repeated_calls_follow_their_buffers_and_handles() {
+    for library in Library::main() {
+        for ranks in [2, 3] {
+            Job::new(library, ranks, "repeated.c").run().assert_all_served(library);
+        }
+    }
+}
+
+#[test]
+fn shared_buffers_are_read_where_they_lie() {
+    for library in Library::each() {
+        let ranks = if library.is_open_mpi() { 3 } else { 2 };
+        Job::new(library, ranks, "memory.c").run().assert_all_served(library);
+    }
+}
+
+#[test]
+fn the_programs_waits_yield_on_a_crowded_node_and_only_there() {
+    let allowed = rustix::thread::sched_getaffinity(None).unwrap();
+    let first = (0..).find(|&cpu| allowed.is_set(cpu)).unwrap().to_string();
+    for library in Library::each() {
+        let program = Build::new(library, "crowded.c").flag("-rdynamic").compile();
+        // Open MPI counts the machine's cores, and so does not know.
+        let job = |ranks| Job::of(library, ranks, "env").args(["-u", "OMPI_MCA_mpi_yield_when_idle"]);
+        for ranks in [2, 3] {
+            let run = job(ranks).args(["taskset", "-c", &first]).arg(&program).run();
+            assert!(run.assert_success().stdout.contains("it yielded"));
+        }
+        // Intel MPI yields by itself in the end.
+        let (run, has_room) = (job(2).arg(&program).run(), allowed.count() >= 2);
+        assert!(run.assert_success().stdout.contains("it spun") == has_room || library == Library::Impi);
+    }
+}

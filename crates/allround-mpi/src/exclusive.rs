@@ -1,0 +1,57 @@
+//! A value that one thread at a time uses. It takes a lock only where threads may be in MPI at once.
+
+use std::cell::UnsafeCell;
+use std::ops::{Deref, DerefMut};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard};
+
+static CONCURRENT: AtomicBool = AtomicBool::new(false);
+
+/// Called while one thread is in MPI, before others may be.
+pub fn expect_threads() {
+    CONCURRENT.store(true, Relaxed);
+}
+
+/// Only for the program's threads, within its calls.
+pub struct Exclusive<T> {
+    lock: Mutex<()>,
+    value: UnsafeCell<T>,
+}
+
+// SAFETY: either the lock orders its users, or the program does, as MPI demands of it at the lower thread levels.
+unsafe impl<T: Send> Sync for Exclusive<T> {}
+
+pub struct Guard<'a, T> {
+    value: &'a mut T,
+    _lock: Option<MutexGuard<'a, ()>>,
+}
+
+impl<T> Exclusive<T> {
+    pub const fn new(value: T) -> Self {
+        Self { lock: Mutex::new(()), value: UnsafeCell::new(value) }
+    }
+
+    /// As with a mutex, a thread must not take it twice.
+    #[inline(always)]
+    pub fn take(&self) -> Guard<'_, T> {
+        let lock = CONCURRENT.load(Relaxed).then(|| crate::lock(&self.lock));
+        // SAFETY: see the `Sync` implementation.
+        Guard { value: unsafe { &mut *self.value.get() }, _lock: lock }
+    }
+}
+
+impl<T> Deref for Guard<'_, T> {
+    type Target = T;
+
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        self.value
+    }
+}
+
+impl<T> DerefMut for Guard<'_, T> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut T {
+        self.value
+    }
+}

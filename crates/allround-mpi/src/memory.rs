@@ -1,0 +1,108 @@
+//! Memory that peers can read without a copy: that of `MPI_Alloc_mem`, and that of shared windows.
+
+use std::collections::BTreeMap;
+use std::ffi::c_int;
+use std::sync::Mutex;
+
+use allround::engine::{Buffer, Call, Reducer};
+use allround_plan::Collective;
+use allround_record::mix;
+use allround_reduce::{Element, Kernel, Op};
+use allround_shm::{Block, Commons};
+
+use crate::abi::{Address, Handle, SUCCESS, abi};
+use crate::comm::{self, Seat};
+use crate::lock;
+use crate::process::meeting;
+use crate::request::Polling;
+use crate::surface::Invocation;
+
+arguments! {
+    struct Allocate { bytes: isize, info: Handle, base: *mut Address }
+    struct Free { base: Address }
+}
+
+surface! {
+    Alloc_mem: Allocate => allocate;
+    Free_mem: Free => free;
+}
+
+/// By address.
+static BLOCKS: Mutex<BTreeMap<usize, Block>> = Mutex::new(BTreeMap::new());
+
+/// The ids of each shared window's views, by its handle.
+static WINDOWS: Mutex<BTreeMap<usize, Vec<u64>>> = Mutex::new(BTreeMap::new());
+
+/// Hints may ask for memory of another kind, which only the host has.
+unsafe fn allocate(call: Invocation, args: Allocate) -> c_int {
+    let node = meeting::service().ok().map(|service| service.engine.node()).filter(|node| node.ranks().len() > 1);
+    let plain = node.filter(|_| args.info == abi().info_null && !args.base.is_null());
+    let block = plain.and_then(|node| node.commons().allocate(args.bytes.try_into().ok()?));
+    // SAFETY: the program's own call and arguments. Fortran passes an integer's address.
+    unsafe {
+        let Some(block) = block else { return call.forward(args) };
+        args.base.write_unaligned(block.address());
+        lock(&BLOCKS).insert(block.address().addr(), block);
+    }
+    SUCCESS
+}
+
+unsafe fn free(call: Invocation, args: Free) -> c_int {
+    let block = lock(&BLOCKS).remove(&args.base.addr());
+    // SAFETY: the program's own call and arguments.
+    block.map_or_else(|| unsafe { call.forward(args) }, |_| SUCCESS)
+}
+
+/// Lets collectives refer to a window's memory, which the host has mapped into all its members.
+///
+/// # Safety
+/// `MPI_Win_allocate_shared` has just made `window` on `comm`. All members call this.
+pub unsafe fn share_window(comm: Handle, window: Handle) {
+    // SAFETY: the caller's promise.
+    let Some(comm) = (unsafe { comm::find(comm) }) else { return };
+    let Some(seat) = comm.seat.as_ref().ok().filter(|seat| !seat.group.spans_nodes()) else { return };
+    let (commons, members) = (seat.service.engine.node().commons(), seat.group.members());
+    let part = |rank: usize| {
+        let (mut bytes, mut unit, mut base): (isize, c_int, Address) = (0, 0, std::ptr::null_mut());
+        // SAFETY: a valid window, and one of its ranks.
+        let code = unsafe { host!(Win_shared_query(window, rank, &mut bytes, &mut unit, &mut base)) };
+        (code == SUCCESS).then_some((base, bytes as usize))
+    };
+    let parts: Option<Vec<_>> = (0..members.len()).map(part).collect();
+    let first_id = comm.next_window_id();
+    let numbered = parts.iter().flatten().zip(0..).map(|(&(base, bytes), rank)| (mix(first_id ^ rank), base, bytes));
+    let views: Vec<_> = numbered.filter(|&(_, _, bytes)| bytes >= Commons::SMALLEST).collect();
+    views.iter().for_each(|&(id, base, _)| commons.add_view(id, base));
+    if holds_on_all(seat, parts.is_some()) {
+        views.iter().for_each(|&(id, _, bytes)| commons.offer_view(id, bytes, members.clone()));
+    }
+    lock(&WINDOWS).insert(window.0, views.into_iter().map(|(id, ..)| id).collect());
+}
+
+fn holds_on_all(seat: &Seat, holds: bool) -> bool {
+    let mut verdict = u8::from(holds);
+    let call = Call {
+        collective: Collective::Allreduce,
+        root: 0,
+        in_place: true,
+        bytes: 1,
+        input: Buffer::NONE,
+        output: Buffer::dense(&raw mut verdict, 1),
+        reducer: Kernel::new(Op::Min, Element::U8).map_or(Reducer::None, Reducer::Kernel),
+    };
+    // SAFETY: the byte outlasts the call.
+    unsafe { seat.service.engine.run(&seat.group, &call, &mut Polling) }.is_ok() && verdict == 1
+}
+
+/// Wraps `MPI_Win_free`. Until that returns, peers that have yet to call it may still refer to the window.
+pub fn free_window(window: Handle, free: impl FnOnce() -> c_int) -> c_int {
+    let ids = lock(&WINDOWS).remove(&window.0);
+    let (Some(ids), Ok(service)) = (ids, meeting::service()) else { return free() };
+    let commons = service.engine.node().commons();
+    ids.iter().for_each(|&id| commons.withdraw_view(id));
+    let code = free();
+    if code == SUCCESS {
+        ids.iter().for_each(|&id| commons.remove_view(id));
+    }
+    code
+}

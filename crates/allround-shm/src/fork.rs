@@ -1,0 +1,78 @@
+//! Gives a forked child a private copy of each shared block, as it would have of memory from `malloc`.
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::ptr;
+use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+
+use memmap2::MmapMut;
+
+/// The length of each block, by its address.
+type Blocks = BTreeMap<usize, usize>;
+
+static BLOCKS: Mutex<Blocks> = Mutex::new(BTreeMap::new());
+
+struct Snapshot {
+    blocks: MutexGuard<'static, Blocks>,
+    /// `None` where there was no memory for one.
+    copies: Vec<Option<MmapMut>>,
+}
+
+thread_local!(static SNAPSHOT: Cell<*mut Snapshot> = const { Cell::new(ptr::null_mut()) });
+
+fn blocks() -> MutexGuard<'static, Blocks> {
+    BLOCKS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The block must stay mapped until it is given to [`forget`].
+pub fn keep_private(address: *mut u8, bytes: usize) {
+    static REGISTER: Once = Once::new();
+    // SAFETY: the handlers take no arguments, and only the forking thread runs them.
+    REGISTER.call_once(|| _ = unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) });
+    blocks().insert(address.expose_provenance(), bytes);
+}
+
+pub fn forget(address: *mut u8) {
+    blocks().remove(&address.addr());
+}
+
+/// The copies are made now, since the parent may write again before the child first runs.
+extern "C" fn before() {
+    let blocks = blocks();
+    let copy = |(&address, &bytes): (&usize, &usize)| {
+        let mut copy = MmapMut::map_anon(bytes).ok()?;
+        // SAFETY: the lock keeps the block mapped, and the copy is as long.
+        unsafe { copy.as_mut_ptr().copy_from_nonoverlapping(ptr::with_exposed_provenance(address), bytes) };
+        Some(copy)
+    };
+    let copies = blocks.iter().map(copy).collect();
+    SNAPSHOT.set(Box::into_raw(Box::new(Snapshot { blocks, copies })));
+}
+
+fn take_snapshot() -> Option<Box<Snapshot>> {
+    // SAFETY: it came from `Box::into_raw`, and is taken once.
+    ptr::NonNull::new(SNAPSHOT.take()).map(|snapshot| unsafe { Box::from_raw(snapshot.as_ptr()) })
+}
+
+extern "C" fn in_parent() {
+    drop(take_snapshot());
+}
+
+extern "C" fn in_child() {
+    let Some(mut snapshot) = take_snapshot() else { return };
+    let blocks = std::mem::take(&mut *snapshot.blocks);
+    for ((address, bytes), copy) in blocks.into_iter().zip(snapshot.copies.drain(..)) {
+        let (block, flags) =
+            (ptr::with_exposed_provenance_mut::<libc::c_void>(address), libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED);
+        // SAFETY: the child has one thread, and the copy takes the place of a mapping with the same bytes. It is then
+        // forgotten, as its old address is free. Failing that, the child must at least not write to its parent's memory.
+        unsafe {
+            match copy {
+                Some(copy) if libc::mremap(copy.as_ptr().cast_mut().cast(), bytes, bytes, flags, block) == block => {
+                    std::mem::forget(copy);
+                }
+                _ => _ = libc::mprotect(block, bytes, libc::PROT_READ),
+            }
+        }
+    }
+}
