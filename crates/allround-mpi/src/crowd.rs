@@ -10,10 +10,11 @@ use std::time::Instant;
 
 use allround_shm::Patience;
 
-use crate::abi::{Address, Count, Family, Handle, Handles, SUCCESS, Statuses, abi};
+use crate::abi::{Address, Count, Family, Handle, Handles, SUCCESS, Status, Statuses, UNDEFINED, abi};
 use crate::host::Function;
-use crate::request;
+use crate::process::process;
 use crate::surface::Words;
+use crate::{request, traffic};
 
 static LOOPING: AtomicBool = AtomicBool::new(false);
 
@@ -51,7 +52,8 @@ pub fn polled() {
 pub fn until(mut test: impl FnMut(&mut c_int) -> c_int) -> c_int {
     let mut since = None;
     loop {
-        let mut flag = 0;
+        // MPICH 5 reports success, and leaves the flag alone, once the program's handler has had the error.
+        let mut flag = UNDEFINED;
         let code = test(&mut flag);
         if code != SUCCESS || flag != 0 {
             return code;
@@ -75,17 +77,38 @@ pub unsafe fn wait(request: Handles, status: Statuses) -> c_int {
     }
 }
 
-/// The host's `MPI_Waitall`.
+/// The host's `MPI_Waitall`. MPICH's `MPI_Testall` fails on partitioned requests, so the loop is of `MPI_Testsome`.
 ///
 /// # Safety
 /// The arguments are valid for it.
 pub unsafe fn wait_all(count: c_int, requests: Handles, statuses: Statuses) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller's promise, and there is room for an index and a status for each request.
     unsafe {
-        match is_looping() {
-            true => until(|flag| host!(Testall(count, requests, flag, statuses))),
-            false => host!(Waitall(count, requests, statuses)),
+        let Some(length) = usize::try_from(count).ok().filter(|_| is_looping() && !requests.is_null()) else {
+            return host!(Waitall(count, requests, statuses));
+        };
+        let (mut indices, mut room) = (vec![0 as c_int; length + 1], vec![Status::default(); length + 1]);
+        let (found, mut errors) = (Statuses(room.as_mut_ptr().cast()), vec![abi().err_pending; length]);
+        (0..length).for_each(|index| request::set_empty(statuses.at(index)));
+        let code = until(|flag| {
+            loop {
+                let mut done = UNDEFINED;
+                let code = host!(Testsome(count, requests, &mut done, indices.as_mut_ptr(), found));
+                for (position, &index) in indices.iter().enumerate().take(done.max(0) as usize) {
+                    statuses.at(index as usize).assign(&Status::copy_of(found.at(position)));
+                    errors[index as usize] = if code == SUCCESS { SUCCESS } else { found.at(position).error() };
+                }
+                *flag = c_int::from(done == UNDEFINED);
+                if code != SUCCESS || done <= 0 {
+                    return code;
+                }
+            }
+        });
+        for (index, &error) in errors.iter().enumerate().filter(|_| code != SUCCESS) {
+            let was_null = error == abi().err_pending && requests.get(index) == abi().request_null;
+            statuses.at(index).set_error(if was_null { SUCCESS } else { error });
         }
+        code
     }
 }
 
@@ -107,9 +130,11 @@ impl Message {
         is_looping() && c_int::try_from(self.count.0).is_ok()
     }
 
+    /// Starts sending, and waits for that once `meanwhile` has returned.
+    ///
     /// # Safety
     /// These are the program's arguments.
-    pub unsafe fn send(self, synchronous: bool) -> c_int {
+    pub unsafe fn send(self, synchronous: bool, meanwhile: impl FnOnce() -> c_int) -> c_int {
         let (Self { buffer, count, datatype, peer, tag, comm }, mut request) = (self, abi().request_null);
         // SAFETY: the caller's promise.
         unsafe {
@@ -117,35 +142,68 @@ impl Message {
                 true => host!(Issend(buffer, count, datatype, peer, tag, comm, &mut request)),
                 false => host!(Isend(buffer, count, datatype, peer, tag, comm, &mut request)),
             };
-            if code == SUCCESS { wait(Handles::of(&mut request), Statuses::ignore()) } else { code }
+            if request == abi().request_null { code } else { finish_send(request, meanwhile()) }
         }
     }
 
-    /// Receives, and calls `meanwhile` once the receive is posted.
+    /// Whether MPI takes these arguments for a receive, as far as can be told without an error being raised. If not,
+    /// the host should get the call as it is.
+    pub fn is_plausible_receive(&self) -> bool {
+        let has_type = self.datatype.0 != 0 && self.datatype != abi().datatype_null;
+        let has_envelope =
+            (self.peer >= 0 || self.peer == abi().any_source) && (self.tag >= 0 || self.tag == abi().any_tag);
+        self.count.0 >= 0 && has_type && has_envelope
+    }
+
+    /// MPICH hands the error of a request to the world's handler, and that of a blocking receive to its own
+    /// communicator's. So the receive is posted only once its message is there, and is known to fit.
     ///
     /// # Safety
     /// These are the program's arguments, and so is `status`.
-    pub unsafe fn receive(self, status: Statuses, meanwhile: impl FnOnce() -> c_int) -> c_int {
-        let (Self { buffer, count, datatype, peer, tag, comm }, mut request) = (self, abi().request_null);
-        // SAFETY: the caller's promise. No way out leaves the receive posted.
+    pub unsafe fn receive(self, status: Statuses) -> c_int {
+        /// The rest of a longer message may still need its sender to run.
+        const SURELY_EAGER: u64 = 1024;
+        let (Self { buffer, count, datatype, peer, tag, comm }, mut found) = (self, Status::default());
+        // SAFETY: the caller's promise. A probe that succeeds fills its status.
         unsafe {
-            // Only MPICH's blocking receive gives the status that MPI demands for this peer.
-            if peer == abi().proc_null {
-                let code = host!(Recv(buffer, count, datatype, peer, tag, comm, status));
-                return if code == SUCCESS { meanwhile() } else { code };
-            }
-            let code = host!(Irecv(buffer, count, datatype, peer, tag, comm, &mut request));
-            if code != SUCCESS || request == abi().request_null {
-                return code;
-            }
-            match meanwhile() {
-                SUCCESS => wait(Handles::of(&mut request), status),
-                code => {
-                    host!(Cancel(&mut request));
-                    wait(Handles::of(&mut request), Statuses::ignore());
+            let mut is_long_and_fits = false;
+            if self.is_plausible_receive() {
+                let mut answer = 0;
+                let code = until(|flag| {
+                    let code = host!(Iprobe(peer, tag, comm, &mut *flag, found.pointer()));
+                    answer = *flag;
                     code
+                });
+                if code != SUCCESS || answer == UNDEFINED {
+                    return code;
                 }
+                let fitting = SURELY_EAGER..=traffic::bytes(count, datatype);
+                is_long_and_fits =
+                    traffic::bytes_unless_cancelled(found.pointer()).is_some_and(|bytes| fitting.contains(&bytes));
+            }
+            if !is_long_and_fits {
+                return host!(Recv(buffer, count, datatype, peer, tag, comm, status));
+            }
+            let (found, mut request) = (found.pointer(), abi().request_null);
+            let source = if peer == abi().any_source && !concurrent() { found.source() } else { peer };
+            match host!(Irecv(buffer, count, datatype, source, tag, comm, &mut request)) {
+                SUCCESS => wait(Handles::of(&mut request), status),
+                code => code,
             }
         }
     }
+}
+
+fn concurrent() -> bool {
+    process().is_none_or(|process| process.concurrent)
+}
+
+/// Waits for a send, and gives its error unless there is an `earlier` one.
+///
+/// # Safety
+/// `request` is the caller's own.
+pub unsafe fn finish_send(mut request: Handle, earlier: c_int) -> c_int {
+    // SAFETY: the caller's promise.
+    let code = unsafe { wait(Handles::of(&mut request), Statuses::ignore()) };
+    if earlier == SUCCESS { code } else { earlier }
 }

@@ -62,17 +62,17 @@ extern "C" fn in_child() {
     let Some(mut snapshot) = take_snapshot() else { return };
     let blocks = std::mem::take(&mut *snapshot.blocks);
     for ((address, bytes), copy) in blocks.into_iter().zip(snapshot.copies.drain(..)) {
-        let (block, flags) =
-            (ptr::with_exposed_provenance_mut::<libc::c_void>(address), libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED);
-        // SAFETY: the child has one thread, and the copy takes the place of a mapping with the same bytes. It is then
-        // forgotten, as its old address is free. Failing that, the child must at least not write to its parent's memory.
-        unsafe {
-            match copy {
-                Some(copy) if libc::mremap(copy.as_ptr().cast_mut().cast(), bytes, bytes, flags, block) == block => {
-                    std::mem::forget(copy);
-                }
-                _ => _ = libc::mprotect(block, bytes, libc::PROT_READ),
-            }
+        // UCX replaces the C library's `mremap` with one that ignores the new address.
+        let move_here = |copy: &MmapMut| {
+            let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;
+            // SAFETY: the child has one thread, and the copy takes the place of a mapping with the same bytes.
+            unsafe { libc::syscall(libc::SYS_mremap, copy.as_ptr(), bytes, bytes, flags, address) != -1 }
+        };
+        match copy.filter(move_here) {
+            // Its old address is free.
+            Some(copy) => std::mem::forget(copy),
+            // SAFETY: the block is mapped. The child must at least not write to its parent's memory.
+            None => _ = unsafe { libc::mprotect(ptr::with_exposed_provenance_mut(address), bytes, libc::PROT_READ) },
         }
     }
 }

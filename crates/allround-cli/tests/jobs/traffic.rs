@@ -234,7 +234,7 @@ fn fortran_calls_get_the_line_of_the_program() {
 
 #[test]
 fn python_calls_get_the_line_of_the_script() {
-    for library in Library::main().into_iter().filter(|library| *library != Library::Abi) {
+    for library in Library::each().into_iter().filter(|library| !matches!(library, Library::Abi | Library::Mpich4)) {
         let run = Job::new(library, 2, "traffic_lines.py").run();
         for recording in recordings(&run, 2) {
             assert_lines(&recording, "traffic_lines.py");

@@ -11,6 +11,15 @@ use crate::surface::{Argument, Pass, Words};
 pub struct Status([u64; 4]);
 
 impl Status {
+    /// # Safety
+    /// `status` points to one.
+    pub unsafe fn copy_of(status: Statuses) -> Self {
+        let mut copy = Self::default();
+        // SAFETY: the caller's promise, and there is room for any ABI's.
+        unsafe { copy.pointer().0.copy_from_nonoverlapping(status.0, abi().status_size) };
+        copy
+    }
+
     #[inline]
     pub fn pointer(&mut self) -> Statuses {
         Statuses(self.0.as_mut_ptr().cast())

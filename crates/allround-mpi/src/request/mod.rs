@@ -14,6 +14,7 @@ use std::ffi::c_int;
 use crate::abi::{Handle, Handles, SUCCESS, Statuses, abi};
 use crate::crowd;
 use crate::surface::Invocation;
+pub use mixed::set_empty;
 use mixed::{Effect, Mixed};
 use operation::any_active;
 pub use operation::{Operation, attend_always};

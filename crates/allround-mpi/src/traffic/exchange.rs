@@ -130,7 +130,9 @@ impl Exchange {
     unsafe fn loops(self) -> bool {
         // SAFETY: the caller's promise.
         let can_be_packed = || c_int::try_from(unsafe { super::data::bytes(self.send_count, self.send_type) }).is_ok();
-        self.halves().iter().all(Message::loops) && can_be_packed()
+        let [send, receive] = self.halves();
+        let is_plausible = || receive.peer == abi().proc_null || receive.is_plausible_receive();
+        send.loops() && receive.loops() && is_plausible() && can_be_packed()
     }
 }
 
@@ -142,15 +144,12 @@ unsafe fn exchange_yielding(args: Exchange, function: Function, status: Statuses
     // SAFETY: the caller's promise. A copy is dropped only once its send has completed.
     unsafe {
         if function == Function::Sendrecv {
-            return receive.receive(status, || send.send(false));
+            return send.send(false, || receive.receive(status));
         }
-        let (mut request, _copy) = match send_copy(args) {
-            Ok(sending) => sending,
-            Err(code) => return code,
-        };
-        let received = receive.receive(status, || SUCCESS);
-        let sent = crowd::wait(Handles::of(&mut request), Statuses::ignore());
-        if received == SUCCESS { sent } else { received }
+        match send_copy(args) {
+            Ok((request, _copy)) => crowd::finish_send(request, receive.receive(status)),
+            Err(code) => code,
+        }
     }
 }
 

@@ -52,7 +52,9 @@ unsafe fn send(call: Invocation, mut args: Send, function: Function) -> c_int {
         let Send { buffer, count, datatype, to: peer, tag, comm } = args;
         let message = Message { buffer, count, datatype, peer, tag, comm };
         let loops = message.loops() && function != Function::Bsend;
-        recorded(describe, || if loops { message.send(function == Function::Ssend) } else { call.forward(args) })
+        recorded(describe, || {
+            if loops { message.send(function == Function::Ssend, || SUCCESS) } else { call.forward(args) }
+        })
     }
 }
 
@@ -63,7 +65,7 @@ unsafe fn recv(call: Invocation, mut args: Recv) -> c_int {
         let Recv { buffer, count, datatype, from: peer, tag, comm, .. } = args;
         let message = Message { buffer, count, datatype, peer, tag, comm };
         let work = |status| match message.loops() {
-            true => message.receive(status, || SUCCESS),
+            true => message.receive(status),
             false => call.forward(Recv { status, ..args }),
         };
         let Some(recorder) = recorder() else { return work(args.status) };

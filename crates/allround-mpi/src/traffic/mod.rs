@@ -18,6 +18,8 @@ use std::ffi::c_int;
 use std::hash::{BuildHasherDefault, Hasher};
 
 use allround_record::{Call, Entered};
+pub use data::bytes;
+pub use envelope::bytes_unless_cancelled;
 pub use pending::{track, track_persistent};
 pub use sites::site;
 

@@ -225,6 +225,8 @@ pub struct Operation {
     pub stage: Stage,
     /// Fewer channels ran than NCCL had announced.
     pub partial: bool,
+    /// Kernel events were asked for.
+    pub expects_kernel: bool,
     pub called: u64,
     /// When NCCL began to enqueue it, and when it had.
     pub enqueued: [u64; 2],
@@ -258,6 +260,7 @@ impl Operation {
             exchange: Exchange::None,
             stage: Stage::Finished,
             partial: false,
+            expects_kernel: false,
             called: 0,
             enqueued: [0; 2],
             enqueued_after: 0,

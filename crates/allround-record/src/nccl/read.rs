@@ -212,6 +212,7 @@ impl<'a> Decoder<'a> {
             },
             stage,
             partial: (1..state.announced()).contains(&state.stopped()),
+            expects_kernel: state.has(State::TIMED),
             called: record[operation::CALLED],
             enqueued: [enqueued, enqueued.max(returned >> 10)],
             // An operation can be over before NCCL says that it is enqueued.

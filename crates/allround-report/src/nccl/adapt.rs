@@ -47,6 +47,7 @@ pub fn adapt(path: &Path, recording: &mut Recording, roster: &Roster) {
         communicator.members = seat.team.map(|team| team.members.clone()).unwrap_or_default();
         let open = detail.open.iter().filter(|open| open.communicator == communicator.id);
         let not_begun = open.filter(|open| open.stage == Stage::Enqueued && is_numbered(open)).map(|open| open.number);
+        let not_begun = not_begun.chain(given_up(&detail, communicator.id));
         communicator.sequence = not_begun.min().map_or(communicator.sequence, |first| first - 1);
         // A program that lives on has given up whatever hung on a communicator that it has freed.
         let is_past =
@@ -59,6 +60,14 @@ pub fn adapt(path: &Path, recording: &mut Recording, roster: &Roster) {
     }
     recording.in_progress.sort_by_key(|call| call.since);
     recording.nccl = Some(detail);
+}
+
+/// The first of the last collectives that were closed with their communicator before the GPU had begun them.
+fn given_up(detail: &Detail, communicator: u64) -> Option<u64> {
+    let own = || detail.log.iter().chain(&detail.open).filter(|it| it.communicator == communicator && is_numbered(it));
+    let is_unseen = |it: &&Operation| it.expects_kernel && matches!(it.stage, Stage::Unobserved | Stage::Enqueued);
+    let last_seen = own().filter(|it| !is_unseen(it)).map(|it| it.number).max().unwrap_or(0);
+    own().map(|it| it.number).filter(|&number| number > last_seen).min()
 }
 
 /// The function, site and time of the first operation that waits for its own GPU.

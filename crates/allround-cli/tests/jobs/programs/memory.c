@@ -2,7 +2,7 @@
 #include "operation.h"
 #include <sys/wait.h>
 
-enum { LARGE = 40000, MEGABYTE = 1 << 20, PART = 16 * MEGABYTE };
+enum { ITEMS = 40000, MEGABYTE = 1 << 20, PART = 16 * MEGABYTE };
 
 static void *allocated(size_t bytes) {
     void *memory;
@@ -29,7 +29,7 @@ static long read_from_peers(void) { return resident(" r--s ", "memfd:allround");
 
 static void perform_all_forms(uint64_t seed) {
     struct team world = world_team(), ring = ring_team(MPI_COMM_WORLD);
-    for (int form = 0; form < FORMS; form++) perform_each(form == 1 ? &ring : &world, form, LARGE + form, seed + form);
+    for (int form = 0; form < FORMS; form++) perform_each(form == 1 ? &ring : &world, form, ITEMS + form, seed + form);
     free_team(&ring);
     take_memory = malloc, give_memory = free;
 }

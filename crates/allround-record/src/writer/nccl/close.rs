@@ -184,14 +184,7 @@ impl Recorder {
         // What waits behind a kernel that hangs helps to explain the hang.
         let hangs = self.slots.iter().any(|slot| is_running(slot) && is_concerned(slot));
         for slot in self.oldest_first() {
-            // So does one that the GPU never began, for which the other ranks may be waiting.
-            let is_queued = |state: State| {
-                state.has(State::LAUNCHED)
-                    && state.has(State::TIMED)
-                    && !self.was_passed(slot, slot[operation::RETURNED].load(Relaxed) >> 10)
-            };
-            let is_evidence = |state: State| state.started() == 0 && (hangs || is_queued(state));
-            self.close_if(slot, |state| is_concerned(slot) && !state.is_running() && !is_evidence(state));
+            self.close_if(slot, |state| is_concerned(slot) && !state.is_running() && (!hangs || state.started() != 0));
         }
         !self.slots.iter().any(is_running)
     }
