@@ -31,8 +31,7 @@ fn the_programs_waits_yield_on_a_crowded_node_and_only_there() {
             let run = job(ranks).args(["taskset", "-c", &first]).arg(&program).run();
             assert!(run.assert_success().stdout.contains("it yielded"));
         }
-        // Intel MPI yields by itself in the end.
         let (run, has_room) = (job(2).arg(&program).run(), allowed.count() >= 2);
-        assert!(run.assert_success().stdout.contains("it spun") == has_room || library == Library::Impi);
+        assert_eq!(run.assert_success().stdout.contains("it spun"), has_room);
     }
 }

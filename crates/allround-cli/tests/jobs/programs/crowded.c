@@ -1,15 +1,28 @@
 /* The program's own waits mean the same when they yield. Rank 0 prints whether its wait for a message did. */
 #include "check.h"
+#include <dlfcn.h>
 #include <sys/syscall.h>
 
 #define LEFT ((rank + ranks - 1) % ranks)
 #define RIGHT ((rank + 1) % ranks)
 
+#ifdef OPEN_MPI
+#define YIELDER ""
+#else
+#define YIELDER "liballround"
+#endif
+
 enum { LONG = 300000 };
 static long yields;
+static bool is_counting;
 
-/* Takes the place of the C library's. */
-int sched_yield(void) { return yields++, syscall(SYS_sched_yield); }
+/* Takes the place of the C library's. Some builds of MPICH yield by themselves, which does not count. */
+int sched_yield(void) {
+    Dl_info caller;
+    if (is_counting && dladdr(__builtin_return_address(0), &caller))
+        yields += strstr(caller.dli_fname, YIELDER) != NULL;
+    return syscall(SYS_sched_yield);
+}
 
 static void check_status(const MPI_Status *status, int source, int tag, int count) {
     int found;
@@ -22,8 +35,9 @@ static void a_long_wait(void) {
     MPI_Barrier(MPI_COMM_WORLD);
     if (rank == 1) sleep_until("waiting", 0), usleep(200000), MPI_Send(&word, 1, MPI_INT, 0, 0, MPI_COMM_WORLD);
     if (rank != 0) return;
-    announce("waiting", 0), yields = 0;
+    announce("waiting", 0), is_counting = true;
     MPI_Recv(&word, 1, MPI_INT, 1, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    is_counting = false;
     puts(yields ? "it yielded" : "it spun");
 }
 
