@@ -1,6 +1,7 @@
 //! Arguments whose width depends on the ABI, or on whether a function is the large-count form.
 
 use std::ffi::c_int;
+use std::mem::MaybeUninit;
 
 use super::abi;
 use crate::surface::{Argument, Pass, Words};
@@ -58,6 +59,23 @@ impl Handles {
                 _ => self.0.cast::<usize>().add(index).read(),
             }
         })
+    }
+
+    /// # Safety
+    /// The array has as many handles as `room` takes.
+    #[inline(always)]
+    pub unsafe fn copy_to(self, room: &mut [MaybeUninit<Handle>]) -> &[Handle] {
+        // Volatile reads keep the loops plain. Unrolled, they would cost a few handles more than they save.
+        let places = room.iter_mut().enumerate();
+        // SAFETY: the caller's promise, with the ABI's width. Every place is written.
+        unsafe {
+            match abi().handle_size {
+                4 => places
+                    .for_each(|(at, to)| _ = to.write(Handle(self.0.cast::<u32>().add(at).read_volatile() as usize))),
+                _ => places.for_each(|(at, to)| _ = to.write(self.0.cast::<Handle>().add(at).read_volatile())),
+            }
+            room.assume_init_ref()
+        }
     }
 
     /// # Safety

@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex};
 
 use allround::engine::{Buffer, Layout};
 
-use crate::abi::{Address, Handle, Handles, SUCCESS, abi};
+use crate::abi::{Address, Handle, Handles, PredefinedType, SUCCESS, abi};
 use crate::handle_map::HandleMap;
 use crate::lock;
 use crate::op::held::{self, Object};
@@ -100,6 +100,19 @@ pub unsafe fn lookup(handle: Handle) -> Option<Datatype> {
 #[inline]
 pub unsafe fn size(handle: Handle) -> Option<usize> {
     known_predefined(handle).map(Description::size).or_else(|| size_of_other(handle))
+}
+
+/// The packed size of a predefined type that has been seen. It asks the host nothing.
+#[inline(always)]
+pub fn known_size(handle: Handle) -> Option<usize> {
+    known_predefined(handle).map(Description::size)
+}
+
+/// Sees the types that most messages have. MPI must be running.
+pub fn learn_common() {
+    use PredefinedType::*;
+    let common = [Byte, Char, Packed, Int, Long, LongLong, Float, Double];
+    common.into_iter().filter_map(|it| abi().handle(it.spelling())).for_each(|handle| drop(learn(handle)));
 }
 
 /// False for one that [`lookup`] or [`size`] has yet to see. It asks the host nothing.

@@ -44,6 +44,7 @@ unsafe fn init(call: Invocation, args: impl Pass) -> c_int {
             close_world_last();
             meeting::meet(anchor);
             comm::adopt_predefined();
+            crate::datatype::learn_common();
         }
         code
     }

@@ -105,6 +105,9 @@ fn start(process: &Process, joins_nodes: bool) -> Result<Service, Declined> {
     let (mut node, rules, mut abilities) = meet_on_node(process)?;
     // SAFETY: the node's ranks are all in `MPI_Init`, and `part` drops the network.
     let cluster = joins_nodes.then(|| unsafe { cluster::join(process, &mut node, settings(&rules)) });
+    if node.index() == 0 && process.rank == 0 && node.ranks().len() > 1 && !node.has_single_copy() {
+        warn("the ranks may not read each other's memory, so large messages are copied twice");
+    }
     if node.pace() == Pace::Crowded {
         crowd::give_way();
     }

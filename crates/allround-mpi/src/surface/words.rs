@@ -39,12 +39,15 @@ impl Words {
     pub unsafe fn call(self, function: usize) -> c_int {
         type W = usize;
         type Short = unsafe extern "C" fn(W, W, W, W, W, W) -> c_int;
+        type Medium = unsafe extern "C" fn(W, W, W, W, W, W, W, W) -> c_int;
         type Long = unsafe extern "C" fn(W, W, W, W, W, W, W, W, W, W, W, W, W) -> c_int;
         let [a, b, c, d, e, f, g, h, i, j, k, l, m] = self.words;
         // SAFETY: the caller's promise. The function ignores the words beyond its parameters.
         unsafe {
             if self.length <= 6 {
                 std::mem::transmute::<usize, Short>(function)(a, b, c, d, e, f)
+            } else if self.length <= 8 {
+ std::mem::transmute::<usize, Medium>(function)(a, b, c, d, e, f, g, h)
             } else {
                 std::mem::transmute::<usize, Long>(function)(a, b, c, d, e, f, g, h, i, j, k, l, m)
             }

@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 use std::mem::MaybeUninit;
 
-use allround_record::{Call, Function, Kind, Recorder};
+use allround_record::{Call, Function, Kind, Poll, Recorder};
 
 use super::pending::{self, Moment};
 use super::{leave, site};
@@ -108,45 +108,50 @@ pub unsafe fn complete(
     let count = if batch.requests.is_null() { 0 } else { batch.count.max(0) as usize };
     // The call replaces the handles of what it completes.
     let mut room = Room::<Handle>::new();
-    let before = room.take(count);
-    for (index, handle) in before.iter_mut().enumerate() {
-        // SAFETY: the program's array has `count` handles.
-        handle.write(unsafe { batch.requests.get(index) });
-    }
-    // SAFETY: each has just been written.
-    let before = unsafe { before.assume_init_ref() };
+    // SAFETY: the program's array has `count` handles.
+    let before = unsafe { batch.requests.copy_to(room.take(count)) };
     let mut own = Room::<Status>::new();
     if batch.statuses.0 as usize == abi().status_ignore {
         batch.statuses =
             Statuses(own.take(if batch.report.has_many_statuses() { count } else { 1 }).as_mut_ptr().cast());
     }
-    let (outcome, site) = (Outcome { recorder, batch, before, moment: Moment::now() }, site(call));
+    let moment = Moment::now();
 
     // SAFETY: the caller's promise. A call that succeeds has reported.
     unsafe {
         if function.kind() == Kind::Poll {
-            let poll = recorder.poll(function, site);
+            let poll = (!recorder.count_poll(function, call.caller)).then(|| begin_poll(recorder, function, call));
             let code = work(batch.statuses);
-            if code == SUCCESS && batch.report.completed(before) == 0 {
-                poll.leave();
-            } else {
+            if code != SUCCESS || batch.report.completed(before) != 0 {
                 std::hint::cold_path();
-                poll.leave_with(move |count| outcome.settle(code, count));
+                let poll = poll.unwrap_or_else(|| recorder.untimed_poll(function, site(call)));
+                poll.leave_with(move |count| Outcome { recorder, batch, before, moment }.settle(code, count));
+            } else if let Some(poll) = poll {
+                poll.leave();
             }
             return code;
         }
-        let mut entered = recorder.enter(&Call::new(function, site));
-        let mut table = pending::table();
+        let mut entered = recorder.enter(&Call::new(function, site(call)));
+        let (mut table, mut any_known) = (pending::table(), false);
         for request in before {
-            if let Some(pending) = table.get(*request).filter(|pending| pending.active) {
+            let Some(pending) = table.get(*request) else { continue };
+            any_known = true;
+            if pending.active {
                 entered.awaits(&pending.origin, pending.sequence);
             }
         }
         drop(table);
         let code = work(batch.statuses);
-        outcome.settle(code, &mut |message| entered.operation(message));
+        if any_known {
+            Outcome { recorder, batch, before, moment }.settle(code, |message| entered.operation(message));
+        }
         leave(entered, code)
     }
+}
+
+#[cold]
+fn begin_poll(recorder: &Recorder, function: Function, call: Invocation) -> Poll<'_> {
+    recorder.poll(function, site(call))
 }
 
 #[derive(Clone, Copy)]
@@ -160,8 +165,25 @@ struct Outcome<'a> {
 impl Outcome<'_> {
     /// # Safety
     /// The call has returned `code`.
+    #[inline(always)]
+    unsafe fn settle(self, code: c_int, mut count: impl FnMut(&Call)) {
+        // The usual case first: one request, which has succeeded.
+        if let (SUCCESS, Report::Single { .. }, &[request], false) =
+            (code, self.batch.report, self.before, self.batch.statuses.is_ignored())
+        {
+            // SAFETY: the caller's promise. A call on one request is settled only once it has filled the status.
+            let message = unsafe {
+                let freed = self.batch.requests.get(0) != request;
+                pending::table().finish(self.recorder, (request, self.moment), Some(self.batch.statuses), freed)
+            };
+            return message.iter().for_each(count);
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.settle_any(code, &mut count) }
+    }
+
     #[inline(never)]
-    unsafe fn settle(self, code: c_int, count: &mut dyn FnMut(&Call)) {
+    unsafe fn settle_any(self, code: c_int, count: &mut dyn FnMut(&Call)) {
         let Batch { requests, statuses, report, .. } = self.batch;
         let (is_listed, has_statuses) = (matches!(report, Report::Listed { .. }), !statuses.is_ignored());
         // SAFETY: the caller's promise. Positions are checked against the array, and statuses are read only if filled.

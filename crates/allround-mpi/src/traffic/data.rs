@@ -11,6 +11,9 @@ use crate::surface::Invocation;
 /// The program passed `datatype` to the current call, in a place where MPI does not ignore it.
 #[inline]
 pub unsafe fn bytes(Count(count): Count, datatype: Handle) -> u64 {
+    if let Some(size) = crate::datatype::known_size(datatype) {
+        return (count.max(0) as u64).saturating_mul(size as u64);
+    }
     let mut size = 0_i64;
     if count > 0 && datatype.0 != 0 && datatype != abi().datatype_null {
         // SAFETY: the caller's promise.

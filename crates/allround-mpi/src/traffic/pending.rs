@@ -4,7 +4,7 @@ use std::collections::hash_map::Entry;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use allround_record::{Call, Kind, Peer, Recorder};
+use allround_record::{Call, Function, Kind, Peer, Recorder, Site};
 
 use super::envelope::{arrival, bytes_unless_cancelled};
 use super::{WordMap, word_map};
@@ -34,6 +34,11 @@ enum Role {
 }
 
 impl Pending {
+    #[cold]
+    fn room() -> Box<Self> {
+        Box::new(Self::outgoing(Call::new(Function::Irecv, Site::UNKNOWN)))
+    }
+
     #[inline(always)]
     pub fn outgoing(origin: Call) -> Self {
         Self { origin, sequence: None, role: Role::Outgoing, active: true, cancelling: false, stamp: 0 }
@@ -45,12 +50,20 @@ impl Pending {
     pub unsafe fn incoming(posted: Call, comm: Handle) -> Self {
         // SAFETY: the caller's promise.
         let members = (posted.peer == Peer::Any).then(|| Some(unsafe { comm::find(comm) }?.shape.clone())).flatten();
-        Self { role: Role::Incoming(members), ..Self::outgoing(posted) }
+        Self {
+            origin: posted,
+            sequence: None,
+            role: Role::Incoming(members),
+            active: true,
+            cancelling: false,
+            stamp: 0,
+        }
     }
 
     #[inline(always)]
-    pub fn persistent_if(self, persistent: bool) -> Self {
-        Self { active: !persistent, ..self }
+    pub fn persistent_if(mut self, persistent: bool) -> Self {
+        self.active = !persistent;
+        self
     }
 
     /// For `MPI_Isendrecv`, whose status MPICH and Intel MPI fill with zeros.
@@ -95,7 +108,8 @@ impl Pending {
 
 /// How many requests have been added.
 static MADE: AtomicU64 = AtomicU64::new(0);
-static TABLE: Exclusive<Table> = Exclusive::new(Table { current: word_map(), superseded: Vec::new() });
+static TABLE: Exclusive<Table> =
+    Exclusive::new(Table { current: word_map(), spare: Vec::new(), superseded: Vec::new() });
 
 /// A moment before a call that may free requests.
 ///
@@ -113,9 +127,12 @@ impl Moment {
 }
 
 pub struct Table {
-    current: WordMap<Handle, Pending>,
+    /// Boxed, so that each is written once and never moved.
+    current: WordMap<Handle, Box<Pending>>,
+    #[allow(clippy::vec_box)]
+    spare: Vec<Box<Pending>>,
     /// Receives whose handle has been reused, until their thread comes for them.
-    superseded: Vec<(Handle, Pending)>,
+    superseded: Vec<(Handle, Box<Pending>)>,
 }
 
 /// No call of the host may be made while this is held, but for reading a status.
@@ -128,18 +145,18 @@ impl Table {
     /// A request that the program still holds.
     #[inline]
     pub fn get(&mut self, request: Handle) -> Option<&mut Pending> {
-        self.current.get_mut(&request)
+        self.current.get_mut(&request).map(Box::as_mut)
     }
 
     pub fn remove(&mut self, request: Handle) -> Option<Pending> {
-        self.current.remove(&request)
+        self.current.remove(&request).map(|pending| *pending)
     }
 
     /// Notes that a request has completed, and gives the message that arrived, if any.
     ///
     /// # Safety
     /// `status` is the request's, or `None` if it failed.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn finish(
         &mut self,
         recorder: &Recorder,
@@ -154,7 +171,7 @@ impl Table {
         {
             let message = finish(entry.get_mut());
             if freed {
-                entry.remove();
+                self.spare.push(entry.remove());
             }
             return message;
         }
@@ -163,21 +180,28 @@ impl Table {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub fn insert(request: Handle, pending: Pending) {
-    /// More than there are threads. Others were completed behind our back, and nobody will come for them.
-    const MOST_SUPERSEDED: usize = 1024;
     let mut table = table();
     let stamp = MADE.load(Relaxed) + 1;
     MADE.store(stamp, Relaxed);
-    // A send has nothing left to count, and may share its handle with others that were complete at once.
-    if let Some(old) = table.current.insert(request, Pending { stamp, ..pending })
-        && old.awaits_message()
-    {
-        if table.superseded.len() == MOST_SUPERSEDED {
-            table.superseded.remove(0);
+    let mut room = table.spare.pop().unwrap_or_else(Pending::room);
+    *room = Pending { stamp, ..pending };
+    table.add(request, room);
+}
+
+impl Table {
+    #[inline(never)]
+    fn add(&mut self, request: Handle, pending: Box<Pending>) {
+        /// More than there are threads. Others were completed behind our back, and nobody will come for them.
+        const MOST_SUPERSEDED: usize = 1024;
+        // A send has nothing left to count, and may share its handle with others that were complete at once.
+        if let Some(old) = self.current.insert(request, pending).filter(|old| old.awaits_message()) {
+            if self.superseded.len() == MOST_SUPERSEDED {
+                self.superseded.remove(0);
+            }
+            self.superseded.push((request, old));
         }
-        table.superseded.push((request, old));
     }
 }
 

@@ -55,12 +55,12 @@ unsafe fn probe(call: Invocation, args: Probe) -> c_int {
 pub unsafe fn poll(call: Invocation, function: Function, flag: *mut c_int, work: impl FnOnce() -> c_int) -> c_int {
     crowd::polled();
     let Some(recorder) = recorder() else { return work() };
-    let poll = recorder.poll(function, site(call));
+    let poll = (!recorder.count_poll(function, call.caller)).then(|| recorder.poll(function, site(call)));
     let code = work();
     // SAFETY: the caller's promise.
     if code == SUCCESS && unsafe { flag.read() } != 0 {
-        poll.leave_with(|_| {});
-    } else {
+        poll.unwrap_or_else(|| recorder.untimed_poll(function, site(call))).leave_with(|_| {});
+    } else if let Some(poll) = poll {
         poll.leave();
     }
     code

@@ -99,17 +99,14 @@ const FIRST_VALUE: u32 = 3;
 
 #[inline(always)]
 pub(crate) fn pack_envelope(peer: Peer, tag: Tag) -> u64 {
+    // Comparisons, since a `match` of all four becomes a table of jumps.
     let peer = match peer {
-        Peer::None => 0,
-        Peer::Any => ANY,
-        Peer::Other => OTHER,
         Peer::Rank(rank) => rank.checked_add(FIRST_VALUE).unwrap_or(OTHER),
+        _ => ANY * u32::from(peer == Peer::Any) + OTHER * u32::from(peer == Peer::Other),
     };
     let tag = match tag {
-        Tag::None => 0,
-        Tag::Any => ANY,
-        Tag::Other => OTHER,
         Tag::Value(tag) => tag.checked_add(FIRST_VALUE).unwrap_or(OTHER),
+        _ => ANY * u32::from(tag == Tag::Any) + OTHER * u32::from(tag == Tag::Other),
     };
     halves(tag, peer)
 }

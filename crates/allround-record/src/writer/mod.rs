@@ -86,6 +86,7 @@ pub struct Recorder {
     clock_overhead: u64,
     /// By row, when a poll was last timed.
     poll_times: Box<[AtomicU64]>,
+    recent_polls: polls::Recent,
     books: Mutex<Books>,
     mapping: Arc<Mapping>,
     watcher: Option<Watcher>,
@@ -132,6 +133,7 @@ impl Recorder {
             threads: AtomicU32::new(0),
             clock_overhead: clock.overhead(),
             poll_times: tables.rows.iter().map(|_| AtomicU64::new(0)).collect(),
+            recent_polls: polls::Recent::new(),
             tables,
             books: Mutex::new(books),
             watcher: Watcher::start(mapping.clone(), clock),

@@ -14,17 +14,61 @@ const TIMED_IN_FULL: u64 = 1024;
 /// After that one in this many is. A prime does not fall in step with a loop over requests.
 const STRIDE: u64 = 127;
 
-impl Recorder {
-    /// Counts a poll that is about to be made.
+/// The rows of recent polls by their return addresses, which spares the search of the index.
+pub(super) struct Recent([AtomicU64; Self::SLOTS]);
+
+impl Recent {
+    const SLOTS: usize = 512;
+    const ROW_BITS: u32 = 16;
+
+    pub fn new() -> Self {
+        Self([const { AtomicU64::new(u64::MAX) }; _])
+    }
+
+    /// Two functions that are called from one address get different slots.
     #[inline(always)]
+    fn slot(&self, function: Function, caller: usize) -> &AtomicU64 {
+        const { assert!(Function::ALL.len() <= Self::SLOTS) };
+        &self.0[caller.wrapping_add(function as usize) % Self::SLOTS]
+    }
+}
+
+impl Recorder {
+    /// Counts a poll that is about to be made, if its return address is a known site and its time is not wanted. It
+    /// then needs nothing more unless it [finds something](Self::untimed_poll). Otherwise use [`Self::poll`].
+    #[inline(always)]
+    pub fn count_poll(&self, function: Function, caller: usize) -> bool {
+        let entry = self.recent_polls.slot(function, caller).load(Relaxed);
+        if entry >> Recent::ROW_BITS == caller as u64
+            && let Some(row) = self.tables.rows.get(usize::from(entry as u16))
+            && self.is_counting()
+            && !row[row::CALLS].load(Relaxed).is_multiple_of(STRIDE)
+        {
+            self.add(&row[row::CALLS], 1);
+            return true;
+        }
+        false
+    }
+
+    /// A poll that has been counted.
+    #[inline(never)]
+    pub fn untimed_poll(&self, function: Function, site: Site) -> Poll<'_> {
+        let place = self.is_counting().then(|| self.place(&Call::new(function, site))).flatten();
+        Poll { recorder: self, function, place, timed: None }
+    }
+
+    /// Counts a poll that is about to be made.
+    #[inline]
     pub fn poll(&self, function: Function, site: Site) -> Poll<'_> {
-        let mut poll = Poll { recorder: self, function, place: None, timed: None };
-        if self.is_counting()
-            && let Some(place) = self.place(&Call::new(function, site))
+        let mut poll = self.untimed_poll(function, site);
+        if let Some(place) = poll.place
             && let Some(row) = self.tables.rows.get(place.row())
         {
             let earlier = self.add(&row[row::CALLS], 1);
-            poll.place = Some(place);
+            if earlier >= TIMED_IN_FULL && site.0 >> (u64::BITS - Recent::ROW_BITS) == 0 {
+                let entry = site.0 << Recent::ROW_BITS | place.row() as u64;
+                self.recent_polls.slot(function, site.0 as usize).store(entry, Relaxed);
+            }
             if earlier < TIMED_IN_FULL || earlier.is_multiple_of(STRIDE) {
                 poll.timed = Some(Timed { start: self.clock.now(), stands_for_many: earlier >= TIMED_IN_FULL });
             }
