@@ -1,19 +1,21 @@
 //! Finds or unpacks the libraries that load into a job, and proves that the loader will take them.
 
-use std::ffi::{CStr, CString, OsString};
+use std::ffi::OsString;
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::{env, fs, path};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
+
+use crate::loader::Scope;
 
 /// A library that loads into the user's processes.
 pub struct Library {
     /// The interface that it hooks, as messages name it.
     pub api: &'static str,
-    file: &'static str,
+    pub file: &'static str,
     /// Names a file to use in place of the embedded one.
     variable: &'static str,
     embedded: &'static [u8],
@@ -33,26 +35,35 @@ macro_rules! library {
 pub static MPI: Library = library!("MPI", "liballround_mpi.so", "ALLROUND_LIBRARY");
 pub static UCX: Library = library!("UCX", "liballround_ucx.so", "ALLROUND_UCX_LIBRARY");
 pub static NCCL: Library = library!("NCCL", "liballround_nccl.so", "ALLROUND_NCCL_LIBRARY");
+pub static ALL: [&Library; 3] = [&MPI, &UCX, &NCCL];
 
 impl Library {
+    pub fn embedded(&self) -> Result<&'static [u8]> {
+        ensure!(
+            !self.embedded.is_empty(),
+            "this build embeds no library (ALLROUND_EMBED=0), and {} is not set",
+            self.variable
+        );
+        Ok(self.embedded)
+    }
+
     /// Whether its variable says `off`, or there is no file to be had because the build embeds none.
     pub fn is_left_out(&self) -> bool {
         variable(self.variable).map_or(self.embedded.is_empty(), |named| named.as_os_str().eq_ignore_ascii_case("off"))
     }
 
-    /// The file that its variable names, or else the embedded one, unpacked into the first place that works. `spare`
-    /// is a folder to try after the user's cache.
+    /// The file that its variable names, or the installed one, or else the embedded one, unpacked into the first place
+    /// that works. `spare` is a folder to try after the user's cache.
     pub fn locate(&self, spare: Option<&Path>) -> Result<PathBuf> {
         if let Some(named) = variable(self.variable) {
             let library = path::absolute(named)?;
             check_name(&library).and_then(|()| check_loads(&library)).context(self.variable)?;
             return Ok(library);
         }
-        ensure!(
-            !self.embedded.is_empty(),
-            "this build embeds none (ALLROUND_EMBED=0), and {} is not set",
-            self.variable
-        );
+        self.embedded()?;
+        if let Some(installed) = self.installed() {
+            return Ok(installed);
+        }
 
         let cache = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
         // The temporary folder comes last because other nodes cannot see it.
@@ -71,6 +82,17 @@ impl Library {
         Err(anyhow!(failures.join("; ")))
     }
 
+    /// The copy that `allround install` has put beside this executable.
+    fn installed(&self) -> Option<PathBuf> {
+        let library = env::current_exe().ok()?.parent()?.parent()?.join("lib").join(self.file);
+        let is_usable = self.is_in(&library) && check_name(&library).and_then(|()| check_loads(&library)).is_ok();
+        is_usable.then_some(library)
+    }
+
+    fn is_in(&self, file: &Path) -> bool {
+        fs::read(file).is_ok_and(|present| present == self.embedded)
+    }
+
     fn unpack(&self, place: &Path) -> Result<PathBuf> {
         let place = path::absolute(place)?;
         let folder = place.join(env!("ALLROUND_LIBRARY_HASH"));
@@ -78,7 +100,7 @@ impl Library {
         check_name(&library)?;
         make_private(&place)?;
         make_private(&folder)?;
-        if !fs::read(&library).is_ok_and(|present| present == self.embedded) {
+        if !self.is_in(&library) {
             // Writing in place would crash the jobs that have the file mapped.
             let mut file = tempfile::NamedTempFile::new_in(&folder)?;
             file.write_all(self.embedded)?;
@@ -125,15 +147,5 @@ fn check_name(library: &Path) -> Result<()> {
 
 /// The loader only warns about a preload that fails, as on a noexec mount, so it is asked beforehand.
 fn check_loads(library: &Path) -> Result<()> {
-    let name = CString::new(library.as_os_str().as_bytes())?;
-    // SAFETY: `name` is a C string, and the library does nothing when it is loaded. After a failure `dlerror` returns
-    // a C string that lives until this thread's next loader call.
-    unsafe {
-        let handle = libc::dlopen(name.as_ptr(), libc::RTLD_NOW | libc::RTLD_LOCAL);
-        if handle.is_null() {
-            bail!("{}", CStr::from_ptr(libc::dlerror()).to_string_lossy());
-        }
-        libc::dlclose(handle);
-    }
-    Ok(())
+    Scope::open(library, libc::RTLD_NOW | libc::RTLD_LOCAL).map(drop)
 }

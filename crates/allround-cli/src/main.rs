@@ -1,9 +1,12 @@
 //! The `allround` command. Each subcommand is a module with its `Arguments` and a `main`.
 
 mod bench;
+mod doctor;
 mod explain;
+mod install;
 mod launch;
 mod library;
+mod loader;
 mod report;
 mod rules;
 mod run;
@@ -46,6 +49,10 @@ enum Command {
     Rules(rules::Arguments),
     /// Start the processes of a program that uses the Rust API
     Launch(launch::Arguments),
+    /// Say what this machine has, and what that means for speed
+    Doctor,
+    /// Write the command, its libraries, shell completions and manual pages into a prefix
+    Install(install::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -59,6 +66,8 @@ fn main() -> ExitCode {
         Command::Tune(arguments) => tune::main(arguments),
         Command::Rules(arguments) => rules::main(arguments),
         Command::Launch(arguments) => launch::main(arguments),
+        Command::Doctor => doctor::main(),
+        Command::Install(arguments) => install::main(arguments),
     };
     outcome.unwrap_or_else(|error| {
         // A reader such as `head` has seen all that it wants.

@@ -6,7 +6,7 @@ mod kmeans;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 use std::{env, fs, thread};
 
 use allround::op::Sum;
@@ -46,13 +46,17 @@ fn script(ranks: &str, text: &str) -> Ending {
 
 /// Launches this very test, whose ranks run `program` and exit.
 fn program(ranks: &str, program: impl FnOnce()) -> Ending {
+    seeded_program(ranks, 0, |_| program())
+}
+
+fn seeded_program(ranks: &str, seed: u64, program: impl FnOnce(u64)) -> Ending {
     if env::var_os("ALLROUND_LAUNCH").is_some() {
-        program();
+        program(env::var("SEED").unwrap().parse().unwrap());
         std::process::exit(0);
     }
-    let (executable, test) = (env::current_exe().unwrap(), thread::current());
+    let (executable, test, seed) = (env::current_exe().unwrap(), thread::current(), format!("SEED={seed}"));
     let (executable, test) = (executable.to_str().unwrap(), test.name().unwrap());
-    launch(&["-n", ranks, "--", executable, "--exact", test, "--nocapture", "--quiet"], "")
+    launch(&["-n", ranks, "--", "env", &seed, executable, "--exact", test, "--nocapture", "--quiet"], "")
 }
 
 /// A launcher in a process group of its own, once each of two ranks has printed its process id.
@@ -208,4 +212,46 @@ fn a_process_that_exits_after_its_part_or_is_stopped_is_not_lost() {
         std::process::exit(0);
     });
     assert!(ending.status.success() && ending.stdout.contains("[1, 2, 3]"));
+}
+
+/// The others must have their error before `launch` ends them, three seconds after the death.
+#[test]
+fn a_death_at_any_moment_is_named_to_all_the_others() {
+    let mut slowest = 0;
+    for seed in 0..if env::var_os("ALLROUND_TEST_ENDURANCE").is_some() { 200 } else { 8 } {
+        let ending = seeded_program("4", seed, |seed| {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let (victim, scale) = (random.usize(..4), random.u32(..17));
+            if env::var("ALLROUND_RANK").unwrap() == victim.to_string() {
+                thread::spawn(move || {
+                    thread::sleep(Duration::from_micros(random.u64(..1 << scale)));
+                    println!("died {victim} at {}", UNIX_EPOCH.elapsed().unwrap().as_millis());
+                    kill_process(getpid(), Signal::KILL).unwrap();
+                });
+            }
+            let Err(error) = Communicator::world().and_then(|world| endless_calls(&world));
+            let Error::PeerLost { world_rank, fate: Fate::Died, .. } = error else { panic!("{error}") };
+            println!("told {world_rank} at {}", UNIX_EPOCH.elapsed().unwrap().as_millis());
+        });
+        let events = |word: &str| -> Vec<(u8, u64)> {
+            let lines = ending.stdout.lines().filter_map(|line| line.strip_prefix(word)?.split_once(" at "));
+            lines.map(|(rank, time)| (rank.parse().unwrap(), time.parse().unwrap())).collect()
+        };
+        let ([(victim, died)], told) = (<[_; 1]>::try_from(events("died ")).unwrap(), events("told "));
+        assert!(told.len() == 3 && told.iter().all(|&(named, _)| named == victim), "seed {seed}");
+        assert_eq!(ending.status.code(), Some(128 + 9));
+        slowest = told.iter().map(|(_, time)| time.saturating_sub(died)).fold(slowest, u64::max);
+    }
+    eprintln!("the slowest error came {slowest} ms after its death");
+}
+
+fn endless_calls(world: &Communicator) -> allround::Result<std::convert::Infallible> {
+    let (mut shared, mut all) = (world.allocate::<u32>(50_000), vec![0; 4 * 50_000]);
+    loop {
+        let request = world.allreduce(InPlace, vec![1u8; 100], Sum).start()?;
+        world.allgather(&shared, &mut all).run()?;
+        world.bcast(&mut shared, 1).run()?;
+        request.wait()?;
+        world.split(world.rank() % 2, 0)?;
+    }
 }

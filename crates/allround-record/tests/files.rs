@@ -157,7 +157,8 @@ fn a_refusal_names_the_file_and_the_reason() {
 fn damage_is_refused_or_leaves_every_index_valid() {
     let directory = tempfile::tempdir().unwrap();
     let (mut random, mut accepted) = (fastrand::Rng::with_seed(3), 0);
-    for _ in 0..10_000 {
+    let turns = if std::env::var_os("ALLROUND_TEST_ENDURANCE").is_some() { 200_000 } else { 10_000 };
+    for _ in 0..turns {
         let mut bytes = VERSION_1.to_vec();
         for _ in 0..random.usize(1..12) {
             let word = random.choice(bytes.as_chunks_mut::<8>().0).unwrap();
@@ -176,5 +177,5 @@ fn damage_is_refused_or_leaves_every_index_valid() {
         assert!(recording.peers.iter().all(|peer| peer.rank < recording.ranks));
         assert!(recording.communicators.iter().all(|each| [0, each.ranks as usize].contains(&each.members.len())));
     }
-    assert!((1000..9000).contains(&accepted), "both outcomes must be common: {accepted}");
+    assert!((turns / 10..turns * 9 / 10).contains(&accepted), "both outcomes must be common: {accepted}");
 }

@@ -16,6 +16,7 @@ mod rendezvous;
 pub mod ring;
 mod single_copy;
 mod socket;
+mod tombstone;
 mod topology;
 
 pub use bell::{Bell, Reason, Summons};
@@ -27,6 +28,7 @@ pub use node::Node;
 pub use patience::{Pace, Patience, Pause};
 pub use rendezvous::{Card, MAX_RANKS, Marker, Refusal};
 pub use ring::Ticket;
+pub use tombstone::Tombstone;
 pub use topology::own_place;
 
 /// Keeps a value off its neighbours' cache lines, and off the line that is prefetched along with them.

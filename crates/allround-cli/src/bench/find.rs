@@ -5,6 +5,8 @@ use std::ffi::OsString;
 use std::path::{self, Path, PathBuf};
 
 const LAUNCHERS: [&str; 4] = ["mpirun", "mpiexec", "orterun", "prterun"];
+const OPEN_MPI: &[&str] = &["libmpi.so.40"];
+const MPICH: &[&str] = &["libmpi.so.12", "libmpich.so.12"];
 
 /// The installations that the launcher lies in: where its links lead, and then where it is named.
 ///
@@ -32,8 +34,6 @@ pub fn prefixes(words: &[OsString]) -> Vec<PathBuf> {
 ///
 /// Only a rank can tell the launcher's family, from its variables, and Debian keeps both families in one folder.
 pub fn candidates(named: Option<&Path>, prefixes: &[PathBuf]) -> Vec<PathBuf> {
-    const OPEN_MPI: &[&str] = &["libmpi.so.40"];
-    const MPICH: &[&str] = &["libmpi.so.12", "libmpich.so.12"];
     if let Some(named) = named {
         return vec![named.to_owned()];
     }
@@ -42,13 +42,19 @@ pub fn candidates(named: Option<&Path>, prefixes: &[PathBuf]) -> Vec<PathBuf> {
         (None, Some(_)) => MPICH.to_vec(),
         _ => [&["libmpi.so"], OPEN_MPI, MPICH].concat(),
     };
+    // A library of the launcher's that fails to load is an error, not a reason to try another MPI's.
+    installed(prefixes, &names).next().map_or_else(|| names.iter().map(PathBuf::from).collect(), |file| vec![file])
+}
+
+/// Every library that `mpirun` or the loader may lead to.
+pub fn all() -> Vec<PathBuf> {
+    let names = [OPEN_MPI, MPICH, &["libmpi_abi.so.1"]].concat();
+    installed(&prefixes(&["mpirun".into()]), &names).chain(names.iter().map(PathBuf::from)).collect()
+}
+
+fn installed(prefixes: &[PathBuf], names: &[&str]) -> impl Iterator<Item = PathBuf> {
     let multiarch = format!("lib/{}-linux-gnu", env::consts::ARCH);
     let folders =
-        prefixes.iter().flat_map(|prefix| ["lib", "lib64", "lib/release", &multiarch].map(|lib| prefix.join(lib)));
-    let installed = folders.flat_map(|folder| names.iter().map(move |name| folder.join(name)));
-    // A library of the launcher's that fails to load is an error, not a reason to try another MPI's.
-    installed
-        .into_iter()
-        .find(|file| file.exists())
-        .map_or_else(|| names.iter().map(PathBuf::from).collect(), |file| vec![file])
+        prefixes.iter().flat_map(move |prefix| ["lib", "lib64", "lib/release", &multiarch].map(|lib| prefix.join(lib)));
+    folders.flat_map(move |folder| names.iter().map(move |name| folder.join(name))).filter(|file| file.exists())
 }

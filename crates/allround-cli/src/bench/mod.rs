@@ -4,7 +4,7 @@
 
 mod calibrate;
 pub mod case;
-mod find;
+pub mod find;
 mod floor;
 pub mod hosted;
 pub mod measure;

@@ -1,16 +1,15 @@
 //! A host MPI, loaded at run time. Its functions are reached twice: directly, and through our preloaded library.
 
-use std::ffi::{CStr, CString, c_char, c_int, c_void};
-use std::mem::{MaybeUninit, transmute_copy};
+use std::ffi::{c_char, c_int, c_void};
 use std::ops::{Deref, DerefMut};
-use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::ptr::null_mut;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 
 use super::case::{ELEMENT, Kind, Memory};
 use super::measure::Side;
+use crate::loader::Scope;
 
 /// A pointer or an `int`, by ABI. Either takes one register or one stack slot, of which the callee reads its part.
 type Handle = usize;
@@ -54,54 +53,41 @@ pub struct Collectives {
     scatter: RootedBlocks,
 }
 
-/// Where symbols are looked up: in one library and those that it needs, or as a program's would be.
-#[derive(Clone, Copy)]
-struct Scope(*mut c_void);
+#[derive(Clone, Copy, PartialEq)]
+pub enum Abi {
+    OpenMpi,
+    Mpich,
+    Standard,
+}
 
-impl Scope {
-    const PROGRAM: Scope = Scope(libc::RTLD_DEFAULT);
-
-    fn open(candidates: &[PathBuf]) -> Result<Scope> {
-        let mut failures = Vec::new();
-        for candidate in candidates {
-            let name = CString::new(candidate.as_os_str().as_bytes())?;
-            // SAFETY: `name` is a C string, and so is what `dlerror` returns after a failure. The library is the one
-            // that the user chose to run. Open MPI's components need its symbols to be global.
-            unsafe {
-                match libc::dlopen(name.as_ptr(), libc::RTLD_NOW | libc::RTLD_GLOBAL) {
-                    handle if handle.is_null() => {
-                        failures.push(CStr::from_ptr(libc::dlerror()).to_string_lossy().into_owned())
-                    }
-                    handle => return Ok(Scope(handle)),
-                }
-            }
+impl Abi {
+    pub fn of(host: Scope, path: &str, version: &str) -> Option<Abi> {
+        if path.rsplit('/').next().is_some_and(|name| name.starts_with("libmpi_abi")) {
+            Some(Abi::Standard)
+        } else if host.address("ompi_mpi_comm_world").is_ok() {
+            Some(Abi::OpenMpi)
+        } else {
+            ["MPICH", "MVAPICH", "Intel"].iter().any(|family| version.contains(family)).then_some(Abi::Mpich)
         }
-        bail!("cannot load the launcher's MPI library; name it with --libmpi ({})", failures.join("; "))
     }
 
-    fn address(self, name: &str) -> Result<*mut c_void> {
-        let symbol = CString::new(name)?;
-        // SAFETY: the handle is open, and the name is a C string.
-        let address = unsafe { libc::dlsym(self.0, symbol.as_ptr()) };
-        ensure!(!address.is_null(), "the library has no {name}, so it is not an MPI");
-        Ok(address)
-    }
-
-    /// # Safety
-    /// `F` is a pointer to a function with that name's signature.
-    unsafe fn function<F>(self, name: &str) -> Result<F> {
-        // SAFETY: the caller's promise.
-        Ok(unsafe { transmute_copy(&self.address(name)?) })
+    pub fn name(self) -> &'static str {
+        match self {
+            Abi::OpenMpi => "Open MPI's ABI",
+            Abi::Mpich => "MPICH's ABI",
+            Abi::Standard => "the standard ABI",
+        }
     }
 }
 
-fn file_holding(address: *mut c_void) -> Option<String> {
-    let mut info = MaybeUninit::uninit();
-    // SAFETY: on success the loader has filled `info`, with a C string for the file.
-    unsafe {
-        (libc::dladdr(address, info.as_mut_ptr()) != 0)
-            .then(|| CStr::from_ptr(info.assume_init().dli_fname).to_string_lossy().into_owned())
-    }
+fn open_first(candidates: &[PathBuf]) -> Result<Scope> {
+    let mut failures = Vec::new();
+    // Open MPI's components need its symbols to be global.
+    let open = |file: &PathBuf| Scope::open(file, libc::RTLD_NOW | libc::RTLD_GLOBAL);
+    let host = candidates.iter().find_map(|file| open(file).map_err(|error| failures.push(error.to_string())).ok());
+    host.with_context(|| {
+        format!("cannot load the launcher's MPI library; name it with --libmpi ({})", failures.join("; "))
+    })
 }
 
 pub fn check(code: c_int, name: &str) -> Result<()> {
@@ -112,8 +98,8 @@ pub fn check(code: c_int, name: &str) -> Result<()> {
 impl Mpi {
     /// Loads the first of the candidates that can be loaded, and initialises it as a program would.
     pub fn start(candidates: &[PathBuf]) -> Result<Mpi> {
-        let (host, program) = (Scope::open(candidates)?, Scope::PROGRAM);
-        let path = file_holding(host.address("PMPI_Init")?).context("the MPI library has no file")?;
+        let (host, program) = (open_first(candidates)?, Scope::PROGRAM);
+        let path = host.file_of("PMPI_Init").map_err(|error| anyhow!("{error}, so it is not an MPI"))?;
         let version = version(host)?;
         let constants = Constants::of(host, &path, &version)?;
         let (mut rank, mut ranks): (c_int, c_int) = (0, 0);
@@ -144,7 +130,7 @@ impl Mpi {
 }
 
 /// The first line of the library's description of itself, up to any list of details.
-fn version(host: Scope) -> Result<String> {
+pub fn version(host: Scope) -> Result<String> {
     // The largest MPI_MAX_LIBRARY_VERSION_STRING of any ABI.
     let (mut text, mut length) = (vec![0u8; 8192], 0);
     // SAFETY: MPI's signature, and room for its answer. It may be called before MPI_Init.
@@ -160,20 +146,22 @@ fn version(host: Scope) -> Result<String> {
 impl Constants {
     fn of(host: Scope, path: &str, version: &str) -> Result<Constants> {
         let global = |name| host.address(name).map(|address| address.expose_provenance());
-        if path.rsplit('/').next().is_some_and(|name| name.starts_with("libmpi_abi")) {
-            Ok(Constants { comm: 0x101, double: 0x214, sum: 0x21, no_hints: 0x130 })
-        } else if let Ok(world) = global("ompi_mpi_comm_world") {
-            Ok(Constants {
-                comm: world,
-                double: global("ompi_mpi_double")?,
-                sum: global("ompi_mpi_op_sum")?,
-                no_hints: global("ompi_mpi_info_null")?,
-            })
-        } else if ["MPICH", "MVAPICH", "Intel"].iter().any(|family| version.contains(family)) {
-            Ok(Constants { comm: 0x4400_0000, double: 0x4c00_080b, sum: 0x5800_0003, no_hints: 0x1c00_0000 })
-        } else {
-            bail!("{path} is {version}, whose ABI is not known")
-        }
+        Ok(
+            match Abi::of(host, path, version)
+                .with_context(|| format!("{path} is {version}, whose ABI is not known"))?
+            {
+                Abi::Standard => Constants { comm: 0x101, double: 0x214, sum: 0x21, no_hints: 0x130 },
+                Abi::Mpich => {
+                    Constants { comm: 0x4400_0000, double: 0x4c00_080b, sum: 0x5800_0003, no_hints: 0x1c00_0000 }
+                }
+                Abi::OpenMpi => Constants {
+                    comm: global("ompi_mpi_comm_world")?,
+                    double: global("ompi_mpi_double")?,
+                    sum: global("ompi_mpi_op_sum")?,
+                    no_hints: global("ompi_mpi_info_null")?,
+                },
+            },
+        )
     }
 }
 

@@ -5,6 +5,7 @@ use std::process::{Command, ExitCode, ExitStatus};
 use std::time::{Duration, Instant};
 use std::{fs, io};
 
+use allround_shm::Tombstone;
 use libc::c_int;
 use rustix::process::{self, Pid, Signal, WaitOptions};
 
@@ -36,10 +37,11 @@ impl Job {
         Ok(())
     }
 
-    /// Passes signals on until all ranks have ended, and then ends as the first that failed did.
-    pub fn wait(mut self) -> io::Result<ExitCode> {
+    /// Passes signals on until all ranks have ended, and then ends as the first that failed did. `key` is the job's.
+    pub fn wait(mut self, key: u64) -> io::Result<ExitCode> {
         let mut witness = Witness::start();
         let (mut failure, mut received): (Option<ExitStatus>, Vec<c_int>) = (None, Vec::new());
+        let mut _tombstone = None;
         let mut escalation: Option<(Instant, c_int)> = None;
         while self.ranks.iter().any(Option::is_some) {
             let patience = escalation.map_or(Duration::from_secs(3600), |(due, _)| due - Instant::now());
@@ -58,6 +60,7 @@ impl Job {
                     if status.signal().is_none_or(|signal| signal != libc::SIGPIPE && !received.contains(&signal)) {
                         say(format_args!("rank {rank} ended with {status}"));
                     }
+                    _tombstone = Tombstone::raise(key, rank as u32);
                     (failure, escalation) = (Some(status), Some((Instant::now() + GRACE, libc::SIGTERM)));
                 }
             }

@@ -63,5 +63,5 @@ pub fn main(Arguments { ranks, no_bind, rules, command: words }: Arguments) -> R
             return Ok(ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }));
         }
     }
-    Ok(job.wait()?)
+    Ok(job.wait(key)?)
 }

@@ -3,15 +3,19 @@
 #[allow(dead_code, unused_imports)]
 mod harness;
 
+mod bad_files;
 mod bench;
 mod bindings;
 mod datatypes;
 mod device_memory;
+mod endurance;
 mod erroneous;
 mod exports;
 mod hangs;
+mod install;
 mod legal;
 mod nccl;
+mod neighbours;
 mod nodes;
 mod open_mpi_rules;
 mod progress;
@@ -20,6 +24,7 @@ mod reports;
 mod rules;
 mod short_cuts;
 mod startup;
+mod surroundings;
 mod traffic;
 mod tune;
 mod ucx;

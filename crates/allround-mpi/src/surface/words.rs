@@ -47,7 +47,7 @@ impl Words {
             if self.length <= 6 {
                 std::mem::transmute::<usize, Short>(function)(a, b, c, d, e, f)
             } else if self.length <= 8 {
- std::mem::transmute::<usize, Medium>(function)(a, b, c, d, e, f, g, h)
+                std::mem::transmute::<usize, Medium>(function)(a, b, c, d, e, f, g, h)
             } else {
                 std::mem::transmute::<usize, Long>(function)(a, b, c, d, e, f, g, h, i, j, k, l, m)
             }

@@ -4,19 +4,16 @@ use std::ffi::OsStr;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::time::Duration;
 use std::{env, fmt, panic, thread};
 
 use allround_plan::{Neighbors, Rules};
-use allround_shm::{Card, Marker, Node};
+use allround_shm::{Card, Node};
 
 use super::error::{Error, Result, require};
+use super::joining;
 use super::member::{Home, Member, Seat};
 use super::topology::Grid;
 use crate::engine::{Engine, Group};
-
-/// How long a process waits for the others to call [`Communicator::world`].
-const JOINING_TIME: Duration = Duration::from_secs(60);
 
 /// Some processes or threads of one node, each known by its rank, that call collectives together.
 ///
@@ -48,8 +45,7 @@ impl Communicator {
         let rules = rules()?;
         require!(!JOINED.swap(true, Ordering::Relaxed), "this process has joined its world already");
         let card = Card { rank, expected, abilities: 0, settings: hash(&rules) };
-        let node = Marker::publish(key).waiting_up_to(JOINING_TIME).meet(card);
-        Ok(Self::of_node(node.map_err(|refusal| Error::Failed(format!("the ranks could not meet: {refusal}")))?, rules))
+        Ok(Self::of_node(joining::meet(key, card)?, rules))
     }
 
     /// One communicator for each of `ranks` threads of this process, in rank order. [`threads`] also runs them.

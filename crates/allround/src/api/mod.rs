@@ -6,6 +6,7 @@ mod call;
 mod collectives;
 mod communicator;
 mod error;
+mod joining;
 mod member;
 mod number;
 pub mod op;

@@ -159,7 +159,10 @@ fn a_file_past_the_limits_is_refused() {
 #[test]
 fn no_damage_to_a_file_makes_a_reader_panic_or_give_bad_rules() {
     let mut random = fastrand::Rng::with_seed(2);
-    for sample in [CLASSIC, JSON, HAN, NCCL].repeat(300) {
+    const TOML: &str = "format = 1\n[[rule]]\ncollective = [\"allreduce\"]\nranks = \"3-64\"\nsize = \">=256KiB, <1GiB\"\n\
+                        algorithm = \"ring\"\nsegment = 65536\nfanout = 4\n[[nccl]]\ncollective = \"all\"\nchannels = 4\n";
+    let turns = if std::env::var_os("ALLROUND_TEST_ENDURANCE").is_some() { 20_000 } else { 300 };
+    for sample in [CLASSIC, JSON, HAN, NCCL, TOML].repeat(turns) {
         let mut text: Vec<char> = sample.chars().collect();
         for _ in 0..random.usize(1..4) {
             let place = random.usize(..text.len());

@@ -52,6 +52,8 @@ pub struct Job {
     words: Vec<OsString>,
     flags: Vec<OsString>,
     launcher_flags: Vec<OsString>,
+    /// A command that runs all the rest.
+    outer: Vec<OsString>,
     /// The ranks of each host, unless the job runs on this machine.
     slots: Vec<u32>,
     environment: Vec<(OsString, OsString)>,
@@ -82,6 +84,7 @@ impl Job {
             words: vec![executable.as_ref().into()],
             flags: Vec::new(),
             launcher_flags: Vec::new(),
+            outer: Vec::new(),
             slots: Vec::new(),
             environment: Vec::new(),
             wrapping: Wrapping::Launcher,
@@ -107,6 +110,11 @@ impl Job {
 
     pub fn launcher_flags(self, flags: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
         Self { launcher_flags: flags.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    /// Puts these words before `allround run` and the launcher.
+    pub fn within(self, words: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
+        Self { outer: words.into_iter().map(Into::into).collect(), ..self }
     }
 
     /// Spreads the ranks over hosts of their own, so many on each.
@@ -157,7 +165,7 @@ impl Job {
             command.args([env!("CARGO_BIN_EXE_allround"), "run", "-o"]).arg(&recording).args(&self.flags).arg("--");
         };
         let mut command = isolated("timeout");
-        command.args(["-k", "5", &self.seconds.to_string()]);
+        command.args(["-k", "5", &self.seconds.to_string()]).args(&self.outer);
         if !self.slots.is_empty() {
             command.arg(source("hosts.sh")).arg(self.slots.len().to_string());
         }
@@ -236,6 +244,16 @@ impl Running {
     pub fn wait_for_output(&mut self, text: &str) {
         let files = self.files.clone();
         self.wait_until(text, || files.text("stdout").contains(text) || files.text("stderr").contains(text));
+    }
+
+    /// Waits until so many ranks have printed `pid N`.
+    pub fn pids(&mut self, ranks: usize) -> Vec<i32> {
+        let files = self.files.clone();
+        let pids = || -> Vec<_> {
+            files.text("stdout").lines().filter_map(|line| line.strip_prefix("pid ")?.parse().ok()).collect()
+        };
+        self.wait_until("the process ids", || pids().len() == ranks);
+        pids()
     }
 
     /// Polls the condition, and fails if the job ends before it holds.

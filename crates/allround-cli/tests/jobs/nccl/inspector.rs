@@ -130,7 +130,7 @@ fn a_trace_keeps_what_the_usual_log_drops() {
 }
 
 /// A line as Inspector writes it.
-fn line(rank: u32, sequence: u64, bytes: u64, microseconds: u64) -> String {
+pub fn line(rank: u32, sequence: u64, bytes: u64, microseconds: u64) -> String {
     let written = 1_750_000_000_000_000 + sequence * 1000;
     format!(
         r#"{{"header":{{"id":"0x7f8c496ae9f661","rank":{rank},"n_ranks":2,"nnodes":2}},"metadata":{{"inspector_output_format_version":"v4.0","git_rev":"","rec_mechanism":"nccl_profiler_interface","dump_timestamp_us":{written},"hostname":"gpu{rank}","pid":77}},"coll_perf":{{"coll":"AllReduce","coll_sn":{sequence},"coll_msg_size_bytes":{bytes},"coll_exec_time_us":{microseconds},"coll_timing_source":"kernel_gpu","coll_algobw_gbs":1.000000,"coll_busbw_gbs":1.000000}}}}"#

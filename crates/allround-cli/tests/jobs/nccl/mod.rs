@@ -9,3 +9,5 @@ mod safety;
 mod stream;
 mod totals;
 mod tuner;
+
+pub use inspector::line as inspectors_line;
