@@ -1,4 +1,4 @@
-//! How a launcher tells ranks that are still meeting that one of them will never come.
+//! A sign that a rank has failed, which the others on its node can see although they have not met.
 
 use std::io::ErrorKind;
 

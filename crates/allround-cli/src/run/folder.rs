@@ -62,6 +62,9 @@ impl Folder {
         }
         fs::DirBuilder::new().recursive(true).mode(0o700).create(self.note(""))?;
         let first = self.create("claim", &name)?;
+        if first {
+            self.check_room()?;
+        }
         let Some(seat) = self.seat else { return Ok(first) };
         let mut claim = String::new();
         wait_for(|| {
@@ -69,6 +72,17 @@ impl Folder {
             claim.ends_with('\n')
         });
         Ok(claim == name && self.create(&format!("rank-{}", seat.rank), "")?)
+    }
+
+    /// Otherwise each rank would find out for itself.
+    fn check_room(&self) -> io::Result<()> {
+        const ONE_RECORDING: u64 = 1 << 20;
+        let space = rustix::fs::statvfs(&self.absolute)?;
+        // Some file systems give no size at all.
+        if space.f_blocks > 0 && space.f_bfree.saturating_mul(space.f_frsize) < ONE_RECORDING {
+            return Err(rustix::io::Errno::NOSPC.into());
+        }
+        Ok(())
     }
 
     /// Says whether this process is the one to print the summary: the first rank whose program fails, since the

@@ -23,7 +23,7 @@ fn children_from_fork_and_system_disturb_nothing() {
 #[test]
 fn spawned_ranks_are_a_job_of_their_own() {
     let run = Job::new(Library::Ompi4, 2, "neighbours.c").arg("spawns");
-    let run = run.hosts(&[4]).run();
+    let run = run.hosts(&[4, 1]).run();
     for job in ["1", "2"] {
         let text = run.assert_success().inspect("report", &["--summary", "--job", job]);
         assert!(text.contains("2 ranks") && text.contains("served 4 of 8 collective calls"), "{text}");

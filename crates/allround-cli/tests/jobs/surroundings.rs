@@ -99,7 +99,7 @@ fn near_the_hosts_own_limit(flag: &str, mut range: std::ops::Range<u64>, step: u
 
 #[test]
 fn a_low_limit_on_descriptors_is_left_to_the_host() {
-    near_the_hosts_own_limit("-n", 8..72, 1, &[0, 1, 2, 4]);
+    near_the_hosts_own_limit("-n", 8..72, 1, &[0, 50]);
 }
 
 #[test]
@@ -114,6 +114,7 @@ fn an_output_folder_that_takes_nothing_leaves_the_job_unrecorded() {
         ("mount -t tmpfs -o ro none recording", "Read-only"),
         ("mount -t tmpfs -o size=4k none recording && head -c 4096 /dev/zero >recording/full", "No space"),
         ("mount -t tmpfs -o size=64k none recording", "No space"),
+        ("mount -t tmpfs -o size=1100k none recording", "is not recorded, and others may not be"),
     ] {
         assert_one_remark(&after_mounting(&format!("mkdir recording && {setup}")).run(), reason);
     }

@@ -47,10 +47,21 @@ pub fn publish() {
     PUBLISHED.call_once(|| {
         if observes() {
             let _ = SERVICE.set(Err("only observing"));
+        } else if descriptors_are_scarce() {
+            let _ = SERVICE.set(Err(SCARCE));
         } else {
             *lock(&MARKER) = Launch::detect().job.map(Marker::publish);
         }
     });
+}
+
+const SCARCE: &str = "the limit on open files is below 64";
+
+/// The host needs most of its descriptors while it starts, and ours could be one too many.
+fn descriptors_are_scarce() -> bool {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: it fills the structure.
+    unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) == 0 && limit.rlim_cur < 64 }
 }
 
 /// Called within a call of this model that all ranks make. Only the first time counts.
@@ -72,6 +83,8 @@ pub fn meet(anchor: &Anchor) {
             said = Some(text);
             reason
         }));
+    } else if process.rank == 0 && service().err() == Some(SCARCE) {
+        warn(format_args!("the collectives stay with the MPI library: {SCARCE}"));
     }
     if let (Err(reason), Some(recorder)) = (service(), &process.recorder) {
         recorder.set_engine_off(said.as_deref().unwrap_or(reason));

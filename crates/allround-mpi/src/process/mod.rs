@@ -14,6 +14,7 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use allround_record::{Api, Launch, Options, Recorder};
+use allround_shm::Tombstone;
 
 use crate::abi::Handle;
 use crate::{host, warn};
@@ -71,6 +72,11 @@ fn output_folder() -> Option<PathBuf> {
     std::env::var_os("ALLROUND_OUTPUT").filter(|folder| !folder.is_empty()).map(PathBuf::from)
 }
 
+/// Of the ranks that ask, so that a fault which they share is told once.
+fn is_first_on_node(job: u64) -> bool {
+    Tombstone::raise(job, 0).map(std::mem::forget).is_some() || Tombstone::find(job, 1).is_none()
+}
+
 /// Does nothing after the first time, since sessions may start MPI again.
 fn begin(rank: u32, ranks: u32, concurrent: bool) -> &'static Process {
     PROCESS.get_or_init(|| {
@@ -85,7 +91,14 @@ fn begin(rank: u32, ranks: u32, concurrent: bool) -> &'static Process {
             trace: Options::trace_from_environment(),
         };
         let recorder = output_folder().and_then(|folder| {
-            let report = |error: &_| warn(format_args!("rank {rank} is not recorded: {}: {error}", folder.display()));
+            let report = |error: &_| {
+                if job.is_none_or(is_first_on_node) {
+                    warn(format_args!(
+                        "rank {rank} is not recorded, and others may not be: {}: {error}",
+                        folder.display()
+                    ));
+                }
+            };
             Recorder::create(&folder, &options).inspect_err(report).ok()
         });
         Process { job, rank, ranks, local_ranks, concurrent, recorder }

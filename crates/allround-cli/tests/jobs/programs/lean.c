@@ -14,7 +14,7 @@ static void starve(const char *what) {
         while (open("/dev/null", O_RDONLY) >= 0) {}
     } else if (!strcmp(what, "addresses")) {
         CHECK(fscanf(fopen("/proc/self/statm", "r"), "%ld", &pages) == 1);
-        limit(RLIMIT_AS, pages * getpagesize() + (512 << 10));
+        limit(RLIMIT_AS, pages * getpagesize() + (3 << 20));
     }
 }
 
