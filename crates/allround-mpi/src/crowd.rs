@@ -32,6 +32,12 @@ pub fn give_way() {
     }
 }
 
+/// Whether the host gives up the core in each poll that finds nothing.
+pub fn host_yields() -> bool {
+    // SAFETY: Open MPI's flag is a `bool`.
+    crate::host::data(c"opal_progress_yield_when_idle").is_some_and(|flag| unsafe { flag.cast::<u8>().read() } != 0)
+}
+
 /// Whether blocking calls should take the ways of this module.
 #[inline(always)]
 pub fn is_looping() -> bool {

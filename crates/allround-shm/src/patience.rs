@@ -20,8 +20,8 @@ pub enum Pause {
     Spin,
     /// Poll the host and look again.
     Poll,
-    /// Poll the host and offer the core.
-    Yield,
+    /// Offer the core, and now and then poll the host first.
+    Yield { polls: bool },
     /// Poll the host and sleep on the bell.
     Nap(Duration),
 }
@@ -36,6 +36,7 @@ pub struct Patience {
 
 impl Patience {
     const LOOKS_PER_POLL: u32 = 32;
+    const YIELDS_PER_POLL: u32 = 8;
     /// The kernel adds about as much again.
     pub const SHORTEST_NAP: Duration = Duration::from_micros(50);
 
@@ -58,7 +59,11 @@ impl Patience {
         }
         let now = Instant::now();
         self.waited = now - *self.since.get_or_insert(now);
-        Self::after(self.pace, self.waited)
+        Self::after(
+            self.pace,
+            self.waited,
+            self.pace == Pace::Dedicated || self.looks.is_multiple_of(Self::YIELDS_PER_POLL),
+        )
     }
 
     /// For a crowded wait that no bell ends: how long to sleep after having `waited`, unless it should only yield.
@@ -75,12 +80,12 @@ impl Patience {
         }
     }
 
-    fn after(pace: Pace, waited: Duration) -> Pause {
+    fn after(pace: Pace, waited: Duration, polls: bool) -> Pause {
         let (spin, stay_awake, longest_nap) = Self::limits(pace);
         if waited < spin {
             Pause::Poll
         } else if waited < stay_awake {
-            Pause::Yield
+            Pause::Yield { polls }
         } else {
             Pause::Nap((waited / 8).clamp(Self::SHORTEST_NAP, longest_nap))
         }
@@ -94,9 +99,9 @@ mod tests {
     #[test]
     fn only_a_rank_with_its_own_core_spins_and_everyone_ends_up_asleep() {
         assert_eq!(Patience::new(Pace::Dedicated).pause(), Pause::Spin);
-        assert_eq!(Patience::new(Pace::Crowded).pause(), Pause::Yield);
+        assert_eq!(Patience::new(Pace::Crowded).pause(), Pause::Yield { polls: false });
         for pace in [Pace::Dedicated, Pace::Crowded, Pace::Background] {
-            assert_eq!(Patience::after(pace, Duration::from_secs(3600)), Pause::Nap(Patience::limits(pace).2));
+            assert_eq!(Patience::after(pace, Duration::from_secs(3600), true), Pause::Nap(Patience::limits(pace).2));
         }
     }
 }

@@ -114,6 +114,11 @@ impl HandleArray {
         Self(vec![0; length])
     }
 
+    /// Makes room for one more.
+    pub fn grow(&mut self) {
+        self.0.push(0);
+    }
+
     pub fn handles(&mut self) -> Handles {
         Handles(self.0.as_mut_ptr().cast())
     }

@@ -125,6 +125,9 @@ fn start(process: &Process, joins_nodes: bool) -> Result<Service, Declined> {
         crowd::give_way();
     }
     let engine = Engine::new(node, rules);
+    if crowd::host_yields() {
+        engine.rely_on_host_to_yield();
+    }
     let world = match cluster {
         Some(Some(Cluster { placement, abilities: shared, network })) => {
             engine.connect(Box::new(network));

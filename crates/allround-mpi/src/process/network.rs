@@ -4,16 +4,20 @@ use std::ffi::c_int;
 
 use allround::engine::{Network, Transfer};
 
-use crate::abi::{Handle, PredefinedOp, PredefinedType, SUCCESS, Status, Statuses, abi};
+use crate::abi::{Handle, HandleArray, Handles, PredefinedOp, PredefinedType, SUCCESS, Status, Statuses, abi};
 use crate::fatal;
 
 const TAG: c_int = 0;
 
 pub struct HostNetwork {
     comm: Handle,
-    /// A [`Transfer`] is an index here. Those that are complete hold the null request, and are listed in `vacant`.
-    requests: Vec<Handle>,
+    /// A [`Transfer`] is an index into these. Those that are complete hold the null request, and are listed in `vacant`.
+    requests: HandleArray,
+    is_receive: Vec<bool>,
     vacant: Vec<usize>,
+    /// Room for `MPI_Testsome` to answer in.
+    indices: Vec<c_int>,
+    statuses: Vec<Status>,
     /// Packets sent, less packets received.
     balance: i64,
 }
@@ -28,52 +32,60 @@ impl HostNetwork {
     /// # Safety
     /// Nothing else uses `comm`, which has the world's ranks. All of them drop their networks within `MPI_Finalize`.
     pub unsafe fn new(comm: Handle) -> Self {
-        Self { comm, requests: Vec::new(), vacant: Vec::new(), balance: 0 }
+        let (is_receive, vacant, indices, statuses) = Default::default();
+        Self { comm, requests: HandleArray::new(0), is_receive, vacant, indices, statuses, balance: 0 }
     }
 
-    fn keep(&mut self, request: Handle) -> Transfer {
+    /// `start` fills the request.
+    fn begin(&mut self, is_receive: bool, start: impl FnOnce(Handles) -> c_int) -> Transfer {
         let index = self.vacant.pop().unwrap_or_else(|| {
-            self.requests.push(request);
-            self.requests.len() - 1
+            self.requests.grow();
+            self.is_receive.push(false);
+            self.indices.push(0);
+            self.statuses.push(Status::default());
+            self.indices.len() - 1
         });
-        self.requests[index] = request;
+        self.is_receive[index] = is_receive;
+        check(start(self.requests.handles().at(index)));
         Transfer(index)
     }
 }
 
 impl Network for HostNetwork {
     unsafe fn send(&mut self, rank: u32, packet: *const u8, bytes: usize) -> Transfer {
-        let mut request = Handle::default();
-        // SAFETY: the caller keeps the packet, which is far below 2 GiB.
-        check(unsafe { host!(Isend(packet, bytes, abi().byte, rank as c_int, TAG, self.comm, &mut request)) });
+        let comm = self.comm;
         self.balance += 1;
-        self.keep(request)
+        // SAFETY: the caller keeps the packet, which is far below 2 GiB.
+        self.begin(false, |request| unsafe {
+            host!(Isend(packet, bytes, abi().byte, rank as c_int, TAG, comm, request))
+        })
     }
 
-    unsafe fn receive(&mut self, room: &mut dyn FnMut(usize) -> *mut u8) -> Option<(u32, Transfer)> {
-        let (mut found, mut bytes): (c_int, c_int) = (0, 0);
-        let (mut message, mut request, mut status) = (Handle::default(), Handle::default(), Status::default());
-        // SAFETY: our own communicator, and the caller keeps the memory that `room` gives.
+    unsafe fn receive(&mut self, room: *mut u8, bytes: usize) -> Transfer {
+        let comm = self.comm;
+        // SAFETY: as above.
+        self.begin(true, |request| unsafe {
+            host!(Irecv(room, bytes, abi().byte, abi().any_source, TAG, comm, request))
+        })
+    }
+
+    fn complete(&mut self, completed: &mut Vec<(Transfer, u32)>) {
+        let (mut done, statuses): (c_int, _) = (0, Statuses(self.statuses.as_mut_ptr().cast()));
+        // SAFETY: requests that only we hold, with room for an index and a status each.
         unsafe {
-            check(host!(Improbe(abi().any_source, TAG, self.comm, &mut found, &mut message, status.pointer())));
-            if found == 0 {
-                return None;
+            check(host!(Testsome(
+                self.indices.len(),
+                self.requests.handles(),
+                &mut done,
+                self.indices.as_mut_ptr(),
+                statuses
+            )));
+            for (position, &index) in self.indices.iter().enumerate().take(done.max(0) as usize) {
+                self.balance -= i64::from(self.is_receive[index as usize]);
+                self.vacant.push(index as usize);
+                completed.push((Transfer(index as usize), statuses.at(position).source() as u32));
             }
-            check(host!(Get_count(status.pointer(), abi().byte, &mut bytes)));
-            check(host!(Imrecv(room(bytes as usize), bytes, abi().byte, &mut message, &mut request)));
-            self.balance -= 1;
-            Some((status.pointer().source() as u32, self.keep(request)))
         }
-    }
-
-    fn is_complete(&mut self, transfer: &mut Transfer) -> bool {
-        let mut complete: c_int = 0;
-        // SAFETY: a request that only we hold.
-        check(unsafe { host!(Test(&mut self.requests[transfer.0], &mut complete, Statuses::ignore())) });
-        if complete != 0 {
-            self.vacant.push(transfer.0);
-        }
-        complete != 0
     }
 }
 
@@ -86,11 +98,26 @@ impl Drop for HostNetwork {
         // SAFETY: all ranks are here, as `new` was promised, and each packet is kept until its request has completed.
         unsafe {
             while under_way != 0 {
-                let mut room = |bytes| discarded.push_mut(Vec::<u8>::with_capacity(bytes)).as_mut_ptr();
-                while self.receive(&mut room).is_some() {}
+                let (mut found, mut bytes, mut status): (c_int, c_int, _) = (0, 0, Status::default());
+                check(host!(Iprobe(abi().any_source, TAG, self.comm, &mut found, status.pointer())));
+                if found != 0 {
+                    check(host!(Get_count(status.pointer(), abi().byte, &mut bytes)));
+                    let (room, comm) =
+                        (discarded.push_mut(Vec::<u8>::with_capacity(bytes as usize)).as_mut_ptr(), self.comm);
+                    let sender = status.pointer().source();
+                    self.begin(true, |request| host!(Irecv(room, bytes, abi().byte, sender, TAG, comm, request)));
+                    continue;
+                }
+                if !self.indices.is_empty() {
+                    self.complete(&mut Vec::new());
+                }
                 check(host!(Allreduce(&mut self.balance, &mut under_way, 1, int64, sum, self.comm)));
             }
-            for request in &mut self.requests {
+            for index in (0..self.indices.len()).filter(|index| !self.vacant.contains(index)) {
+                let request = self.requests.handles().at(index);
+                if self.is_receive[index] {
+                    check(host!(Cancel(request)));
+                }
                 check(host!(Wait(request, Statuses::ignore())));
             }
             host!(Comm_free(&mut self.comm));

@@ -364,7 +364,7 @@ impl<T: Transport> Executor<T> {
 
     /// Gives every running operation one turn, and says whether any moved.
     pub fn sweep(&mut self, on_caller: bool) -> bool {
-        let mut any_moved = on_caller && self.spanning > 0 && self.transport.poll();
+        let (mut any_moved, polls) = (false, on_caller && self.spanning > 0);
         let mut running = std::mem::take(&mut self.running);
         running.retain(|&id| {
             if let before @ Some(_) = self.entries[id].sprinted {
@@ -399,7 +399,7 @@ impl<T: Transport> Executor<T> {
             !over
         });
         self.running = running;
-        any_moved
+        (polls && self.transport.poll()) | any_moved
     }
 
     #[inline]

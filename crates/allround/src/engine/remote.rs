@@ -9,11 +9,11 @@ use allround_shm::{Arrival, Envelope, Notice, Ticket};
 
 use super::inbox::ByKey;
 
-/// A send or receive in progress, as the network names it.
+/// A send or receive in progress. The network keeps these numbers small, by reusing those that are complete.
 #[derive(Debug)]
 pub struct Transfer(pub usize);
 
-/// Reliable packets between ranks of the job, matched in the order in which each rank sent them.
+/// Reliable packets between ranks of the job, which may complete in any order.
 ///
 /// It is called only from the program's own threads, one at a time, and never blocks. The packets of unfinished
 /// transfers stay valid until it has been dropped.
@@ -24,14 +24,14 @@ pub trait Network: Send {
     /// The packet is valid and unchanged until the transfer is complete.
     unsafe fn send(&mut self, rank: u32, packet: *const u8, bytes: usize) -> Transfer;
 
-    /// Starts receiving a packet, if any rank has sent one, at the address that `room` gives for its size.
+    /// Starts receiving the next packet from any rank.
     ///
     /// # Safety
-    /// That memory is valid and left alone until the transfer is complete.
-    unsafe fn receive(&mut self, room: &mut dyn FnMut(usize) -> *mut u8) -> Option<(u32, Transfer)>;
+    /// `room` has `bytes`, which is enough for any packet, and is left alone until the transfer is complete.
+    unsafe fn receive(&mut self, room: *mut u8, bytes: usize) -> Transfer;
 
-    /// Whether a transfer is complete. Once it is, it is not asked about again.
-    fn is_complete(&mut self, transfer: &mut Transfer) -> bool;
+    /// Advances all transfers, and lists those that have completed. For a receive it gives the sender.
+    fn complete(&mut self, completed: &mut Vec<(Transfer, u32)>);
 }
 
 #[derive(Clone, Copy)]
@@ -42,40 +42,76 @@ struct Header {
     notice: Notice,
     /// What the sender has released of ours since it last said.
     credit: u64,
-    /// 0 in a packet that is only this header.
-    has_message: u64,
+    /// Its place among the sender's packets to us.
+    number: u32,
+    /// Of the message, or [`NO_MESSAGE`].
+    bytes: u32,
 }
 
+const NO_MESSAGE: u32 = u32::MAX;
 const HEADER: usize = size_of::<Header>();
 
 /// A packet then stays within the 64 KiB that MPI libraries send over TCP without a handshake.
 pub(super) const USUAL_MESSAGE: usize = 60 << 10;
 
 /// The largest message, for rules that ask for larger segments.
-pub(super) const LARGEST_MESSAGE: usize = 1 << 20;
+pub(super) const LARGEST_MESSAGE: usize = 256 << 10;
 
+/// Receives that are always posted, so that the network need not buffer what comes.
+const POSTED: usize = 8;
+/// A message up to this size is copied out of its large packet, which can then be posted again.
+const SHORT_MESSAGE: usize = 2 << 10;
+/// How many polls pass the network by when nothing is expected of it. It may still bring word of a mismatch.
+const IDLE_POLLS: u32 = 16;
 const MOST_SPARE: usize = 64;
 const MOST_HEARD: usize = 1024;
 
-struct Packet {
-    /// Used as spare capacity.
-    memory: Vec<u8>,
-    bytes: usize,
-    transfer: Option<Transfer>,
-}
+/// A header and a message, in the spare capacity of a vector.
+struct Packet(Vec<u8>);
 
 impl Packet {
     fn header(&self) -> Header {
         // SAFETY: this is asked only of a packet that we wrote, or whose transfer is complete.
-        unsafe { self.memory.as_ptr().cast::<Header>().read_unaligned() }
+        unsafe { self.0.as_ptr().cast::<Header>().read_unaligned() }
     }
+
+    fn bytes(&self) -> usize {
+        Some(self.header().bytes).filter(|&bytes| bytes != NO_MESSAGE).unwrap_or(0) as usize
+    }
+}
+
+/// Packets to reuse: short ones, and those that take any message.
+#[derive(Default)]
+struct Spare([Vec<Packet>; 2]);
+
+impl Spare {
+    fn take(&mut self, bytes: usize) -> Packet {
+        let is_long = bytes > SHORT_MESSAGE;
+        let room = if is_long { LARGEST_MESSAGE } else { SHORT_MESSAGE };
+        self.0[usize::from(is_long)].pop().unwrap_or_else(|| Packet(Vec::with_capacity(HEADER + room)))
+    }
+
+    fn give(&mut self, packet: Packet) {
+        let kind = &mut self.0[usize::from(packet.0.capacity() >= HEADER + LARGEST_MESSAGE)];
+        if kind.len() < MOST_SPARE {
+            kind.push(packet);
+        }
+    }
+}
+
+enum Flight {
+    /// With its operation's key, if it has a message.
+    Sending(Option<u64>, Packet),
+    Receiving(Packet),
 }
 
 #[derive(Default)]
 struct Peer {
-    /// Each with its operation's key, if it has a message.
-    sending: VecDeque<(Option<u64>, Packet)>,
-    receiving: VecDeque<Packet>,
+    /// How many packets have gone to it, and how many of its own have come in their order.
+    sent: u32,
+    received: u32,
+    /// Those that have overtaken another.
+    early: Vec<Packet>,
     arrived: VecDeque<Packet>,
     taken: Vec<(Ticket, Packet)>,
     next_ticket: u32,
@@ -89,9 +125,18 @@ pub(super) struct Remote {
     network: Box<dyn Network>,
     window: usize,
     peers: ByKey<Peer>,
-    /// The ranks with a transfer in progress or credit due.
-    busy: Vec<u32>,
-    spare: Vec<Vec<u8>>,
+    /// By their transfers' numbers.
+    flights: Vec<Option<Flight>>,
+    completed: Vec<(Transfer, u32)>,
+    posted: usize,
+    sending: usize,
+    /// The ranks that are due credit.
+    creditors: Vec<u32>,
+    /// How many more polls may pass the network by.
+    idle_polls: u32,
+    /// Whether the last poll asked the network.
+    pub has_asked: bool,
+    spare: Spare,
     /// The call whose messages are being sent.
     pub notice: Notice,
     /// The latest calls that other ranks have told of.
@@ -103,8 +148,24 @@ impl Remote {
     pub const WINDOW: usize = 1 << 20;
 
     pub fn new(network: Box<dyn Network>, window: usize) -> Self {
-        let (peers, busy, spare, heard) = Default::default();
-        Self { network, window, peers, busy, spare, notice: Notice { key: 0, call: 0, bytes: 0 }, heard }
+        let (peers, flights, completed, posted, sending, creditors, idle_polls, has_asked, spare, heard) =
+            Default::default();
+        let notice = Notice { key: 0, call: 0, bytes: 0 };
+        Self {
+            network,
+            window,
+            peers,
+            flights,
+            completed,
+            posted,
+            sending,
+            creditors,
+            idle_polls,
+            has_asked,
+            spare,
+            notice,
+            heard,
+        }
     }
 
     /// What a message takes of the window. Small ones are limited by their number.
@@ -112,101 +173,116 @@ impl Remote {
         bytes.max(self.window / 64).max(1)
     }
 
-    pub fn has_room(&self, rank: u32) -> bool {
-        self.peers.get(&rank.into()).is_none_or(|peer| peer.ahead < self.window)
+    pub fn has_room(&mut self, rank: u32) -> bool {
+        let has_room = self.peers.get(&rank.into()).is_none_or(|peer| peer.ahead < self.window);
+        if !has_room {
+            self.idle_polls = 0;
+        }
+        has_room
     }
 
     /// Sends the `bytes` that `fill` writes, or with no envelope just our credit and notice.
     pub fn send(&mut self, rank: u32, envelope: Option<Envelope>, bytes: usize, fill: impl FnOnce(*mut u8)) {
-        let (weight, mut memory) = (self.weight(bytes), memory_for(&mut self.spare, HEADER + bytes));
+        let (weight, mut packet) = (self.weight(bytes), self.spare.take(bytes));
         let peer = self.peers.entry(rank.into()).or_default();
         peer.ahead += envelope.map_or(0, |_| weight);
-        let (credit, has_message) = (std::mem::take(&mut peer.owed) as u64, envelope.is_some().into());
-        let header = Header { envelope: envelope.unwrap_or_default(), notice: self.notice, credit, has_message };
-        // SAFETY: the memory has room for header and message, and is kept in `sending` until the transfer is complete.
-        let transfer = unsafe {
-            memory.as_mut_ptr().cast::<Header>().write_unaligned(header);
-            fill(memory.as_mut_ptr().add(HEADER));
-            self.network.send(rank, memory.as_ptr(), HEADER + bytes)
+        let header = Header {
+            envelope: envelope.unwrap_or_default(),
+            notice: self.notice,
+            credit: std::mem::take(&mut peer.owed) as u64,
+            number: peer.sent,
+            bytes: envelope.map_or(NO_MESSAGE, |_| bytes as u32),
         };
-        let packet = Packet { memory, bytes, transfer: Some(transfer) };
-        peer.sending.push_back((envelope.map(|envelope| envelope.key), packet));
-        self.watch(rank);
+        peer.sent = peer.sent.wrapping_add(1);
+        // SAFETY: the packet has room for header and message, and is kept until the transfer is complete.
+        let transfer = unsafe {
+            packet.0.as_mut_ptr().cast::<Header>().write_unaligned(header);
+            fill(packet.0.as_mut_ptr().add(HEADER));
+            self.network.send(rank, packet.0.as_ptr(), HEADER + bytes)
+        };
+        self.sending += 1;
+        self.keep(transfer, Flight::Sending(envelope.map(|envelope| envelope.key), packet));
     }
 
-    fn watch(&mut self, rank: u32) {
-        if let Err(position) = self.busy.binary_search(&rank) {
-            self.busy.insert(position, rank);
-        }
+    fn keep(&mut self, Transfer(index): Transfer, flight: Flight) {
+        self.flights.resize_with(self.flights.len().max(index + 1), || None);
+        self.flights[index] = Some(flight);
     }
 
     /// Moves packets in both directions, and says whether any transfer was completed.
     pub fn poll(&mut self) -> bool {
-        while self.start_receiving() {}
-        let (mut busy, mut moved) = (std::mem::take(&mut self.busy), false);
-        busy.retain(|&rank| {
-            moved |= self.complete_transfers(rank);
-            if self.peers[&rank.into()].owed >= self.window.div_ceil(2) {
+        while let Some(rank) = self.creditors.pop() {
+            if self.peers[&rank.into()].owed > 0 {
                 self.send(rank, None, 0, |_| {});
             }
-            let peer = &self.peers[&rank.into()];
-            !peer.sending.is_empty() || !peer.receiving.is_empty()
-        });
-        self.busy = busy;
+        }
+        self.has_asked = self.sending > 0 || self.idle_polls == 0;
+        self.idle_polls = if self.has_asked { IDLE_POLLS } else { self.idle_polls - 1 };
+        if !self.has_asked {
+            return false;
+        }
+        while self.posted < POSTED {
+            let mut packet = self.spare.take(LARGEST_MESSAGE);
+            // SAFETY: it takes any packet, and is kept until the transfer is complete.
+            let transfer = unsafe { self.network.receive(packet.0.as_mut_ptr(), HEADER + LARGEST_MESSAGE) };
+            self.posted += 1;
+            self.keep(transfer, Flight::Receiving(packet));
+        }
+        let mut completed = std::mem::take(&mut self.completed);
+        self.network.complete(&mut completed);
+        let moved = !completed.is_empty();
+        for (Transfer(index), rank) in completed.drain(..) {
+            match self.flights[index].take().expect("a transfer completes once") {
+                Flight::Sending(_, packet) => {
+                    self.sending -= 1;
+                    self.spare.give(packet);
+                }
+                Flight::Receiving(packet) => {
+                    self.posted -= 1;
+                    self.accept(rank, packet);
+                }
+            }
+        }
+        self.completed = completed;
         moved
     }
 
-    fn start_receiving(&mut self) -> bool {
-        let (mut memory, mut bytes) = (Vec::new(), 0);
-        let mut room = |size: usize| {
-            (memory, bytes) = (memory_for(&mut self.spare, size), size - HEADER);
-            memory.as_mut_ptr()
-        };
-        // SAFETY: the memory is kept in `receiving` until the transfer is complete.
-        let Some((rank, transfer)) = (unsafe { self.network.receive(&mut room) }) else { return false };
-        let packet = Packet { memory, bytes, transfer: Some(transfer) };
-        self.peers.entry(rank.into()).or_default().receiving.push_back(packet);
-        self.watch(rank);
-        true
-    }
-
-    fn complete_transfers(&mut self, rank: u32) -> bool {
-        let (peer, mut moved) = (self.peers.get_mut(&rank.into()).expect("a busy rank is a peer"), false);
-        let mut is_complete =
-            |packet: &mut Packet| packet.transfer.take_if(|transfer| self.network.is_complete(transfer)).is_some();
-        while let Some((_, packet)) = peer.sending.pop_front_if(|(_, packet)| is_complete(packet)) {
-            recycle(&mut self.spare, packet);
-            moved = true;
+    fn accept(&mut self, rank: u32, mut packet: Packet) {
+        if packet.bytes() <= SHORT_MESSAGE {
+            let mut short = self.spare.take(0);
+            // SAFETY: both packets have room for the header and so many bytes.
+            unsafe { short.0.as_mut_ptr().copy_from_nonoverlapping(packet.0.as_ptr(), HEADER + packet.bytes()) };
+            self.spare.give(std::mem::replace(&mut packet, short));
         }
-        while let Some(packet) = peer.receiving.pop_front_if(&mut is_complete) {
+        let peer = self.peers.entry(rank.into()).or_default();
+        peer.early.push(packet);
+        while let Some(next) = peer.early.iter().position(|packet| packet.header().number == peer.received) {
+            let packet = peer.early.swap_remove(next);
             let header = packet.header();
-            peer.ahead -= header.credit as usize;
+            (peer.received, peer.ahead) = (peer.received.wrapping_add(1), peer.ahead - header.credit as usize);
             if self.heard.last() != Some(&(rank, header.notice)) {
                 if self.heard.len() == MOST_HEARD {
                     self.heard.drain(..MOST_HEARD / 2);
                 }
                 self.heard.push((rank, header.notice));
             }
-            if header.has_message == 0 {
-                recycle(&mut self.spare, packet);
-            } else {
-                peer.arrived.push_back(packet);
-            }
-            moved = true;
+            if header.bytes == NO_MESSAGE { self.spare.give(packet) } else { peer.arrived.push_back(packet) }
         }
-        moved
     }
 
     /// Whether the network still needs our polls to deliver a message of this operation.
     pub fn is_sending(&self, key: u64) -> bool {
-        let sends = self.busy.iter().flat_map(|&rank| &self.peers[&rank.into()].sending);
-        sends.into_iter().any(|(of, _)| *of == Some(key))
+        let is_its = |flight: &Flight| matches!(flight, Flight::Sending(Some(of), _) if *of == key);
+        self.sending > 0 && self.flights.iter().flatten().any(is_its)
     }
 
-    pub fn peek(&self, rank: u32) -> Option<Arrival> {
-        let packet = self.peers.get(&rank.into())?.arrived.front()?;
-        let data = packet.memory.as_ptr().wrapping_add(HEADER);
-        Some(Arrival { envelope: packet.header().envelope, data, bytes: packet.bytes })
+    pub fn peek(&mut self, rank: u32) -> Option<Arrival> {
+        let Some(packet) = self.peers.get(&rank.into()).and_then(|peer| peer.arrived.front()) else {
+            self.idle_polls = 0;
+            return None;
+        };
+        let data = packet.0.as_ptr().wrapping_add(HEADER);
+        Some(Arrival { envelope: packet.header().envelope, data, bytes: packet.bytes() })
     }
 
     pub fn take(&mut self, rank: u32) -> Ticket {
@@ -220,21 +296,12 @@ impl Remote {
     pub fn release(&mut self, rank: u32, ticket: Ticket) {
         let taken = &mut self.peers.get_mut(&rank.into()).expect("a message was taken").taken;
         let (_, packet) = taken.swap_remove(taken.iter().position(|(held, _)| *held == ticket).expect("it is held"));
-        let weight = self.weight(packet.bytes);
-        self.peers.entry(rank.into()).and_modify(|peer| peer.owed += weight);
-        recycle(&mut self.spare, packet);
-        self.watch(rank);
-    }
-}
-
-fn memory_for(spare: &mut Vec<Vec<u8>>, bytes: usize) -> Vec<u8> {
-    let mut memory = spare.pop().unwrap_or_default();
-    memory.reserve_exact(bytes);
-    memory
-}
-
-fn recycle(spare: &mut Vec<Vec<u8>>, packet: Packet) {
-    if spare.len() < MOST_SPARE {
-        spare.push(packet.memory);
+        let (weight, due) = (self.weight(packet.bytes()), self.window.div_ceil(2));
+        let owed = &mut self.peers.get_mut(&rank.into()).expect("a message was taken").owed;
+        if (*owed + 1..=*owed + weight).contains(&due) {
+            self.creditors.push(rank);
+        }
+        *owed += weight;
+        self.spare.give(packet);
     }
 }

@@ -56,6 +56,9 @@ pub(super) struct Shared {
     needs_caller: AtomicBool,
     attended: AtomicBool,
     spanning: AtomicBool,
+    /// Whether the last sweep asked the network, which lets the host advance as a poll would.
+    has_asked_network: AtomicBool,
+    host_yields: AtomicBool,
     background_awake: AtomicBool,
     pub stopping: AtomicBool,
 }
@@ -77,7 +80,8 @@ impl Engine {
         let staging = Staging::new(node.pace() == Pace::Crowded);
         let (executor, now) = (Executor::new(Links::new(node.endpoint()), rules.clone(), staging), Instant::now());
         let state = State { executor, waiters: 0, wants_background: false, next_relief: now, next_audit: now };
-        let (pending, needs_caller, attended, spanning, background_awake, stopping) = Default::default();
+        let (pending, needs_caller, attended, spanning, has_asked_network, host_yields, background_awake, stopping) =
+            Default::default();
         let shared = Arc::new(Shared {
             node,
             state: Lock::new(state),
@@ -85,11 +89,18 @@ impl Engine {
             needs_caller,
             attended,
             spanning,
+            has_asked_network,
+            host_yields,
             background_awake,
             stopping,
         });
         let background = (shared.node.ranks().len() > 1).then(|| Background::spawn(&shared).ok()).flatten();
         Self { shared, background, rules }
+    }
+
+    /// Notes that the host gives up the core whenever it is polled in vain, so that a wait need not do so again.
+    pub fn rely_on_host_to_yield(&self) {
+        self.shared.host_yields.store(true, Ordering::Relaxed);
     }
 
     /// Lets groups span nodes. Their calls advance only on the program's own threads.
@@ -403,9 +414,14 @@ impl Shared {
             match patience.pause() {
                 Pause::Spin => std::hint::spin_loop(),
                 Pause::Poll => host.poll()?,
-                Pause::Yield => {
-                    host.poll()?;
-                    std::thread::yield_now();
+                Pause::Yield { polls } => {
+                    let has_polled = on_caller && self.has_asked_network.swap(false, Ordering::Relaxed);
+                    if polls && !has_polled {
+                        host.poll()?;
+                    }
+                    if !(has_polled && self.host_yields.load(Ordering::Relaxed)) {
+                        std::thread::yield_now();
+                    }
                 }
                 Pause::Nap(nap) => {
                     let needs_room = self.state.try_lock().is_none_or(|state| state.executor.needs_room());
@@ -439,6 +455,9 @@ impl Shared {
         let mut moved = state.executor.sweep(on_caller);
         if !state.executor.running.is_empty() && state.relieve(&self.node, on_caller) {
             moved |= state.executor.sweep(on_caller);
+        }
+        if let Some(remote) = &mut state.executor.transport.remote {
+            self.has_asked_network.store(std::mem::take(&mut remote.has_asked), Ordering::Relaxed);
         }
         if state.executor.running.len() < before {
             self.publish(&mut state);

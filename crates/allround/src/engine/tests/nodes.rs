@@ -26,16 +26,22 @@ struct Switch {
     bytes: AtomicUsize,
 }
 
+enum Flight {
+    Sending(Arc<Parcel>),
+    Posted(usize),
+    Receiving(Arc<Parcel>),
+    Over,
+}
+
 struct Cable {
     switch: Arc<Switch>,
     rank: u32,
-    /// Each parcel, and whether we are its sender.
-    transfers: Vec<(Arc<Parcel>, bool)>,
+    transfers: Vec<Flight>,
 }
 
 impl Cable {
-    fn track(&mut self, parcel: Arc<Parcel>, sends: bool) -> Transfer {
-        self.transfers.push((parcel, sends));
+    fn track(&mut self, flight: Flight) -> Transfer {
+        self.transfers.push(flight);
         Transfer(self.transfers.len() - 1)
     }
 }
@@ -48,20 +54,34 @@ impl Network for Cable {
         let bytes = unsafe { std::slice::from_raw_parts(packet, bytes) }.to_vec();
         let parcel = Arc::new(Parcel { from: self.rank, bytes, matched: eager.into(), sent: eager.into() });
         self.switch.queues[rank as usize].lock().unwrap().push_back(parcel.clone());
-        self.track(parcel, true)
+        self.track(Flight::Sending(parcel))
     }
 
-    unsafe fn receive(&mut self, room: &mut dyn FnMut(usize) -> *mut u8) -> Option<(u32, Transfer)> {
-        let parcel = self.switch.queues[self.rank as usize].lock().unwrap().pop_front()?;
-        // SAFETY: the trait's contract.
-        unsafe { room(parcel.bytes.len()).copy_from(parcel.bytes.as_ptr(), parcel.bytes.len()) };
-        parcel.matched.store(true, SeqCst);
-        Some((parcel.from, self.track(parcel, false)))
+    unsafe fn receive(&mut self, room: *mut u8, _: usize) -> Transfer {
+        self.track(Flight::Posted(room.expose_provenance()))
     }
 
-    fn is_complete(&mut self, transfer: &mut Transfer) -> bool {
-        let (parcel, sends) = &self.transfers[transfer.0];
-        parcel.sent.fetch_or(*sends && parcel.matched.load(SeqCst), SeqCst)
+    fn complete(&mut self, completed: &mut Vec<(Transfer, u32)>) {
+        for (index, flight) in self.transfers.iter_mut().enumerate() {
+            match flight {
+                &mut Flight::Posted(room)
+                    if let Some(parcel) = self.switch.queues[self.rank as usize].lock().unwrap().pop_front() =>
+                {
+                    // SAFETY: the trait's contract.
+                    unsafe { (room as *mut u8).copy_from(parcel.bytes.as_ptr(), parcel.bytes.len()) };
+                    parcel.matched.store(true, SeqCst);
+                    *flight = Flight::Receiving(parcel);
+                    continue;
+                }
+                Flight::Sending(parcel) if parcel.matched.load(SeqCst) => {
+                    parcel.sent.store(true, SeqCst);
+                    completed.push((Transfer(index), 0));
+                }
+                Flight::Receiving(parcel) if parcel.sent.load(SeqCst) => completed.push((Transfer(index), parcel.from)),
+                _ => continue,
+            }
+            *flight = Flight::Over;
+        }
     }
 }
 
