@@ -255,3 +255,20 @@ fn endless_calls(world: &Communicator) -> allround::Result<std::convert::Infalli
         world.split(world.rank() % 2, 0)?;
     }
 }
+
+#[test]
+fn a_later_call_that_the_dead_completed_does_not_vouch_for_an_earlier_one() {
+    let ending = program("2", || {
+        let world = Communicator::world().unwrap();
+        let gate = world.duplicate().unwrap();
+        if world.rank() == 0 {
+            let _needs_the_peer = world.allreduce(InPlace, vec![1; 100_000], Sum).start().unwrap();
+            world.bcast(&mut [1u8], 0).run().unwrap();
+            kill_process(getpid(), Signal::KILL).unwrap();
+        }
+        assert!(gate.barrier().run().is_err());
+        assert!(matches!(world.allreduce(InPlace, vec![1; 100_000], Sum).run(), Err(Error::PeerLost { rank: 0, .. })));
+        println!("told");
+    });
+    assert!(ending.stdout.contains("told"));
+}

@@ -12,9 +12,8 @@ use allround_shm::Patience;
 
 use crate::abi::{Address, Count, Family, Handle, Handles, SUCCESS, Status, Statuses, UNDEFINED, abi};
 use crate::host::Function;
-use crate::process::process;
 use crate::surface::Words;
-use crate::{request, traffic};
+use crate::{exclusive, request, traffic};
 
 static LOOPING: AtomicBool = AtomicBool::new(false);
 
@@ -56,7 +55,9 @@ pub fn polled() {
 
 /// Repeats a test until it sets its flag or fails.
 pub fn until(mut test: impl FnMut(&mut c_int) -> c_int) -> c_int {
-    let mut since = None;
+    /// MPICH takes one packet in each test, and its queue holds so many.
+    const TESTS_PER_NAP: u32 = 64;
+    let (mut since, mut tests) = (None, 0_u32);
     loop {
         // MPICH 5 reports success, and leaves the flag alone, once the program's handler has had the error.
         let mut flag = UNDEFINED;
@@ -65,9 +66,14 @@ pub fn until(mut test: impl FnMut(&mut c_int) -> c_int) -> c_int {
             return code;
         }
         request::advance_engine();
-        match Patience::nap_without_bell(since.get_or_insert_with(Instant::now).elapsed()) {
-            Some(nap) => std::thread::sleep(nap),
-            None => std::thread::yield_now(),
+        tests = tests.wrapping_add(1);
+        let nap = Patience::nap_without_bell(since.get_or_insert_with(Instant::now).elapsed()).filter(|_| is_looping());
+        if tests.is_multiple_of(TESTS_PER_NAP) {
+            // A probe of a communicator with one member advances nothing else.
+            request::poll_host();
+            nap.map_or_else(std::thread::yield_now, std::thread::sleep);
+        } else if nap.is_none() && is_looping() {
+            std::thread::yield_now();
         }
     }
 }
@@ -83,23 +89,34 @@ pub unsafe fn wait(request: Handles, status: Statuses) -> c_int {
     }
 }
 
-/// The host's `MPI_Waitall`. MPICH's `MPI_Testall` fails on partitioned requests, so the loop is of `MPI_Testsome`.
+/// The host's `MPI_Waitall`.
 ///
 /// # Safety
 /// The arguments are valid for it.
 pub unsafe fn wait_all(count: c_int, requests: Handles, statuses: Statuses) -> c_int {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match usize::try_from(count) {
+            Ok(length) if is_looping() && !requests.is_null() => test_until_all(length, requests, statuses),
+            _ => host!(Waitall(count, requests, statuses)),
+        }
+    }
+}
+
+/// The same as a loop, which is of `MPI_Testsome` since MPICH's `MPI_Testall` fails on partitioned requests.
+///
+/// # Safety
+/// The arguments are valid for `MPI_Waitall`.
+pub unsafe fn test_until_all(length: usize, requests: Handles, statuses: Statuses) -> c_int {
     // SAFETY: the caller's promise, and there is room for an index and a status for each request.
     unsafe {
-        let Some(length) = usize::try_from(count).ok().filter(|_| is_looping() && !requests.is_null()) else {
-            return host!(Waitall(count, requests, statuses));
-        };
         let (mut indices, mut room) = (vec![0 as c_int; length + 1], vec![Status::default(); length + 1]);
         let (found, mut errors) = (Statuses(room.as_mut_ptr().cast()), vec![abi().err_pending; length]);
         (0..length).for_each(|index| request::set_empty(statuses.at(index)));
         let code = until(|flag| {
             loop {
                 let mut done = UNDEFINED;
-                let code = host!(Testsome(count, requests, &mut done, indices.as_mut_ptr(), found));
+                let code = host!(Testsome(length, requests, &mut done, indices.as_mut_ptr(), found));
                 for (position, &index) in indices.iter().enumerate().take(done.max(0) as usize) {
                     statuses.at(index as usize).assign(&Status::copy_of(found.at(position)));
                     errors[index as usize] = if code == SUCCESS { SUCCESS } else { found.at(position).error() };
@@ -110,9 +127,9 @@ pub unsafe fn wait_all(count: c_int, requests: Handles, statuses: Statuses) -> c
                 }
             }
         });
-        for (index, &error) in errors.iter().enumerate().filter(|_| code != SUCCESS) {
-            let was_null = error == abi().err_pending && requests.get(index) == abi().request_null;
-            statuses.at(index).set_error(if was_null { SUCCESS } else { error });
+        for (index, &error) in errors.iter().enumerate() {
+            let is_over = code == SUCCESS || error == abi().err_pending && requests.get(index) == abi().request_null;
+            statuses.at(index).set_error(if is_over { SUCCESS } else { error });
         }
         code
     }
@@ -191,17 +208,13 @@ impl Message {
                 return host!(Recv(buffer, count, datatype, peer, tag, comm, status));
             }
             let (found, mut request) = (found.pointer(), abi().request_null);
-            let source = if peer == abi().any_source && !concurrent() { found.source() } else { peer };
+            let source = if peer == abi().any_source && !exclusive::has_threads() { found.source() } else { peer };
             match host!(Irecv(buffer, count, datatype, source, tag, comm, &mut request)) {
                 SUCCESS => wait(Handles::of(&mut request), status),
                 code => code,
             }
         }
     }
-}
-
-fn concurrent() -> bool {
-    process().is_none_or(|process| process.concurrent)
 }
 
 /// Waits for a send, and gives its error unless there is an `earlier` one.

@@ -12,6 +12,12 @@ pub fn expect_threads() {
     CONCURRENT.store(true, Relaxed);
 }
 
+/// Whether threads may be in MPI at once.
+#[inline(always)]
+pub fn has_threads() -> bool {
+    CONCURRENT.load(Relaxed)
+}
+
 /// Only for the program's threads, within its calls.
 pub struct Exclusive<T> {
     lock: Mutex<()>,
@@ -34,7 +40,7 @@ impl<T> Exclusive<T> {
     /// As with a mutex, a thread must not take it twice.
     #[inline(always)]
     pub fn take(&self) -> Guard<'_, T> {
-        let lock = CONCURRENT.load(Relaxed).then(|| crate::lock(&self.lock));
+        let lock = has_threads().then(|| crate::lock(&self.lock));
         // SAFETY: see the `Sync` implementation.
         Guard { value: unsafe { &mut *self.value.get() }, _lock: lock }
     }

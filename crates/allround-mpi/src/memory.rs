@@ -73,7 +73,10 @@ pub unsafe fn share_window(comm: Handle, window: Handle) {
     let numbered = parts.iter().flatten().zip(0..).map(|(&(base, bytes), rank)| (mix(first_id ^ rank), base, bytes));
     let views: Vec<_> = numbered.filter(|&(_, _, bytes)| bytes >= Commons::SMALLEST).collect();
     views.iter().for_each(|&(id, base, _)| commons.add_view(id, base));
-    if holds_on_all(seat, parts.is_some()) {
+    // MPICH 4.0 may give each rank private memory, and then names that as every rank's part.
+    let mut starts: Vec<_> = views.iter().map(|&(_, base, _)| base).collect();
+    starts.sort_unstable();
+    if holds_on_all(seat, parts.is_some() && starts.array_windows().all(|[one, next]| one != next)) {
         views.iter().for_each(|&(id, _, bytes)| commons.offer_view(id, bytes, members.clone()));
     }
     lock(&WINDOWS).insert(window.0, views.into_iter().map(|(id, ..)| id).collect());

@@ -110,7 +110,7 @@ impl Commons {
         let (address, reference) = (pages.map.as_ptr().addr(), Reference { area: ARENAS, offset: pages.offset });
         books.offers.insert(address, Offer { bytes, reference, viewers: None });
         drop(books);
-        fork::keep_private(pages.map.as_mut_ptr(), bytes);
+        fork::keep_private(pages.map.as_mut_ptr(), self.region.clone(), pages.offset..pages.offset + bytes as u64);
         Some(Block { commons: self.clone(), pages: Some(pages), is_zeroed: reused.is_none() })
     }
 

@@ -2,13 +2,16 @@
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::ptr;
-use std::sync::{Mutex, MutexGuard, Once, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
 
 use memmap2::MmapMut;
 
-/// The length of each block, by its address.
-type Blocks = BTreeMap<usize, usize>;
+use crate::region::Region;
+
+/// Where each block lies in its file, by its address.
+type Blocks = BTreeMap<usize, (Arc<Region>, Range<u64>)>;
 
 static BLOCKS: Mutex<Blocks> = Mutex::new(BTreeMap::new());
 
@@ -25,11 +28,11 @@ fn blocks() -> MutexGuard<'static, Blocks> {
 }
 
 /// The block must stay mapped until it is given to [`forget`].
-pub fn keep_private(address: *mut u8, bytes: usize) {
+pub fn keep_private(address: *mut u8, region: Arc<Region>, range: Range<u64>) {
     static REGISTER: Once = Once::new();
     // SAFETY: the handlers take no arguments, and only the forking thread runs them.
     REGISTER.call_once(|| _ = unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) });
-    blocks().insert(address.expose_provenance(), bytes);
+    blocks().insert(address.expose_provenance(), (region, range));
 }
 
 pub fn forget(address: *mut u8) {
@@ -39,10 +42,14 @@ pub fn forget(address: *mut u8) {
 /// The copies are made now, since the parent may write again before the child first runs.
 extern "C" fn before() {
     let blocks = blocks();
-    let copy = |(&address, &bytes): (&usize, &usize)| {
-        let mut copy = MmapMut::map_anon(bytes).ok()?;
-        // SAFETY: the lock keeps the block mapped, and the copy is as long.
-        unsafe { copy.as_mut_ptr().copy_from_nonoverlapping(ptr::with_exposed_provenance(address), bytes) };
+    let copy = |(&address, (region, range)): (&usize, &(Arc<Region>, Range<u64>))| {
+        let mut copy = MmapMut::map_anon((range.end - range.start) as usize).ok()?;
+        for part in region.touched(range.clone()) {
+            let (offset, bytes) = ((part.start - range.start) as usize, (part.end - part.start) as usize);
+            let from = ptr::with_exposed_provenance(address + offset);
+            // SAFETY: the lock keeps the block mapped, and the part lies within both it and the copy.
+            unsafe { copy.as_mut_ptr().add(offset).copy_from_nonoverlapping(from, bytes) };
+        }
         Some(copy)
     };
     let copies = blocks.iter().map(copy).collect();
@@ -61,7 +68,8 @@ extern "C" fn in_parent() {
 extern "C" fn in_child() {
     let Some(mut snapshot) = take_snapshot() else { return };
     let blocks = std::mem::take(&mut *snapshot.blocks);
-    for ((address, bytes), copy) in blocks.into_iter().zip(snapshot.copies.drain(..)) {
+    for ((address, (_, range)), copy) in blocks.into_iter().zip(snapshot.copies.drain(..)) {
+        let bytes = (range.end - range.start) as usize;
         // UCX replaces the C library's `mremap` with one that ignores the new address.
         let move_here = |copy: &MmapMut| {
             let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED;

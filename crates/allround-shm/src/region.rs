@@ -4,10 +4,11 @@
 use std::io;
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use memmap2::{Advice, Mmap, MmapOptions, MmapRaw};
-use rustix::fs::{FallocateFlags, MemfdFlags};
+use rustix::fs::{FallocateFlags, MemfdFlags, SeekFrom};
 use rustix::process::{Resource, getrlimit};
 
 use crate::endpoint::Channel;
@@ -137,11 +138,29 @@ impl Region {
         Ok(map)
     }
 
-    /// Reserves and maps part of an arena.
+    /// Maps part of an arena. Its pages come at their first touch, unless the kernel could then refuse with SIGBUS.
     pub fn map_pages(&self, offset: u64, bytes: usize) -> io::Result<MmapRaw> {
+        static OVERCOMMITS: LazyLock<bool> =
+            LazyLock::new(|| std::fs::read("/proc/sys/vm/overcommit_memory").is_ok_and(|mode| mode != b"2\n"));
         let map = MmapOptions::new().offset(offset).len(bytes).map_raw(&self.file)?;
-        self.fallocate(FallocateFlags::empty(), offset, bytes)?;
+        if !*OVERCOMMITS {
+            self.fallocate(FallocateFlags::empty(), offset, bytes)?;
+        }
         Ok(map)
+    }
+
+    /// The parts of a range of the file that have been touched.
+    pub fn touched(&self, range: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+        let after = move |from| {
+            let start = match rustix::fs::seek(&self.file, SeekFrom::Data(from)) {
+                Err(rustix::io::Errno::NXIO) => range.end,
+                found => found.unwrap_or(from),
+            };
+            let end =
+                || rustix::fs::seek(&self.file, SeekFrom::Hole(start)).map_or(range.end, |end| end.min(range.end));
+            (start < range.end).then(|| start..end())
+        };
+        std::iter::successors(after(range.start), move |part| after(part.end))
     }
 
     /// Gives pages back to the system, after which they read as zeros.

@@ -98,6 +98,7 @@ impl Param {
         unsafe {
             let mask = (*theirs).mask;
             if mask & !attribute::KNOWN != 0 {
+                admit_ignorance();
                 return None;
             }
             let copy = room.write(Self {
@@ -239,4 +240,10 @@ impl<T> FirstAttribute<T> {
     pub fn new(value: T) -> Self {
         Self { mask: 1, value }
     }
+}
+
+#[cold]
+fn admit_ignorance() {
+    static SAID: std::sync::Once = std::sync::Once::new();
+    SAID.call_once(|| crate::warn("a call of UCX has a field that is newer than allround, so some bytes go uncounted"));
 }

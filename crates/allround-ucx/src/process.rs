@@ -44,7 +44,9 @@ impl Process {
             return None;
         }
         // Without a launcher the report numbers the processes.
-        let (job, rank, ranks) = match Launch::detect() {
+        let launch =
+            if std::env::var_os("TORCHELASTIC_RUN_ID").is_some() { Launch::of_gpu_job() } else { Launch::detect() };
+        let (job, rank, ranks) = match launch {
             Launch { job, rank: Some(rank), ranks: Some(ranks @ 2..), .. } if rank < ranks => (job, rank, ranks),
             _ => (None, 0, 1),
         };

@@ -12,17 +12,11 @@ use std::time::{Duration, Instant};
 
 use allround_report::{NOTES_FOLDER, holds_recording};
 
+use super::seat::Seat;
+
 /// How long a rank waits for another's note.
 const PATIENCE: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_millis(5);
-
-/// This process's place in a job whose ranks each run their own `allround run`.
-#[derive(Clone, Copy)]
-pub struct Seat {
-    pub job: Option<u64>,
-    pub rank: u32,
-    pub ranks: Option<u32>,
-}
 
 pub struct Folder {
     /// As the user would write it.
@@ -40,7 +34,7 @@ impl Folder {
                 Some(wanted) => wanted.join(format!("run-{number}")),
                 None => format!("allround-{number}").into(),
             };
-            let folder = Self { absolute: path::absolute(&shown)?, shown, seat };
+            let mut folder = Self { absolute: path::absolute(&shown)?, shown, seat };
             // A numbered name may be somebody else's file or folder.
             let numbered = wanted.is_none() || number > 1;
             let present = fs::symlink_metadata(&folder.absolute).is_ok();
@@ -53,7 +47,7 @@ impl Folder {
         unreachable!("the numbers do not end")
     }
 
-    fn take(&self) -> io::Result<bool> {
+    fn take(&mut self) -> io::Result<bool> {
         fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.absolute)?;
         let name = self.seat.map_or("launcher\n".into(), |seat| format!("job {:?} of {:?}\n", seat.job, seat.ranks));
         // In this order: our own job's recordings appear only after its claim.
@@ -71,7 +65,14 @@ impl Folder {
             claim = fs::read_to_string(self.note("claim")).unwrap_or_default();
             claim.ends_with('\n')
         });
-        Ok(claim == name && self.create(&format!("rank-{}", seat.rank), "")?)
+        let places = if seat.is_launcher { 0..seat.ranks.unwrap_or(1) } else { seat.rank..seat.rank + 1 };
+        for rank in places.filter(|_| claim == name) {
+            if self.create(&format!("rank-{rank}"), "")? {
+                self.seat = Some(Seat { rank, ..seat });
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// Otherwise each rank would find out for itself.

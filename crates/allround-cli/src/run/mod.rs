@@ -4,6 +4,7 @@ pub mod child;
 mod folder;
 mod forward;
 mod loading;
+mod seat;
 mod unseen;
 mod watch;
 
@@ -12,17 +13,17 @@ use std::io::{self, ErrorKind, Write};
 use std::path::Path;
 use std::process::{Command, ExitCode, ExitStatus};
 use std::time::Duration;
-use std::{env, panic, thread};
+use std::{panic, thread};
 
 use allround_plan::{BadOverride, Overrides};
-use allround_record::Launch;
 use allround_report::output::summary;
 use allround_report::{Exit, Outcome, Reader, holds_recording};
 use anyhow::{Result, ensure};
 use clap::builder::FalseyValueParser;
 
 use self::child::Child;
-use self::folder::{Folder, Seat};
+use self::folder::Folder;
+use self::seat::Seat;
 use crate::say;
 
 #[derive(clap::Args)]
@@ -58,7 +59,7 @@ impl Arguments {
 }
 
 pub fn main(arguments: Arguments) -> Result<ExitCode> {
-    let seat = seat();
+    let seat = seat::find(&arguments.command);
     // What all ranks have in common is said by one.
     let speaks = seat.is_none_or(|seat| seat.rank == 0);
     let rules = arguments.rules.read(speaks)?;
@@ -109,20 +110,6 @@ fn check_algorithms(choices: &str) -> Result<String, BadOverride> {
     choices.parse::<Overrides>().map(|_| choices.into())
 }
 
-/// `None` unless a launcher started this process as one of several.
-fn seat() -> Option<Seat> {
-    let number = |name| env::var(name).ok()?.parse().ok();
-    let launch = Launch::detect();
-    let seat = match launch.rank.filter(|_| launch.ranks != Some(1)) {
-        _ if env::var_os("TORCHELASTIC_RUN_ID").is_some() => {
-            Seat { job: None, rank: number("RANK")?, ranks: number("WORLD_SIZE") }
-        }
-        Some(rank) => Seat { job: launch.job, rank, ranks: launch.ranks },
-        None => return None,
-    };
-    Some(seat)
-}
-
 fn claim_folder(arguments: &Arguments, seat: Option<Seat>, speaks: bool) -> Option<Folder> {
     let wanted = arguments.output();
     let claimed = Folder::claim(wanted, seat);
@@ -162,7 +149,7 @@ fn conclude(arguments: &Arguments, folder: &Folder, seat: Option<Seat>, status: 
     if !holds_recording(&folder.absolute) {
         return say(format_args!("no rank was seen: {}", unseen::explain(&arguments.command, status)));
     }
-    let _ = Exit::new(seat.map(|seat| seat.rank), status).save(&folder.absolute);
+    let _ = Exit::new(seat.filter(|seat| !seat.is_launcher).map(|seat| seat.rank), status).save(&folder.absolute);
     let mut reader = Reader::new(&folder.shown);
     let mut report = reader.read();
     // A launcher may return before the ranks that it killed are gone.

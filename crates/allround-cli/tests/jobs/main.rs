@@ -1,6 +1,5 @@
 //! Real MPI jobs under `allround run`: one module per topic, with its programs in `programs/`. See docs/testing.md.
 
-#[allow(dead_code, unused_imports)]
 mod harness;
 
 mod bad_files;

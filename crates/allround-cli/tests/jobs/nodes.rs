@@ -131,3 +131,21 @@ fn all_hosts_step_aside_together_and_say_why() {
         assert!(run.stderr.contains(cause), "{cause}");
     }
 }
+
+/// With one rank on each host, the default rules leave every other call to the host.
+#[test]
+fn the_host_never_decides_a_result_that_it_would_get_wrong() {
+    const FORMS: [&str; 2] = ["MPI_Allreduce", "MPI_Iallreduce"];
+    for library in Library::across_hosts() {
+        let job = |scenario| Job::new(library, 2, "misjudged.c").hosts(&[1, 1]).arg(scenario);
+        job("doubles").run().assert_success().report().assert_left_to_host(&FORMS);
+        job("doubles").flag("--reproducible").run().assert_success().report().assert_served(&FORMS);
+        job("integers").run().assert_success().report().assert_served(&FORMS);
+    }
+    // With threads MPICH has no hook, so it keeps the nonblocking calls.
+    let job = Job::new(Library::Mpich5, 2, "misjudged.c").hosts(&[1, 1]).env("NO_PROGRESS_HOOK", "1");
+    let run = job.flag("--reproducible").run();
+    run.assert_success().report().assert_served(&FORMS[..1]).assert_left_to_host(&FORMS[1..]);
+    assert!(run.inspect("report", &[]).contains("several nodes and no progress hook; with our op"));
+    assert_eq!(run.stderr.matches("MPI_Iallreduce is not reproducible").count(), 1);
+}

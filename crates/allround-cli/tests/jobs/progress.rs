@@ -37,3 +37,17 @@ fn collectives_move_while_a_rank_is_away_from_mpi() {
 fn the_host_moves_while_a_rank_is_in_a_collective() {
     check(&["the_host_moves_inside_a_collective"]);
 }
+
+#[test]
+fn an_idle_engine_burns_no_core() {
+    let library = Library::main()[0];
+    Job::new(library, 2, "progress.c").arg("an_idle_engine_is_never_woken").run().assert_all_served(library);
+}
+
+#[test]
+fn file_requests_move_while_a_rank_waits_for_them_and_a_collective() {
+    for library in Library::each() {
+        let run = Job::new(library, 2, "progress.c").arg("file_requests_move_beside_ours").run();
+        run.assert_success().report().assert_served(&["MPI_Ibarrier"]);
+    }
+}

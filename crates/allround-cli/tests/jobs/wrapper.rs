@@ -215,3 +215,19 @@ fn a_static_program_is_the_reason_that_no_rank_was_seen() {
     let (_, errors) = outputs(run(&folder, &[], "true").arg(program));
     assert_says(&errors, "signals is statically linked");
 }
+
+#[test]
+fn torchruns_of_one_job_share_a_folder_and_those_of_the_next_take_another() {
+    let folder = tempdir().unwrap();
+    let torchrun = folder.path().join("torchrun");
+    fs::write(&torchrun, "#!/bin/sh\necho $ALLROUND_OUTPUT\n").unwrap();
+    fs::set_permissions(&torchrun, fs::Permissions::from_mode(0o755)).unwrap();
+    let place = |flags: &str| {
+        let mut command = allround();
+        command.current_dir(&folder).args(["run", "-o", "out", "--"]).arg(&torchrun).args(flags.split(' '));
+        outputs(&mut command).0.trim_end().rsplit('/').next().unwrap().to_owned()
+    };
+    let nodes = ["--nnodes 2 --node-rank 1 --master-addr a x.py", "--nnodes=2 --node_rank=0 --master-addr a x.py"];
+    assert_eq!([nodes[0], nodes[1], nodes[0], nodes[1]].map(place), ["out", "out", "run-2", "run-2"]);
+    assert_eq!(["--nnodes 1:2 --rdzv-id 7 x.py", "--nnodes 1:2 --rdzv-id 8 x.py"].map(place), ["run-3", "run-4"]);
+}

@@ -1,12 +1,16 @@
 //! Which rule serves a call. It rests only on what is equal on all ranks.
 
+use std::ffi::c_int;
+
 use allround::engine::{Call, Reducer};
 use allround_plan::{Choice, Target};
 use allround_reduce::{Element, Op};
 
 use super::description::Description;
 use super::two_levels::packed_arguments;
+use crate::abi::Handle;
 use crate::comm::Seat;
+use crate::op::corrected;
 
 /// # Safety
 /// `description` is that of the current call.
@@ -17,6 +21,16 @@ pub unsafe fn choose(seat: &Seat, description: &Description, call: &Call, blocki
     // SAFETY: the caller's promise.
     let has_two_levels = || blocking && unsafe { packed_arguments(description, call) }.is_some();
     if matches!(choice.target, Target::HostBetweenNodes) && !has_two_levels() { choose(true) } else { choice }
+}
+
+/// The op to give the host in place of the program's, for a call that the engine cannot take.
+pub fn correction(call: &Call) -> Option<Handle> {
+    // A user op is told its count as an `int`.
+    let fits = c_int::try_from(call.input.bytes().max(call.output.bytes())).is_ok();
+    match &call.reducer {
+        Reducer::Kernel(kernel) if fits && hosts_get_wrong(&call.reducer) => corrected::of(kernel.op()),
+        _ => None,
+    }
 }
 
 /// Open MPI's vector loops saturate sums of short integers where its scalar loop wraps, and releases of both

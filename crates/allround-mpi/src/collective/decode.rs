@@ -181,9 +181,9 @@ unsafe fn exchange<'a>(
     Some(Description { send: sends.then_some(send), receive: Some(receive), ..bare(collective) })
 }
 
-/// Implements [`Arguments`]: the arrays that each side has, the fields of any [`Outline`], and the body of `describe`.
+/// Implements [`Arguments`]: any op, each side's arrays, the fields of any [`Outline`], and the body of `describe`.
 macro_rules! decoders {
-    ($($arguments:ident [$($send:ident)*] [$($receive:ident)*]
+    ($($arguments:ident $({ $op:ident })? [$($send:ident)*] [$($receive:ident)*]
        $(($from:ident $to:ident; $($root:ident)?; $($word:ident)*))?
        |$args:tt, $collective:ident, $comm:tt| $body:expr;)*) => {$(
         impl Arguments for $arguments {
@@ -209,6 +209,10 @@ macro_rules! decoders {
                     Some(Outline { buffers: [self.$from, self.$to], root: 0 $(| self.$root)?, rest })
                 }
             )?
+
+            $(fn set_op(&mut self, op: Handle) {
+                self.$op = op;
+            })?
 
             fn arrays(&mut self) -> [Vec<&mut Counts>; 2] {
                 [vec![$(&mut self.$send),*], vec![$(&mut self.$receive),*]]
@@ -246,12 +250,12 @@ decoders! {
         Some(Description { root: args.root, send, receive, ..bare(collective) })
     };
 
-    Reduce [] [] (send receive; root; count datatype op) |args, collective, comm| {
+    Reduce { op } [] [] (send receive; root; count datatype op) |args, collective, comm| {
         let [part, whole] = [args.send, args.receive].map(|base| uniform(base, args.count, args.datatype, 1));
         Some(Description { op: args.op, ..rooted(collective, args.root, comm, part, whole)? })
     };
 
-    Allreduce [] [] (send receive; ; count datatype op) |args, collective, comm| {
+    Allreduce { op } [] [] (send receive; ; count datatype op) |args, collective, comm| {
         let blocks = if collective == Collective::ReduceScatterBlock { comm.shape.size() } else { 1 };
         let send = Some(uniform(args.send, args.count, args.datatype, blocks));
         let has_result = collective != Collective::Exscan || comm.shape.rank != 0;
@@ -260,7 +264,7 @@ decoders! {
         Some(Description { op: args.op, send, receive, ..bare(collective) })
     };
 
-    ReduceScatter [counts] [] |args, collective, comm| {
+    ReduceScatter { op } [counts] [] |args, collective, comm| {
         let (counts, datatype) = ((!args.counts.is_null()).then_some(args.counts)?, args.datatype);
         let arrangement = Arrangement::Adjacent { counts, datatype };
         let send = Some(Side { base: args.send, blocks: comm.shape.size(), arrangement, edges: None });

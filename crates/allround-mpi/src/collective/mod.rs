@@ -24,7 +24,7 @@ use crate::abi::{Counts, Family, Handle, Handles, SUCCESS, abi};
 use crate::comm::{self, Communicator, STRANGER, Seat};
 use crate::process::{Anchor, meeting, process, raise, recorder};
 use crate::surface::{Invocation, Pass};
-use crate::{op, request, traffic};
+use crate::{exclusive, op, request, traffic};
 
 pub use copies::Copies;
 use description::Description;
@@ -33,6 +33,7 @@ use narrow::Narrowed;
 pub use translate::Translation;
 use translate::{Objection, overlooked_fault, translate};
 pub use two_levels::Levels;
+use verdict::admit_irreproducible;
 pub use verdict::class_of;
 
 const INVALID: &str = "invalid arguments";
@@ -53,6 +54,9 @@ trait Arguments: Pass + Copy {
         None
     }
 
+    /// Only for a reduction.
+    fn set_op(&mut self, _op: Handle) {}
+
     /// The arrays of counts, then of displacements, that the large-count form widens: for sending and receiving.
     fn arrays(&mut self) -> [Vec<&mut Counts>; 2];
 }
@@ -70,6 +74,8 @@ struct Attempt<'a> {
 /// Why the engine does not take a call.
 enum Refusal {
     ToHost(&'static str),
+    /// The same, with this op in place of one that the host may get wrong.
+    Corrected(&'static str, Handle),
     Raise(c_int),
 }
 
@@ -156,6 +162,12 @@ impl<'a> Attempt<'a> {
         mut args: A,
         forward: impl FnOnce(A) -> c_int,
     ) -> (c_int, Narrowed) {
+        if let Refusal::Corrected(_, op) = refusal {
+            args.set_op(*op);
+        }
+        if self.description.as_ref().is_some_and(|description| description.collective.reduces()) {
+            admit_irreproducible(self.function, refusal.served(), self.comm);
+        }
         let narrowed = match (refusal, &self.description) {
             (Refusal::Raise(class), _) => return (self.comm.raise(*class), Narrowed::default()),
             // SAFETY: the description is that of these arguments.
@@ -168,7 +180,7 @@ impl<'a> Attempt<'a> {
 
 impl Refusal {
     fn served(&self) -> Served<&'static str> {
-        Served::Host(if let Self::ToHost(reason) = self { reason } else { INVALID })
+        Served::Host(if let Self::ToHost(reason) | Self::Corrected(reason, _) = self { reason } else { INVALID })
     }
 }
 
@@ -196,7 +208,7 @@ fn unknown_communicator(comm: Handle, forward: impl FnOnce() -> c_int) -> c_int 
 #[inline(always)]
 fn circumstances(call: Invocation) -> (Site, bool) {
     let site = if recorder().is_some() { traffic::site(call) } else { Site::UNKNOWN };
-    (site, process().is_none_or(|process| process.concurrent))
+    (site, exclusive::has_threads())
 }
 
 #[inline(always)]
@@ -367,7 +379,10 @@ unsafe fn hand_out(
         attempt.note(outline, &decision);
         let taken = decision.and_then(|(seat, translation, choice)| match translation.call.reducer {
             _ if seat.service.has_progress_hook => Ok((translation, choice)),
-            _ if seat.group.spans_nodes() => Err(Refusal::ToHost("several nodes and no progress hook")),
+            _ if seat.group.spans_nodes() => Err(match choice::correction(&translation.call) {
+                Some(op) => Refusal::Corrected("several nodes and no progress hook; with our op", op),
+                None => Refusal::ToHost("several nodes and no progress hook"),
+            }),
             Reducer::User(_) => Err(Refusal::ToHost("user op and no progress hook")),
             _ => Ok((translation, choice)),
         });

@@ -1,14 +1,16 @@
 //! From the engine's results to MPI's error classes.
 
 use std::ffi::c_int;
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use allround::engine::{Error, Field, Outcome};
 use allround_plan::Collective;
+use allround_record::{Function, Served};
 
 use crate::abi::{SUCCESS, abi};
 use crate::comm::Communicator;
-use crate::process::process;
+use crate::process::{is_switched_on, process};
 use crate::warn;
 
 /// Prints what the program's error handler cannot know, and gives the class to raise.
@@ -57,5 +59,18 @@ fn unusual(result: &Result<Outcome, Error>, truncated: bool, collective: Collect
             }
             SUCCESS
         }
+    }
+}
+
+/// Says once that a reduction has gone to the host although `--reproducible` was asked for.
+pub fn admit_irreproducible(function: Function, served: Served<&str>, comm: &Communicator) {
+    static PROMISED: LazyLock<AtomicBool> = LazyLock::new(|| is_switched_on("ALLROUND_REPRODUCIBLE").into());
+    if let Served::Host(reason) = served
+        && reason != super::INVALID
+        && comm.shape.rank == 0
+        && PROMISED.load(Relaxed)
+        && PROMISED.swap(false, Relaxed)
+    {
+        warn(format_args!("{} is not reproducible, since it goes to the MPI library: {reason}", function.name()));
     }
 }

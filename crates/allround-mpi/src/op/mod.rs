@@ -1,5 +1,6 @@
 //! Turns an op and a datatype into what the engine reduces with.
 
+pub mod corrected;
 pub mod held;
 mod user;
 

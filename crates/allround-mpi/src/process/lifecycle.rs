@@ -65,6 +65,9 @@ unsafe fn begin(anchor: &Anchor, concurrent: bool) {
     let process = super::begin(rank as u32, ranks as u32, concurrent);
     if let Some(recorder) = &process.recorder {
         recorder.end(Ending::Unfinished);
+        if concurrent {
+            recorder.expect_threads();
+        }
     }
 }
 

@@ -11,8 +11,8 @@ use allround_record::Launch;
 use allround_shm::{Card, Marker, Node, Pace};
 
 use super::cluster::{self, Cluster};
-use super::{Anchor, Process, observes, process, progress_hook};
-use crate::{crowd, device, host, lock, warn};
+use super::{Anchor, Process, is_switched_on, process, progress_hook};
+use crate::{crowd, device, exclusive, host, lock, warn};
 
 /// The engine, and what all its ranks have agreed on.
 pub struct Service {
@@ -45,7 +45,7 @@ pub fn service() -> Result<&'static Service, &'static str> {
 pub fn publish() {
     static PUBLISHED: Once = Once::new();
     PUBLISHED.call_once(|| {
-        if observes() {
+        if is_switched_on("ALLROUND_OBSERVE") {
             let _ = SERVICE.set(Err("only observing"));
         } else if descriptors_are_scarce() {
             let _ = SERVICE.set(Err(SCARCE));
@@ -156,7 +156,7 @@ fn meet_on_node(process: &Process) -> Result<(Node, Rules, u64), Declined> {
         Err(error) => (Rules::builtin(), Some(error.to_string())),
     };
     let abilities = [
-        (PROGRESS_HOOK, progress_hook::is_usable(process.concurrent)),
+        (PROGRESS_HOOK, progress_hook::is_usable(exclusive::has_threads())),
         (HOST_MEMORY_ONLY, !device::host_prefers_itself()),
         (GOOD_RULES, bad_rules.is_none()),
         (NO_FAULT_TOLERANCE, !tolerates_faults()),

@@ -28,8 +28,6 @@ pub struct Process {
     pub ranks: u32,
     /// How many of them the launcher put on this node.
     local_ranks: Option<u32>,
-    /// Whether threads may be inside MPI at once.
-    pub concurrent: bool,
     recorder: Option<Recorder>,
 }
 
@@ -63,9 +61,8 @@ pub unsafe fn raise(comm: Handle, class: c_int) -> c_int {
     class
 }
 
-/// Whether `ALLROUND_OBSERVE` asks only to record.
-fn observes() -> bool {
-    std::env::var_os("ALLROUND_OBSERVE").is_some_and(|value| !value.is_empty() && value != "0")
+pub fn is_switched_on(variable: &str) -> bool {
+    std::env::var_os(variable).is_some_and(|value| !value.is_empty() && value != "0")
 }
 
 fn output_folder() -> Option<PathBuf> {
@@ -101,6 +98,6 @@ fn begin(rank: u32, ranks: u32, concurrent: bool) -> &'static Process {
             };
             Recorder::create(&folder, &options).inspect_err(report).ok()
         });
-        Process { job, rank, ranks, local_ranks, concurrent, recorder }
+        Process { job, rank, ranks, local_ranks, recorder }
     })
 }

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use super::inquire;
 use super::progress;
 use super::table::{Failure, Ours};
-use crate::abi::{Handles, SUCCESS, Status, Statuses, UNDEFINED, abi};
+use crate::abi::{Family, Handles, SUCCESS, Status, Statuses, UNDEFINED, abi};
 use crate::crowd;
 
 /// What becomes of a request that is found finished.
@@ -94,6 +94,7 @@ impl Mixed {
         progress::advance_engine();
         if self.any_running() {
             progress::poll_host();
+            crowd::polled();
         }
         self
     }
@@ -114,15 +115,47 @@ impl Mixed {
     }
 
     pub unsafe fn wait_all(&self, statuses: Statuses) -> c_int {
-        (0..self.count).filter_map(|index| self.active(index)).for_each(|mut ours| ours.operation().wait());
+        let wait_for_ours =
+            || (0..self.count).filter_map(|index| self.active(index)).for_each(|mut ours| ours.operation().wait());
         // SAFETY: the caller's promise.
         unsafe {
-            let code = if self.has_host_requests {
-                crowd::wait_all(self.count as c_int, self.requests, statuses)
+            let code = if self.must_drive_host_requests() && self.any_running() {
+                let code = crowd::test_until_all(self.count, self.requests, statuses);
+                wait_for_ours();
+                code
             } else {
-                SUCCESS
+                wait_for_ours();
+                if self.has_host_requests {
+                    crowd::wait_all(self.count as c_int, self.requests, statuses)
+                } else {
+                    SUCCESS
+                }
             };
             self.finish_all(Effect::Complete, code, statuses)
+        }
+    }
+
+    /// MPICH's collective file requests advance only while they themselves are tested, and ours may depend on them.
+    fn must_drive_host_requests(&self) -> bool {
+        self.has_host_requests && abi().family != Family::OpenMpi
+    }
+
+    /// `MPI_Testall` of the host's requests, with a receive that never completes in the place of a running one of ours.
+    unsafe fn drive_host_requests(&self, statuses: Statuses) -> c_int {
+        const UNUSED_TAG: c_int = 2;
+        let running = (0..self.count).find(|&index| self.is_running(index));
+        let (Some(index), Some(comm)) = (running, crate::process::private_comm()) else { return SUCCESS };
+        // SAFETY: the caller's promise, and an empty receive on our own communicator, which is over on return.
+        unsafe {
+            let (ours, place) = (self.requests.get(index), self.requests.at(index));
+            let mut code = SUCCESS;
+            if host!(Irecv(0usize, 0, abi().byte, 0, UNUSED_TAG, comm, place)) == SUCCESS {
+                code = host!(Testall(self.count, self.requests, &mut 0, statuses));
+                host!(Cancel(place));
+                host!(Wait(place, Statuses::ignore()));
+            }
+            place.set(0, ours);
+            code
         }
     }
 
@@ -131,6 +164,7 @@ impl Mixed {
         // SAFETY: the caller's promise.
         unsafe {
             let code = match effect {
+                Effect::Complete if *flag == 0 && self.must_drive_host_requests() => self.drive_host_requests(statuses),
                 _ if *flag == 0 || !self.has_host_requests => SUCCESS,
                 Effect::Complete => host!(Testall(self.count, self.requests, &mut *flag, statuses)),
                 Effect::Inquire => inquire::all(self.count, self.requests, flag, statuses),
@@ -154,6 +188,10 @@ impl Mixed {
         let mut errors = Errors { code, statuses, first: None };
         // SAFETY: the caller's promise.
         unsafe {
+            if !self.has_host_requests {
+                // As the hosts do, and programs look.
+                (0..self.count).for_each(|index| statuses.at(index).set_error(SUCCESS));
+            }
             for index in 0..self.count {
                 match self.active(index) {
                     Some(ours) => errors.note(index, self.count, self.finish(effect, ours, index, statuses.at(index))),
@@ -249,7 +287,7 @@ impl Mixed {
     }
 }
 
-/// A call that completes several requests sets the error field of every status if any fails, and otherwise of none.
+/// A call that completes several requests must set the error field of every status if any fails.
 struct Errors {
     /// What the host returned for its own.
     code: c_int,

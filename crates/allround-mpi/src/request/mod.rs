@@ -18,7 +18,7 @@ pub use mixed::set_empty;
 use mixed::{Effect, Mixed};
 use operation::any_active;
 pub use operation::{Operation, attend_always};
-pub use progress::{Polling, advance_engine};
+pub use progress::{Polling, advance_engine, poll_host};
 use table::Ours;
 pub use table::{create, enclose, forget, hand_out, hand_out_finished};
 

@@ -4,7 +4,7 @@ use super::graph::Task;
 use super::{Channel, Machine, Noise};
 use crate::Placement;
 
-/// The engine's usual segments, in calls that span nodes and in those that do not.
+/// The engine's usual segment in calls that span nodes, and the smallest that it uses in those that do not.
 const SEGMENT_BETWEEN_NODES: u32 = 60 << 10;
 const SEGMENT_WITHIN_NODE: u32 = 16 << 10;
 

@@ -51,7 +51,11 @@ impl Recorder {
             record[communicator::SEQUENCE].store(sequence, Relaxed);
         }
         let thread = self.thread();
-        let first = self.tables.lanes.first().filter(|lane| !self.concurrent && lane[lane::SEAL].load(Relaxed) == 0);
+        let first = self
+            .tables
+            .lanes
+            .first()
+            .filter(|lane| !self.concurrent.load(Relaxed) && lane[lane::SEAL].load(Relaxed) == 0);
         let lane = first.or_else(|| self.claim_lane(thread));
         if let Some(lane) = lane {
             lane[lane::AWAITED_COUNT].store(0, Relaxed);
@@ -104,7 +108,7 @@ impl Recorder {
 
     #[inline(always)]
     pub(super) fn thread(&self) -> u32 {
-        if !self.concurrent {
+        if !self.concurrent.load(Relaxed) {
             return 0;
         }
         THREAD.with(|number| {
@@ -123,14 +127,15 @@ impl Recorder {
         (0..LANES).filter_map(|step| self.tables.lanes.get((thread as usize + step) % LANES)).find(|lane| {
             let seal = &lane[lane::SEAL];
             // Pairs with the release in `release_lane`.
-            seal.load(Relaxed) == 0 && (!self.concurrent || seal.compare_exchange(0, CLAIMED, Acquire, Relaxed).is_ok())
+            seal.load(Relaxed) == 0
+                && (!self.concurrent.load(Relaxed) || seal.compare_exchange(0, CLAIMED, Acquire, Relaxed).is_ok())
         })
     }
 
     /// Returns the value before.
     #[inline(always)]
     pub(super) fn add(&self, counter: &AtomicU64, amount: u64) -> u64 {
-        if self.concurrent {
+        if self.concurrent.load(Relaxed) {
             return counter.fetch_add(amount, Relaxed);
         }
         let before = counter.load(Relaxed);

@@ -19,7 +19,7 @@ use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::atomic::Ordering::{Relaxed, Release};
-use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex, Once};
 
 pub use calls::{Entered, Visit};
@@ -76,7 +76,7 @@ static FORKS: AtomicU32 = AtomicU32::new(0);
 /// One process's open recording. No method panics, and in a forked child none does anything.
 pub struct Recorder {
     state: AtomicU8,
-    concurrent: bool,
+    concurrent: AtomicBool,
     forks: u32,
     clock: Clock,
     index: Index,
@@ -125,7 +125,7 @@ impl Recorder {
         }
         let recorder = Self {
             state: AtomicU8::new(0),
-            concurrent: options.concurrent,
+            concurrent: options.concurrent.into(),
             forks: count_forks(),
             clock,
             index: Index::new(),
@@ -145,6 +145,11 @@ impl Recorder {
         // Release: a reader that sees the magic number sees a whole header.
         header[header::MAGIC].store(format::MAGIC, Release);
         Ok(recorder)
+    }
+
+    /// Sets [`Options::concurrent`], while no other thread is in a call.
+    pub fn expect_threads(&self) {
+        self.concurrent.store(true, Relaxed);
     }
 
     pub fn path(&self) -> &Path {

@@ -1,8 +1,8 @@
 //! A rank's membership of one communicator, and how it learns that a peer will never come.
 //!
-//! Each member publishes one shared word: how many calls it has completed, and whether it is still there. A waiting
-//! rank has lost a peer if that peer is gone and has completed fewer calls than this rank has started. So a peer may
-//! leave as soon as its own part is done, and one that is only slow or stopped is waited for.
+//! Each member publishes one shared word: how many calls it had completed when it last had none under way, and whether
+//! it is still there. A waiting rank has lost a peer if that peer is gone and that count is below the calls that this
+//! rank has started. So a peer may leave as soon as its own part is done, and one that is only slow is waited for.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
@@ -102,12 +102,13 @@ pub struct Member {
     seats: Vec<Seat>,
     /// In units of `ONE_CALL`.
     started: AtomicU64,
+    completed: AtomicU64,
     broken: OnceLock<Error>,
 }
 
 impl Member {
     pub fn new(home: Arc<Home>, group: Group, seats: Vec<Seat>) -> Self {
-        Member { home, group, seats, started: AtomicU64::new(0), broken: OnceLock::new() }
+        Member { home, group, seats, started: AtomicU64::new(0), completed: AtomicU64::new(0), broken: OnceLock::new() }
     }
 
     #[inline]
@@ -127,7 +128,12 @@ impl Member {
 
     #[inline]
     pub fn count_completion(&self) {
-        self.home.update(self.seat(), |word| word.wrapping_add(ONE_CALL));
+        let completed = self.completed.fetch_add(ONE_CALL, Ordering::AcqRel).wrapping_add(ONE_CALL);
+        // Calls complete in any order, so until all have, a count would not say which.
+        if completed == self.started.load(Ordering::Relaxed) {
+            let is_news = |word: u64| completed.wrapping_sub(word).cast_signed() > 0;
+            self.home.update(self.seat(), |word| if is_news(word) { completed | word & GENERATION } else { word });
+        }
     }
 
     /// Breaks the communicator, and returns the first error that did.
@@ -139,12 +145,6 @@ impl Member {
     pub fn thread_panicked(&self) {
         self.home.update(self.seat(), |word| word | PANICKED);
         self.fail(self.lost(self.group.rank() as usize, Fate::Panicked));
-    }
-
-    /// Calls complete in any order, so the count is set far back to be below that of every peer in the spoilt one.
-    pub fn closure_panicked(&self) {
-        self.home.update(self.seat(), |word| word.wrapping_sub(ONE_CALL << 40) | PANICKED);
-        self.thread_panicked();
     }
 
     pub fn leave(&self) {

@@ -235,7 +235,7 @@ impl UserOp for Guarded {
             *panic =
                 panic::catch_unwind(AssertUnwindSafe(|| unsafe { self.op.combine(out, left, right, count) })).err();
             if panic.is_some() {
-                self.member.closure_panicked();
+                self.member.thread_panicked();
             }
         }
     }

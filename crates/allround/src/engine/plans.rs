@@ -85,3 +85,27 @@ fn insert(set: &mut Set, key: Key, algorithm: &'static Algorithm, shape: &Shape)
     set.truncate(WAYS - 1);
     set.insert(0, (key, Arc::new(Planned { plan: algorithm.plan(shape), algorithm })));
 }
+
+#[cfg(test)]
+mod tests {
+    use allround_plan::Collective;
+
+    use super::*;
+
+    #[test]
+    fn the_cache_stays_bounded_and_an_evicted_plan_comes_back_the_same() {
+        let mut plans = Plans::new(Rules::builtin());
+        let mut plan = |ranks: u32, root| {
+            let call = Call { collective: Collective::Bcast, root, ..Call::EMPTY };
+            plans.get(&Group::new(0, 0, (0..ranks).collect()), &call).0.clone()
+        };
+        let first = plan(5, 3);
+        assert!(Arc::ptr_eq(&first, &plan(5, 3)));
+        (6..200)
+            .flat_map(|ranks| (0..ranks).map(move |root| (ranks, root)))
+            .for_each(|(ranks, root)| drop(plan(ranks, root)));
+        let again = plan(5, 3);
+        assert!(!Arc::ptr_eq(&first, &again) && first.plan == again.plan);
+        assert_eq!(plans.sets.iter().map(Vec::len).sum::<usize>(), SETS * WAYS);
+    }
+}

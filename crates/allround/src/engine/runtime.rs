@@ -21,6 +21,9 @@ use super::{Bases, Call, Error, Group, Host, Network, Outcome, Routine, mismatch
 /// How often a sprint looks for a message before it hands over: some microseconds.
 const SPRINT_LOOKS: u32 = 256;
 
+/// MPICH takes one packet in each poll, and its queue holds so many. Open MPI, which can yield, takes many at once.
+const POLLS_PER_NAP: u32 = 64;
+
 /// An operation that has not moved for this long is stalled.
 const RELIEF_INTERVAL: Duration = Duration::from_micros(25);
 
@@ -426,7 +429,8 @@ impl Shared {
                 Pause::Nap(nap) => {
                     let needs_room = self.state.try_lock().is_none_or(|state| state.executor.needs_room());
                     let announced = self.node.bell().announce(needs_room);
-                    host.poll()?;
+                    let polls = if self.host_yields.load(Ordering::Relaxed) { 2 } else { POLLS_PER_NAP };
+                    (0..polls).try_for_each(|_| host.poll())?;
                     let moved = self.turn(on_caller);
                     if done() {
                         return Ok(());

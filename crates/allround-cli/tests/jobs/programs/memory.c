@@ -86,7 +86,7 @@ static void peers_read_shared_windows(void) {
 static void a_forked_child_has_its_own_copy(void) {
     char *block = allocated(MEGABYTE), signal;
     int ends[2], status;
-    memset(block, 1, MEGABYTE);
+    block[0] = block[MEGABYTE - 1] = 1;
     CHECK(pipe(ends) == 0);
     pid_t child = fork();
     if (child == 0) {
@@ -106,6 +106,7 @@ static void any_size_can_be_had_and_is_given_back(void) {
         char *one = allocated(bytes), *other = allocated(bytes);
         if (bytes) one[0] = one[bytes - 1] = 1, other[0] = other[bytes - 1] = 2;
         CHECK(!bytes || (one[0] == 1 && one[bytes - 1] == 1 && (uintptr_t)one % 8 == 0));
+        CHECK(resident(" rw-s ", "memfd:allround") - before <= 64 * 1024);
         if (bytes < 100 * MEGABYTE) memset(other, 2, bytes);
         release(one), release(other);
     }

@@ -232,8 +232,52 @@ static void the_host_moves_inside_a_collective(void) {
     MPI_Comm_free(&inter);
 }
 
+/* MPICH advances a collective file request only while that very request is tested. */
+static void file_requests_move_beside_ours(void) {
+    enum { PIECES = 5000 };
+    static int data[PIECES];
+    MPI_File file;
+    MPI_Datatype striped;
+    MPI_Type_create_resized(MPI_INT, 0, ranks * sizeof(int), &striped), MPI_Type_commit(&striped);
+    MPI_File_open(MPI_COMM_WORLD, "striped", MPI_MODE_CREATE | MPI_MODE_RDWR, MPI_INFO_NULL, &file);
+    MPI_File_set_view(file, rank * sizeof(int), MPI_INT, striped, "native", MPI_INFO_NULL);
+    for (int polls = 0; polls < 2; polls++) {
+        MPI_Request requests[2];
+        MPI_Status statuses[2] = {{.MPI_ERROR = -1}, {.MPI_ERROR = -1}};
+        MPI_File_iwrite_all(file, data, PIECES, MPI_INT, &requests[0]);
+        if (rank != 0) MPI_Wait(&requests[0], MPI_STATUS_IGNORE);
+        call(&(struct arguments){.collective = BARRIER, .form = NONBLOCKING, .comm = MPI_COMM_WORLD}, &requests[1]);
+        for (int done = 0; polls && !done;) MPI_Testall(2, requests, &done, statuses);
+        if (!polls) MPI_Waitall(2, requests, statuses);
+        CHECK(requests[0] == MPI_REQUEST_NULL && requests[1] == MPI_REQUEST_NULL);
+        CHECK(polls || statuses[1].MPI_ERROR == MPI_SUCCESS);
+    }
+    MPI_File_close(&file), MPI_Type_free(&striped);
+}
+
+/* The wake-ups of the engine's own thread. */
+static long background_switches(void) {
+    char command[200];
+    long switches = -1;
+    sprintf(command, "cd /proc/%d/task && grep -h ^voluntary $(grep -lx allround */comm | sed s/comm/status/)", getpid());
+    FILE *output = popen(command, "r");
+    CHECK(fscanf(output, "voluntary_ctxt_switches: %ld", &switches) == 1 && pclose(output) == 0);
+    return switches;
+}
+
+static void an_idle_engine_is_never_woken(void) {
+    struct team world = world_team();
+    perform(&world, plain(ALLREDUCE, NONBLOCKING, 200000, 1));
+    usleep(300000);
+    long before = background_switches();
+    for (int turn = 0; turn < 100; turn++) usleep(2000);
+    CHECK(before > 0);
+    CHECK_EQUAL(background_switches(), before);
+}
+
 MAIN_WITH_TYPES(getenv("THREAD_MULTIPLE") ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE,
                 SCENARIO(predefined_op_moves_inside_the_host), SCENARIO(user_op_moves_inside_the_host),
                 SCENARIO(collectives_move_while_a_rank_sleeps), SCENARIO(collectives_move_for_a_peer_that_polls),
                 SCENARIO(a_backlog_drains_while_its_sender_sleeps), SCENARIO(a_finished_sender_may_sleep),
-                SCENARIO(the_host_moves_inside_a_collective))
+                SCENARIO(the_host_moves_inside_a_collective), SCENARIO(file_requests_move_beside_ours),
+                SCENARIO(an_idle_engine_is_never_woken))
