@@ -12,7 +12,7 @@ use std::ffi::OsString;
 use std::io::{self, ErrorKind, Write};
 use std::path::Path;
 use std::process::{Command, ExitCode, ExitStatus};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{panic, thread};
 
 use allround_plan::{BadOverride, Overrides};
@@ -152,11 +152,13 @@ fn conclude(arguments: &Arguments, folder: &Folder, seat: Option<Seat>, status: 
     let _ = Exit::new(seat.filter(|seat| !seat.is_launcher).map(|seat| seat.rank), status).save(&folder.absolute);
     let mut reader = Reader::new(&folder.shown);
     let mut report = reader.read();
-    // A launcher may return before the ranks that it killed are gone.
-    if seat.is_none()
+    // A launcher may return before its ranks are gone: Open MPI's take a second to notice that it was killed.
+    let patience = Instant::now() + Duration::from_secs(3);
+    while seat.is_none()
+        && Instant::now() < patience
         && report.as_ref().is_ok_and(|report| report.jobs.iter().any(|job| job.outcome == Outcome::Running))
     {
-        thread::sleep(Duration::from_millis(300));
+        thread::sleep(Duration::from_millis(100));
         report = reader.read();
     }
     match report {

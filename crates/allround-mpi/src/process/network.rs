@@ -4,7 +4,7 @@ use std::ffi::c_int;
 
 use allround::engine::{Network, Transfer};
 
-use crate::abi::{Handle, HandleArray, Handles, PredefinedOp, PredefinedType, SUCCESS, Status, Statuses, abi};
+use crate::abi::{Family, Handle, HandleArray, Handles, PredefinedOp, PredefinedType, SUCCESS, Status, Statuses, abi};
 use crate::fatal;
 
 const TAG: c_int = 0;
@@ -15,11 +15,20 @@ pub struct HostNetwork {
     requests: HandleArray,
     is_receive: Vec<bool>,
     vacant: Vec<usize>,
+    /// Receives that wait for a probe to find their packet, and hold the null request until then. MPICH 5 now and
+    /// then never completes a posted receive from any source, so only Open MPI is given those.
+    unmatched: Vec<Room>,
     /// Room for `MPI_Testsome` to answer in.
     indices: Vec<c_int>,
     statuses: Vec<Status>,
     /// Packets sent, less packets received.
     balance: i64,
+}
+
+struct Room {
+    index: usize,
+    address: usize,
+    bytes: usize,
 }
 
 fn check(code: c_int) {
@@ -32,8 +41,8 @@ impl HostNetwork {
     /// # Safety
     /// Nothing else uses `comm`, which has the world's ranks. All of them drop their networks within `MPI_Finalize`.
     pub unsafe fn new(comm: Handle) -> Self {
-        let (is_receive, vacant, indices, statuses) = Default::default();
-        Self { comm, requests: HandleArray::new(0), is_receive, vacant, indices, statuses, balance: 0 }
+        let (is_receive, vacant, unmatched, indices, statuses) = Default::default();
+        Self { comm, requests: HandleArray::new(0), is_receive, vacant, unmatched, indices, statuses, balance: 0 }
     }
 
     /// `start` fills the request.
@@ -49,6 +58,22 @@ impl HostNetwork {
         check(start(self.requests.handles().at(index)));
         Transfer(index)
     }
+
+    /// Starts the unmatched receives for which a packet has come.
+    fn match_arrivals(&mut self) {
+        while let Some(&Room { index, address, bytes }) = self.unmatched.last() {
+            let (mut found, mut message): (c_int, _) = (0, Handle::default());
+            // SAFETY: our own communicator, and the room is kept until its transfer is complete.
+            unsafe {
+                check(host!(Improbe(abi().any_source, TAG, self.comm, &mut found, &mut message, Statuses::ignore())));
+                if found == 0 {
+                    return;
+                }
+                check(host!(Imrecv(address, bytes, abi().byte, &mut message, self.requests.handles().at(index))));
+            }
+            self.unmatched.pop();
+        }
+    }
 }
 
 impl Network for HostNetwork {
@@ -63,6 +88,13 @@ impl Network for HostNetwork {
 
     unsafe fn receive(&mut self, room: *mut u8, bytes: usize) -> Transfer {
         let comm = self.comm;
+        if abi().family != Family::OpenMpi {
+            let Transfer(index) = self.begin(true, |_| SUCCESS);
+            // SAFETY: `begin` has made room for this index.
+            unsafe { self.requests.handles().set(index, abi().request_null) };
+            self.unmatched.push(Room { index, address: room.expose_provenance(), bytes });
+            return Transfer(index);
+        }
         // SAFETY: as above.
         self.begin(true, |request| unsafe {
             host!(Irecv(room, bytes, abi().byte, abi().any_source, TAG, comm, request))
@@ -70,6 +102,10 @@ impl Network for HostNetwork {
     }
 
     fn complete(&mut self, completed: &mut Vec<(Transfer, u32)>) {
+        self.match_arrivals();
+        if self.vacant.len() + self.unmatched.len() == self.indices.len() {
+            return;
+        }
         let (mut done, statuses): (c_int, _) = (0, Statuses(self.statuses.as_mut_ptr().cast()));
         // SAFETY: requests that only we hold, with room for an index and a status each.
         unsafe {
@@ -95,6 +131,7 @@ impl Drop for HostNetwork {
         let predefined = |spelling| abi().handle(spelling).unwrap_or_default();
         let (int64, sum) = (predefined(PredefinedType::Int64.spelling()), predefined(PredefinedOp::Sum.spelling()));
         let (mut discarded, mut under_way) = (Vec::new(), 1i64);
+        self.vacant.extend(self.unmatched.drain(..).map(|room| room.index));
         // SAFETY: all ranks are here, as `new` was promised, and each packet is kept until its request has completed.
         unsafe {
             while under_way != 0 {
@@ -108,9 +145,7 @@ impl Drop for HostNetwork {
                     self.begin(true, |request| host!(Irecv(room, bytes, abi().byte, sender, TAG, comm, request)));
                     continue;
                 }
-                if !self.indices.is_empty() {
-                    self.complete(&mut Vec::new());
-                }
+                self.complete(&mut Vec::new());
                 check(host!(Allreduce(&mut self.balance, &mut under_way, 1, int64, sum, self.comm)));
             }
             for index in (0..self.indices.len()).filter(|index| !self.vacant.contains(index)) {
