@@ -29,10 +29,15 @@ pub use writer::{
 
 /// A bijection in which every bit of the input moves about half the bits of the output (SplitMix64's finaliser).
 #[inline]
-pub const fn mix(mut value: u64) -> u64 {
-    value = (value ^ (value >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-    value = (value ^ (value >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+pub const fn mix(value: u64) -> u64 {
+    let value = mix_upwards(value);
     value ^ (value >> 31)
+}
+
+#[inline(always)]
+const fn mix_upwards(value: u64) -> u64 {
+    let value = (value ^ (value >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    (value ^ (value >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb)
 }
 
 /// Folds bytes into a hash that is the same in every build, as ranks on different hosts need.

@@ -323,7 +323,13 @@ pub struct Sample {
 /// How many halvings of the sample a call survives. It is the same on every rank.
 #[inline]
 pub const fn sample_depth(communicator: u64, sequence: u64) -> u8 {
-    crate::mix(communicator ^ sequence.wrapping_mul(0x9e37_79b9_7f4a_7c15)).leading_zeros() as u8
+    sample_hash(communicator, sequence).leading_zeros() as u8
+}
+
+/// Its leading zeros are the depth. They are those of [`crate::mix`], whose last step cannot change them.
+#[inline(always)]
+pub(crate) const fn sample_hash(communicator: u64, sequence: u64) -> u64 {
+    crate::mix_upwards(communicator ^ sequence.wrapping_mul(0x9e37_79b9_7f4a_7c15))
 }
 
 /// A call that has not returned.

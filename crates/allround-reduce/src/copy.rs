@@ -1,6 +1,25 @@
-//! Copying past the caches.
+//! Copies that the system's own does badly: of a word or two, and past the caches.
 
 const LINE: usize = 64;
+
+/// `ptr::copy`, without a call for the sizes of one or two numbers.
+///
+/// # Safety
+///
+/// As for `ptr::copy`, unless `bytes` is 0.
+#[inline(always)]
+pub unsafe fn copy(to: *mut u8, from: *const u8, bytes: usize) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match bytes {
+            8 => to.copy_from(from, 8),
+            4 => to.copy_from(from, 4),
+            16 => to.copy_from(from, 16),
+            0 => {}
+            _ => to.copy_from(from, bytes),
+        }
+    }
+}
 
 /// Copies with non-temporal stores, for data too large to be read again from cache.
 ///

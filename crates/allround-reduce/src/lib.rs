@@ -44,7 +44,7 @@ mod rules;
 mod soft;
 mod table;
 
-pub use copy::copy_streaming;
+pub use copy::{copy, copy_streaming};
 pub use element::Element;
 pub use kernel::Kernel;
 pub use level::Level;

@@ -36,11 +36,13 @@ pub struct Arrival {
     pub bytes: usize,
 }
 
+type Payload = [u32; INLINE_BYTES / 4];
+
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(crate) struct Letter {
     /// The bytes themselves, or the offset of their slot in the first word.
-    payload: [u32; INLINE_BYTES / 4],
+    payload: Payload,
     envelope: Envelope,
     bytes: u32,
 }
@@ -126,7 +128,7 @@ impl Endpoint {
     }
 
     /// Whether a message of `bytes` can be sent to `peer` now.
-    #[inline]
+    #[inline(always)]
     pub fn has_room(&mut self, peer: u32, bytes: usize) -> bool {
         let quota = self.geometry.quota;
         let fits = |peer: &Peer| peer.writer.room() > 0 && (bytes <= INLINE_BYTES || peer.held < quota);
@@ -142,35 +144,45 @@ impl Endpoint {
     /// # Safety
     /// `peers` are distinct, at least one, and [`Endpoint::has_room`] holds for each. `bytes` is within the capacity,
     /// and `fill` writes no more than that.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn send(
         &mut self,
         peers: impl Iterator<Item = (u32, Envelope)>,
         bytes: usize,
         fill: impl FnOnce(*mut u8),
     ) {
-        let mut payload = [0; INLINE_BYTES / 4];
-        let slot = if bytes <= INLINE_BYTES {
-            fill(payload.as_mut_ptr().cast());
-            NO_SLOT
-        } else {
-            let slot = self.pool.free.pop().expect("a peer under its quota leaves a slot free");
-            let offset = usize::from(slot) * self.geometry.slot_stride();
-            fill(self.pool.base.wrapping_add(offset));
-            payload[0] = offset as u32;
-            slot
-        };
+        if bytes <= INLINE_BYTES {
+            // SAFETY: the same contract.
+            return unsafe { self.send_inline(peers, bytes, fill) };
+        }
+        let slot = self.pool.free.pop().expect("a peer under its quota leaves a slot free");
+        let offset = usize::from(slot) * self.geometry.slot_stride();
+        fill(self.pool.base.wrapping_add(offset));
         for (peer, envelope) in peers {
             let peer = &mut self.peers[peer as usize];
-            let letter = Letter { payload, envelope, bytes: bytes as u32 };
-            // SAFETY: the ring gives its writer this cell alone until the stamp is stored.
-            let ticket = peer.writer.write(peer.outbound, |cell| unsafe { cell.get().write(letter) });
-            peer.bell.ring(Reason::Message);
-            peer.slot_of[(ticket.0 % CELLS) as usize] = slot;
-            if slot != NO_SLOT {
-                peer.held += 1;
-                self.pool.holders[usize::from(slot)] += 1;
-            }
+            peer.held += 1;
+            self.pool.holders[usize::from(slot)] += 1;
+            peer.post(envelope, bytes as u32, slot, |payload| payload[0] = offset as u32);
+        }
+    }
+
+    /// The first peer's cell is filled where it lies, since a copy would stall on the stores that made it.
+    #[inline(always)]
+    unsafe fn send_inline(
+        &mut self,
+        peers: impl Iterator<Item = (u32, Envelope)>,
+        bytes: usize,
+        fill: impl FnOnce(*mut u8),
+    ) {
+        let (mut fill, mut first) = (Some(fill), Payload::default());
+        for (peer, envelope) in peers {
+            self.peers[peer as usize].post(envelope, bytes as u32, NO_SLOT, |payload| match fill.take() {
+                Some(fill) => {
+                    fill(payload.as_mut_ptr().cast());
+                    first = *payload;
+                }
+                None => *payload = first,
+            });
         }
     }
 
@@ -183,14 +195,8 @@ impl Endpoint {
     /// Sends bytes that stay where they are, if there is room. They must not change until [`Endpoint::is_released`].
     pub fn refer(&mut self, peer: u32, envelope: Envelope, reference: Reference, bytes: usize) -> Option<Ticket> {
         self.has_room(peer, 0).then_some(())?;
-        let (peer, payload) =
-            (&mut self.peers[peer as usize], bytemuck::cast([reference.area, reference.offset, 0, 0]));
-        let letter = Letter { payload, envelope, bytes: REFERS | bytes as u32 };
-        // SAFETY: the ring gives its writer this cell alone until the stamp is stored.
-        let ticket = peer.writer.write(peer.outbound, |cell| unsafe { cell.get().write(letter) });
-        peer.bell.ring(Reason::Message);
-        peer.slot_of[(ticket.0 % CELLS) as usize] = NO_SLOT;
-        Some(ticket)
+        let words = bytemuck::cast([reference.area, reference.offset, 0, 0]);
+        Some(self.peers[peer as usize].post(envelope, REFERS | bytes as u32, NO_SLOT, |payload| *payload = words))
     }
 
     /// Whether `peer` is done with this message and all before it.
@@ -206,7 +212,7 @@ impl Endpoint {
     }
 
     /// Gets ready to send `peer` another message of `bytes`, so that its cache misses overlap with those of the last.
-    #[inline]
+    #[inline(always)]
     pub fn anticipate(&mut self, peer: u32, bytes: usize) {
         const MOST_CLAIMED: usize = 1024;
         if self.has_room(peer, bytes)
@@ -229,7 +235,7 @@ impl Endpoint {
     }
 
     /// The oldest message from `peer` that has not been taken.
-    #[inline]
+    #[inline(always)]
     pub fn peek(&self, peer: u32) -> Option<Arrival> {
         let peer = &self.peers[peer as usize];
         // SAFETY: the writer leaves a stamped cell alone until we release it.
@@ -286,7 +292,24 @@ impl Endpoint {
     }
 }
 
+impl Peer {
+    /// Writes a letter, for which there is room.
+    #[inline(always)]
+    fn post(&mut self, envelope: Envelope, bytes: u32, slot: u16, fill: impl FnOnce(&mut Payload)) -> Ticket {
+        let ticket = self.writer.write(self.outbound, |cell| {
+            // SAFETY: the ring gives its writer this cell alone until the stamp is stored, and any bits are a letter.
+            let letter = unsafe { &mut *cell.get() };
+            fill(&mut letter.payload);
+            (letter.envelope, letter.bytes) = (envelope, bytes);
+        });
+        self.bell.ring(Reason::Message);
+        self.slot_of[(ticket.0 % CELLS) as usize] = slot;
+        ticket
+    }
+}
+
 impl Pool {
+    #[inline(never)]
     fn reclaim(&mut self, peer: &mut Peer) {
         peer.writer.reclaim(peer.outbound, |ticket| {
             let slot = peer.slot_of[(ticket.0 % CELLS) as usize];

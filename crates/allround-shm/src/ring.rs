@@ -125,10 +125,14 @@ impl Reader {
     /// Finishes with a message. The writer gets its cell back once all older ones are finished too.
     #[inline]
     pub fn release<T>(&mut self, ring: &Ring<T>, ticket: Ticket) {
-        self.finished |= 1 << ticket.0.wrapping_sub(self.released);
-        let run = self.finished.trailing_ones();
-        self.finished >>= run;
-        self.released = self.released.wrapping_add(run);
+        if ticket.0 == self.released && self.finished == 0 {
+            self.released = self.released.wrapping_add(1);
+        } else {
+            self.finished |= 1 << ticket.0.wrapping_sub(self.released);
+            let run = self.finished.trailing_ones();
+            self.finished >>= run;
+            self.released = self.released.wrapping_add(run);
+        }
         // Pairs with the load in `Writer::reclaim`.
         ring.released.0.store(self.released, Ordering::Release);
     }

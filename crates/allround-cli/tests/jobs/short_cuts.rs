@@ -12,6 +12,12 @@ fn repeated_calls_follow_their_buffers_and_handles() {
 }
 
 #[test]
+fn a_repeated_call_outlasts_a_communicator_that_its_error_handler_frees() {
+    let job = Job::new(Library::Ompi4, 2, "freed_in_handler.c").flag("--observe").env("MALLOC_PERTURB_", "165");
+    assert_eq!(job.run().assert_success().report().calls("MPI_Bcast"), 20);
+}
+
+#[test]
 fn shared_buffers_are_read_where_they_lie() {
     for library in Library::each() {
         let ranks = if library.is_open_mpi() { 3 } else { 2 };

@@ -106,7 +106,9 @@ impl<'a> Attempt<'a> {
 
     #[inline(always)]
     unsafe fn note(&self, outline: Option<Outline>, decision: &Result<(&Seat, Translation, &'static Choice), Refusal>) {
-        if let Some(outline) = outline {
+        // A binding's own address must have no memo, which would hide the lines of later callers.
+        if let Some(outline) = outline.filter(|_| recorder().is_none() || !traffic::is_in_binding(self.site, self.call))
+        {
             // SAFETY: this is the current call.
             let make = &mut || unsafe { self.memo(outline.bases(), decision) };
             self.comm.memos.note(&Key::new(self.function, self.site, &outline), make);
@@ -204,11 +206,10 @@ fn unknown_communicator(comm: Handle, forward: impl FnOnce() -> c_int) -> c_int 
     forward()
 }
 
-/// Where the call was made, if that is of interest, and whether threads may be in MPI at once.
+/// Where the call was made, if that is of interest.
 #[inline(always)]
-fn circumstances(call: Invocation) -> (Site, bool) {
-    let site = if recorder().is_some() { traffic::site(call) } else { Site::UNKNOWN };
-    (site, exclusive::has_threads())
+fn site_of(call: Invocation) -> Site {
+    if recorder().is_some() { traffic::site(call) } else { Site::returning_to(call.caller) }
 }
 
 #[inline(always)]
@@ -217,19 +218,43 @@ unsafe fn blocking<A: Arguments, const COLLECTIVE: usize>(call: Invocation, args
     // SAFETY: the program's own arguments.
     unsafe {
         let Some(comm) = comm::find(args.comm()) else {
+            std::hint::cold_path();
             return unknown_communicator(args.comm(), move || call.forward(args));
         };
-        let (function, (site, concurrent)) = (Function::collective(collective, Form::Blocking), circumstances(call));
-        if let Some(outline) = args.outline()
-            && let Some(memo) = comm.memos.recall(&Key::new(function, site, &outline), concurrent)
-        {
-            match memo.way {
-                Way::Engine(_) => return repeat::on_engine(comm, memo, collective, outline.bases()),
-                Way::Host => return repeat::on_host(memo, || call.forward(args)),
-                Way::Usual => {}
-            }
+        // Most calls come from the program itself, and finding a memo proves that more cheaply than asking.
+        let (function, site) = (Function::collective(collective, Form::Blocking), Site::returning_to(call.caller));
+        repeated(call, (collective, function, site), comm, args).unwrap_or_else(|| anew(call, collective, comm, args))
+    }
+}
+
+/// Makes the call by its memo, if it has one.
+#[inline(always)]
+unsafe fn repeated<A: Arguments>(
+    call: Invocation,
+    (collective, function, site): (Collective, Function, Site),
+    comm: &Communicator,
+    args: A,
+) -> Option<c_int> {
+    let outline = args.outline()?;
+    let memo = comm.memos.recall(&Key::new(function, site, &outline), exclusive::has_threads())?;
+    // SAFETY: the program's own arguments, and the memo is theirs.
+    unsafe {
+        match memo.way {
+            Way::Engine(_) => Some(repeat::on_engine(comm, memo, collective, outline.bases())),
+            Way::Host => Some(repeat::on_host(memo, || call.forward(args))),
+            Way::Usual => None,
         }
-        in_full(call, collective, site, comm, args)
+    }
+}
+
+#[inline(never)]
+unsafe fn anew<A: Arguments>(call: Invocation, collective: Collective, comm: &Communicator, args: A) -> c_int {
+    let (function, site) = (Function::collective(collective, Form::Blocking), site_of(call));
+    let is_behind_binding = site != Site::returning_to(call.caller);
+    // SAFETY: the program's own arguments.
+    unsafe {
+        let code = is_behind_binding.then(|| repeated(call, (collective, function, site), comm, args));
+        code.flatten().unwrap_or_else(|| in_full(call, collective, site, comm, args))
     }
 }
 
@@ -351,10 +376,10 @@ unsafe fn requested<A: Arguments>(
         let Some(comm) = comm::find(args.comm()).filter(|_| !request.is_null()) else {
             return unknown_communicator(args.comm(), || forward(args));
         };
-        let (function, (site, concurrent)) = (Function::collective(collective, form), circumstances(call));
+        let (function, site) = (Function::collective(collective, form), site_of(call));
         let outline = args.outline().filter(|_| form == Form::Nonblocking);
         if let Some(outline) = outline
-            && let Some(memo) = comm.memos.recall(&Key::new(function, site, &outline), concurrent)
+            && let Some(memo) = comm.memos.recall(&Key::new(function, site, &outline), exclusive::has_threads())
             && let Way::Engine(_) = memo.way
         {
             return repeat::start(comm, memo, collective, outline.bases(), request);

@@ -39,7 +39,7 @@ impl Attempt<'_> {
         let recorded = recorder().and_then(|recorder| {
             // SAFETY: the caller's promise.
             let call = unsafe { self.record(served) };
-            Some((recorder.prepare(&call)?, call))
+            Some((recorder, recorder.prepare(&call)?, call))
         });
         Memo { way, recorded }
     }
@@ -62,7 +62,7 @@ impl Attempt<'_> {
 /// A call's recording, which starts once its first messages are on their way.
 struct Caller<'a> {
     anchor: &'a Anchor,
-    recording: Option<(&'static Recorder, &'a Prepared)>,
+    recording: Option<(&'static Recorder, &'a Prepared<'static>)>,
     visit: Visit<'static>,
 }
 
@@ -73,9 +73,9 @@ impl<'a> Caller<'a> {
     }
 
     #[inline(always)]
-    fn finish(&mut self, succeeded: bool) {
+    fn finish(self, succeeded: bool) {
         if let Some((recorder, call)) = self.recording {
-            recorder.finish(call, &mut self.visit, succeeded);
+            recorder.finish(call, self.visit, succeeded);
         }
     }
 }
@@ -89,14 +89,14 @@ impl Host for Caller<'_> {
     #[inline(always)]
     fn published(&mut self) {
         if let Some((recorder, call)) = self.recording {
-            recorder.begin(call, &mut self.visit);
+            self.visit = recorder.begin(call);
         }
     }
 }
 
 #[inline(always)]
-fn recording(memo: &Memo) -> Option<(&'static Recorder, &Prepared)> {
-    Some((recorder()?, &memo.recorded.as_ref()?.0))
+fn recording(memo: &Memo) -> Option<(&'static Recorder, &Prepared<'static>)> {
+    memo.recorded.as_ref().map(|(recorder, call, _)| (*recorder, call))
 }
 
 /// # Safety
@@ -113,18 +113,12 @@ pub unsafe fn on_engine(comm: &Communicator, memo: Recalled, collective: Collect
     if class == SUCCESS { SUCCESS } else { comm.raise(class) }
 }
 
-/// The host may run an error handler that frees the communicator, so the memo is let go first.
 #[inline(always)]
 pub fn on_host(memo: Recalled, forward: impl FnOnce() -> c_int) -> c_int {
-    let Some((recorder, &call)) = recording(&memo) else {
-        drop(memo);
-        return forward();
-    };
-    drop(memo);
-    let mut visit = Visit::NONE;
-    recorder.begin(&call, &mut visit);
+    let Some((recorder, call)) = recording(&memo) else { return forward() };
+    let visit = recorder.begin(call);
     let code = forward();
-    recorder.finish(&call, &mut visit, code == SUCCESS);
+    recorder.finish(call, visit, code == SUCCESS);
     code
 }
 
@@ -149,7 +143,7 @@ pub unsafe fn start(
                 let adopt = |comm| Operation::of_routine(comm, collective, started.take().expect("it is taken once"));
                 let made = request::hand_out(comm, place, adopt);
                 started.into_iter().for_each(|unwanted| engine.release(unwanted));
-                if let (true, Some((_, origin))) = (made, &memo.recorded) {
+                if let (true, Some((_, _, origin))) = (made, &memo.recorded) {
                     traffic::track(place.get(0), origin, caller.visit.sequence());
                 }
                 made

@@ -33,7 +33,7 @@ macro_rules! host {
 
 pub struct Library {
     object: Object,
-    /// The first line of `MPI_Get_library_version`.
+    /// `MPI_Get_library_version`, up to its first comma or line break.
     pub version: String,
     /// Whether [`abi()`] describes it.
     pub known: bool,
@@ -100,7 +100,7 @@ fn version(handle: *mut c_void) -> String {
         let get: unsafe extern "C" fn(*mut c_char, *mut c_int) -> c_int = std::mem::transmute(address);
         get(text.as_mut_ptr().cast(), &mut length);
     }
-    let line = text.split(|&byte| byte == 0 || byte == b'\n').next().unwrap_or_default();
+    let line = text.split(|byte| b"\0\n,".contains(byte)).next().unwrap_or_default();
     String::from_utf8_lossy(line).split_whitespace().collect::<Vec<_>>().join(" ")
 }
 

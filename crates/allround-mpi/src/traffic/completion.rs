@@ -143,7 +143,11 @@ pub unsafe fn complete(
         drop(table);
         let code = work(batch.statuses);
         if any_known {
-            Outcome { recorder, batch, before, moment }.settle(code, |message| entered.operation(message));
+            Outcome { recorder, batch, before, moment }.settle(
+                code,
+                #[inline(always)]
+                |message| entered.operation(message),
+            );
         }
         leave(entered, code)
     }
@@ -176,7 +180,10 @@ impl Outcome<'_> {
                 let freed = self.batch.requests.get(0) != request;
                 pending::table().finish(self.recorder, (request, self.moment), Some(self.batch.statuses), freed)
             };
-            return message.iter().for_each(count);
+            if let Some(message) = &message {
+                count(message);
+            }
+            return;
         }
         // SAFETY: the caller's promise.
         unsafe { self.settle_any(code, &mut count) }

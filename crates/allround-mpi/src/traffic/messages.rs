@@ -7,8 +7,8 @@ use allround_record::{Call, Function, Peer, Recorder};
 
 use super::data::fit;
 use super::envelope::{Route, arrival, status_or};
+use super::leave;
 use super::pending::{self, Pending};
-use super::{leave, recorded};
 use crate::abi::{Address, Count, Family, Handle, Handles, SUCCESS, Status, Statuses, abi};
 use crate::crowd::Message;
 use crate::host;
@@ -28,33 +28,50 @@ arguments! {
 
 surface! {
     Send, Send_c: Send => |call, args| send(call, args, Function::Send);
-    Bsend, Bsend_c: Send => |call, args| send(call, args, Function::Bsend);
-    Ssend, Ssend_c: Send => |call, args| send(call, args, Function::Ssend);
-    Rsend, Rsend_c: Send => |call, args| send(call, args, Function::Rsend);
+    Bsend, Bsend_c: Send => |call, args| rarer_send(call, args, Function::Bsend);
+    Ssend, Ssend_c: Send => |call, args| rarer_send(call, args, Function::Ssend);
+    Rsend, Rsend_c: Send => |call, args| rarer_send(call, args, Function::Rsend);
     Recv, Recv_c: Recv => recv;
     Isend, Isend_c: Post => |call, args| post_send(call, args, Function::Isend, false);
-    Ibsend, Ibsend_c: Post => |call, args| post_send(call, args, Function::Ibsend, false);
-    Issend, Issend_c: Post => |call, args| post_send(call, args, Function::Issend, false);
-    Irsend, Irsend_c: Post => |call, args| post_send(call, args, Function::Irsend, false);
+    Ibsend, Ibsend_c: Post => |call, args| rarer_post_send(call, args, Function::Ibsend, false);
+    Issend, Issend_c: Post => |call, args| rarer_post_send(call, args, Function::Issend, false);
+    Irsend, Irsend_c: Post => |call, args| rarer_post_send(call, args, Function::Irsend, false);
     Irecv, Irecv_c: Post => |call, args| post_receive(call, args, Function::Irecv, false);
-    Send_init, Send_init_c: Post => |call, args| post_send(call, args, Function::SendInit, true);
-    Bsend_init, Bsend_init_c: Post => |call, args| post_send(call, args, Function::BsendInit, true);
-    Ssend_init, Ssend_init_c: Post => |call, args| post_send(call, args, Function::SsendInit, true);
-    Rsend_init, Rsend_init_c: Post => |call, args| post_send(call, args, Function::RsendInit, true);
+    Send_init, Send_init_c: Post => |call, args| rarer_post_send(call, args, Function::SendInit, true);
+    Bsend_init, Bsend_init_c: Post => |call, args| rarer_post_send(call, args, Function::BsendInit, true);
+    Ssend_init, Ssend_init_c: Post => |call, args| rarer_post_send(call, args, Function::SsendInit, true);
+    Rsend_init, Rsend_init_c: Post => |call, args| rarer_post_send(call, args, Function::RsendInit, true);
     Recv_init, Recv_init_c: Post => |call, args| post_receive(call, args, Function::RecvInit, true);
 }
 
+// The usual functions get code of their own, in which all that depends on the function is worked out.
+
+#[inline(never)]
+unsafe fn rarer_send(call: Invocation, args: Send, function: Function) -> c_int {
+    // SAFETY: the program's own call and arguments.
+    unsafe { send(call, args, function) }
+}
+
+#[inline(never)]
+unsafe fn rarer_post_send(call: Invocation, args: Post, function: Function, persistent: bool) -> c_int {
+    // SAFETY: the program's own call and arguments.
+    unsafe { post_send(call, args, function, persistent) }
+}
+
+#[inline(always)]
 unsafe fn send(call: Invocation, mut args: Send, function: Function) -> c_int {
     // SAFETY: the program's own call and arguments.
     unsafe {
         let _type = fit(call, &mut args.count, &mut args.datatype);
-        let describe = || Route::new(call, function, args.comm).sending(args.count, args.datatype, args.to, args.tag);
         let Send { buffer, count, datatype, to: peer, tag, comm } = args;
         let message = Message { buffer, count, datatype, peer, tag, comm };
-        let loops = message.loops() && function != Function::Bsend;
-        recorded(describe, || {
-            if loops { message.send(function == Function::Ssend, || SUCCESS) } else { call.forward(args) }
-        })
+        let work = move || match message.loops() && function != Function::Bsend {
+            true => message.send(function == Function::Ssend, || SUCCESS),
+            false => call.forward(args),
+        };
+        let Some(recorder) = recorder() else { return work() };
+        let entered = recorder.enter(&Route::new(call, function, comm).sending(count, datatype, peer, tag));
+        leave(entered, work())
     }
 }
 
@@ -100,6 +117,7 @@ pub unsafe fn receive(
     code
 }
 
+#[inline(always)]
 unsafe fn post_send(call: Invocation, mut args: Post, function: Function, persistent: bool) -> c_int {
     // SAFETY: the program's own call and arguments. Success fills the request.
     unsafe {
@@ -127,6 +145,7 @@ fn is_already_complete(request: Handle) -> bool {
     }
 }
 
+#[inline(always)]
 unsafe fn post_receive(call: Invocation, mut args: Post, function: Function, persistent: bool) -> c_int {
     // SAFETY: the program's own call and arguments. Success fills the request.
     unsafe {

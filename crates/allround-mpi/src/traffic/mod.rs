@@ -21,7 +21,7 @@ use allround_record::{Call, Entered};
 pub use data::bytes;
 pub use envelope::bytes_unless_cancelled;
 pub use pending::{track, track_persistent};
-pub use sites::site;
+pub use sites::{is_in_binding, site};
 
 use crate::abi::SUCCESS;
 use crate::process::recorder;

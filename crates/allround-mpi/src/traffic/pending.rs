@@ -181,12 +181,14 @@ impl Table {
 }
 
 #[inline(always)]
-pub fn insert(request: Handle, pending: Pending) {
+pub fn insert(request: Handle, Pending { origin, sequence, role, active, .. }: Pending) {
     let mut table = table();
     let stamp = MADE.load(Relaxed) + 1;
     MADE.store(stamp, Relaxed);
     let mut room = table.spare.pop().unwrap_or_else(Pending::room);
-    *room = Pending { stamp, ..pending };
+    // Field by field, since the whole would be built on the stack and copied twice.
+    (room.origin, room.sequence, room.active, room.cancelling, room.stamp) = (origin, sequence, active, false, stamp);
+    room.role = role;
     table.add(request, room);
 }
 

@@ -137,7 +137,8 @@ pub(crate) fn file_bytes(header: &Header) -> usize {
 /// no ordering between the writer's stores.
 #[inline(always)]
 pub(crate) fn seal(words: &[u64]) -> u64 {
-    let sum = words.iter().fold(MAGIC, |sum, word| sum.rotate_left(11).wrapping_add(*word));
+    // The terms are independent, so a time that has just been read delays the seal by only one addition.
+    let sum = words.iter().zip(0..).fold(MAGIC, |sum, (word, at)| sum.wrapping_add(word.rotate_left(11 * at)));
     (sum ^ (sum << 1)) | 1
 }
 

@@ -69,15 +69,17 @@ pub(crate) mod histogram {
     /// The word that counts a duration.
     #[inline(always)]
     pub fn bucket(ticks: u64) -> usize {
-        if ticks < 1 << FIRST_OCTAVE {
-            return 1;
+        // Comparisons that are foreseen, since a call's return waits for this.
+        if !(floor(2)..floor(WORDS - 1)).contains(&ticks) {
+            std::hint::cold_path();
+            return if ticks < floor(2) { 1 } else { WORDS - 1 };
         }
-        let octave = ticks.ilog2();
-        let quarter = (ticks >> (octave - 2)) & 3;
-        (2 + 4 * (octave - FIRST_OCTAVE) as usize + quarter as usize).min(WORDS - 1)
+        let shift = ticks.ilog2() - 2;
+        4 * (shift + 2 - FIRST_OCTAVE) as usize + (ticks >> shift) as usize - 2
     }
 
     /// The shortest duration that a word counts.
+    #[inline(always)]
     pub fn floor(bucket: usize) -> u64 {
         bucket.checked_sub(2).map_or(0, |step| (4 + step as u64 % 4) << (FIRST_OCTAVE - 2 + step as u32 / 4))
     }
@@ -294,12 +296,21 @@ pub(crate) struct EventRecord {
 impl EventRecord {
     pub const WORDS: usize = 8;
 
+    /// The first word, less the thread.
+    #[inline(always)]
+    pub fn label(function: Function, site: u16, communicator: u16) -> u64 {
+        function as u64 | u64::from(site) << 16 | u64::from(communicator) << 32
+    }
+
     #[inline(always)]
     pub fn pack(self) -> [u64; Self::WORDS] {
-        let what = self.function as u64
-            | u64::from(self.site) << 16
-            | u64::from(self.communicator) << 32
-            | u64::from(self.thread) << 48;
+        self.pack_under(Self::label(self.function, self.site, self.communicator))
+    }
+
+    /// The same, where the label is known.
+    #[inline(always)]
+    pub fn pack_under(self, label: u64) -> [u64; Self::WORDS] {
+        let what = label | u64::from(self.thread) << 48;
         sealed([what, self.sequence, self.envelope, self.start, self.sent, self.received, self.ticks, 0])
     }
 

@@ -6,14 +6,13 @@ use std::cell::Cell;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use super::Recorder;
 use super::mapping::store;
 use super::prepared::{Moved, Prepared, arguments};
 use super::tables::{LANES, RING};
-use super::{Recorder, sampler};
-use crate::format::{
-    EventRecord, SampleRecord, communicator, header, histogram, lane, pack_awaited, pack_lane, peer, row,
-};
-use crate::{Call, CommunicatorRef, Peer, sample_depth};
+use crate::format::{EventRecord, SampleRecord, header, histogram, lane, pack_awaited, pack_lane, peer, row};
+use crate::model::sample_hash;
+use crate::{Call, Function, Peer};
 
 type Lane = [AtomicU64; lane::WORDS];
 
@@ -27,75 +26,90 @@ impl Recorder {
     /// sequence number of its communicator, even while paused, so that ranks stay in step.
     #[inline(always)]
     pub fn enter(&self, call: &Call) -> Entered<'_> {
-        let mut entered = Entered { recorder: self, call: self.prepare(call), visit: Visit::NONE };
-        if let Some(call) = &entered.call {
-            self.begin(call, &mut entered.visit);
+        match self.prepare(call) {
+            Some(call) => Entered { recorder: self, visit: self.begin(&call), call: Some(call) },
+            None => Entered { recorder: self, visit: Visit::NONE, call: None },
         }
-        entered
     }
 
-    /// [`Self::enter`] in two halves, for a caller that keeps what it has prepared. `visit` is fresh, and must go to
-    /// [`Self::finish`] with the same call.
+    /// [`Self::enter`] for a caller that keeps what it has prepared. The visit must go to [`Self::finish`] with the
+    /// same call.
+    #[inline(always)]
+    pub fn begin(&self, call: &Prepared) -> Visit<'_> {
+        match self.tables.lanes.first() {
+            Some(lane) if self.is_usual() && lane[lane::SEAL].load(Relaxed) == 0 => {
+                show(call, Some(lane), 0, self.clock.usual_now())
+            }
+            // The rare paths get copies, so that the usual one can keep the call in registers.
+            _ => Visit { sent: 0, received: 0, ..self.begin_anyhow(&{ *call }) },
+        }
+    }
+
+    #[cold]
     #[inline(never)]
-    pub fn begin<'a>(&'a self, call: &Prepared, visit: &mut Visit<'a>) {
+    fn begin_anyhow(&self, call: &Prepared) -> Visit<'_> {
         if !self.is_on() {
-            return;
+            return Visit::NONE;
         }
-        let (start, site, id) = (self.clock.now(), call.place.site(), call.communicator.id);
-        let mut sequence = 0;
-        if call.is_ordered
-            && let Some(record) = self.tables.communicators.get(usize::from(call.communicator.entry))
-        {
-            // MPI forbids concurrent collectives on one communicator.
-            sequence = record[communicator::SEQUENCE].load(Relaxed).wrapping_add(1);
-            record[communicator::SEQUENCE].store(sequence, Relaxed);
-        }
-        let thread = self.thread();
-        let first = self
-            .tables
-            .lanes
-            .first()
-            .filter(|lane| !self.concurrent.load(Relaxed) && lane[lane::SEAL].load(Relaxed) == 0);
-        let lane = first.or_else(|| self.claim_lane(thread));
-        if let Some(lane) = lane {
-            lane[lane::AWAITED_COUNT].store(0, Relaxed);
-            store(lane, pack_lane(start, thread, site, [call.what, id, sequence, call.envelope, call.bytes]));
-        }
-        let sampled = call.may_be_sampled && sampler::takes(&self.tables, site, sample_depth(id, sequence));
-        (visit.lane, visit.start, visit.sequence, visit.thread, visit.sampled) =
-            (lane, start, sequence, thread, sampled);
+        let (start, thread) = (self.clock.now(), self.thread());
+        show(call, self.claim_lane(thread), thread, start)
     }
 
     /// Counts a call and its time, and its bytes if it has `succeeded`.
+    #[inline(always)]
+    pub fn finish(&self, call: &Prepared, visit: Visit, succeeded: bool) {
+        if !(succeeded && self.is_usual()) {
+            return self.finish_anyhow(&{ *call }, Visit { ..visit }, succeeded);
+        }
+        let ticks = self.clock.usual_now().saturating_sub(visit.start);
+        self.count(Sharing::Alone, call, &Visit { thread: 0, ..visit }, ticks, true);
+        if let Some(lane) = visit.lane {
+            lane[lane::SEAL].store(0, Release);
+        }
+        if visit.sampled {
+            self.keep_sample(&{ *call }, visit.sequence, visit.start, ticks);
+        }
+    }
+
+    #[cold]
     #[inline(never)]
-    pub fn finish(&self, call: &Prepared, visit: &mut Visit, succeeded: bool) {
-        if let Some(row) = self.tables.rows.get(call.place.row()).filter(|_| self.is_counting()) {
-            let Visit { start, sequence, .. } = *visit;
-            let ticks = self.clock.now().saturating_sub(start);
-            self.add(&row[row::CALLS], 1);
-            self.add(&row[row::TICKS], ticks);
-            let moved = if succeeded { &call.moved } else { &Moved::NOTHING };
-            self.count_moved(row, moved);
-            if succeeded && let Some(buckets) = self.tables.histograms.get(call.place.histogram()) {
-                self.add(&buckets[histogram::bucket(ticks)], 1);
-            }
-            self.log(EventRecord {
-                function: call.function,
-                site: call.place.site(),
-                communicator: call.communicator.label,
-                thread: visit.thread as u16,
-                sequence,
-                envelope: call.envelope,
-                start,
-                ticks,
-                sent: visit.sent.wrapping_add(moved.sent),
-                received: visit.received.wrapping_add(moved.received),
-            });
+    fn finish_anyhow(&self, call: &Prepared, mut visit: Visit, succeeded: bool) {
+        if self.is_counting() {
+            let ticks = self.clock.now().saturating_sub(visit.start);
+            self.count(self.sharing(), call, &visit, ticks, succeeded);
             if visit.sampled && succeeded {
-                self.keep_sample(call, visit, ticks);
+                self.keep_sample(call, visit.sequence, visit.start, ticks);
             }
         }
-        self.release_lane(visit);
+        self.release_lane(&mut visit);
+    }
+
+    #[inline(always)]
+    fn count(&self, sharing: Sharing, call: &Prepared, visit: &Visit, ticks: u64, succeeded: bool) {
+        let moved = if succeeded { call.moved } else { Moved::NOTHING };
+        let event = EventRecord {
+            function: call.function,
+            site: call.site,
+            communicator: 0,
+            thread: visit.thread as u16,
+            sequence: visit.sequence,
+            envelope: call.envelope,
+            start: visit.start,
+            ticks,
+            sent: visit.sent.wrapping_add(moved.sent),
+            received: visit.received.wrapping_add(moved.received),
+        };
+        if let Some(record) = self.next_event(sharing) {
+            store(record, event.pack_under(call.label));
+        }
+        sharing.add(&call.row[row::CALLS], 1);
+        sharing.add(&call.row[row::TICKS], ticks);
+        if succeeded {
+            self.count_moved(sharing, call.row, &call.moved);
+            if let Some(buckets) = call.histogram {
+                sharing.add(&buckets[histogram::bucket(ticks)], 1);
+            }
+        }
     }
 
     #[inline(always)]
@@ -108,7 +122,7 @@ impl Recorder {
 
     #[inline(always)]
     pub(super) fn thread(&self) -> u32 {
-        if !self.concurrent.load(Relaxed) {
+        if !self.is_concurrent() {
             return 0;
         }
         THREAD.with(|number| {
@@ -128,19 +142,19 @@ impl Recorder {
             let seal = &lane[lane::SEAL];
             // Pairs with the release in `release_lane`.
             seal.load(Relaxed) == 0
-                && (!self.concurrent.load(Relaxed) || seal.compare_exchange(0, CLAIMED, Acquire, Relaxed).is_ok())
+                && (!self.is_concurrent() || seal.compare_exchange(0, CLAIMED, Acquire, Relaxed).is_ok())
         })
+    }
+
+    #[inline(always)]
+    fn sharing(&self) -> Sharing {
+        if self.is_concurrent() { Sharing::Threads } else { Sharing::Alone }
     }
 
     /// Returns the value before.
     #[inline(always)]
     pub(super) fn add(&self, counter: &AtomicU64, amount: u64) -> u64 {
-        if self.concurrent.load(Relaxed) {
-            return counter.fetch_add(amount, Relaxed);
-        }
-        let before = counter.load(Relaxed);
-        counter.store(before.wrapping_add(amount), Relaxed);
-        before
+        self.sharing().add(counter, amount)
     }
 
     /// Takes back a send that was counted when it started, and has been cancelled.
@@ -163,50 +177,97 @@ impl Recorder {
     }
 
     /// Returns whether it was counted.
-    #[inline]
+    #[inline(always)]
     pub(super) fn count_apart(&self, operation: &Call) -> bool {
-        let row = self.is_counting().then(|| self.tables.rows.get(self.place(operation)?.row())).flatten();
-        row.inspect(|row| self.count_moved(row, &Moved::of(operation))).is_some() && operation.size.is_some()
+        let place = if self.is_counting() { self.place(operation) } else { None };
+        let Some(row) = place.and_then(|place| self.tables.rows.get(place.row())) else { return false };
+        self.count_moved(self.sharing(), row, &Moved::of(operation));
+        operation.size.is_some()
     }
 
     #[inline(always)]
-    fn count_moved(&self, row: &[AtomicU64; row::WORDS], moved: &Moved) {
+    fn count_moved(&self, sharing: Sharing, row: &[AtomicU64; row::WORDS], moved: &Moved) {
         if !moved.is_operation {
             return;
         }
-        self.add(&row[row::OPERATIONS], 1);
-        if moved.sent != 0 {
-            self.add(&row[row::SENT], moved.sent);
-        }
-        if moved.received != 0 {
-            self.add(&row[row::RECEIVED], moved.received);
-        }
+        sharing.add(&row[row::OPERATIONS], 1);
+        sharing.add_any(&row[row::SENT], moved.sent);
+        sharing.add_any(&row[row::RECEIVED], moved.received);
         if let Some(totals) = self.tables.peers.get(moved.peer as usize) {
             let at = usize::from(moved.word).min(peer::ONE_SIDED);
-            self.add(&totals[at], 1);
-            self.add(&totals[at + 1], if at == peer::RECEIVED { moved.received } else { moved.sent });
+            sharing.add(&totals[at], 1);
+            sharing.add(&totals[at + 1], if at == peer::RECEIVED { moved.received } else { moved.sent });
             if at == peer::ONE_SIDED {
-                self.add(&totals[at + 2], moved.received);
+                sharing.add(&totals[at + 2], moved.received);
             }
         }
     }
 
     #[inline(always)]
+    fn next_event(&self, sharing: Sharing) -> Option<&[AtomicU64; EventRecord::WORDS]> {
+        let number = sharing.add(&self.tables.header()[header::EVENTS], 1) as usize;
+        self.tables.events.get(number.checked_sub(self.trace).map_or(number, |beyond| self.trace + beyond % RING))
+    }
+
+    #[inline(always)]
     pub(super) fn log(&self, event: EventRecord) {
-        let number = self.add(&self.tables.header()[header::EVENTS], 1) as usize;
-        let index = number.checked_sub(self.trace).map_or(number, |beyond| self.trace + beyond % RING);
-        if let Some(record) = self.tables.events.get(index) {
+        if let Some(record) = self.next_event(self.sharing()) {
             store(record, event.pack());
         }
     }
 
+    #[cold]
     #[inline(never)]
-    fn keep_sample(&self, call: &Prepared, &Visit { sequence, start, .. }: &Visit, ticks: u64) {
-        let Prepared { function, envelope, synchronizes: synchronizing, .. } = *call;
-        let (CommunicatorRef { id: communicator, ranks, .. }, site) = (call.communicator, call.place.site());
+    fn keep_sample(&self, call: &Prepared, sequence: u64, start: u64, ticks: u64) {
+        let Prepared { function, envelope, communicator, ranks, site, .. } = *call;
+        let synchronizing = function.synchronizes() && (function == Function::Barrier || !call.is_empty);
         let sample =
             SampleRecord { communicator, sequence, function, synchronizing, site, ranks, envelope, start, ticks };
         self.with_books(|books| books.sampler.keep(&self.tables, sample));
+    }
+}
+
+/// Numbers a call, and writes it into its lane.
+#[inline(always)]
+fn show<'a>(call: &Prepared, lane: Option<&'a Lane>, thread: u32, start: u64) -> Visit<'a> {
+    // MPI forbids concurrent collectives on one communicator.
+    let sequence = call.numbering.map_or(0, |last| Sharing::Alone.add(last, 1).wrapping_add(1));
+    if let Some(lane) = lane {
+        lane[lane::AWAITED_COUNT].store(0, Relaxed);
+        let arguments = [call.what, call.communicator, sequence, call.envelope, call.bytes];
+        store(lane, pack_lane(start, thread, call.site, arguments));
+    }
+    let takes = |level: &AtomicU64| {
+        sample_hash(call.communicator, sequence) <= u64::MAX.wrapping_shr(level.load(Relaxed) as u32)
+    };
+    Visit { lane, start, sequence, thread, sampled: call.sample_level.is_some_and(takes), ..Visit::NONE }
+}
+
+/// Who may change a counter.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Sharing {
+    Alone,
+    Threads,
+}
+
+impl Sharing {
+    /// Returns the value before.
+    #[inline(always)]
+    fn add(self, counter: &AtomicU64, amount: u64) -> u64 {
+        if self == Self::Threads {
+            return counter.fetch_add(amount, Relaxed);
+        }
+        let before = counter.load(Relaxed);
+        counter.store(before.wrapping_add(amount), Relaxed);
+        before
+    }
+
+    /// For an amount that is often 0, which is not worth an atomic addition.
+    #[inline(always)]
+    fn add_any(self, counter: &AtomicU64, amount: u64) {
+        if self == Self::Alone || amount != 0 {
+            self.add(counter, amount);
+        }
     }
 }
 
@@ -237,7 +298,7 @@ impl Visit<'_> {
 pub struct Entered<'a> {
     recorder: &'a Recorder,
     /// `None` when recording is off.
-    call: Option<Prepared>,
+    call: Option<Prepared<'a>>,
     visit: Visit<'a>,
 }
 
@@ -249,7 +310,7 @@ impl Entered<'_> {
     }
 
     /// Shows that this call waits for the request that `origin` made, which had this sequence number.
-    #[inline]
+    #[inline(always)]
     pub fn awaits(&self, origin: &Call, sequence: Option<u64>) {
         let Visit { lane: Some(lane), start, .. } = self.visit else { return };
         let count = lane[lane::AWAITED_COUNT].load(Relaxed) as usize;
@@ -268,7 +329,7 @@ impl Entered<'_> {
     }
 
     /// Counts an operation that this call started or completed, in the row of the call that made the request.
-    #[inline]
+    #[inline(always)]
     pub fn operation(&mut self, operation: &Call) {
         if self.recorder.count_apart(operation) {
             self.visit.sent = self.visit.sent.wrapping_add(operation.sent);
@@ -280,7 +341,7 @@ impl Entered<'_> {
     #[inline(always)]
     pub fn leave_as(mut self, call: &Call) {
         if let Some(call) = &self.recorder.prepare(call) {
-            self.recorder.finish(call, &mut self.visit, true);
+            self.recorder.finish(call, std::mem::replace(&mut self.visit, Visit::NONE), true);
         }
     }
 
@@ -300,7 +361,7 @@ impl Entered<'_> {
     #[inline(always)]
     pub fn end(&mut self, succeeded: bool) {
         if let Some(call) = &self.call {
-            self.recorder.finish(call, &mut self.visit, succeeded);
+            self.recorder.finish(call, std::mem::replace(&mut self.visit, Visit::NONE), succeeded);
         }
     }
 }

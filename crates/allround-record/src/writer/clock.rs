@@ -7,29 +7,38 @@ use crate::host;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Clock {
-    /// The processor's counter at `origin`, if that is what ticks are. Otherwise they are nanoseconds.
-    counter_origin: Option<u64>,
+    /// Whether ticks are those of the processor's counter. Otherwise they are nanoseconds.
+    counts: bool,
+    counter_origin: u64,
     origin: Instant,
 }
 
 impl Clock {
     pub fn start() -> Self {
         match counter::is_trusted().then(read_both) {
-            Some((counter, origin)) => Self { counter_origin: Some(counter), origin },
+            Some((counter, origin)) => Self { counts: true, counter_origin: counter, origin },
             None => Self::in_nanoseconds(),
         }
     }
 
     pub fn in_nanoseconds() -> Self {
-        Self { counter_origin: None, origin: Instant::now() }
+        Self { counts: false, counter_origin: 0, origin: Instant::now() }
     }
 
     #[inline(always)]
     pub fn now(&self) -> u64 {
-        match self.counter_origin {
-            Some(origin) => counter::read().wrapping_sub(origin),
-            None => self.nanoseconds(),
-        }
+        if self.counts { counter::read().wrapping_sub(self.counter_origin) } else { self.nanoseconds() }
+    }
+
+    /// Whether it reads the counter, where this kind of processor has one that we use.
+    pub fn is_usual(&self) -> bool {
+        self.counts == counter::EXISTS
+    }
+
+    /// [`Self::now`] of a usual clock. Without the choice, its callers need save no registers.
+    #[inline(always)]
+    pub fn usual_now(&self) -> u64 {
+        if counter::EXISTS { counter::read().wrapping_sub(self.counter_origin) } else { self.nanoseconds() }
     }
 
     #[inline(never)]
@@ -45,9 +54,12 @@ impl Clock {
     /// Nanoseconds for each tick, in fixed point, measured over all the time since the start. Each reading is good to
     /// some 30 ns, so the time that it takes to create the file already gives three digits.
     pub fn rate(&self) -> u64 {
-        let Some(origin) = self.counter_origin else { return 1 << RATE_PLACES };
+        if !self.counts {
+            return 1 << RATE_PLACES;
+        }
         let (counter, now) = read_both();
-        (((now - self.origin).as_nanos() << RATE_PLACES) / u128::from(counter.wrapping_sub(origin).max(1))) as u64
+        (((now - self.origin).as_nanos() << RATE_PLACES) / u128::from(counter.wrapping_sub(self.counter_origin).max(1)))
+            as u64
     }
 
     /// When tick 0 was, in nanoseconds since 1970: precisely enough to compare the calls of ranks on one host.
@@ -84,6 +96,8 @@ fn read_both() -> (u64, Instant) {
 
 #[cfg(target_arch = "x86_64")]
 mod counter {
+    pub const EXISTS: bool = true;
+
     /// The kernel keeps time with the counter only while it is steady and equal on all cores.
     pub fn is_trusted() -> bool {
         std::fs::read("/sys/devices/system/clocksource/clocksource0/current_clocksource")
@@ -100,6 +114,8 @@ mod counter {
 #[cfg(not(target_arch = "x86_64"))]
 mod counter {
     /// Arm's counter needs a barrier, and on some cores a workaround, which the system's clock already has.
+    pub const EXISTS: bool = false;
+
     pub fn is_trusted() -> bool {
         false
     }

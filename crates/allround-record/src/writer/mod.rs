@@ -19,7 +19,7 @@ use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::atomic::Ordering::{Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex, Once};
 
 pub use calls::{Entered, Visit};
@@ -69,6 +69,8 @@ impl Options<'_> {
 // The bits of `Recorder::state`.
 const PAUSED: u8 = 1;
 const FAILED: u8 = 2;
+const CONCURRENT: u8 = 4;
+const UNUSUAL_CLOCK: u8 = 8;
 
 /// How many forks lie between the first process and this one.
 static FORKS: AtomicU32 = AtomicU32::new(0);
@@ -76,7 +78,6 @@ static FORKS: AtomicU32 = AtomicU32::new(0);
 /// One process's open recording. No method panics, and in a forked child none does anything.
 pub struct Recorder {
     state: AtomicU8,
-    concurrent: AtomicBool,
     forks: u32,
     clock: Clock,
     index: Index,
@@ -124,8 +125,9 @@ impl Recorder {
             tables.header()[word].store(books.catalog.text(&tables, format::cut(text, MAX_TEXT)).into(), Relaxed);
         }
         let recorder = Self {
-            state: AtomicU8::new(0),
-            concurrent: options.concurrent.into(),
+            state: AtomicU8::new(
+                CONCURRENT * u8::from(options.concurrent) + UNUSUAL_CLOCK * u8::from(!clock.is_usual()),
+            ),
             forks: count_forks(),
             clock,
             index: Index::new(),
@@ -149,7 +151,7 @@ impl Recorder {
 
     /// Sets [`Options::concurrent`], while no other thread is in a call.
     pub fn expect_threads(&self) {
-        self.concurrent.store(true, Relaxed);
+        self.state.fetch_or(CONCURRENT, Relaxed);
     }
 
     pub fn path(&self) -> &Path {
@@ -244,7 +246,18 @@ impl Recorder {
 
     #[inline(always)]
     fn is_counting(&self) -> bool {
+        self.state.load(Relaxed) & (PAUSED | FAILED) == 0 && self.is_own_process()
+    }
+
+    /// Counting, for one thread at a time, by the usual clock.
+    #[inline(always)]
+    fn is_usual(&self) -> bool {
         self.state.load(Relaxed) == 0 && self.is_own_process()
+    }
+
+    #[inline(always)]
+    fn is_concurrent(&self) -> bool {
+        self.state.load(Relaxed) & CONCURRENT != 0
     }
 }
 

@@ -1,24 +1,32 @@
 //! A call in the words that the file takes, worked out once for however many times it is made.
 
+use std::sync::atomic::AtomicU64;
+
 use super::Recorder;
-use super::rows::Place;
-use crate::format::{pack_arguments, peer};
+use crate::format::{EventRecord, communicator, histogram, pack_arguments, peer, row, site};
 use crate::{Arguments, Call, CommunicatorRef, Form, Function, Kind, Peer};
 
 /// For [`Recorder::begin`] of the recorder that made it.
 #[derive(Clone, Copy)]
-pub struct Prepared {
-    pub(super) place: Place,
+pub struct Prepared<'a> {
+    pub(super) row: &'a [AtomicU64; row::WORDS],
+    pub(super) histogram: Option<&'a [AtomicU64; histogram::WORDS]>,
+    /// Its communicator's last sequence number, if it takes one.
+    pub(super) numbering: Option<&'a AtomicU64>,
+    /// Its site's level, if it may be sampled.
+    pub(super) sample_level: Option<&'a AtomicU64>,
     /// As [`pack_arguments`] gives them, less the sequence number.
     pub(super) what: u64,
+    pub(super) communicator: u64,
     pub(super) envelope: u64,
     pub(super) bytes: u64,
-    pub(super) communicator: CommunicatorRef,
+    /// As [`EventRecord::label`] gives it.
+    pub(super) label: u64,
     pub(super) moved: Moved,
+    pub(super) ranks: u32,
+    pub(super) site: u16,
     pub(super) function: Function,
-    pub(super) is_ordered: bool,
-    pub(super) may_be_sampled: bool,
-    pub(super) synchronizes: bool,
+    pub(super) is_empty: bool,
 }
 
 /// What a call adds to the totals of its row and of its peer.
@@ -57,22 +65,35 @@ impl Moved {
 impl Recorder {
     /// `None` when recording is off.
     #[inline(always)]
-    pub fn prepare(&self, call: &Call) -> Option<Prepared> {
-        let (place, function) = (self.is_on().then(|| self.place(call))??, call.function);
-        let [what, _, _, envelope, bytes] = pack_arguments(&arguments(call, 0));
-        let is_ordered = function.is_ordered() && call.communicator.entry != 0;
-        let blocks = !matches!(function.kind(), Kind::Collective(_, Form::Nonblocking | Form::Persistent));
+    pub fn prepare(&self, call: &Call) -> Option<Prepared<'_>> {
+        self.is_on().then_some(())?;
+        let (place, function, tables) = (self.place(call)?, call.function, &self.tables);
+        let [what, communicator, _, envelope, bytes] = pack_arguments(&arguments(call, 0));
+        let CommunicatorRef { entry, label, ranks, .. } = call.communicator;
+        let (mut histogram, mut numbering, mut sample_level) = (None, None, None);
+        if function.is_ordered() {
+            histogram = tables.histograms.get(place.histogram());
+            let record = tables.communicators.get(usize::from(entry)).filter(|_| entry != 0);
+            numbering = record.map(|record| &record[communicator::SEQUENCE]);
+            let blocks = !matches!(function.kind(), Kind::Collective(_, Form::Nonblocking | Form::Persistent));
+            let site = tables.sites.get(usize::from(place.site())).filter(|_| entry != 0 && blocks && ranks > 1);
+            sample_level = site.map(|site| &site[site::SAMPLE_LEVEL]);
+        }
         Some(Prepared {
-            place,
+            row: tables.rows.get(place.row())?,
+            histogram,
+            numbering,
+            sample_level,
             what,
+            communicator,
             envelope,
             bytes,
-            communicator: call.communicator,
+            label: EventRecord::label(function, place.site(), label),
             moved: Moved::of(call),
+            ranks,
+            site: place.site(),
             function,
-            is_ordered,
-            may_be_sampled: is_ordered && blocks && call.communicator.ranks > 1,
-            synchronizes: function.synchronizes() && (function == Function::Barrier || call.size != Some(0)),
+            is_empty: call.size == Some(0),
         })
     }
 }
@@ -81,7 +102,7 @@ impl Recorder {
 pub(super) fn arguments(call: &Call, sequence: u64) -> Arguments {
     Arguments {
         function: call.function,
-        communicator: (call.communicator != CommunicatorRef::NONE).then_some(call.communicator.id),
+        communicator: (call.communicator.ranks != 0).then_some(call.communicator.id),
         sequence: (sequence != 0).then_some(sequence),
         peer: call.peer,
         tag: call.tag,

@@ -145,7 +145,10 @@ impl Recorder {
     /// `None` only once recording has failed.
     #[inline(always)]
     pub(super) fn place(&self, call: &Call) -> Option<Place> {
-        self.index.search(key(call)).ok().or_else(|| self.new_or_folded_place(*call))
+        match self.index.search(key(call)) {
+            Ok(place) => Some(place),
+            Err(_) => self.new_or_folded_place(*call),
+        }
     }
 
     #[cold]

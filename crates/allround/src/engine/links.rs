@@ -78,7 +78,7 @@ impl Transport for Links {
         if spans_nodes { Remote::WINDOW } else { self.node.depth() }
     }
 
-    #[inline]
+    #[inline(always)]
     fn has_room(&mut self, peer: u32, bytes: usize) -> bool {
         match remote_rank(peer) {
             Some(rank) => self.remote().has_room(rank),
@@ -102,7 +102,18 @@ impl Transport for Links {
         }
     }
 
-    #[inline]
+    #[inline(always)]
+    unsafe fn send_on_node(
+        &mut self,
+        peers: impl Iterator<Item = (u32, Envelope)>,
+        bytes: usize,
+        fill: impl FnMut(*mut u8),
+    ) {
+        // SAFETY: the same contract.
+        unsafe { self.node.send(peers, bytes, fill) }
+    }
+
+    #[inline(always)]
     fn anticipate(&mut self, peer: u32, bytes: usize) {
         if remote_rank(peer).is_none() {
             self.node.anticipate(peer, bytes);
@@ -116,7 +127,7 @@ impl Transport for Links {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn peek(&mut self, peer: u32) -> Option<Arrival> {
         match remote_rank(peer) {
             Some(rank) => self.remote().peek(rank),
@@ -124,7 +135,7 @@ impl Transport for Links {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn take(&mut self, peer: u32) -> Ticket {
         match remote_rank(peer) {
             Some(rank) => self.remote().take(rank),
@@ -132,7 +143,7 @@ impl Transport for Links {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     unsafe fn release(&mut self, peer: u32, ticket: Ticket) {
         match remote_rank(peer) {
             Some(rank) => self.remote().release(rank, ticket),

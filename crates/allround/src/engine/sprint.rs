@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use allround_plan::{Action, Area, Link, Plan, Source, Span};
-use allround_reduce::Kernel;
+use allround_reduce::{Kernel, copy};
 
 use super::frame::Frame;
 use super::group::Identity;
@@ -25,19 +25,36 @@ struct Spot {
     offset: usize,
 }
 
+/// A lane to or from a rank of this node.
+#[derive(Clone, Copy)]
+struct Wire {
+    peer: u16,
+    lane: u16,
+}
+
 #[derive(Clone, Copy)]
 enum Party {
     Local(Spot),
-    Remote { peer: u32, lane: u16 },
+    Remote(Wire),
+}
+
+/// Whom a step sends to, or what it is filled from. The usual cases have names, and so get code without loops.
+#[derive(Clone)]
+enum Parties {
+    To(Wire),
+    ToMany(Range<usize>),
+    From(Wire),
+    Own(Spot),
+    OwnThen(Spot, Wire),
+    ThenOwn(Wire, Spot),
+    FromMany(Range<usize>),
 }
 
 #[derive(Clone)]
 struct Stride {
-    sends: bool,
     spot: Spot,
     bytes: usize,
-    /// The receivers of a send, or the sources of a fill.
-    parties: Range<usize>,
+    parties: Parties,
 }
 
 /// The steps that a sprint can take, in bytes and peers.
@@ -46,7 +63,7 @@ pub(super) struct Course {
     strides: Vec<Stride>,
     parties: Vec<Party>,
     /// The peers that it sends to, if it also receives.
-    answering: Vec<u32>,
+    answering: Vec<u16>,
     kernel: Option<Kernel>,
     /// Whether they are the whole plan.
     pub is_whole: bool,
@@ -66,7 +83,8 @@ impl Course {
             let offset = address.expose_provenance().wrapping_sub(bases[usize::from(in_output)]);
             Some((Spot { in_output, offset }, bytes))
         };
-        let remote = |link: &Link| Party::Remote { peer: members[link.peer as usize], lane: link.lane };
+        let remote = |link: &Link| Party::Remote(Wire { peer: members[link.peer as usize] as u16, lane: link.lane });
+        let mut receives = false;
         let mut add = |action: &Action| {
             let (Action::Send { from: span, .. } | Action::Fill { into: span, .. }) = action;
             let ((spot, bytes), first) = (locate(*span).filter(|&(_, bytes)| bytes <= largest)?, self.parties.len());
@@ -82,20 +100,28 @@ impl Course {
                     }
                 }
             }
-            let sends = matches!(action, Action::Send { .. });
-            self.strides.push(Stride { sends, spot, bytes, parties: first..self.parties.len() });
+            let (sends, range) = (matches!(action, Action::Send { .. }), first..self.parties.len());
+            let mut wires = self.parties[first..].iter().filter_map(Party::wire);
+            if sends {
+                self.answering.extend(wires.map(|wire| wire.peer));
+            } else {
+                receives |= wires.next().is_some();
+            }
+            let parties = match self.parties[first..] {
+                [Party::Remote(wire)] if sends => Parties::To(wire),
+                _ if sends => Parties::ToMany(range),
+                [Party::Remote(wire)] => Parties::From(wire),
+                [Party::Local(own)] => Parties::Own(own),
+                [Party::Local(own), Party::Remote(wire)] => Parties::OwnThen(own, wire),
+                [Party::Remote(wire), Party::Local(own)] => Parties::ThenOwn(wire, own),
+                _ => Parties::FromMany(range),
+            };
+            self.strides.push(Stride { spot, bytes, parties });
             Some(())
         };
         self.is_whole = plan.steps.iter().all(|step| add(&step.action).is_some());
-        let peers = |sends| {
-            let strides = self.strides.iter().filter(move |stride| stride.sends == sends);
-            strides
-                .flat_map(|stride| &self.parties[stride.parties.clone()])
-                .filter_map(Party::link)
-                .map(|(peer, _)| peer)
-        };
-        if peers(false).next().is_some() {
-            self.answering.extend(peers(true));
+        if !receives {
+            self.answering.clear();
         }
     }
 
@@ -148,16 +174,22 @@ impl<T: Transport> Sprint<'_, T> {
             let Some(stride) = course.strides.get(done) else {
                 break if course.is_whole { Stop::Finished } else { Stop::Blocked(done) };
             };
-            let parties = &course.parties[stride.parties.clone()];
+            let sends = matches!(stride.parties, Parties::To(_) | Parties::ToMany(_));
+            if !sends && !std::mem::replace(&mut published, true) {
+                host.published();
+            }
+            let (kernel, many) = (&course.kernel, |range: &Range<usize>| &course.parties[range.clone()]);
             // SAFETY: as the caller vouches.
             let taken = unsafe {
-                if stride.sends {
-                    self.send(stride, parties).ok_or(Stop::Blocked(done))
-                } else {
-                    if !std::mem::replace(&mut published, true) {
-                        host.published();
-                    }
-                    self.fill(stride, parties, &course.kernel, done)
+                use Party::{Local, Remote};
+                match stride.parties {
+                    Parties::To(wire) => self.send(stride, &[Remote(wire)]).ok_or(Stop::Blocked(done)),
+                    Parties::ToMany(ref range) => self.send(stride, many(range)).ok_or(Stop::Blocked(done)),
+                    Parties::From(wire) => self.fill(stride, &[Remote(wire)], kernel, done),
+                    Parties::Own(own) => self.fill(stride, &[Local(own)], kernel, done),
+                    Parties::OwnThen(own, wire) => self.fill(stride, &[Local(own), Remote(wire)], kernel, done),
+                    Parties::ThenOwn(wire, own) => self.fill(stride, &[Remote(wire), Local(own)], kernel, done),
+                    Parties::FromMany(ref range) => self.fill(stride, many(range), kernel, done),
                 }
             };
             match taken {
@@ -166,7 +198,7 @@ impl<T: Transport> Sprint<'_, T> {
             }
         };
         if stop == Stop::Finished {
-            course.answering.iter().for_each(|&peer| self.transport.claim_next(peer));
+            course.answering.iter().for_each(|&peer| self.transport.claim_next(peer.into()));
         }
         if !published {
             host.published();
@@ -182,14 +214,16 @@ impl<T: Transport> Sprint<'_, T> {
     #[inline(always)]
     unsafe fn send(&mut self, &Stride { spot, bytes, .. }: &Stride, to: &[Party]) -> Option<()> {
         let (from, identity) = (self.address(spot), self.identity);
-        let links = to.iter().filter_map(Party::link);
-        for (peer, _) in links.clone() {
-            self.transport.has_room(peer, bytes).then_some(())?;
+        let wires = to.iter().filter_map(Party::wire);
+        for wire in wires.clone() {
+            self.transport.has_room(wire.peer.into(), bytes).then_some(())?;
         }
-        let peers = links.clone().map(|(peer, lane)| (peer, Kind::Data.envelope(identity, lane, bytes)));
+        let peers = wires.clone().map(|Wire { peer, lane }| (peer.into(), Kind::Data.envelope(identity, lane, bytes)));
         // SAFETY: a send's peers are distinct, each has room, and the spot holds `bytes`.
-        unsafe { self.transport.send(peers, bytes, |message, _| self.staging.stage(message, from, bytes)) };
-        links.for_each(|(peer, _)| self.transport.anticipate(peer, bytes));
+        unsafe { self.transport.send_on_node(peers, bytes, |message| self.staging.stage(message, from, bytes)) };
+        for wire in wires {
+            self.transport.anticipate(wire.peer.into(), bytes);
+        }
         Some(())
     }
 
@@ -207,19 +241,19 @@ impl<T: Transport> Sprint<'_, T> {
         for (operand, source) in operands.iter_mut().zip(from) {
             operand.write(match *source {
                 Party::Local(spot) => self.address(spot),
-                Party::Remote { peer, lane } => self.await_message(peer, lane, bytes, done)?,
+                Party::Remote(Wire { peer, lane }) => self.await_message(peer.into(), lane, bytes, done)?,
             });
         }
         // SAFETY: every operand was just set, to `bytes` of a buffer or of a message that we still hold.
         unsafe {
             match (operands.assume_init_ref(), kernel) {
                 _ if bytes == 0 => {}
-                (&[only], _) => out.copy_from(only, bytes),
+                (&[only], _) => copy(out, only, bytes),
                 (operands, Some(kernel)) => kernel.reduce_bytes(out, operands, bytes),
                 (_, None) => return Err(Stop::Blocked(done)),
             }
         }
-        for (peer, _) in from.iter().filter_map(Party::link) {
+        for peer in from.iter().filter_map(Party::wire).map(|wire| wire.peer.into()) {
             let ticket = self.transport.take(peer);
             // SAFETY: the message had arrived, and has been used.
             unsafe { self.transport.release(peer, ticket) };
@@ -244,7 +278,7 @@ impl<T: Transport> Sprint<'_, T> {
 
 impl Party {
     #[inline(always)]
-    fn link(&self) -> Option<(u32, u16)> {
-        if let Self::Remote { peer, lane } = *self { Some((peer, lane)) } else { None }
+    fn wire(&self) -> Option<Wire> {
+        if let Self::Remote(wire) = *self { Some(wire) } else { None }
     }
 }

@@ -130,18 +130,19 @@ impl Staging {
     ///
     /// # Safety
     /// As for `ptr::copy_nonoverlapping`, unless `bytes` is 0.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn stage(&mut self, to: *mut u8, from: *const u8, bytes: usize) {
         // SAFETY: as the caller vouches.
         unsafe {
             if bytes >= self.stream_from {
                 self.stage_large(to, from, bytes);
-            } else if bytes > 0 {
-                to.copy_from_nonoverlapping(from, bytes);
+            } else {
+                allround_reduce::copy(to, from, bytes);
             }
         }
     }
 
+    #[inline(never)]
     unsafe fn stage_large(&mut self, to: *mut u8, from: *const u8, bytes: usize) {
         // SAFETY: as the caller vouches.
         let copy = |streams| unsafe {

@@ -40,6 +40,16 @@ pub(super) trait Transport {
         bytes: usize,
         fill: impl FnMut(*mut u8, bool),
     );
+    /// The same, for peers that are all on this node.
+    unsafe fn send_on_node(
+        &mut self,
+        peers: impl Iterator<Item = (u32, Envelope)>,
+        bytes: usize,
+        mut fill: impl FnMut(*mut u8),
+    ) {
+        // SAFETY: the same contract.
+        unsafe { self.send(peers, bytes, |to, _| fill(to)) }
+    }
     fn anticipate(&mut self, _peer: u32, _bytes: usize) {}
     fn claim_next(&mut self, _peer: u32) {}
     fn peek(&mut self, peer: u32) -> Option<Arrival>;

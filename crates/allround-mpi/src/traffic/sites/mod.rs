@@ -20,6 +20,11 @@ pub fn site(call: Invocation) -> Site {
     if owner(call.caller) == Owner::Program { Site::returning_to(call.caller) } else { behind_binding(call) }
 }
 
+/// Whether the site of this call is only that of the binding which made it.
+pub fn is_in_binding(site: Site, call: Invocation) -> bool {
+    site == Site::returning_to(call.caller) && owner(call.caller) != Owner::Program
+}
+
 #[inline(never)]
 fn behind_binding(call: Invocation) -> Site {
     let found = match owner(call.caller) {
