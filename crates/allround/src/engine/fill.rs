@@ -2,10 +2,10 @@
 
 use std::time::Instant;
 
-use allround_plan::Area;
+use allround_plan::{Area, Collective};
 use allround_reduce::copy_streaming;
 
-use super::lane::Loan;
+use super::lane::{Lane, Loan};
 use super::operation::{FINISHED, Operand, Operation, Tools};
 use super::transport::{Kind, Transport};
 use super::{Reducer, UserOp};
@@ -67,6 +67,7 @@ impl Operation {
         let (place, cursor, operands) = (step.place, step.cursor, step.operands.clone());
         let grain = if reduces { self.call.reducer.grain() } else { 1 };
         let mut bytes = limit.saturating_sub(cursor).min(TURN_BYTES.max(grain)).min(place.before_wrap(cursor));
+        let detours = reduces && self.reduces_aside(index, tools);
         let Workspace { operands: sources, packed } = &mut *tools.workspace;
         sources.clear();
         for operand in &self.operands[operands.clone()] {
@@ -105,7 +106,7 @@ impl Operation {
         unsafe {
             let mut result = sources[0];
             if reduces {
-                let target = out.unwrap_or_else(|| spare(source_count));
+                let target = out.filter(|_| !detours).unwrap_or_else(|| spare(source_count));
                 match &self.call.reducer {
                     Reducer::Kernel(kernel) => kernel.reduce(target, sources, count),
                     Reducer::User(op) => fold(op.as_ref(), target, sources, count, &mut spare),
@@ -126,6 +127,29 @@ impl Operation {
         step.cursor += bytes;
         self.lanes[step.lanes.clone()].iter_mut().for_each(|lane| lane.consume(bytes, tools.transport));
         true
+    }
+
+    /// Whether a result should be made elsewhere and copied to its place. A kernel's stores first fetch each line, from
+    /// memory or from a peer that has read it, and a copy's do not.
+    #[inline]
+    fn reduces_aside<T: Transport>(&self, index: usize, tools: &Tools<T>) -> bool {
+        let (step, output) = (&self.steps[index], &self.call.output);
+        let is_read_by = |lane: &Lane| {
+            tools
+                .transport
+                .locate(lane.peer, std::ptr::with_exposed_provenance(output.address()), output.bytes())
+                .is_some()
+        };
+        match self.call.collective {
+            Collective::Reduce | Collective::ReduceScatter | Collective::ReduceScatterBlock => {
+                self.bypasses_cache(index, tools)
+            }
+            _ => {
+                step.place.area == Area::Output
+                    && !self.bypasses_cache(index, tools)
+                    && self.lanes[step.lanes.clone()].first().is_some_and(is_read_by)
+            }
+        }
     }
 
     fn bypasses_cache<T>(&self, index: usize, tools: &Tools<T>) -> bool {

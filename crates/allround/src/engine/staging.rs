@@ -37,7 +37,7 @@ impl Ballot {
     }
 
     fn postpone(&mut self) {
-        self.until_trial = if self.lead.abs() == Self::SETTLED { 96 } else { 6 };
+        self.until_trial = if self.lead.abs() == Self::SETTLED { 384 } else { 6 };
     }
 
     fn vote(&mut self, in_favour: bool) {
@@ -175,7 +175,7 @@ mod tests {
     fn loans(staging: &mut Staging, nanoseconds: u64, exchange: bool) -> usize {
         let lend =
             |_: &u32| staging.lends() && (staging.repaid(1000, Duration::from_nanos(nanoseconds), exchange), true).1;
-        (0..1000).filter(lend).count()
+        (0..4000).filter(lend).count() / 4
     }
 
     #[test]
