@@ -89,3 +89,31 @@ fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
     let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     seconds.ok_or("expected a number of seconds, such as 30 or 0.5")
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::path::Path;
+
+    use super::*;
+
+    /// scripts/test-manual runs them, which takes minutes.
+    #[test]
+    fn every_command_of_the_manual_parses() {
+        let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
+        let pages = fs::read_dir(root.join("docs")).unwrap().map(|page| page.unwrap().path());
+        let mut parsed = 0;
+        for page in pages.chain([root.join("README.md")]).filter(|page| page.extension().unwrap() == "md") {
+            let text = fs::read_to_string(page).unwrap();
+            for line in text.split("```sh\n").skip(1).flat_map(|block| block.split("```").next().unwrap().lines()) {
+                let words = line.split_whitespace().skip_while(|word| *word != "allround");
+                let words: Vec<_> = words.take_while(|word| !["#", ">", "&&", "--example"].contains(word)).collect();
+                if words.len() > 1 {
+                    Cli::try_parse_from(words).unwrap_or_else(|error| panic!("{line}\n{error}"));
+                    parsed += 1;
+                }
+            }
+        }
+        assert!(parsed > 40, "{parsed}");
+    }
+}

@@ -22,6 +22,7 @@ mod property;
 mod reports;
 mod rules;
 mod short_cuts;
+mod slurm;
 mod startup;
 mod surroundings;
 mod traffic;

@@ -67,6 +67,10 @@ impl Job {
     pub fn new(library: Library, ranks: u32, program: &str) -> Self {
         if program.ends_with(".py") {
             Self::of(library, ranks, tool("python/bin/python")).arg("-B").arg(source(program))
+        } else if env::var_os("ALLROUND_TEST_VALGRIND").is_some() {
+            // The hosts send bytes that they have not written.
+            let flags = ["--quiet", "--undef-value-errors=no", "--fair-sched=yes", "--error-exitcode=97"];
+            Self::of(library, ranks, "valgrind").args(flags).arg(Build::new(library, program).compile())
         } else {
             Self::of(library, ranks, Build::new(library, program).compile())
         }

@@ -18,7 +18,7 @@ pub use job::{Job, Run, Running, allround, isolated, wait_for_turn};
 pub use library::{Library, tool};
 pub use report::Report;
 
-/// How much of something a test does: `full` under `scripts/test-endurance`.
+/// How much of something a test does: `full` under `scripts/test-slow`.
 pub fn effort(quick: usize, full: usize) -> usize {
     if std::env::var_os("ALLROUND_TEST_ENDURANCE").is_some() { full } else { quick }
 }
