@@ -80,12 +80,15 @@ impl OpenMpi {
             return Ok(known);
         }
         let collective = site.shape.kind.collective();
-        self.set(collective, "", algorithm(collective, candidate).id)?;
-        if collective != Collective::Barrier {
-            let fanout = candidate.parameters.fanout.max(2);
+        let algorithm = algorithm(collective, candidate);
+        self.set(collective, "", algorithm.id)?;
+        // Not every collective has the variables that its algorithms have no use for.
+        if algorithm.segments {
             self.set(collective, "_segmentsize", candidate.parameters.segment)?;
-            self.set(collective, "_chain_fanout", fanout)?;
-            self.set(collective, "_tree_fanout", fanout)?;
+        }
+        if algorithm.fans_out {
+            self.set(collective, "_chain_fanout", candidate.parameters.fanout)?;
+            self.set(collective, "_tree_fanout", candidate.parameters.fanout)?;
         }
         let made = site.collectives.split(0)?;
         self.set(collective, "", 0)?;

@@ -140,6 +140,15 @@ fn open_mpis_own_algorithms_are_tuned_for_export() {
 }
 
 #[test]
+fn open_mpi_takes_the_settings_of_every_collective() {
+    for library in crate::open_mpi_rules::libraries() {
+        let (folder, words) = (tempdir().unwrap(), "tune --open-mpi -o new.toml -s 64K --time 3");
+        let (succeeded, log) = start(&folder, words, library, &[2], None).finish();
+        assert!(succeeded && log.contains("\nreduce_scatter_block "), "{log}");
+    }
+}
+
+#[test]
 fn what_cannot_be_tuned_is_explained() {
     let folder = tempdir().unwrap();
     written(&folder, "notes.txt", "my notes");
