@@ -50,7 +50,7 @@ class Library:
     def __init__(self) -> None:
         self.loaded = ctypes.CDLL(NCCL)
         listing = subprocess.run(["nm", "-C", "--defined-only", NCCL], check=True, capture_output=True, text=True)
-        rows = (row.split(" ", 2) for row in listing.stdout.splitrows() if "[clone" not in row and ")::" not in row)
+        rows = (row.split(" ", 2) for row in listing.stdout.splitlines() if "[clone" not in row and ")::" not in row)
         self.symbols = {name.split("(")[0]: int(value, 16) for value, _, name in rows}
         self.base = ctypes.cast(self.loaded.ncclGetVersion, ctypes.c_void_p).value - self.symbols["ncclGetVersion"]
 
