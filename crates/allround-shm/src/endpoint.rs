@@ -1,5 +1,8 @@
-//! Sending and receiving. A tiny message travels in its flag's cache line, and any other in a slot of the sender's,
-//! unless its bytes lie where the receiver can read them.
+//! Sending and receiving. A tiny message travels in its flag's cache line, and any other in a slot, unless its bytes
+//! lie where the receiver can read them.
+//!
+//! A slot of the sender's pool goes back to it. A *shuttle* belongs to a pair of ranks, and stays with the one that read
+//! it last, whose answer is then written to lines that are already in its cache.
 
 use std::cell::UnsafeCell;
 use std::sync::Arc;
@@ -16,6 +19,9 @@ const NO_SLOT: u16 = u16::MAX;
 
 /// Added to the length of a message whose payload is a [`Reference`].
 const REFERS: u32 = 1 << 31;
+
+/// Added to the length of a message that lies in a shuttle.
+const SHUTTLES: u32 = 1 << 30;
 
 /// What a message says about itself. The engine gives the fields their meaning.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -41,10 +47,17 @@ type Payload = [u32; INLINE_BYTES / 4];
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(crate) struct Letter {
-    /// The bytes themselves, or the offset of their slot in the first word.
+    /// The bytes themselves, a [`Reference`], or their slot's offset in the region.
     payload: Payload,
     envelope: Envelope,
     bytes: u32,
+}
+
+impl Letter {
+    #[inline(always)]
+    fn words(&self) -> [u64; 4] {
+        bytemuck::cast(self.payload)
+    }
 }
 
 pub(crate) type Channel = Ring<UnsafeCell<Letter>>;
@@ -58,7 +71,8 @@ struct Peer {
     inbound: &'static Channel,
     reader: Reader,
     bell: &'static Bell,
-    pool: *const u8,
+    /// The offsets of the pair's shuttles that are on this side, the latest last.
+    shuttles: Vec<usize>,
     /// How many of our slots it holds, and which one each cell points to.
     held: u32,
     slot_of: [u16; CELLS as usize],
@@ -67,13 +81,14 @@ struct Peer {
 
 /// Our slots. One that is sent to several peers is written once, and free when all have released it.
 struct Pool {
-    base: *mut u8,
+    offset: usize,
     free: Vec<u16>,
     holders: Vec<u16>,
 }
 
 /// A rank's end of all its channels. Messages between two ranks arrive in order.
 pub struct Endpoint {
+    base: *mut u8,
     peers: Vec<Peer>,
     pool: Pool,
     geometry: Geometry,
@@ -99,15 +114,16 @@ impl Endpoint {
             inbound: channel(index, own),
             reader: Reader::default(),
             bell: &shared.desk(index).bell.0,
-            pool: shared.pool(index),
+            shuttles: shared.shuttles(own, index).collect(),
             held: 0,
             slot_of: [NO_SLOT; CELLS as usize],
             pid: roster.readable_pids.as_ref().map(|pids| pids[index as usize]),
         };
         let slots = shared.geometry.slots();
         Self {
+            base: shared.base(),
             peers: (0..roster.ranks.len() as u32).map(peer).collect(),
-            pool: Pool { base: shared.pool(own), free: (0..slots as u16).rev().collect(), holders: vec![0; slots] },
+            pool: Pool { offset: shared.pool(own), free: (0..slots as u16).rev().collect(), holders: vec![0; slots] },
             geometry: shared.geometry,
             board: &shared.desk(own).board.0,
             notices: 0,
@@ -147,7 +163,7 @@ impl Endpoint {
     #[inline(always)]
     pub unsafe fn send(
         &mut self,
-        peers: impl Iterator<Item = (u32, Envelope)>,
+        mut peers: impl Iterator<Item = (u32, Envelope)>,
         bytes: usize,
         fill: impl FnOnce(*mut u8),
     ) {
@@ -155,15 +171,29 @@ impl Endpoint {
             // SAFETY: the same contract.
             return unsafe { self.send_inline(peers, bytes, fill) };
         }
+        let (first, second) = (peers.next(), peers.next());
+        if let (Some((peer, envelope)), None) = (first, second)
+            && let peer = &mut self.peers[peer as usize]
+            && let Some(offset) = peer.shuttles.pop()
+        {
+            fill(self.base.wrapping_add(offset));
+            peer.post_slot(envelope, SHUTTLES | bytes as u32, NO_SLOT, offset);
+            return;
+        }
         let slot = self.pool.free.pop().expect("a peer under its quota leaves a slot free");
-        let offset = usize::from(slot) * self.geometry.slot_stride();
-        fill(self.pool.base.wrapping_add(offset));
-        for (peer, envelope) in peers {
+        let offset = self.offset_of(slot);
+        fill(self.base.wrapping_add(offset));
+        for (peer, envelope) in first.into_iter().chain(second).chain(peers) {
             let peer = &mut self.peers[peer as usize];
             peer.held += 1;
             self.pool.holders[usize::from(slot)] += 1;
-            peer.post(envelope, bytes as u32, slot, |payload| payload[0] = offset as u32);
+            peer.post_slot(envelope, bytes as u32, slot, offset);
         }
+    }
+
+    #[inline(always)]
+    fn offset_of(&self, slot: u16) -> usize {
+        self.pool.offset + usize::from(slot) * self.geometry.slot_stride()
     }
 
     /// The first peer's cell is filled where it lies, since a copy would stall on the stores that made it.
@@ -217,9 +247,10 @@ impl Endpoint {
         const MOST_CLAIMED: usize = 1024;
         if self.has_room(peer, bytes)
             && (INLINE_BYTES + 1..=MOST_CLAIMED).contains(&bytes)
+            && self.peers[peer as usize].shuttles.is_empty()
             && let Some(&slot) = self.pool.free.last()
         {
-            let start = self.pool.base.wrapping_add(usize::from(slot) * self.geometry.slot_stride());
+            let start = self.base.wrapping_add(self.offset_of(slot));
             (0..bytes).step_by(64).for_each(|offset| claim(start.wrapping_add(offset)));
         }
     }
@@ -240,14 +271,14 @@ impl Endpoint {
         let peer = &self.peers[peer as usize];
         // SAFETY: the writer leaves a stamped cell alone until we release it.
         let letter = unsafe { &*peer.reader.peek(peer.inbound)?.get() };
-        let bytes = (letter.bytes & !REFERS) as usize;
+        let bytes = (letter.bytes & !(REFERS | SHUTTLES)) as usize;
         let data = match letter.bytes as usize {
             0..=INLINE_BYTES => letter.payload.as_ptr().cast(),
             _ if letter.bytes & REFERS != 0 => {
-                let [area, offset, ..]: [u64; 4] = bytemuck::cast(letter.payload);
+                let [area, offset, ..] = letter.words();
                 self.commons.follow(Reference { area, offset })?
             }
-            _ => peer.pool.wrapping_add(letter.payload[0] as usize),
+            _ => self.base.wrapping_add(letter.words()[0] as usize),
         };
         Some(Arrival { envelope: letter.envelope, data, bytes })
     }
@@ -265,6 +296,11 @@ impl Endpoint {
     #[inline]
     pub unsafe fn release(&mut self, peer: u32, ticket: Ticket) {
         let peer = &mut self.peers[peer as usize];
+        // SAFETY: the writer leaves the cell alone until the release below.
+        let letter = unsafe { &*peer.inbound.body(ticket).get() };
+        if letter.bytes & SHUTTLES != 0 {
+            peer.shuttles.push(letter.words()[0] as usize);
+        }
         peer.reader.release(peer.inbound, ticket);
         peer.bell.ring(Reason::Room);
     }
@@ -293,6 +329,11 @@ impl Endpoint {
 }
 
 impl Peer {
+    #[inline(always)]
+    fn post_slot(&mut self, envelope: Envelope, bytes: u32, slot: u16, offset: usize) {
+        self.post(envelope, bytes, slot, |payload| *payload = bytemuck::cast([offset as u64, 0, 0, 0]));
+    }
+
     /// Writes a letter, for which there is room.
     #[inline(always)]
     fn post(&mut self, envelope: Envelope, bytes: u32, slot: u16, fill: impl FnOnce(&mut Payload)) -> Ticket {

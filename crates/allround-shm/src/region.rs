@@ -32,6 +32,8 @@ pub struct Geometry {
     pub slot_bytes: usize,
     /// The slots that one peer may hold. A rank owns that many for each peer, so it never runs out.
     pub quota: u32,
+    /// The shuttles that a rank starts with for each peer. A large node has no room for them.
+    shuttles: usize,
 }
 
 impl Geometry {
@@ -41,9 +43,9 @@ impl Geometry {
     const STAGGER: usize = 1152;
 
     fn new(ranks: usize) -> Self {
-        let quota = if ranks <= 8 { 8 } else { 4 };
+        let (quota, shuttles) = if ranks <= 8 { (8, 4) } else { (4, 0) };
         let slot_bytes = (Self::POOL_BYTES / (quota * ranks.next_power_of_two())).clamp(2 << 10, 64 << 10);
-        Self { ranks, slot_bytes, quota: quota as u32 }
+        Self { ranks, slot_bytes, quota: quota as u32, shuttles }
     }
 
     pub fn slots(&self) -> usize {
@@ -60,7 +62,8 @@ impl Geometry {
     }
 
     fn home_bytes(&self) -> usize {
-        (self.pool_offset() + self.slots() * self.slot_stride()).next_multiple_of(Region::PAGE)
+        let slots = self.slots() + self.shuttles * (self.ranks - 1);
+        (self.pool_offset() + slots * self.slot_stride()).next_multiple_of(Region::PAGE)
     }
 }
 
@@ -189,8 +192,21 @@ impl Region {
         self.home(to).wrapping_add(size_of::<Desk>() + from as usize * size_of::<Channel>()).cast()
     }
 
-    pub fn pool(&self, rank: u32) -> *mut u8 {
-        self.home(rank).wrapping_add(self.geometry.pool_offset())
+    pub fn base(&self) -> *mut u8 {
+        self.map.as_mut_ptr()
+    }
+
+    /// The offset of a rank's first slot.
+    pub fn pool(&self, rank: u32) -> usize {
+        rank as usize * self.home_bytes + self.geometry.pool_offset()
+    }
+
+    /// The offsets of the shuttles that a rank starts with for `peer`. They follow its pool.
+    pub fn shuttles(&self, rank: u32, peer: u32) -> impl Iterator<Item = usize> {
+        let (geometry, pool) = (self.geometry, self.pool(rank));
+        let first = geometry.slots() + geometry.shuttles * (peer - u32::from(peer > rank)) as usize;
+        let count = if peer == rank { 0 } else { geometry.shuttles };
+        (first..first + count).map(move |slot| pool + slot * geometry.slot_stride())
     }
 }
 

@@ -33,6 +33,12 @@ impl<T> Ring<T> {
     fn cell(&self, position: u32) -> &Cell<T> {
         &self.cells[(position % CELLS) as usize]
     }
+
+    /// A message that the reader has taken and not released.
+    #[inline]
+    pub fn body(&self, ticket: Ticket) -> &T {
+        &self.cell(ticket.0).body
+    }
 }
 
 /// A message's position in its ring.

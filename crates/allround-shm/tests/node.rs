@@ -2,6 +2,7 @@
 
 #![cfg(not(loom))]
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use allround_shm::{Card, Endpoint, Envelope, Marker, Node, Refusal};
@@ -98,4 +99,54 @@ fn peers_that_read_nothing_hold_up_nobody_else() {
         assert_eq!(receive(&mut endpoints[4], 0), Some(value));
     }
     assert_eq!(receive(&mut endpoints[1], 0), Some(200), "a shared slot stays until its last reader is done");
+}
+
+#[test]
+fn an_answer_is_written_where_the_question_lay() {
+    let nodes = Node::for_threads(3).unwrap();
+    let mut endpoints: Vec<_> = nodes.iter().map(Node::endpoint).collect();
+    assert!(send(&mut endpoints[0], &[2], 1));
+    let question = endpoints[2].peek(0).unwrap().data;
+    assert_eq!(receive(&mut endpoints[2], 0), Some(1));
+    assert!(
+        send(&mut endpoints[2], &[1], 2) && send(&mut endpoints[2], &[0, 1], 3) && send(&mut endpoints[2], &[0], 4)
+    );
+    assert_eq!(receive(&mut endpoints[0], 2), Some(3));
+    assert_eq!(endpoints[0].peek(2).unwrap().data, question);
+}
+
+#[test]
+fn no_slot_is_rewritten_while_it_is_read_whichever_way_traffic_flows() {
+    for ranks in [2, 3, 8, 9] {
+        let nodes = Node::for_threads(ranks).unwrap();
+        let mut endpoints: Vec<_> = nodes.iter().map(Node::endpoint).collect();
+        let mut expected = vec![vec![VecDeque::new(); ranks as usize]; ranks as usize];
+        let mut held = Vec::new();
+        let rng = &mut fastrand::Rng::with_seed(ranks as u64);
+        for _ in 0..40_000 {
+            let (from, value) = (rng.usize(..nodes.len()), rng.u8(..));
+            let (others, count) =
+                ((0..nodes.len() as u32).filter(|&peer| peer as usize != from), 1 + rng.usize(..5) / 4);
+            let peers = rng.choose_multiple(others, count);
+            let to = peers[0] as usize;
+            match rng.u8(..3) {
+                0 if send(&mut endpoints[from], &peers, value) => {
+                    peers.iter().for_each(|&peer| expected[from][peer as usize].push_back(value));
+                }
+                1 if let Some(value) = expected[from][to].pop_front() => {
+                    let arrival = endpoints[to].peek(from as u32).unwrap();
+                    held.push((from as u32, to, endpoints[to].take(from as u32), arrival, value));
+                }
+                2 if !held.is_empty() => {
+                    let (from, to, ticket, arrival, value) = held.swap_remove(rng.usize(..held.len()));
+                    // SAFETY: the message is read before its one release.
+                    unsafe {
+                        assert_eq!(std::slice::from_raw_parts(arrival.data, arrival.bytes), [value; 100]);
+                        endpoints[to].release(from, ticket);
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
 }
