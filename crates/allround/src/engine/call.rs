@@ -44,6 +44,13 @@ impl Reducer {
         }
     }
 
+    /// A message's size, cut so that no element is split if one fits. A power of two is taken to divide it.
+    #[inline]
+    pub(super) fn in_whole_elements(&self, bytes: usize) -> usize {
+        let grain = self.grain();
+        if bytes > grain && !grain.is_power_of_two() { bytes - bytes % grain } else { bytes }
+    }
+
     #[inline]
     pub(super) fn commutative(&self) -> bool {
         match self {

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use allround_plan::Rules;
 use allround_shm::Notice;
 
+use super::course::{Bases, Course, Progress};
 use super::error::Fault;
 use super::fill::Workspace;
 use super::group::Identity;
@@ -14,7 +15,7 @@ use super::lane::Loan;
 use super::operation::{Operation, Tools};
 use super::plans::{Planned, Plans};
 use super::remote::USUAL_MESSAGE;
-use super::sprint::{Bases, Course, Sprint, Stop};
+use super::sprint::{Sprint, Stop};
 use super::staging::Staging;
 use super::transport::Transport;
 use super::{Call, Group, Host, Routine, mismatch};
@@ -22,6 +23,10 @@ use super::{Call, Group, Host, Routine, mismatch};
 /// Finished operations keep their memory for the next call, up to these limits.
 const MOST_SPARE: usize = 32;
 const LARGEST_SPARE: usize = 16 << 20;
+
+/// Waking the background thread takes microseconds. So smaller calls leave that to a peer that waits for them, and do
+/// what they can at their start.
+pub(super) const BACKGROUND_BYTES: usize = 512 << 10;
 
 /// How the rules have a call run.
 #[derive(Clone)]
@@ -50,7 +55,7 @@ pub(super) struct Entry {
     /// False while it runs. Its owner reads this without the lock.
     pub done: Arc<AtomicBool>,
     course: Course,
-    /// The steps done by a sprint that waits for a message. Until it is blocked or stalls, `operation` is not bound.
+    /// The strides done by a sprint that waits for a message. Until it is blocked or stalls, `operation` is not bound.
     sprinted: Option<usize>,
     /// How often a persistent call has been started.
     starts: u64,
@@ -127,17 +132,20 @@ impl<T: Transport> Executor<T> {
         let mut course = std::mem::take(&mut self.course);
         match group.spans_nodes() {
             true => course.clear(),
-            false => {
-                course.lay_out(call, &planned.plan, &group.members, largest_sprint(&self.transport, choice.segment))
-            }
+            false => course.lay_out(
+                call,
+                &planned.plan,
+                &group.members,
+                messages(&self.transport, &self.staging, call, choice.segment),
+            ),
         }
         // SAFETY: as the caller vouches.
         let stop = unsafe { self.sprint(&course, call.bases(), identity, looks, host) };
         self.course = course;
         let (Stop::Waiting(done) | Stop::Blocked(done)) = stop else { return Ok(name) };
-        let method = self.method(group, call);
+        let (method, progress) = (self.method(group, call), self.course.progress(done));
         // SAFETY: as the caller vouches.
-        Err(unsafe { self.take_over(group, call.clone(), method, identity, done) })
+        Err(unsafe { self.take_over(group, call.clone(), method, identity, progress) })
     }
 
     /// Like [`Self::attempt`], for a routine.
@@ -157,7 +165,13 @@ impl<T: Transport> Executor<T> {
         unsafe {
             let stop = self.sprint(&routine.course, bases, identity, looks, host);
             let (Stop::Waiting(done) | Stop::Blocked(done)) = stop else { return Ok(()) };
-            Err(self.take_over(group, routine.call(bases), routine.method.clone(), identity, done))
+            Err(self.take_over(
+                group,
+                routine.call(bases),
+                routine.method.clone(),
+                identity,
+                routine.course.progress(done),
+            ))
         }
     }
 
@@ -187,12 +201,12 @@ impl<T: Transport> Executor<T> {
         call: Call,
         method: Method,
         identity: Identity,
-        done: usize,
+        progress: Progress,
     ) -> usize {
         let id = self.enter(group, call, method, identity);
         self.activate(id, identity);
         // SAFETY: as the caller vouches.
-        unsafe { self.bind(id, done) };
+        unsafe { self.bind(id, progress) };
         id
     }
 
@@ -203,20 +217,22 @@ impl<T: Transport> Executor<T> {
 
     pub fn routine(&mut self, group: &Group, call: &Call) -> Option<Routine> {
         let method = (!group.spans_nodes()).then(|| self.method(group, call))?;
-        let largest = largest_sprint(&self.transport, method.segment);
-        Routine::new(call, method, &group.members, largest)
+        let (mut course, messages) =
+            (Course::default(), messages(&self.transport, &self.staging, call, method.segment));
+        course.lay_out(call, &method.planned.plan, &group.members, messages);
+        Routine::new(call, method, course)
     }
 
     /// Makes an entry for a call, without starting it.
     #[inline(never)]
     pub fn prepare(&mut self, group: &Group, call: Call, identity: Identity) -> usize {
         let method = self.method(group, &call);
-        let largest = largest_sprint(&self.transport, method.segment);
         let id = self.enter(group, call, method, identity);
         let Entry { course, operation, origin, .. } = &mut self.entries[id];
         match origin {
             Some(origin) if !origin.spans_nodes => {
-                course.lay_out(&operation.call, &origin.method.planned.plan, &group.members, largest);
+                let messages = messages(&self.transport, &self.staging, &operation.call, origin.method.segment);
+                course.lay_out(&operation.call, &origin.method.planned.plan, &group.members, messages);
             }
             _ => course.clear(),
         }
@@ -244,7 +260,7 @@ impl<T: Transport> Executor<T> {
         self.activate(id, identity);
         if stop == Stop::Blocked(done) {
             // SAFETY: as the caller vouches.
-            unsafe { self.bind(id, done) };
+            unsafe { self.end_sprint(id, done) };
         }
         Some(id)
     }
@@ -324,7 +340,7 @@ impl<T: Transport> Executor<T> {
             }
             Stop::Waiting(now) => (entry.sprinted, entry.moved) = (Some(now), entry.moved || now > done),
             // SAFETY: as above.
-            Stop::Blocked(done) => unsafe { self.bind(id, done) },
+            Stop::Blocked(done) => unsafe { self.end_sprint(id, done) },
         }
         stop == Stop::Finished
     }
@@ -340,9 +356,14 @@ impl<T: Transport> Executor<T> {
         finished
     }
 
-    /// Binds a running entry's operation to the steps after the first `done`.
+    unsafe fn end_sprint(&mut self, id: usize, done: usize) {
+        // SAFETY: the same contract.
+        unsafe { self.bind(id, self.entries[id].course.progress(done)) };
+    }
+
+    /// Binds a running entry's operation to what a sprint has left.
     #[inline(never)]
-    unsafe fn bind(&mut self, id: usize, done: usize) {
+    unsafe fn bind(&mut self, id: usize, sprinted: Progress) {
         let entry = &mut self.entries[id];
         let (operation, origin) = (&mut entry.operation, entry.origin.as_ref().expect("the entry is prepared"));
         let Method { planned, segment, window } = &origin.method;
@@ -351,7 +372,7 @@ impl<T: Transport> Executor<T> {
             0 => self.transport.depth(origin.spans_nodes).max(2 * *segment as usize),
             segments => segments * operation.segment.unwrap_or(self.transport.capacity(0)),
         };
-        operation.bind(&planned.plan, &origin.members, origin.rank, window, done);
+        operation.bind(&planned.plan, &origin.members, origin.rank, window, sprinted);
         self.inbox.open(operation.identity.key, id, |early| {
             for (peer, envelope, bytes) in early.messages() {
                 if let Some(lane) = operation.accept(peer, envelope, bytes, &mut self.staging) {
@@ -463,7 +484,7 @@ impl<T: Transport> Executor<T> {
                 continue;
             } else if let Some(done) = self.entries[id].sprinted {
                 // SAFETY: it is running.
-                unsafe { self.bind(id, done) };
+                unsafe { self.end_sprint(id, done) };
             }
             self.feed(id, true);
             let entry = &mut self.entries[id];
@@ -522,8 +543,24 @@ impl<T: Transport> Executor<T> {
     }
 }
 
-/// A sprint sends each step as one message.
+/// The size of the messages for a step of so many bytes, as an operation would cut it, unless it is too long to sprint.
 #[inline]
-fn largest_sprint(transport: &impl Transport, segment: u32) -> usize {
-    transport.capacity(0).min(if segment == 0 { Staging::SMALLEST_CHUNK } else { segment as usize })
+fn messages(
+    transport: &impl Transport,
+    staging: &Staging,
+    call: &Call,
+    segment: u32,
+) -> impl Fn(usize) -> Option<usize> {
+    let is_large = call.input.bytes().max(call.output.bytes()) >= BACKGROUND_BYTES;
+    let (capacity, depth) = (transport.capacity(0), transport.depth(false));
+    move |total| {
+        let usual = if segment == 0 { staging.chunk(total, !call.collective.is_rooted()) } else { segment as usize };
+        let message = usual.min(capacity);
+        if total <= message {
+            return (!is_large || total <= Staging::SMALLEST_CHUNK).then_some(message);
+        }
+        let message = call.reducer.in_whole_elements(message);
+        let fits = !is_large && total <= depth / capacity * message && message.is_multiple_of(call.reducer.grain());
+        fits.then_some(message)
+    }
 }

@@ -7,6 +7,7 @@
 mod background;
 mod buffer;
 mod call;
+mod course;
 mod error;
 mod executor;
 mod fill;
@@ -33,6 +34,7 @@ mod transport;
 
 pub use buffer::Buffer;
 pub use call::{Call, Host, Outcome, Reducer, UserOp};
+pub use course::Bases;
 pub use error::{Error, Field, Mismatch};
 pub use group::Group;
 pub use layout::{Axis, Layout, Runs};
@@ -40,4 +42,3 @@ pub use links::remote_member;
 pub use remote::{Network, Transfer};
 pub use routine::Routine;
 pub use runtime::{Engine, Request};
-pub use sprint::Bases;

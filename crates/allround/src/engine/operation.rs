@@ -6,6 +6,7 @@ use std::time::Duration;
 use allround_plan::{Action, Area, Collective, Plan, Source, Span};
 use allround_shm::Envelope;
 
+use super::course::Progress;
 use super::error::Fault;
 use super::frame::Frame;
 use super::group::Identity;
@@ -122,8 +123,9 @@ impl Operation {
         }
     }
 
-    /// Sets up a run of `plan` on `self.call`, of which a sprint has done the first `done` steps.
-    pub fn bind(&mut self, plan: &Plan, members: &[u32], rank: u32, depth: usize, done: usize) {
+    /// Sets up a run of `plan` on `self.call`, from where a sprint has left it.
+    pub fn bind(&mut self, plan: &Plan, members: &[u32], rank: u32, depth: usize, sprinted: Progress) {
+        let done = sprinted.steps;
         self.lane_count = 0;
         self.first_lane.clear();
         self.steps.clear();
@@ -143,9 +145,20 @@ impl Operation {
         }
         self.call = call;
         self.check_own_block(members[rank as usize]);
+        if sprinted.bytes > 0 && !self.steps.is_empty() {
+            self.resume_first_step(sprinted.bytes);
+        }
         if self.call.defers_output() && self.fault.is_none() {
             let stand_in = Buffer::dense(self.scratch.as_mut_ptr(), deferred_bytes);
             self.deferred = Some(std::mem::replace(&mut self.call.output, stand_in));
+        }
+    }
+
+    fn resume_first_step(&mut self, cursor: usize) {
+        let step = &mut self.steps[0];
+        (step.cursor, step.may_refer) = (cursor, false);
+        for lane in &mut self.lanes[step.lanes.clone()] {
+            (lane.cursor, lane.total) = (cursor, (!step.sends).then_some(step.length));
         }
     }
 

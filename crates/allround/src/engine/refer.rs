@@ -38,7 +38,8 @@ impl Operation {
             let (peer, cursor) = (self.lanes[position].peer, self.lanes[position].cursor);
             match self.lanes[position].loan {
                 Loan::Referring(reference) if cursor < limit && self.is_within_window(position, cursor) => {
-                    let bytes = (limit - cursor).min(self.in_whole_elements(self.window.min(REFERENCE_BYTES)));
+                    let bytes =
+                        (limit - cursor).min(self.call.reducer.in_whole_elements(self.window.min(REFERENCE_BYTES)));
                     let lane = &mut self.lanes[position];
                     let envelope = Kind::Data.envelope(self.identity, lane.number, length);
                     let Some(ticket) = tools.transport.refer(peer, envelope, reference.plus(cursor), bytes) else {

@@ -2,8 +2,8 @@
 
 use allround_shm::Notice;
 
+use super::course::{Bases, Course};
 use super::executor::Method;
-use super::sprint::{Bases, Course};
 use super::{Call, mismatch};
 
 /// It belongs to the group and the engine that it was made for, under the rules that then held.
@@ -18,9 +18,7 @@ pub struct Routine {
 
 impl Routine {
     /// `None` unless a sprint can run all of the call, on buffers of adjacent bytes.
-    pub(super) fn new(call: &Call, method: Method, members: &[u32], largest: usize) -> Option<Self> {
-        let mut course = Course::default();
-        course.lay_out(call, &method.planned.plan, members, largest);
+    pub(super) fn new(call: &Call, method: Method, course: Course) -> Option<Self> {
         let fits = course.is_whole && call.input.is_plain() && call.output.is_plain();
         fits.then(|| Self { call: call.clone(), method, course, notice: mismatch::notice(call) })
     }

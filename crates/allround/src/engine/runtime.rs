@@ -9,7 +9,7 @@ use allround_shm::{Node, Notice, Pace, Patience, Pause, Reason, Summons};
 
 use super::background::Background;
 use super::error::Fault;
-use super::executor::{Entry, Executor, Origin};
+use super::executor::{BACKGROUND_BYTES, Entry, Executor, Origin};
 use super::group::Identity;
 use super::links::{Links, remote_rank};
 use super::lock::{Guard, Lock};
@@ -33,9 +33,6 @@ const MOST_AUDITED: usize = 8;
 
 /// No bell rings for a packet from another node, so for this long a wait for one takes only the shortest naps.
 const NETWORK_WATCH: Duration = Duration::from_secs(1);
-
-/// Waking the background thread takes microseconds, so smaller calls leave that to a peer that waits for them.
-const BACKGROUND_BYTES: usize = 512 << 10;
 
 /// One rank's engine.
 pub struct Engine {

@@ -86,15 +86,9 @@ impl Operation {
         let step = &self.steps[index];
         let capacities = self.lanes[step.lanes.clone()].iter().map(|lane| tools.transport.capacity(lane.peer));
         let usual = || tools.staging.chunk(step.length, !self.call.collective.is_rooted());
-        let most = self.in_whole_elements(capacities.fold(self.segment.unwrap_or_else(usual), usize::min));
+        let most = self.call.reducer.in_whole_elements(capacities.fold(self.segment.unwrap_or_else(usual), usize::min));
         let bytes = limit.saturating_sub(cursor).min(most).min(step.place.before_wrap(cursor));
         (bytes > 0 || step.length == 0).then_some(cursor..cursor + bytes)
-    }
-
-    #[inline]
-    pub(super) fn in_whole_elements(&self, bytes: usize) -> usize {
-        let grain = self.call.reducer.grain();
-        if bytes > grain && !grain.is_power_of_two() { bytes - bytes % grain } else { bytes }
     }
 
     #[inline]

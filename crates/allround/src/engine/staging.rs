@@ -119,6 +119,12 @@ impl Staging {
         self.lending.is_for() != trial
     }
 
+    /// Decides a lane against a loan, unless [`Staging::lends`] would grant one.
+    pub fn passes_up_loan(&mut self) -> bool {
+        let is_due = self.staging_cost > 0.0 && self.lending.until_trial <= 1;
+        !self.lending.is_for() && !is_due && !self.lends()
+    }
+
     /// Learns how long a borrower took. In an exchange each core makes both copies of a message; otherwise the two
     /// cores make one each, at the same time.
     pub fn repaid(&mut self, bytes: usize, time: Duration, exchange: bool) {

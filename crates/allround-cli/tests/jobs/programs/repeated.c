@@ -21,6 +21,21 @@ static void on_new_buffers_each_time(void) {
         }
 }
 
+/* Blocks of a few messages each, with several calls in flight, so that channels fill in the middle of a block. */
+static void with_blocks_of_several_messages(void) {
+    struct team world = world_team();
+    for (int c = 0; c < NEIGHBOR_ALLGATHER; c++)
+        for (uint64_t seed = 0; seed < 2; seed++) {
+            struct recipe is = plain(c, seed ? NONBLOCKING : BLOCKING, 19001, seed);
+            struct operation *operations[TURNS];
+            MPI_Request requests[TURNS];
+            for (int turn = 0; turn < TURNS; turn++) operations[turn] = prepare(&world, is);
+            if (rank == c % 2) usleep(2000);
+            for (int turn = 0; turn < TURNS; turn++) requests[turn] = begin(operations[turn]);
+            for (int turn = TURNS; turn--;) complete(operations[turn], requests[turn]);
+        }
+}
+
 /* A freed handle comes back with another meaning. */
 static void with_handles_that_are_reused(void) {
     for (int turn = 0; turn < 40; turn++) {
@@ -34,4 +49,5 @@ static void with_handles_that_are_reused(void) {
     }
 }
 
-MAIN_WITH_TYPES(MPI_THREAD_SINGLE, SCENARIO(on_new_buffers_each_time), SCENARIO(with_handles_that_are_reused))
+MAIN_WITH_TYPES(MPI_THREAD_SINGLE, SCENARIO(on_new_buffers_each_time), SCENARIO(with_blocks_of_several_messages),
+                SCENARIO(with_handles_that_are_reused))
