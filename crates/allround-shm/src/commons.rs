@@ -1,4 +1,4 @@
-//! Buffers that peers read where they lie: blocks of this rank's arena, and views of memory that others have shared.
+//! Buffers that peers use where they lie: blocks of this rank's arena, and views of memory that others have shared.
 //!
 //! The node's file has an arena for each rank. Only a rank that allocates maps them, so other programs pay nothing.
 
@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
-use memmap2::{Mmap, MmapRaw};
+use memmap2::MmapRaw;
 
 use crate::fork;
 use crate::region::Region;
@@ -40,7 +40,8 @@ pub struct Commons {
     index: u32,
     /// Spares the lock to programs that share nothing.
     in_use: AtomicBool,
-    arenas: OnceLock<Option<Mmap>>,
+    /// For reading, and for writing once a peer has asked for that.
+    arenas: [OnceLock<Option<MmapRaw>>; 2],
     books: Mutex<Books>,
 }
 
@@ -68,7 +69,7 @@ struct Pages {
     offset: u64,
 }
 
-/// Memory of this rank's that its peers can read. A forked child gets a private copy.
+/// Memory of this rank's that its peers can reach. A forked child gets a private copy.
 pub struct Block {
     commons: Arc<Commons>,
     pages: Option<Pages>,
@@ -88,13 +89,17 @@ impl Commons {
         self.books.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    fn arenas(&self, writable: bool) -> Option<&MmapRaw> {
+        self.arenas[usize::from(writable)].get_or_init(|| self.region.map_arenas(writable).ok()).as_ref()
+    }
+
     /// At least `bytes`, aligned to a page. `None` if sharing them would not pay, or the arena has no room.
     pub fn allocate(self: &Arc<Self>, bytes: usize) -> Option<Block> {
         let arena = self.region.arena(self.index);
         if bytes < Self::SMALLEST || bytes as u64 > arena.end - arena.start || !self.region.is_of_this_process() {
             return None;
         }
-        self.arenas.get_or_init(|| self.region.map_arenas().ok()).as_ref()?;
+        self.arenas(false)?;
         // Pairs with the load in `locate`.
         self.region.desk(self.index).maps_arenas.0.store(true, Ordering::Release);
         self.in_use.store(true, Ordering::Relaxed);
@@ -182,12 +187,12 @@ impl Commons {
 
     /// The address of what a peer has referred this rank to.
     #[cold]
-    pub(crate) fn follow(&self, Reference { area, offset }: Reference) -> Option<*const u8> {
+    pub(crate) fn follow(&self, Reference { area, offset }: Reference, writable: bool) -> Option<*mut u8> {
         if area == ARENAS {
             let start = self.region.arena(0).start;
-            return Some(self.arenas.get()?.as_ref()?.as_ptr().wrapping_add((offset - start) as usize));
+            return Some(self.arenas(writable)?.as_mut_ptr().wrapping_add((offset - start) as usize));
         }
-        Some(std::ptr::with_exposed_provenance(self.books().views.get(&area)? + offset as usize))
+        Some(std::ptr::with_exposed_provenance_mut(self.books().views.get(&area)? + offset as usize))
     }
 }
 

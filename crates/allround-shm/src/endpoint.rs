@@ -7,7 +7,7 @@
 use std::cell::UnsafeCell;
 use std::sync::Arc;
 
-use crate::node::Roster;
+use crate::node::{Roster, is_alive};
 use crate::region::{Geometry, Region};
 use crate::ring::{CELLS, Reader, Ring, Ticket, Writer};
 use crate::{Bell, Board, Commons, Notice, Reason, Reference, single_copy};
@@ -77,6 +77,7 @@ struct Peer {
     held: u32,
     slot_of: [u16; CELLS as usize],
     pid: Option<u32>,
+    in_this_process: bool,
 }
 
 /// Our slots. One that is sent to several peers is written once, and free when all have released it.
@@ -88,6 +89,7 @@ struct Pool {
 
 /// A rank's end of all its channels. Messages between two ranks arrive in order.
 pub struct Endpoint {
+    own: u32,
     base: *mut u8,
     peers: Vec<Peer>,
     pool: Pool,
@@ -96,7 +98,7 @@ pub struct Endpoint {
     notices: usize,
     commons: Arc<Commons>,
     /// Keeps the references above valid; none of them leaves this type.
-    _region: Arc<Region>,
+    region: Arc<Region>,
 }
 
 // SAFETY: the pointers lead into the region, which belongs to no thread, and `&mut self` orders all use of them.
@@ -104,7 +106,7 @@ unsafe impl Send for Endpoint {}
 
 impl Endpoint {
     pub(crate) fn new(region: Arc<Region>, commons: Arc<Commons>, own: u32, roster: &Roster) -> Self {
-        // SAFETY: the `Arc` kept in `_region` outlives every reference taken from this one.
+        // SAFETY: the `Arc` kept in `region` outlives every reference taken from this one.
         let shared: &'static Region = unsafe { &*Arc::as_ptr(&region) };
         // SAFETY: the region has an aligned ring for each pair, valid as zeros and changed only through its cells.
         let channel = |from, to| unsafe { &*shared.channel(from, to) };
@@ -118,9 +120,11 @@ impl Endpoint {
             held: 0,
             slot_of: [NO_SLOT; CELLS as usize],
             pid: roster.readable_pids.as_ref().map(|pids| pids[index as usize]),
+            in_this_process: roster.shares_process(own, index),
         };
         let slots = shared.geometry.slots();
         Self {
+            own,
             base: shared.base(),
             peers: (0..roster.ranks.len() as u32).map(peer).collect(),
             pool: Pool { offset: shared.pool(own), free: (0..slots as u16).rev().collect(), holders: vec![0; slots] },
@@ -128,7 +132,7 @@ impl Endpoint {
             board: &shared.desk(own).board.0,
             notices: 0,
             commons,
-            _region: region,
+            region,
         }
     }
 
@@ -236,6 +240,20 @@ impl Endpoint {
         peer.writer.is_released(ticket)
     }
 
+    /// Passes `write` the address of a place that `peer` has left to us, unless it has since barred us, and says whether
+    /// it did.
+    pub fn write(&self, peer: u32, reference: Reference, write: impl FnOnce(*mut u8)) -> bool {
+        self.commons.follow(reference, true).is_some_and(|to| self.region.door(self.own, peer).pass(|| write(to)))
+    }
+
+    /// Ends `peer`'s writing into our memory for good. It waits for a write that has begun, which is one copy.
+    pub fn bar(&self, peer: u32) {
+        let in_this_process = self.peers[peer as usize].in_this_process;
+        while !self.region.door(peer, self.own).try_bar() && is_alive(&self.region, peer, in_this_process) {
+            std::thread::yield_now();
+        }
+    }
+
     /// Whether a message that we hold keeps `peer` from learning that we are done with a later one.
     pub fn holds_back(&self, peer: u32) -> bool {
         self.peers[peer as usize].reader.holds_back()
@@ -276,7 +294,7 @@ impl Endpoint {
             0..=INLINE_BYTES => letter.payload.as_ptr().cast(),
             _ if letter.bytes & REFERS != 0 => {
                 let [area, offset, ..] = letter.words();
-                self.commons.follow(Reference { area, offset })?
+                self.commons.follow(Reference { area, offset }, false)?.cast_const()
             }
             _ => self.base.wrapping_add(letter.words()[0] as usize),
         };

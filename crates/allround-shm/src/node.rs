@@ -23,6 +23,12 @@ pub(crate) struct Roster {
     pub crowded: bool,
 }
 
+impl Roster {
+    pub fn shares_process(&self, one: u32, other: u32) -> bool {
+        self.processes[one as usize] == self.processes[other as usize]
+    }
+}
+
 /// A rank's membership of its node. Peers are named by their index in [`Node::ranks`]. Dropping it is leaving.
 pub struct Node {
     region: Arc<Region>,
@@ -135,12 +141,7 @@ impl Node {
     /// False once the rank has left or its process has ended; all that it sent is visible by then. A stopped
     /// process is alive.
     pub fn is_alive(&self, index: u32) -> bool {
-        // Pairs with the store in `drop`.
-        if self.region.desk(index).left.0.load(Ordering::Acquire) {
-            return false;
-        }
-        self.roster.processes[index as usize] == self.roster.processes[self.index as usize]
-            || life_lock(&self.region, index, libc::F_GETLK).map_or(true, |held| held != libc::F_UNLCK)
+        is_alive(&self.region, index, self.roster.shares_process(self.index, index))
     }
 }
 
@@ -148,6 +149,13 @@ impl Drop for Node {
     fn drop(&mut self) {
         self.region.desk(self.index).left.0.store(true, Ordering::Release);
     }
+}
+
+/// As [`Node::is_alive`]. A process does not see its own locks.
+pub(crate) fn is_alive(region: &Region, index: u32, in_this_process: bool) -> bool {
+    // Pairs with the store in `drop`.
+    !region.desk(index).left.0.load(Ordering::Acquire)
+        && (in_this_process || life_lock(region, index, libc::F_GETLK).map_or(true, |held| held != libc::F_UNLCK))
 }
 
 /// Takes or tests the lock on the file's `index`-th byte, which the kernel drops when its process ends.

@@ -1,4 +1,4 @@
-//! The layout of the node's memory: for each rank a home with its [`Desk`], its inbound rings and its slots, and after
+//! The layout of the node's memory: for each rank a home with its [`Desk`], its inbound rings and doors, and its slots, and after
 //! all homes an arena for each.
 
 use std::io;
@@ -7,12 +7,12 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use memmap2::{Advice, Mmap, MmapOptions, MmapRaw};
+use memmap2::{Advice, MmapOptions, MmapRaw};
 use rustix::fs::{FallocateFlags, MemfdFlags, SeekFrom};
 use rustix::process::{Resource, getrlimit};
 
 use crate::endpoint::Channel;
-use crate::{Apart, Bell, Board, Node, Summons};
+use crate::{Apart, Bell, Board, Door, Node, Summons};
 
 /// What a rank shows to all its peers.
 #[repr(C)]
@@ -57,8 +57,12 @@ impl Geometry {
         self.slot_bytes + Self::STAGGER
     }
 
-    fn pool_offset(&self) -> usize {
+    fn doors_offset(&self) -> usize {
         size_of::<Desk>() + self.ranks * size_of::<Channel>()
+    }
+
+    fn pool_offset(&self) -> usize {
+        self.doors_offset() + self.ranks * size_of::<Apart<Door>>()
     }
 
     fn home_bytes(&self) -> usize {
@@ -129,14 +133,14 @@ impl Region {
         start..start + self.arena_bytes
     }
 
-    /// All arenas, for reading. Where address space is rationed, it is left to the program.
-    pub fn map_arenas(&self) -> io::Result<Mmap> {
+    /// All arenas. Where address space is rationed, it is left to the program.
+    pub fn map_arenas(&self, writable: bool) -> io::Result<MmapRaw> {
         if getrlimit(Resource::As).current.is_some() {
             return Err(io::ErrorKind::OutOfMemory.into());
         }
-        let bytes = self.geometry.ranks * self.arena_bytes as usize;
-        // SAFETY: the file never shrinks, and the mapping is read only through pointers, as the channels allow.
-        let map = unsafe { MmapOptions::new().offset(self.arena(0).start).len(bytes).map(&self.file) }?;
+        let mut options = MmapOptions::new();
+        options.offset(self.arena(0).start).len(self.geometry.ranks * self.arena_bytes as usize);
+        let map = if writable { options.map_raw(&self.file) } else { options.map_raw_read_only(&self.file) }?;
         let _ = map.advise(Advice::DontDump);
         Ok(map)
     }
@@ -190,6 +194,12 @@ impl Region {
     /// The ring lies in its reader's home, since the reader polls it.
     pub fn channel(&self, from: u32, to: u32) -> *const Channel {
         self.home(to).wrapping_add(size_of::<Desk>() + from as usize * size_of::<Channel>()).cast()
+    }
+
+    pub fn door(&self, from: u32, to: u32) -> &Door {
+        assert!((from as usize) < self.geometry.ranks);
+        // SAFETY: a home has an aligned door for each rank, which is atomic and valid as zeros.
+        unsafe { &(*self.home(to).add(self.geometry.doors_offset()).cast::<Apart<Door>>().add(from as usize)).0 }
     }
 
     pub fn base(&self) -> *mut u8 {

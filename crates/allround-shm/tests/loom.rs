@@ -2,6 +2,7 @@
 
 #![cfg(loom)]
 
+use allround_shm::Door;
 use allround_shm::ring::{CELLS, Reader, Ring, Writer};
 use loom::cell::UnsafeCell;
 use loom::sync::Arc;
@@ -95,5 +96,20 @@ fn a_slot_sent_to_two_is_rewritten_only_after_both_have_read_it() {
             slot.set(8);
         }
         readers.into_iter().for_each(|reader| reader.join().unwrap());
+    });
+}
+
+#[test]
+fn memory_behind_a_barred_door_is_its_owners_alone() {
+    loom::model(|| {
+        let shared = Arc::new((Plain::default(), Door::default()));
+        let theirs = shared.clone();
+        let writing = thread::spawn(move || (1..3).for_each(|value| _ = theirs.1.pass(|| theirs.0.set(value))));
+        while !shared.1.try_bar() {
+            thread::yield_now();
+        }
+        shared.0.set(7);
+        writing.join().unwrap();
+        assert_eq!(shared.0.get(), 7);
     });
 }

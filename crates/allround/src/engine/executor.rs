@@ -508,7 +508,7 @@ impl<T: Transport> Executor<T> {
     pub fn needs_room(&self) -> bool {
         let bound = self.running.iter().map(|&id| &self.entries[id]).filter(|entry| entry.sprinted.is_none());
         let mut lanes = bound.flat_map(|entry| entry.operation.open_lanes());
-        lanes.any(|lane| lane.outbound && !lane.finished || lane.loan == Loan::Owed)
+        lanes.any(|lane| lane.outbound && !lane.finished || matches!(lane.loan, Loan::Owed | Loan::Asked))
     }
 
     /// Gives up on every operation that spans nodes.

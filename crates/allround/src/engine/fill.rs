@@ -35,7 +35,9 @@ impl Operation {
     pub(super) unsafe fn fill<T: Transport>(&mut self, index: usize, limit: usize, tools: &mut Tools<T>) -> bool {
         let step = &self.steps[index];
         let (lanes, reduces) = (step.lanes.clone(), step.operands.len() > 1);
-        if self.lanes[lanes.clone()].iter().any(|lane| lane.total.is_none())
+        if self.lanes[lanes.clone()].iter().any(|lane| lane.loan == Loan::Asked) {
+            return self.answer(index, limit, tools);
+        } else if self.lanes[lanes.clone()].iter().any(|lane| lane.total.is_none())
             || reduces && !tools.on_caller && self.call.reducer.needs_caller()
         {
             return false;
@@ -146,6 +148,7 @@ impl Operation {
             }
             _ => {
                 step.place.area == Area::Output
+                    && !self.makes_offers(index)
                     && !self.bypasses_cache(index, tools)
                     && self.lanes[step.lanes.clone()].first().is_some_and(is_read_by)
             }
@@ -181,7 +184,7 @@ impl Operation {
         }
         if self.lanes[lane].loan == Loan::Owed
             && let envelope = Kind::Repayment.envelope(self.identity, number, self.lanes[lane].cursor)
-            && tools.transport.send_word(peer, envelope, self.lanes[lane].borrowing.as_nanos() as u64)
+            && tools.transport.send_words(peer, envelope, &[self.lanes[lane].borrowing.as_nanos() as u64])
         {
             self.lanes[lane].loan = Loan::Closed;
             moved = true;

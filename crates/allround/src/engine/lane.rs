@@ -21,6 +21,16 @@ pub(super) enum Loan {
     Referring(Reference),
     /// All those messages are sent, and the sender waits for the release of this last one.
     Referred(Ticket),
+    /// The sender could refer to the lane's bytes, and has yet to offer to deliver them instead.
+    Offering(Reference),
+    /// It waits for the answer.
+    Offered(Reference),
+    /// It writes them into the receiver's place.
+    Delivering { own: Reference, theirs: Reference },
+    /// The receiver has an offer to answer.
+    Asked,
+    /// It has left its place to the sender.
+    Hosting,
     /// Any bytes that remain travel as data.
     Closed,
 }
@@ -76,8 +86,8 @@ impl Lane {
     pub fn is_hungry(&self, enough: usize) -> bool {
         match (self.finished, self.outbound, self.loan) {
             (true, ..) => false,
-            (_, true, loan) => matches!(loan, Loan::Open(_)),
-            (_, false, Loan::Open(_) | Loan::Owed) => false,
+            (_, true, loan) => matches!(loan, Loan::Open(_) | Loan::Offered(_)),
+            (_, false, Loan::Open(_) | Loan::Owed | Loan::Asked) => false,
             _ => self.waiting < enough && self.total.is_none_or(|total| self.cursor + self.waiting < total),
         }
     }

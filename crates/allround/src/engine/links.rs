@@ -165,6 +165,14 @@ impl Transport for Links {
         self.node.is_released(peer, ticket)
     }
 
+    fn write(&mut self, peer: u32, reference: Reference, write: impl FnOnce(*mut u8)) -> bool {
+        self.node.write(peer, reference, write)
+    }
+
+    fn bar(&mut self, peer: u32) {
+        self.node.bar(peer);
+    }
+
     fn holds_back(&self, peer: u32) -> bool {
         remote_rank(peer).is_none() && self.node.holds_back(peer)
     }

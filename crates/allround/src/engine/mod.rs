@@ -8,6 +8,7 @@ mod background;
 mod buffer;
 mod call;
 mod course;
+mod deliver;
 mod error;
 mod executor;
 mod fill;

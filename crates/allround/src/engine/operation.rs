@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use allround_plan::{Action, Area, Collective, Plan, Source, Span};
-use allround_shm::Envelope;
+use allround_shm::{Envelope, Reference};
 
 use super::course::Progress;
 use super::error::Fault;
@@ -287,7 +287,7 @@ impl Operation {
         let (kind, total) = (Kind::of(envelope), envelope.total as usize);
         let wanted = |&index: &usize| {
             let lane = &self.lanes[index];
-            lane.number == envelope.lane && lane.outbound == (kind == Kind::Repayment)
+            lane.number == envelope.lane && lane.outbound == matches!(kind, Kind::Repayment | Kind::Answer)
         };
         let found = self.lanes_with(peer).find(wanted).filter(|_| envelope.signature == self.identity.signature);
         let Some(index) = found else {
@@ -296,16 +296,27 @@ impl Operation {
         };
         let lane = &mut self.lanes[index];
         let step = lane.step as usize;
-        let word = || u64::from_ne_bytes(bytes.try_into().expect("the message is one word"));
-        if kind == Kind::Repayment {
-            staging.repaid(total, Duration::from_nanos(word()), !self.call.collective.is_rooted());
-            (lane.loan, lane.cursor, lane.finished) = (Loan::Closed, total, total == self.steps[step].length);
-            return None;
+        let word = |index: usize| bytes.as_chunks().0.get(index).copied().map(u64::from_ne_bytes);
+        let first = word(0).unwrap_or(0);
+        match (kind, lane.loan) {
+            (Kind::Data, _) => {}
+            (Kind::Loan, _) => lane.loan = Loan::Open(first),
+            (Kind::Offer, _) => lane.loan = Loan::Asked,
+            (Kind::Repayment, _) => {
+                staging.repaid(total, Duration::from_nanos(first), !self.call.collective.is_rooted());
+                (lane.loan, lane.cursor, lane.finished) = (Loan::Closed, total, total == self.steps[step].length);
+            }
+            (Kind::Answer, Loan::Offered(own)) => {
+                let theirs = word(1).map(|offset| Reference { area: first, offset });
+                lane.loan = theirs.map_or(Loan::Referring(own), |theirs| Loan::Delivering { own, theirs });
+            }
+            (Kind::Answer, _) => unreachable!("only an offer is answered"),
+            (Kind::Delivery, _) => {
+                lane.cursor += first as usize;
+                self.steps[step].cursor = lane.cursor;
+            }
         }
-        if kind == Kind::Loan {
-            lane.loan = Loan::Open(word());
-        }
-        if lane.total.replace(total).is_none() {
+        if !lane.outbound && lane.total.replace(total).is_none() {
             self.follow_sender(step, peer, total);
         }
         (kind == Kind::Data && !bytes.is_empty()).then(|| &mut self.lanes[index])
@@ -376,6 +387,8 @@ impl Operation {
     pub unsafe fn conclude(&mut self, transport: &mut impl Transport) {
         if self.has_failed() {
             self.lanes.iter_mut().for_each(|lane| lane.spill(transport));
+            let hosting = self.open_lanes().iter().filter(|lane| lane.loan == Loan::Hosting && !lane.finished);
+            hosting.for_each(|lane| transport.bar(lane.peer));
         }
         if let Some(output) = self.deferred.take() {
             if !self.has_failed() {

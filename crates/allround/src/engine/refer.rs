@@ -9,7 +9,7 @@ use super::operation::{Operation, Tools};
 use super::transport::{Kind, Transport};
 
 /// Enough to make the messages' own cost vanish, and little enough that a receiver can start early.
-const REFERENCE_BYTES: usize = 256 << 10;
+pub(super) const REFERENCE_BYTES: usize = 256 << 10;
 
 impl Operation {
     /// Chooses the lanes of a send that go by reference. Only bytes that no later step writes may, so that nothing
@@ -22,17 +22,21 @@ impl Operation {
             && !matches!(place.area, Area::Scratch(_))
             && let Some(address) = self.address(place, 0, length)
         {
+            let offers = self.makes_offers(index);
             for lane in &mut self.lanes[lanes] {
                 if let Some(reference) = tools.transport.locate(lane.peer, address, length) {
-                    lane.loan = Loan::Referring(reference);
+                    lane.loan = if offers { Loan::Offering(reference) } else { Loan::Referring(reference) };
                 }
             }
         }
     }
 
     /// Advances those lanes, up to byte `limit`.
+    ///
+    /// # Safety
+    /// The call's buffers are valid.
     #[inline]
-    pub(super) fn refer<T: Transport>(&mut self, index: usize, limit: usize, tools: &mut Tools<T>) -> bool {
+    pub(super) unsafe fn refer<T: Transport>(&mut self, index: usize, limit: usize, tools: &mut Tools<T>) -> bool {
         let (length, mut moved) = (self.steps[index].length, false);
         for position in self.steps[index].lanes.clone() {
             let (peer, cursor) = (self.lanes[position].peer, self.lanes[position].cursor);
@@ -52,6 +56,11 @@ impl Operation {
                 }
                 Loan::Referred(ticket) if tools.transport.is_released(peer, ticket) => {
                     (self.lanes[position].loan, self.lanes[position].finished) = (Loan::Closed, true);
+                }
+                Loan::Offering(_) | Loan::Delivering { .. } => {
+                    // SAFETY: as the caller vouches.
+                    moved |= unsafe { self.deliver(position, limit, tools) };
+                    continue;
                 }
                 _ => continue,
             }

@@ -18,7 +18,8 @@ impl Operation {
         if limit > 0 {
             self.choose_references(index, tools);
         }
-        let mut moved = self.refer(index, limit, tools) | self.lend(index, limit, tools);
+        // SAFETY: as the caller vouches.
+        let mut moved = unsafe { self.refer(index, limit, tools) } | self.lend(index, limit, tools);
         let sendable = |lane: &Lane| !lane.finished && matches!(lane.loan, Loan::None | Loan::Closed);
         let in_front = move |lane: &Lane| sendable(lane) && !lane.lagging;
         let front = self.lanes[lanes.clone()].iter().find(|lane| in_front(lane)).map(|lane| lane.cursor);
@@ -151,7 +152,7 @@ impl Operation {
             && let Some(address) = self.address(place, 0, length)
         {
             let envelope = Kind::Loan.envelope(self.identity, number, length);
-            let lent = tools.staging.lends() && tools.transport.send_word(peer, envelope, address as u64);
+            let lent = tools.staging.lends() && tools.transport.send_words(peer, envelope, &[address as u64]);
             self.lanes[lane].loan = if lent { Loan::Open(address as u64) } else { Loan::Closed };
             return lent;
         }

@@ -43,8 +43,8 @@ impl<T: Transport> Sprint<'_, T> {
             let Some(stride) = course.strides.get(done) else {
                 break if course.is_whole { Stop::Finished } else { Stop::Blocked(done) };
             };
-            let sends = matches!(stride.parties, Parties::To(_) | Parties::ToMany(_));
-            if !(sends && course.is_brief) && !std::mem::replace(&mut published, true) {
+            let is_urgent = course.is_brief && matches!(stride.parties, Parties::To(_) | Parties::ToMany(_));
+            if !is_urgent && !std::mem::replace(&mut published, true) {
                 host.published();
             }
             let (kernel, many) = (&course.kernel, |range: &Range<usize>| &course.parties[range.clone()]);

@@ -4,7 +4,7 @@ use allround_shm::{Arrival, Envelope, Notice, Reference, Ticket};
 
 use super::group::Identity;
 
-/// What a message is. Each lane is a stream of `Data`, or one `Loan` and its `Repayment`.
+/// What a message is. Each lane is a stream of `Data`, unless a `Loan` or an `Offer` comes first and does the work.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
     /// The lane's next bytes.
@@ -13,6 +13,12 @@ pub(super) enum Kind {
     Loan,
     /// From the receiver: `total` bytes of the loan were read, in so many nanoseconds, and the rest must come as data.
     Repayment,
+    /// The sender can write the lane's bytes to where they belong.
+    Offer,
+    /// From the receiver: a reference to that place, or nothing.
+    Answer,
+    /// So many more bytes have been written there.
+    Delivery,
 }
 
 impl Kind {
@@ -23,7 +29,7 @@ impl Kind {
 
     #[inline]
     pub fn of(envelope: &Envelope) -> Self {
-        [Self::Data, Self::Loan, Self::Repayment][usize::from(envelope.kind)]
+        [Self::Data, Self::Loan, Self::Repayment, Self::Offer, Self::Answer, Self::Delivery][usize::from(envelope.kind)]
     }
 }
 
@@ -58,6 +64,8 @@ pub(super) trait Transport {
     fn locate(&self, peer: u32, address: *const u8, bytes: usize) -> Option<Reference>;
     fn refer(&mut self, peer: u32, envelope: Envelope, reference: Reference, bytes: usize) -> Option<Ticket>;
     fn is_released(&mut self, peer: u32, ticket: Ticket) -> bool;
+    fn write(&mut self, peer: u32, reference: Reference, write: impl FnOnce(*mut u8)) -> bool;
+    fn bar(&mut self, peer: u32);
     fn holds_back(&self, peer: u32) -> bool;
     fn has_single_copy(&self, peer: u32) -> bool;
     unsafe fn read(&mut self, peer: u32, address: u64, to: *mut u8, bytes: usize) -> bool;
@@ -70,15 +78,14 @@ pub(super) trait Transport {
     /// Whether a message of this operation still needs our polls to get to its node.
     fn is_sending(&mut self, key: u64) -> bool;
 
-    /// Sends a loan's address or a repayment's time, if there is room.
-    fn send_word(&mut self, peer: u32, envelope: Envelope, word: u64) -> bool {
-        let room = self.has_room(peer, size_of::<u64>());
+    /// Sends a message that is not data, if there is room.
+    fn send_words(&mut self, peer: u32, envelope: Envelope, words: &[u64]) -> bool {
+        let bytes = size_of_val(words);
+        let room = self.has_room(peer, bytes);
         if room {
-            // SAFETY: the one peer has room for the word.
+            // SAFETY: the one peer has room for the words.
             unsafe {
-                self.send([(peer, envelope)].into_iter(), size_of::<u64>(), |to, _| {
-                    to.cast::<u64>().write_unaligned(word)
-                })
+                self.send([(peer, envelope)].into_iter(), bytes, |to, _| to.copy_from(words.as_ptr().cast(), bytes))
             };
         }
         room

@@ -1,4 +1,4 @@
-/* Collectives on memory from MPI_Alloc_mem and from shared windows, which peers read where it lies. */
+/* Collectives on memory from MPI_Alloc_mem and from shared windows, which peers use where it lies. */
 #include "operation.h"
 #include <sys/wait.h>
 
@@ -51,6 +51,20 @@ static void peers_read_allocated_memory(void) {
     release(block);
     take_memory = allocated, give_memory = release;
     perform_all_forms(20);
+}
+
+static void peers_write_results_into_allocated_memory(void) {
+    enum { BYTES = 6 * MEGABYTE, COUNT = BYTES / sizeof(int) };
+    int *in = allocated(BYTES), *out = allocated(BYTES);
+    for (int i = 0; i < COUNT; i++) in[i] = i + rank, out[i] = -1;
+    long before = resident(" rw-s ", "memfd:allround");
+    struct side send = {.buffer = in, .count = COUNT, .type = MPI_INT}, receive = send;
+    receive.buffer = out;
+    call(&(struct arguments){.collective = ALLREDUCE, .send = send, .receive = receive, .op = MPI_MAX, .comm = MPI_COMM_WORLD},
+         NULL);
+    for (int i = 0; i < COUNT; i++) CHECK_EQUAL(out[i], i + ranks - 1);
+    CHECK(resident(" rw-s ", "memfd:allround") - before >= 2048);
+    release(in), release(out);
 }
 
 static char *window_part;
@@ -114,5 +128,5 @@ static void any_size_can_be_had_and_is_given_back(void) {
 }
 
 MAIN_WITH_TYPES(MPI_THREAD_SINGLE, SCENARIO(some_ranks_have_ordinary_buffers), SCENARIO(peers_read_allocated_memory),
-                SCENARIO(peers_read_shared_windows), SCENARIO(a_forked_child_has_its_own_copy),
-                SCENARIO(any_size_can_be_had_and_is_given_back))
+                SCENARIO(peers_write_results_into_allocated_memory), SCENARIO(peers_read_shared_windows),
+                SCENARIO(a_forked_child_has_its_own_copy), SCENARIO(any_size_can_be_had_and_is_given_back))

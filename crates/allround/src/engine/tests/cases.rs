@@ -141,6 +141,10 @@ impl Share {
         self.memories.iter().all(|(memory, _, after)| memory.bytes == *after)
     }
 
+    pub fn output(&self) -> &[u8] {
+        &self.memories[1].0.bytes
+    }
+
     pub fn reset(&mut self) {
         for (memory, before, _) in &mut self.memories {
             // SAFETY: a plain copy, which unlike a new slice leaves the call's pointers valid.

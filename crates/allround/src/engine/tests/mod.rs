@@ -1,6 +1,7 @@
 //! The executor on an in-memory transport, one deterministic step at a time.
 
 mod cases;
+mod giving_up;
 mod network;
 mod nodes;
 mod pipelines;

@@ -1,5 +1,5 @@
 //! A transport with tiny channels that delays messages, reorders lanes, takes some bytes by reference, and refuses
-//! some single copies.
+//! some single copies and deliveries.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -25,6 +25,7 @@ struct Channel {
     messages: VecDeque<Message>,
     sent: u32,
     shown: Option<Ticket>,
+    barred: bool,
 }
 
 impl Channel {
@@ -62,6 +63,10 @@ impl Network {
         self.shared.borrow().1.iter().all(|channel| channel.messages.is_empty())
     }
 
+    pub fn is_barred(&self, from: u32, to: u32) -> bool {
+        self.with(from, to, |channel, _| channel.barred)
+    }
+
     fn with<R>(&self, from: u32, to: u32, visit: impl FnOnce(&mut Channel, &mut Rng) -> R) -> R {
         assert_ne!(from, to);
         let (rng, channels) = &mut *self.shared.borrow_mut();
@@ -93,7 +98,7 @@ impl Transport for Port {
         bytes: usize,
         mut fill: impl FnMut(*mut u8, bool),
     ) {
-        assert!(bytes <= self.network.capacity);
+        assert!(bytes <= self.network.capacity.max(size_of::<Reference>()));
         let mut data = vec![0xee; bytes];
         fill(data.as_mut_ptr(), true);
         for (peer, envelope) in peers {
@@ -178,6 +183,15 @@ impl Transport for Port {
 
     fn is_released(&mut self, peer: u32, ticket: Ticket) -> bool {
         self.network.with(self.rank, peer, |channel, _| channel.messages.iter().all(|message| message.ticket != ticket))
+    }
+
+    fn write(&mut self, peer: u32, reference: Reference, write: impl FnOnce(*mut u8)) -> bool {
+        let allowed = self.network.with(self.rank, peer, |channel, rng| !channel.barred && rng.u8(..20) > 0);
+        allowed.then(|| write(reference.offset as *mut u8)).is_some()
+    }
+
+    fn bar(&mut self, peer: u32) {
+        self.network.with(peer, self.rank, |channel, _| channel.barred = true);
     }
 
     fn holds_back(&self, peer: u32) -> bool {
