@@ -18,8 +18,9 @@ use super::remote::Remote;
 use super::staging::Staging;
 use super::{Bases, Call, Error, Group, Host, Network, Outcome, Routine, mismatch, plans};
 
-/// How often a sprint looks for a message before it hands over: some microseconds.
+/// How often a sprint looks for a message before it hands over: for some microseconds, or some turns on a shared core.
 const SPRINT_LOOKS: u32 = 256;
+const CROWDED_LOOKS: u32 = 8;
 
 /// MPICH takes one packet in each poll, and its queue holds so many. Open MPI, which can yield, takes many at once.
 const POLLS_PER_NAP: u32 = 64;
@@ -143,7 +144,7 @@ impl Engine {
     #[inline]
     pub unsafe fn run(&self, group: &Group, call: &Call, host: &mut impl Host) -> Result<Outcome, Error> {
         let mut state = self.shared.state.lock();
-        let (identity, looks) = (state.admit(group, mismatch::notice(call)), self.looks());
+        let (identity, looks) = (state.admit(group, mismatch::notice(call)), self.looks(&state, 0));
         // SAFETY: as the caller vouches: the call is done or given up before this returns.
         match unsafe { state.executor.attempt(group, call, identity, looks, host) } {
             Ok(algorithm) => Ok(Outcome { short: None, algorithm }),
@@ -169,9 +170,9 @@ impl Engine {
         host: &mut impl Host,
     ) -> Result<Outcome, Error> {
         let mut state = self.shared.state.lock();
-        let identity = state.admit(group, routine.notice);
+        let (identity, looks) = (state.admit(group, routine.notice), self.looks(&state, 0));
         // SAFETY: as the caller vouches: the call is done or given up before this returns.
-        match unsafe { state.executor.repeat(group, (routine, bases), identity, self.looks(), host) } {
+        match unsafe { state.executor.repeat(group, (routine, bases), identity, looks, host) } {
             Ok(()) => Ok(Outcome { short: None, algorithm: routine.method.planned.algorithm.name }),
             Err(id) => self.finish(state, id, host),
         }
@@ -198,9 +199,14 @@ impl Engine {
         Some(request)
     }
 
+    /// For a call that is `own` of the running ones. A turn may be long, so none is taken while others need sweeping.
     #[inline]
-    fn looks(&self) -> u32 {
-        if self.shared.node.pace() == Pace::Dedicated { SPRINT_LOOKS } else { 0 }
+    fn looks(&self, state: &State, own: usize) -> u32 {
+        match self.shared.node.pace() {
+            Pace::Dedicated => SPRINT_LOOKS,
+            _ if state.executor.running.len() == own => CROWDED_LOOKS,
+            _ => 0,
+        }
     }
 
     /// Spins for some microseconds on a small request that is alone in flight, which is quicker than a wait. If that
@@ -209,7 +215,8 @@ impl Engine {
     pub fn hasten(&self, request: &Request) -> bool {
         !self.is_done(request) && {
             let mut state = self.shared.state.lock();
-            let finished = state.executor.hasten(request.id, self.looks());
+            let looks = self.looks(&state, 1);
+            let finished = state.executor.hasten(request.id, looks);
             self.shared.publish(&mut state);
             finished
         }

@@ -156,7 +156,7 @@ impl<T: Transport> Sprint<'_, T> {
                 return if is_ours { Ok(arrival.data) } else { Err(Stop::Blocked(done)) };
             }
             self.looks = self.looks.checked_sub(1).ok_or(Stop::Waiting(done))?;
-            std::hint::spin_loop();
+            if self.staging.crowded { std::thread::yield_now() } else { std::hint::spin_loop() }
         }
     }
 }

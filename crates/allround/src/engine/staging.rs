@@ -56,7 +56,7 @@ pub(super) struct Staging {
     lend_from: usize,
     bypass_from: usize,
     /// Whether sender and receiver take turns on one core, so that their copies add up.
-    crowded: bool,
+    pub crowded: bool,
     streaming: Ballot,
     lending: Ballot,
     /// The first half of a trial of streaming.
