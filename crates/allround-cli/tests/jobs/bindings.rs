@@ -50,7 +50,10 @@ fn mpi4py() {
 fn sessions() {
     for library in Library::each().into_iter().filter(|&library| library != Library::Ompi4) {
         for (ranks, start) in [(3, "alone"), (2, "before_init"), (2, "after_init")] {
-            Job::new(library, ranks, "sessions.c").arg(start).run().assert_all_served(library);
+            // Intel MPI itself refuses MPI_Init after a session has begun.
+            if (library, start) != (Library::Impi, "before_init") {
+                Job::new(library, ranks, "sessions.c").arg(start).run().assert_all_served(library);
+            }
         }
     }
 }

@@ -14,7 +14,7 @@ use crate::reports::{assert_says, line_of};
 const AWKWARD: &str = "=<b id=\"injected\">\\</script>";
 
 fn steady(flags: &[&str]) -> Run {
-    let run = flags.iter().fold(Job::new(Library::main()[0], 2, "straggler.c").arg("steady"), Job::flag).run();
+    let run = flags.iter().fold(Job::new(Library::Ompi4, 2, "straggler.c").arg("steady"), Job::flag).run();
     run.assert_success();
     run
 }

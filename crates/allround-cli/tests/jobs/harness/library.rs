@@ -156,6 +156,7 @@ impl Library {
         let shared_object = match self {
             Self::Ompi4 => "libmpi.so.40".into(),
             Self::Mpich4 => "libmpich.so.12".into(),
+            Self::Ompi5 => self.prefix().join("lib/libmpi.so.40"),
             _ => self.prefix().join("lib/libmpi.so.12"),
         };
         command.env("MPI4PY_LIBMPI", shared_object);

@@ -65,6 +65,9 @@ static void complete_batch(struct batch *batch) {
 
 static bool may_swap(const struct operation *a, const struct operation *b) {
     if (a->is.form == BLOCKING || b->is.form == BLOCKING) return false;
+#ifdef I_MPI_VERSION /* It runs these calls itself, and matches them in the order of their starts. */
+    if (a->team == b->team && a->arguments.user_op && b->arguments.user_op) return false;
+#endif
     return a->team != b->team || a->is.form == PERSISTENT_FORM || b->is.form == PERSISTENT_FORM;
 }
 

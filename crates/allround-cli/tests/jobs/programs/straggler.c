@@ -9,7 +9,9 @@ static void pause_if(bool late, int milliseconds) {
 /* Rank 1 makes the others wait for a second in the allreduce, and rank 0 sends it 500 messages of 4,096 bytes. */
 static void steady(void) {
     static char message[4096];
+#if OMPI_MAJOR_VERSION != 5 /* which overruns its heap when the world gets a longer name */
     MPI_Comm_set_name(MPI_COMM_WORLD, "=<b id=\"injected\">\\</script>");
+#endif
     for (int turn = 0; turn < 25; turn++) {
         int one = 1, sum = 0;
         pause_if(rank == 1, 40);

@@ -12,7 +12,9 @@ int main(void) {
     MPI_Comm_split(MPI_COMM_WORLD, 0, -rank, &reversed);
     MPI_Win_allocate(64 * sizeof(int), sizeof(int), MPI_INFO_NULL, reversed, &memory, &window);
     MPI_Win_set_name(window, "halo");
+#ifndef I_MPI_VERSION /* which would crash in MPI_Win_lock */
     MPI_Comm_free(&reversed);
+#endif
     memset(memory, 0, 64 * sizeof(int));
 
     MPI_Win_fence(0, window);
