@@ -41,7 +41,7 @@ fn names_and_sizes_take_their_usual_spellings() {
 #[test]
 fn size_root_and_placement_reach_the_plan() {
     assert_has(&explain("allreduce -n 4 -b 8"), "Algorithm  direct:");
-    assert_has(&explain("allreduce -n 4 -b 1GiB"), "Algorithm  reduce_scatter_allgather:");
+    assert_has(&explain("allreduce -n 4 -b 1GiB"), "Algorithm  reduce_scatter_allgather, window 2:");
     assert_has(&explain("bcast -n 4 --root 2 --rank 2"), "Rank 2: 1 step\n    0  send output[0] to ranks 0, 1, 3\n");
     assert_has(&explain("allreduce -n 2 -b 8 --in-place"), "reduce output[0], rank 1 into output[0]  (after 0)\n");
 }
