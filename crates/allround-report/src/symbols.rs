@@ -11,7 +11,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use addr2line::Loader;
 use allround_record::{CallSite, Module, Recording};
-use object::{Object, ObjectSymbol, ReadCache, SymbolKind};
+use object::{Object, ObjectSymbol, ObjectSymbolTable, ReadCache, SymbolIndex, SymbolKind};
 use serde::Serialize;
 
 use crate::text::{file_name, shortened};
@@ -152,7 +152,7 @@ impl Places {
 /// What an executable or library on disk knows about its own code.
 struct Code {
     lines: Option<Loader>,
-    functions: Vec<(Range<u64>, String)>,
+    elf: Elf,
 }
 
 impl Code {
@@ -165,8 +165,8 @@ impl Code {
         let link = own.as_ref().ok().and_then(|elf| elf.debug_link.as_deref());
         let mut separate = debug_files(module, link).into_iter().filter_map(|path| Elf::read(&path));
         let mut elf = separate.find(|elf| elf.build_id == module.build_id).map_or(own, Ok)?;
-        elf.functions.sort_by_key(|(range, _)| range.start);
-        Ok(Self { lines: Loader::new(&elf.path).ok(), functions: elf.functions })
+        elf.functions.sort_by_key(|function| function.range.start);
+        Ok(Self { lines: Loader::new(&elf.path).ok(), elf })
     }
 
     fn find(&self, offset: u64) -> Place {
@@ -181,13 +181,11 @@ impl Code {
             place.caller = frame.function.and_then(|function| Some(demangle(&function.raw_name().ok()?)));
             is_inlined = matches!(frames.next(), Ok(Some(_)));
         }
-        // A stripped file keeps only its exported symbols, and the nearest one is usually another function.
-        let nearest = self.functions[..self.functions.partition_point(|(range, _)| range.start <= offset)].last();
-        if let Some((_, symbol)) = nearest.filter(|(range, _)| range.contains(&offset)) {
+        if let Some(symbol) = self.elf.function_at(offset) {
             // Only the symbol of a static C++ function has its namespace and parameters.
             let says_more = |name: &String| !is_inlined && symbol.starts_with("_Z") && !name.contains([':', '(']);
             if place.caller.as_ref().is_none_or(says_more) {
-                place.caller = Some(demangle(symbol));
+                place.caller = Some(demangle(&symbol));
             }
         }
         place
@@ -198,7 +196,15 @@ struct Elf {
     path: PathBuf,
     build_id: Vec<u8>,
     debug_link: Option<PathBuf>,
-    functions: Vec<(Range<u64>, String)>,
+    functions: Vec<Function>,
+    contents: ReadCache<File>,
+}
+
+/// Its name is read only if it has a site: a large library has many thousands.
+struct Function {
+    range: Range<u64>,
+    is_dynamic: bool,
+    symbol: SymbolIndex,
 }
 
 impl Elf {
@@ -207,17 +213,30 @@ impl Elf {
         fs::metadata(path).ok().filter(fs::Metadata::is_file)?;
         let contents = ReadCache::new(File::open(path).ok()?);
         let file = object::File::parse(&contents).ok()?;
-        let symbols = file.symbols().chain(file.dynamic_symbols());
-        let functions = symbols.filter(|symbol| symbol.kind() == SymbolKind::Text && symbol.size() > 0);
-        let functions = functions.filter_map(|symbol| {
-            Some((symbol.address()..symbol.address().checked_add(symbol.size())?, symbol.name().ok()?.to_owned()))
+        let symbols = file.symbols().map(|symbol| (false, symbol));
+        let symbols = symbols.chain(file.dynamic_symbols().map(|symbol| (true, symbol)));
+        let functions = symbols.filter(|(_, symbol)| symbol.kind() == SymbolKind::Text && symbol.size() > 0);
+        let functions = functions.filter_map(|(is_dynamic, symbol)| {
+            let range = symbol.address()..symbol.address().checked_add(symbol.size())?;
+            Some(Function { range, is_dynamic, symbol: symbol.index() })
         });
         Some(Self {
             path: path.into(),
             build_id: file.build_id().ok().flatten().unwrap_or_default().into(),
             debug_link: file.gnu_debuglink().ok().flatten().map(|(name, _)| std::ffi::OsStr::from_bytes(name).into()),
             functions: functions.collect(),
+            contents,
         })
+    }
+
+    /// The symbol of the function that holds `offset`, once they are sorted.
+    fn function_at(&self, offset: u64) -> Option<String> {
+        let before = &self.functions[..self.functions.partition_point(|function| function.range.start <= offset)];
+        // A stripped file keeps only its exported symbols, and the nearest one is usually another function.
+        let function = before.last().filter(|function| function.range.contains(&offset))?;
+        let file = object::File::parse(&self.contents).ok()?;
+        let table = if function.is_dynamic { file.dynamic_symbol_table() } else { file.symbol_table() }?;
+        Some(table.symbol_by_index(function.symbol).ok()?.name().ok()?.into())
     }
 }
 
