@@ -1,5 +1,5 @@
-//! The layout of the node's memory: for each rank a home with its [`Desk`], its inbound rings and doors, and its slots, and after
-//! all homes an arena for each.
+//! The layout of the node's memory: for each rank a home with its [`Desk`], its inbound rings and doors, and its
+//! slots, and after all homes an arena for each.
 
 use std::io;
 use std::ops::Range;

@@ -109,6 +109,13 @@ impl Call {
     pub(super) fn defers_output(&self) -> bool {
         self.in_place && self.collective == Collective::ReduceScatter
     }
+
+    /// Whether it is worth the microseconds that waking the background thread takes. Smaller calls do what they can at
+    /// their start, and leave the waking to a peer that waits for them.
+    #[inline]
+    pub(super) fn is_large(&self) -> bool {
+        self.input.bytes().max(self.output.bytes()) >= 512 << 10
+    }
 }
 
 /// How a call went.

@@ -49,7 +49,7 @@ pub(super) enum Parties {
 }
 
 /// How far a plan has come: so many whole steps, and so many bytes of the next.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub(super) struct Progress {
     pub steps: usize,
     pub bytes: usize,

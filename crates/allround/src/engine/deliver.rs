@@ -36,7 +36,7 @@ impl Operation {
             Loan::Delivering { own, theirs } if cursor < limit && tools.transport.has_room(peer, size_of::<u64>()) => {
                 let bytes = (limit - cursor).min(REFERENCE_BYTES);
                 let from = self.address(place, cursor, bytes).expect("bytes that can be referred to lie together");
-                let streams = tools.staging.bypasses_cache(self.call.output.bytes());
+                let streams = self.bypasses_cache(step as usize, tools);
                 // SAFETY: the receiver has named a place for all the lane's bytes, which it leaves to us.
                 let copy = |to: *mut u8| unsafe {
                     if streams { copy_streaming(to, from, bytes) } else { to.copy_from_nonoverlapping(from, bytes) }

@@ -24,10 +24,6 @@ use super::{Call, Group, Host, Routine, mismatch};
 const MOST_SPARE: usize = 32;
 const LARGEST_SPARE: usize = 16 << 20;
 
-/// Waking the background thread takes microseconds. So smaller calls leave that to a peer that waits for them, and do
-/// what they can at their start.
-pub(super) const BACKGROUND_BYTES: usize = 512 << 10;
-
 /// How the rules have a call run.
 #[derive(Clone)]
 pub(super) struct Method {
@@ -551,7 +547,7 @@ fn messages(
     call: &Call,
     segment: u32,
 ) -> impl Fn(usize) -> Option<usize> {
-    let is_large = call.input.bytes().max(call.output.bytes()) >= BACKGROUND_BYTES;
+    let is_large = call.is_large();
     let (capacity, depth) = (transport.capacity(0), transport.depth(false));
     move |total| {
         let usual = if segment == 0 { staging.chunk(total, !call.collective.is_rooted()) } else { segment as usize };

@@ -69,8 +69,7 @@ impl Operation {
         let (place, cursor, operands) = (step.place, step.cursor, step.operands.clone());
         let grain = if reduces { self.call.reducer.grain() } else { 1 };
         let mut bytes = limit.saturating_sub(cursor).min(TURN_BYTES.max(grain)).min(place.before_wrap(cursor));
-        let detours = reduces && self.reduces_aside(index, tools);
-        let Workspace { operands: sources, packed } = &mut *tools.workspace;
+        let sources = &mut tools.workspace.operands;
         sources.clear();
         for operand in &self.operands[operands.clone()] {
             let (from, available) = match *operand {
@@ -86,6 +85,8 @@ impl Operation {
             return false;
         }
 
+        let detours = reduces && self.reduces_aside(index, tools);
+        let Workspace { operands: sources, packed } = &mut *tools.workspace;
         // A sender may have more than there is room for.
         let kept = bytes.min(place.bytes.saturating_sub(cursor));
         let out = self.address(place, cursor, kept);
@@ -155,7 +156,7 @@ impl Operation {
         }
     }
 
-    fn bypasses_cache<T>(&self, index: usize, tools: &Tools<T>) -> bool {
+    pub(super) fn bypasses_cache<T>(&self, index: usize, tools: &Tools<T>) -> bool {
         self.steps[index].place.area == Area::Output && tools.staging.bypasses_cache(self.call.output.bytes())
     }
 

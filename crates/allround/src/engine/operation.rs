@@ -296,23 +296,23 @@ impl Operation {
         };
         let lane = &mut self.lanes[index];
         let step = lane.step as usize;
-        let word = |index: usize| bytes.as_chunks().0.get(index).copied().map(u64::from_ne_bytes);
-        let first = word(0).unwrap_or(0);
+        let word = || u64::from_ne_bytes(bytes.try_into().expect("the message is one word"));
         match (kind, lane.loan) {
             (Kind::Data, _) => {}
-            (Kind::Loan, _) => lane.loan = Loan::Open(first),
+            (Kind::Loan, _) => lane.loan = Loan::Open(word()),
             (Kind::Offer, _) => lane.loan = Loan::Asked,
             (Kind::Repayment, _) => {
-                staging.repaid(total, Duration::from_nanos(first), !self.call.collective.is_rooted());
+                staging.repaid(total, Duration::from_nanos(word()), !self.call.collective.is_rooted());
                 (lane.loan, lane.cursor, lane.finished) = (Loan::Closed, total, total == self.steps[step].length);
             }
+            (Kind::Answer, Loan::Offered(own)) if bytes.is_empty() => lane.loan = Loan::Referring(own),
             (Kind::Answer, Loan::Offered(own)) => {
-                let theirs = word(1).map(|offset| Reference { area: first, offset });
-                lane.loan = theirs.map_or(Loan::Referring(own), |theirs| Loan::Delivering { own, theirs });
+                let [area, offset] = bytemuck::pod_read_unaligned(bytes);
+                lane.loan = Loan::Delivering { own, theirs: Reference { area, offset } };
             }
             (Kind::Answer, _) => unreachable!("only an offer is answered"),
             (Kind::Delivery, _) => {
-                lane.cursor += first as usize;
+                lane.cursor += word() as usize;
                 self.steps[step].cursor = lane.cursor;
             }
         }

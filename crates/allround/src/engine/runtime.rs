@@ -9,7 +9,7 @@ use allround_shm::{Node, Notice, Pace, Patience, Pause, Reason, Summons};
 
 use super::background::Background;
 use super::error::Fault;
-use super::executor::{BACKGROUND_BYTES, Entry, Executor, Origin};
+use super::executor::{Entry, Executor, Origin};
 use super::group::Identity;
 use super::links::{Links, remote_rank};
 use super::lock::{Guard, Lock};
@@ -501,7 +501,7 @@ impl State {
 
     #[inline]
     fn prepare(&mut self, group: &Group, call: Call) -> Request {
-        let large = call.input.bytes().max(call.output.bytes()) >= BACKGROUND_BYTES;
+        let large = call.is_large();
         let identity = self.admit(group, mismatch::notice(&call));
         let id = self.executor.prepare(group, call, identity);
         let entry = &self.executor.entries[id];

@@ -5,7 +5,6 @@ use fastrand::Rng;
 
 use super::cases::{Arithmetic, Case};
 use super::network::Network;
-use crate::engine::{Group, mismatch};
 
 #[test]
 fn no_peer_writes_into_the_output_of_a_call_that_was_given_up() {
@@ -17,12 +16,9 @@ fn no_peer_writes_into_the_output_of_a_call_that_was_given_up() {
         let case =
             Case { collective: Collective::Allreduce, arithmetic: Arithmetic::WrappingSum, root: 0, elements: 900 };
         let shares = case.shares(&[Neighbors::default(), Neighbors::default()], rng);
-        for (rank, (executor, share)) in executors.iter_mut().zip(&shares).enumerate() {
-            let group = Group::new(0, rank as u32, [0, 1].into());
-            executor.prepare(&group, share.call.clone(), group.admit(mismatch::notice(&share.call)).0);
-            // SAFETY: the share owns the buffers.
-            unsafe { executor.start(0, false) };
-        }
+        super::prepare(&mut executors, &shares);
+        // SAFETY: the shares own the buffers.
+        executors.iter_mut().for_each(|executor| unsafe { executor.start(0, false) });
         (0..rng.usize(..60)).for_each(|_| super::turn(&mut executors[rng.usize(..2)]));
         executors[0].release(0);
         let before = shares[0].output().to_vec();

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use allround_shm::{Arrival, Envelope, Notice, Reference, Ticket};
 use fastrand::Rng;
 
-use crate::engine::transport::Transport;
+use crate::engine::transport::{Kind, Transport};
 
 struct Message {
     ticket: Ticket,
@@ -98,10 +98,11 @@ impl Transport for Port {
         bytes: usize,
         mut fill: impl FnMut(*mut u8, bool),
     ) {
-        assert!(bytes <= self.network.capacity.max(size_of::<Reference>()));
         let mut data = vec![0xee; bytes];
         fill(data.as_mut_ptr(), true);
         for (peer, envelope) in peers {
+            let is_answer = Kind::of(&envelope) == Kind::Answer;
+            assert!(bytes <= if is_answer { size_of::<Reference>() } else { self.network.capacity });
             assert!(self.has_room(peer, bytes));
             self.network.with(self.rank, peer, |channel, _| {
                 channel.sent += 1;

@@ -7,7 +7,6 @@ use fastrand::Rng;
 
 use super::cases::{Arithmetic, Case, Share};
 use super::network::{Network, Port};
-use crate::engine::Group;
 use crate::engine::executor::Executor;
 
 const CAPACITY: usize = 64;
@@ -26,10 +25,7 @@ impl Stall {
         let mut executors = super::executors(&Network::new(ranks, CAPACITY, QUOTA, 1), &overrides.parse().unwrap());
         let case = Case { collective, arithmetic: Arithmetic::WrappingSum, root: 0, elements: 20_000 };
         let shares = case.shares(&vec![Neighbors::default(); ranks], &mut Rng::with_seed(2));
-        for (rank, (executor, share)) in executors.iter_mut().zip(&shares).enumerate() {
-            let group = Group::new(0, rank as u32, (0..ranks as u32).collect());
-            executor.prepare(&group, share.call.clone(), group.admit(crate::engine::mismatch::notice(&share.call)).0);
-        }
+        super::prepare(&mut executors, &shares);
         let mut stall = Self { executors, shares, stalled };
         stall.run((0..ranks).filter(|&rank| rank != stalled));
         stall
