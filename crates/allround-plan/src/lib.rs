@@ -41,7 +41,7 @@ pub use collective::{Collective, Neighbors, Rank, Shape, UnknownCollective};
 pub use display::RankList;
 pub use placement::{Arrangement, Place, Placement};
 pub use plan::{Action, Area, Edge, Link, Plan, Source, Span, Step};
-pub use query::Query;
+pub use query::{Query, WHOLE_VECTOR_BYTES};
 pub use registry::{Algorithm, Order, algorithms};
 pub use rules::{BadOverride, Choice, Overrides, Rules, Target};
 pub use verify::{Flaw, FlawKind, Load, Traffic, verify};

@@ -2,6 +2,11 @@
 
 use crate::{Arrangement, Collective, Placement};
 
+/// Up to this size, an op that does not commute is given the whole vector in one call.
+///
+/// MPI lets a library cut the vector anywhere, but hosts do not, and programs such as hypre treat it as one record.
+pub const WHOLE_VECTOR_BYTES: u64 = 64 << 10;
+
 /// What a choice may depend on: only facts that are equal on all ranks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Query {
@@ -25,6 +30,15 @@ impl Query {
     pub const fn new(collective: Collective, ranks: u32, bytes: u64) -> Self {
         let layout = Arrangement::Aligned;
         Self { collective, ranks, nodes: 1, layout, bytes, commutative: true, reproducible: false, host_unfit: false }
+    }
+
+    /// Whether the op must see the whole vector at once, so that neither a plan nor its executor may cut it.
+    #[inline]
+    pub const fn needs_whole_vector(&self) -> bool {
+        !self.commutative
+            && self.bytes <= WHOLE_VECTOR_BYTES
+            && self.collective.reduces()
+            && self.collective.is_vector()
     }
 
     /// The same call on the ranks of `placement`.

@@ -36,7 +36,7 @@ impl fmt::Display for Order {
     }
 }
 
-/// A row of the registry. The verifier's tests hold it to `order` and `pipelined`.
+/// A row of the registry. The verifier's tests hold it to `order`, `pipelined` and `splits`.
 #[derive(Debug)]
 pub struct Algorithm {
     /// Unique among the algorithms of each of its collectives.
@@ -48,6 +48,8 @@ pub struct Algorithm {
     pub order: Order,
     /// Whether its plans are [`Plan::pipelined`].
     pub pipelined: bool,
+    /// Whether it may cut a vector into several blocks, as [`Plan::split`] then says.
+    pub splits: bool,
     /// More ranks would need more lanes to one peer than a plan can number.
     pub max_ranks: u32,
     /// For one that follows the placement, its order where nodes are merely consecutive, and where they interleave.
@@ -98,6 +100,7 @@ impl Algorithm {
     #[inline]
     pub fn fits(&self, query: &Query) -> bool {
         query.ranks <= self.max_ranks
+            && !(self.splits && query.needs_whole_vector())
             && match self.order_on(query.layout) {
                 Order::Canonical => true,
                 _ if !query.collective.reduces() => true,
@@ -132,6 +135,10 @@ impl Algorithm {
     /// For a scan that goes by node only where each node's ranks are consecutive.
     const fn by_run(self) -> Self {
         Self { placed: Some([Order::Ranked, Order::Canonical]), ..self }
+    }
+
+    const fn splitting(self) -> Self {
+        Self { splits: true, ..self }
     }
 
     const fn up_to(self, max_ranks: u32) -> Self {
@@ -178,6 +185,7 @@ const fn row(
         summary,
         order: Order::Canonical,
         pipelined: true,
+        splits: false,
         max_ranks: u32::MAX,
         placed: None,
         build,
@@ -219,11 +227,12 @@ static REGISTRY: &[Algorithm] = &[
     row(&[Allreduce, Barrier], "knomial", |b| tree::allreduce(b, Knomial(b.radix(8))),
         "up a tree of radix 8 to rank 0, and down again"),
     row(&[Allreduce], "reduce_scatter_allgather", direct::allreduce,
-        "each rank reduces one piece of the vector and writes it once for all"),
+        "each rank reduces one piece of the vector and writes it once for all").splitting(),
     row(&[Allreduce], "rabenseifner", rabenseifner::allreduce,
-        "reduce-scatter by halving, then allgather by doubling").order(Order::Ranked).unpipelined(),
+        "reduce-scatter by halving, then allgather by doubling").order(Order::Ranked).unpipelined().splitting(),
     row(&[Allreduce], "ring", ring::allreduce,
-        "each piece goes round a ring to be reduced, and again to be shared").order(Order::Commuted).up_to(LANES / 2),
+        "each piece goes round a ring to be reduced, and again to be shared")
+        .order(Order::Commuted).up_to(LANES / 2).splitting(),
     row(&[Allreduce, Barrier], "node_exchange", |b| leaders::allreduce_by_exchange(b, leaders::upward(b)),
         "one rank of each node collects its result, and exchanges it in groups of 4").by_node(),
     row(&[Allreduce, Barrier], "node_tree", leaders::allreduce_by_tree,
@@ -231,13 +240,13 @@ static REGISTRY: &[Algorithm] = &[
     row(&[Allreduce], "cache_exchange", |b| leaders::allreduce_by_exchange(b, Levels::Caches),
         "as node_exchange, but reducing by cache, NUMA node and socket").by_cache(),
     row(&[Allreduce], "node_striped_exchange", stripes::allreduce_by_exchange,
-        "several ranks of each node reduce a stripe each, and exchange it in pairs").by_node(),
+        "several ranks of each node reduce a stripe each, and exchange it in pairs").by_node().splitting(),
     row(&[Allreduce], "node_stripes", |b| stripes::allreduce(b, ByNode, Many),
-        "several ranks of each node reduce a stripe each, up and down a tree of its own").by_node(),
+        "several ranks of each node reduce a stripe each, up and down a tree of its own").by_node().splitting(),
     row(&[Allreduce], "node_canonical_tree", |b| stripes::allreduce(b, Brackets::Canonical, One),
         "up the canonical tree, each subtree on a node that has part of it, and down again").placed(),
     row(&[Allreduce], "node_canonical_stripes", |b| stripes::allreduce(b, Brackets::Canonical, Many),
-        "several stripes go up the canonical tree, each on other ranks and nodes").placed(),
+        "several stripes go up the canonical tree, each on other ranks and nodes").placed().splitting(),
     row(&[Barrier], "dissemination", dissemination::barrier,
         "each rank signals one other, at doubling distances"),
 
@@ -269,7 +278,7 @@ static REGISTRY: &[Algorithm] = &[
     row(&[Bcast], "chains", |b| tree::bcast(b, Chains(b.fanout(4))),
         "along four chains"),
     row(&[Bcast], "scatter_allgather", direct::bcast,
-        "the root sends each rank one piece, which that rank shares"),
+        "the root sends each rank one piece, which that rank shares").splitting(),
     row(&[Bcast], "node_tree", |b| leaders::bcast(b, Knomial(b.radix(4))),
         "down a tree of radix 4 between nodes, then by socket, NUMA node and cache").placed(),
     row(&[Bcast], "node_binary", |b| leaders::bcast(b, Binary),
@@ -277,7 +286,7 @@ static REGISTRY: &[Algorithm] = &[
     row(&[Bcast], "node_pipeline", |b| leaders::bcast(b, Chains(b.fanout(1))),
         "along a chain of nodes, then by socket, NUMA node and cache").placed(),
     row(&[Bcast], "node_stripes", stripes::bcast,
-        "the root sends each stripe to one node, which shares it with the others").placed(),
+        "the root sends each stripe to one node, which shares it with the others").placed().splitting(),
 
     row(&[Exscan], "radix8", |b| prefix::exscan(b, b.radix(8)),
         "groups of 8, then of 64, and so on, pass their totals to later groups"),
@@ -314,19 +323,19 @@ static REGISTRY: &[Algorithm] = &[
     row(&[Reduce], "chains", |b| tree::reduce(b, Chains(b.fanout(4))),
         "along four chains").order(Order::Ranked),
     row(&[Reduce], "reduce_scatter_gather", direct::reduce,
-        "each rank reduces one piece of the vector and sends it to the root"),
+        "each rank reduces one piece of the vector and sends it to the root").splitting(),
     row(&[Reduce], "rabenseifner", rabenseifner::reduce,
-        "reduce-scatter by halving, then gather by doubling").order(Order::Ranked).unpipelined(),
+        "reduce-scatter by halving, then gather by doubling").order(Order::Ranked).unpipelined().splitting(),
     row(&[Reduce], "node_tree", |b| leaders::reduce(b, Levels::Nodes),
         "up a tree in each node, and one of radix 8 between them").by_node(),
     row(&[Reduce], "cache_tree", |b| leaders::reduce(b, Levels::Caches),
         "as node_tree, but reducing by cache, NUMA node and socket").by_cache(),
     row(&[Reduce], "node_stripes", |b| stripes::reduce(b, ByNode, Many),
-        "several ranks of each node reduce a stripe each, up a tree of its own").by_node(),
+        "several ranks of each node reduce a stripe each, up a tree of its own").by_node().splitting(),
     row(&[Reduce], "node_canonical_tree", |b| stripes::reduce(b, Brackets::Canonical, One),
         "up the canonical tree, each subtree on a node that has part of it").placed(),
     row(&[Reduce], "node_canonical_stripes", |b| stripes::reduce(b, Brackets::Canonical, Many),
-        "several stripes go up the canonical tree, each on other ranks and nodes").placed(),
+        "several stripes go up the canonical tree, each on other ranks and nodes").placed().splitting(),
 
     row(REDUCE_SCATTERS, "direct", direct::reduce_scatter,
         "each rank combines its block from all ranks in one pass"),

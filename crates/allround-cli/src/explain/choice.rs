@@ -40,6 +40,8 @@ pub fn describe(out: &mut impl Write, rules: &Rules, query: &Query) -> io::Resul
 fn why_unfit(target: Target, query: &Query) -> &'static str {
     if target.algorithm().is_some_and(|algorithm| query.ranks > algorithm.max_ranks) {
         "it cannot serve so many ranks"
+    } else if target.fits(&Query { bytes: u64::MAX, ..*query }) {
+        "it would cut a short vector, which an op that does not commute sees whole"
     } else if target.fits(&Query { commutative: true, ..*query }) {
         "it needs an op that commutes"
     } else if target.fits(&Query { commutative: true, reproducible: false, ..*query }) {

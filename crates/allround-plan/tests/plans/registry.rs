@@ -35,7 +35,9 @@ fn has_wide_span(plan: &Plan) -> bool {
 
 fn check(collective: Collective, algorithm: &Algorithm) {
     let name = algorithm.name;
-    let (mut weakest, mut wide) = (Order::Canonical, false);
+    let mut weakest = Order::Canonical;
+    let mut wide = false;
+    let mut splits = false;
     // Those that follow the placement have tests of their own, on several nodes too.
     let is_flat = !algorithm.follows_placement();
     for ranks in (1..=33).chain(LARGER).filter(|&ranks| is_flat || ranks <= 10 || ranks == 65) {
@@ -47,6 +49,7 @@ fn check(collective: Collective, algorithm: &Algorithm) {
                     panic!("{collective}={name} on {ranks} ranks, root {root}, placement {placement}: {flaw}")
                 });
                 weakest = weakest.max(order);
+                splits |= plans[0].split > 1;
                 wide |= plans.iter().any(has_wide_span);
                 assert_eq!(plans[0].pipelined, algorithm.pipelined);
             }
@@ -55,6 +58,7 @@ fn check(collective: Collective, algorithm: &Algorithm) {
     // Reducing by cache changes the order only where ranks have different ones, as in `sockets`.
     let expected = if name.starts_with("cache_") { Order::Canonical } else { algorithm.order };
     assert_eq!(expected, weakest, "the order of {collective}={name}");
+    assert_eq!(algorithm.splits, splits, "whether {collective}={name} splits the vector");
     assert!(!is_flat || algorithm.pipelined != wide, "whether {collective}={name} is pipelined");
 }
 

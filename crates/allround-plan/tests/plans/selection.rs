@@ -4,7 +4,9 @@ use std::hash::{BuildHasher, RandomState};
 
 use allround_plan::Collective::{self, *};
 use allround_plan::rules::defaults;
-use allround_plan::{Algorithm, Arrangement, Order, Overrides, Query, Rules, Target};
+use allround_plan::{
+    Algorithm, Arrangement, Order, Overrides, Placement, Query, Rules, Shape, Target, WHOLE_VECTOR_BYTES, algorithms,
+};
 
 fn chosen(overrides: &str, collective: Collective, commutative: bool) -> &'static str {
     let rules = Rules::from(overrides.parse::<Overrides>().unwrap());
@@ -31,7 +33,9 @@ fn size_is_ignored_where_ranks_may_disagree_on_it() {
 
 fn is_always_canonical(algorithm: &Algorithm) -> bool {
     let layouts = [Arrangement::Aligned, Arrangement::Consecutive, Arrangement::Interleaved];
-    algorithm.max_ranks == u32::MAX && layouts.into_iter().all(|layout| algorithm.order_on(layout) == Order::Canonical)
+    !algorithm.splits
+        && algorithm.max_ranks == u32::MAX
+        && layouts.into_iter().all(|layout| algorithm.order_on(layout) == Order::Canonical)
 }
 
 #[test]
@@ -49,7 +53,7 @@ fn the_engine_has_a_default_for_every_call_that_the_host_cannot_serve() {
     let rules = Rules::builtin();
     for collective in Collective::ALL {
         for (ranks, nodes) in [(1, 1), (2, 1), (2, 2), (9, 1), (33, 4), (65536, 512)] {
-            for bytes in [0, 8, 4096, 1 << 20, u64::MAX] {
+            for bytes in [0, 8, 4096, WHOLE_VECTOR_BYTES, 1 << 20, u64::MAX] {
                 let plain = Query { nodes, ..Query::new(collective, ranks, bytes) };
                 let strict = Query { commutative: false, reproducible: true, host_unfit: true, ..plain };
                 assert!(rules.choose(&strict).target.algorithm().is_some_and(|it| it.fits(&strict)), "{strict:?}");
@@ -71,8 +75,32 @@ fn an_override_serves_only_its_collective() {
 #[test]
 fn an_override_yields_to_an_op_that_does_not_commute() {
     assert_eq!(chosen("allreduce=ring", Allreduce, false), chosen("", Allreduce, false));
-    assert_eq!(chosen("allreduce=rabenseifner", Allreduce, false), "rabenseifner");
+    assert_eq!(chosen("reduce=binomial", Reduce, false), "binomial");
     assert_eq!(chosen("allgather=ring", Allgather, false), "ring");
+}
+
+#[test]
+fn no_rule_cuts_a_short_vector_whose_op_does_not_commute() {
+    let placements = [(2, 1), (5, 1), (40, 1), (4, 2), (24, 3), (96, 12)]
+        .into_iter()
+        .flat_map(|(ranks, nodes)| [Placement::by_slot(ranks, nodes), Placement::by_node(ranks, nodes)]);
+    for placement in placements {
+        for collective in [Allreduce, Reduce, Scan, Exscan] {
+            let forced = algorithms(collective).map(|algorithm| format!("{collective}={}", algorithm.name));
+            for overrides in forced.chain([String::new()]) {
+                let rules = Rules::from(overrides.parse::<Overrides>().unwrap());
+                for bytes in [8, 4097, 32 << 10, WHOLE_VECTOR_BYTES] {
+                    let plain = Query::new(collective, 0, bytes).on(&placement);
+                    let query = Query { commutative: false, host_unfit: true, ..plain };
+                    let shape = Shape { placement: Some(&placement), ..Shape::new(collective, query.ranks, 0) };
+                    let plan = rules.choose(&query).target.algorithm().unwrap().plan(&shape);
+                    assert_eq!(plan.split, 1, "{overrides} for {query:?}");
+                }
+            }
+        }
+    }
+    let longer = Query { commutative: false, ..Query::new(Allreduce, 4, WHOLE_VECTOR_BYTES + 1) };
+    assert_eq!(Rules::builtin().choose(&longer).target.name(), "reduce_scatter_allgather");
 }
 
 #[test]
