@@ -1,0 +1,270 @@
+//! Samples of where the program's threads are, which another thread collects.
+//!
+//! The kernel samples a thread while it runs. It cannot see a sleeping thread or Python's frames, so each drain also
+//! looks at every thread, and takes what it finds to stand for the time since the last look.
+
+mod perf;
+mod thread;
+
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use perf::Event;
+pub use thread::Thread;
+
+use crate::memory::{Copied, Memory};
+use crate::python::{self, Interpreter};
+use crate::unwind::{Registers, Unwinder};
+use crate::{Frame, fork, loaded};
+
+const MOST_THREADS: usize = 8;
+const MOST_FRAMES: usize = 32;
+/// Leaves room for the frames of an MPI library beneath a call.
+const MOST_STEPS: usize = 96;
+/// Far from any simple fraction of a millisecond, so that samples do not keep step with a program's timer.
+const SHORTEST_PERIOD: Duration = Duration::from_nanos(2_618_034);
+
+/// Whether the kernel samples running threads for us.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Access {
+    #[default]
+    Untried,
+    Granted,
+    Denied,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Kind {
+    /// On a core. Where `perf_event_paranoid` is 2, time in the kernel gives no samples.
+    Running,
+    /// Asleep in the kernel at the time of the drain.
+    Blocked,
+    /// Not asleep at the time of the drain, and only its Python frames are known.
+    Interpreted,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Sample<'a> {
+    /// The number given to [`Sampler::watch`].
+    pub thread: u32,
+    pub at: Instant,
+    /// The time that it stands for.
+    pub weight: Duration,
+    pub kind: Kind,
+    /// Whether it was seen to be within a call of the library that holds this crate. The frames then begin outside.
+    pub in_library: bool,
+    pub frames: &'a [Frame],
+}
+
+#[derive(Default)]
+pub struct Sampler {
+    threads: Vec<Watched>,
+    access: Access,
+    started: Option<Instant>,
+    reader: Reader,
+}
+
+struct Watched {
+    thread: Thread,
+    number: u32,
+    event: Option<Event>,
+    looked: Instant,
+    cpu_time: Duration,
+    /// The Python frames at the last look, and the native function that they had called.
+    python_call: (Vec<Frame>, Option<usize>),
+    /// For how many looks those have been the same.
+    unchanged: u32,
+}
+
+/// A sample before its Python frames are added.
+struct Native {
+    at: Instant,
+    stack: Stack,
+}
+
+#[derive(Default)]
+struct Stack {
+    frames: Vec<Frame>,
+    in_library: bool,
+}
+
+impl Sampler {
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The first call in a while on a machine takes some milliseconds.
+    pub fn watch(&mut self, thread: Thread, number: u32) {
+        self.threads.retain(|watched| watched.thread.cpu_time().is_some());
+        if self.threads.len() == MOST_THREADS || self.threads.iter().any(|watched| watched.thread.id == thread.id) {
+            return;
+        }
+        self.started.get_or_insert_with(Instant::now);
+        let event = (self.access != Access::Denied).then(|| Event::open(thread.id, self.period()).ok()).flatten();
+        let Some(cpu_time) = thread.cpu_time() else { return };
+        if self.access == Access::Untried {
+            self.access = if event.is_some() { Access::Granted } else { Access::Denied };
+        }
+        let python_call = Default::default();
+        self.threads.push(Watched {
+            thread,
+            number,
+            event,
+            looked: Instant::now(),
+            cpu_time,
+            python_call,
+            unchanged: 0,
+        });
+    }
+
+    pub fn access(&self) -> Access {
+        self.access
+    }
+
+    /// Gives the samples since the last drain, and returns how soon the next is due. Forks wait until it returns.
+    pub fn drain(&mut self, mut visit: impl FnMut(&Sample)) -> Duration {
+        let period = self.period();
+        // The ring holds twice as many. Python is sampled only by the drains themselves.
+        let pause =
+            period * if self.threads.iter().any(|watched| watched.thread.python_state.is_some()) { 3 } else { 8 };
+        let Some(_hold) = fork::hold() else { return period };
+        self.reader.unwinder.forget_unloaded();
+        self.threads.retain_mut(|watched| watched.drain(&mut self.reader, period, pause, &mut visit));
+        pause
+    }
+
+    /// A short run needs its samples sooner, and a long one should pay less for them.
+    fn period(&self) -> Duration {
+        match self.started.map_or(0, |started| started.elapsed().as_secs()) {
+            0..2 => SHORTEST_PERIOD,
+            2..8 => SHORTEST_PERIOD * 2,
+            _ => SHORTEST_PERIOD * 4,
+        }
+    }
+}
+
+impl Watched {
+    /// Returns whether the thread still lives.
+    fn drain(
+        &mut self,
+        reader: &mut Reader,
+        period: Duration,
+        pause: Duration,
+        visit: &mut impl FnMut(&Sample),
+    ) -> bool {
+        let (running, weight) = self.running(reader, period);
+        let (now, cpu_time) = (Instant::now(), self.thread.cpu_time());
+        let elapsed = now - std::mem::replace(&mut self.looked, now);
+        let busy = cpu_time.map(|cpu_time| cpu_time.saturating_sub(std::mem::replace(&mut self.cpu_time, cpu_time)));
+        // A thread that has hardly left its core is not worth a look at /proc.
+        let registers = busy.filter(|busy| *busy < elapsed * 49 / 50).and_then(|_| self.thread.blocked_at());
+        let blocked = registers.map(|registers| reader.stack(registers, Copied::default()));
+        let lines = reader.python_frames(&self.thread);
+        // If it has run meanwhile, the stack was read as it changed.
+        let blocked = blocked.filter(|_| self.thread.cpu_time() == cpu_time);
+
+        let is_by_look = !lines.is_empty() && !self.stays_in_native_call(&lines, &running);
+        let mut give = |at, weight, kind, Stack { mut frames, in_library }| {
+            if !lines.is_empty() {
+                frames.truncate(before_interpreter(&frames));
+                frames.truncate(MOST_FRAMES / 2);
+                frames.extend_from_slice(&lines);
+            }
+            frames.truncate(MOST_FRAMES);
+            if !frames.is_empty() {
+                visit(&Sample { thread: self.number, at, weight, kind, in_library, frames: &frames });
+            }
+        };
+        if !is_by_look {
+            running.into_iter().for_each(|Native { at, stack }| give(at, weight, Kind::Running, stack));
+        }
+        // After the whole process was stopped, one look must not stand for all that time.
+        let elapsed = elapsed.min(pause * 8);
+        match blocked {
+            Some(stack) => give(now, elapsed, Kind::Blocked, stack),
+            None if is_by_look => give(now, elapsed, Kind::Interpreted, Stack::default()),
+            None => {}
+        }
+        cpu_time.is_some()
+    }
+
+    /// The kernel's samples, and the weight of each. Later ones will come at `period`.
+    fn running(&mut self, reader: &mut Reader, period: Duration) -> (Vec<Native>, Duration) {
+        let Some(event) = &mut self.event else { return Default::default() };
+        let successor = (event.period != period).then(|| Event::open(self.thread.id, period).ok()).flatten();
+        let (now, clock) = (Instant::now(), thread::kernel_time());
+        let mut samples = Vec::new();
+        event.drain(|time, registers, memory| {
+            let at = now.checked_sub(clock.saturating_sub(time)).unwrap_or(now);
+            samples.push(Native { at, stack: reader.stack(registers, memory) });
+        });
+        let weight = event.period;
+        if let Some(successor) = successor {
+            *event = successor;
+        }
+        (samples, weight)
+    }
+
+    /// Whether the kernel's samples can be joined to Python frames that were read later, because the thread has long
+    /// been in one call from Python to native code.
+    fn stays_in_native_call(&mut self, lines: &[Frame], running: &[Native]) -> bool {
+        const LOOKS: u32 = 4;
+        let mut entries =
+            running.iter().map(|Native { stack, .. }| match stack.frames[..before_interpreter(&stack.frames)].last() {
+                Some(Frame::Code { function, .. }) => Some(*function),
+                _ => None,
+            });
+        let entry = entries.next().flatten().filter(|first| entries.all(|entry| entry == Some(*first)));
+        if entry.is_some() && entry == self.python_call.1 && lines == self.python_call.0 {
+            self.unchanged = self.unchanged.saturating_add(1);
+        } else {
+            self.python_call = (lines.to_vec(), entry);
+            self.unchanged = 0;
+        }
+        self.unchanged >= LOOKS
+    }
+}
+
+/// How many frames come before the first of the Python interpreter.
+fn before_interpreter(frames: &[Frame]) -> usize {
+    let Some(python) = Interpreter::get() else { return frames.len() };
+    let is_outside = |frame: &&Frame| !matches!(frame, Frame::Code { address, .. } if python.has_code_at(*address));
+    frames.iter().take_while(is_outside).count()
+}
+
+/// Turns registers and memory into frames.
+#[derive(Default)]
+struct Reader {
+    unwinder: Unwinder,
+    lines: python::Lines,
+    library: Option<Range<usize>>,
+}
+
+impl Reader {
+    fn stack(&mut self, registers: Registers, memory: impl Memory) -> Stack {
+        let library = self.library.get_or_insert_with(own_library);
+        let mut stack = Stack::default();
+        for step in self.unwinder.walk(registers, memory).take(MOST_STEPS) {
+            if library.contains(&step.address) {
+                stack.frames.clear();
+                stack.in_library = true;
+            } else {
+                stack.frames.push(step.frame());
+            }
+        }
+        stack
+    }
+
+    fn python_frames(&mut self, thread: &Thread) -> Vec<Frame> {
+        let Some(python) = thread.python_state.and_then(|_| Interpreter::get()) else { return Vec::new() };
+        python.frames(thread.python_state, &mut Copied::default(), &mut self.lines)
+    }
+}
+
+/// Empty if this crate is linked into the program itself.
+fn own_library() -> Range<usize> {
+    let span = loaded::span_of(own_library as *const () as usize);
+    // SAFETY: it takes no pointer.
+    let program = unsafe { libc::getauxval(libc::AT_PHDR) } as usize;
+    if span.contains(&program) { 0..0 } else { span }
+}
