@@ -72,6 +72,10 @@ pub enum Kind {
     Epoch,
     /// Made by all members of a communicator in the same order as its collectives, to manage it or a window.
     Management,
+    /// MPI-IO that a rank does by itself.
+    Io,
+    /// MPI-IO that all ranks of a file do in the same order. Opening is in the order of the communicator.
+    CollectiveIo,
     /// Any other call that can block.
     Other,
 }
@@ -237,13 +241,43 @@ functions! {
     Send { NcclSend "ncclSend", }
     Receive { NcclRecv "ncclRecv", }
     Other { NcclOther "ncclOther", }
+    Io {
+        FileRead "MPI_File_read", FileReadAt "MPI_File_read_at", FileReadShared "MPI_File_read_shared",
+        FileIread "MPI_File_iread", FileIreadAt "MPI_File_iread_at", FileIreadShared "MPI_File_iread_shared",
+        FileWrite "MPI_File_write", FileWriteAt "MPI_File_write_at", FileWriteShared "MPI_File_write_shared",
+        FileIwrite "MPI_File_iwrite", FileIwriteAt "MPI_File_iwrite_at", FileIwriteShared "MPI_File_iwrite_shared",
+        FileSeek "MPI_File_seek", FileGetSize "MPI_File_get_size", FileGetPositionShared "MPI_File_get_position_shared",
+        FileDelete "MPI_File_delete",
+    }
+    CollectiveIo {
+        FileOpen "MPI_File_open", FileClose "MPI_File_close", FileSync "MPI_File_sync", FileSetView "MPI_File_set_view",
+        FileSetSize "MPI_File_set_size", FilePreallocate "MPI_File_preallocate", FileSetInfo "MPI_File_set_info",
+        FileSetAtomicity "MPI_File_set_atomicity", FileSeekShared "MPI_File_seek_shared",
+        FileReadAll "MPI_File_read_all", FileReadAtAll "MPI_File_read_at_all", FileReadOrdered "MPI_File_read_ordered",
+        FileIreadAll "MPI_File_iread_all", FileIreadAtAll "MPI_File_iread_at_all",
+        FileReadAllBegin "MPI_File_read_all_begin", FileReadAllEnd "MPI_File_read_all_end",
+        FileReadAtAllBegin "MPI_File_read_at_all_begin", FileReadAtAllEnd "MPI_File_read_at_all_end",
+        FileReadOrderedBegin "MPI_File_read_ordered_begin", FileReadOrderedEnd "MPI_File_read_ordered_end",
+        FileWriteAll "MPI_File_write_all", FileWriteAtAll "MPI_File_write_at_all",
+        FileWriteOrdered "MPI_File_write_ordered", FileIwriteAll "MPI_File_iwrite_all",
+        FileIwriteAtAll "MPI_File_iwrite_at_all", FileWriteAllBegin "MPI_File_write_all_begin",
+        FileWriteAllEnd "MPI_File_write_all_end", FileWriteAtAllBegin "MPI_File_write_at_all_begin",
+        FileWriteAtAllEnd "MPI_File_write_at_all_end", FileWriteOrderedBegin "MPI_File_write_ordered_begin",
+        FileWriteOrderedEnd "MPI_File_write_ordered_end",
+    }
 }
 
 impl Function {
     /// Whether each member of the communicator makes this call in the same order, so that it has a sequence number.
     #[inline]
     pub const fn is_ordered(self) -> bool {
-        matches!(self.kind(), Kind::Collective(..) | Kind::Management)
+        matches!(self.kind(), Kind::Collective(..) | Kind::Management | Kind::CollectiveIo)
+    }
+
+    /// Whether it is MPI-IO, whose bytes sent and received are those written and read.
+    #[inline]
+    pub const fn is_io(self) -> bool {
+        matches!(self.kind(), Kind::Io | Kind::CollectiveIo)
     }
 
     /// Whether no rank can leave before all have entered, provided that the call moves data or has none to move.
