@@ -1,10 +1,9 @@
 //! The thread that does what callbacks must not: it closes overdue operations and writes Inspector's files.
 
 use std::sync::{Condvar, Mutex, Once, PoisonError};
-use std::thread;
 use std::time::{Duration, Instant};
 
-use allround_record::with_signals_blocked;
+use allround_record::Background;
 
 use crate::inspector::Dumps;
 use crate::process::{self, Process};
@@ -17,7 +16,7 @@ const DRAIN: Duration = Duration::from_millis(20);
 const LONGEST_FLUSH: Duration = Duration::from_secs(3);
 
 struct Flushes {
-    /// Whether the thread is there, and has files to write.
+    /// Whether the thread is there, and is to stay.
     possible: bool,
     wanted: u64,
     done: u64,
@@ -25,18 +24,33 @@ struct Flushes {
 
 static FLUSHES: Mutex<Flushes> = Mutex::new(Flushes { possible: false, wanted: 0, done: 0 });
 static CHANGED: Condvar = Condvar::new();
+static KEEPER: Mutex<Option<Background>> = Mutex::new(None);
+/// Outlasts the thread, which a later communicator starts again.
+static DUMPS: Mutex<Option<Dumps>> = Mutex::new(None);
 
 pub fn start(process: &'static Process) {
-    static STARTED: Once = Once::new();
-    STARTED.call_once(|| {
-        let builder = thread::Builder::new().name("allround-nccl".into()).stack_size(512 << 10);
-        match with_signals_blocked(|| builder.spawn(move || keep(process))) {
-            Ok(_) => lock(&FLUSHES).possible = process.inspector.is_some(),
-            Err(error) => {
-                warn(format_args!("the NCCL plugin has no thread, and will write only its recording: {error}"))
-            }
-        }
-    });
+    static WARNED: Once = Once::new();
+    let mut keeper = lock(&KEEPER);
+    if keeper.is_none() {
+        lock(&FLUSHES).possible = true;
+        *keeper = Background::start(c"allround-nccl", move |_| keep(process));
+        lock(&FLUSHES).possible = keeper.is_some();
+    }
+    if keeper.is_none() {
+        WARNED.call_once(|| warn("the NCCL plugin has no thread, and will write only its recording"));
+    }
+}
+
+/// Ends the thread, once it has written all that is over.
+pub fn stop() {
+    if let Some(thread) = lock(&KEEPER).take() {
+        let mut flushes = lock(&FLUSHES);
+        flushes.possible = false;
+        flushes.wanted += 1;
+        CHANGED.notify_all();
+        drop(flushes);
+        thread.stop();
+    }
 }
 
 /// Wakes the thread, and waits until it has written all that is over.
@@ -51,23 +65,30 @@ pub fn flush() {
 }
 
 fn keep(process: &'static Process) {
-    let mut dumps = process.inspector.as_ref().map(Dumps::new);
+    let mut dumps = lock(&DUMPS);
+    if dumps.is_none() {
+        *dumps = process.inspector.as_ref().map(Dumps::new);
+    }
     let (pause, mut swept) = (if dumps.is_some() { DRAIN } else { SWEEP }, Instant::now());
     loop {
         let waited = CHANGED.wait_timeout_while(lock(&FLUSHES), pause, |flushes| flushes.done == flushes.wanted);
         let (flushes, _) = waited.unwrap_or_else(PoisonError::into_inner);
         let (wanted, is_flush) = (flushes.wanted, flushes.wanted != flushes.done);
+        let is_last = !flushes.possible;
         drop(flushes);
         if swept.elapsed() >= SWEEP {
             swept = Instant::now();
             process::seats().for_each(|seat| _ = seat.recorder.guard(|| seat.recorder.close_overdue()));
         }
-        if let Some(dumps) = &mut dumps {
+        if let Some(dumps) = &mut *dumps {
             dumps.update(is_flush);
         }
         if is_flush {
             lock(&FLUSHES).done = wanted;
             CHANGED.notify_all();
+        }
+        if is_last {
+            return;
         }
     }
 }

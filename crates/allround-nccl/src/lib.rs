@@ -15,6 +15,9 @@ use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+#[global_allocator]
+static HEAP: allround_guest::Heap = allround_guest::Heap;
+
 /// Writes one line to standard error, in one piece so that ranks do not interleave. The stream may be closed.
 fn warn(message: impl std::fmt::Display) {
     let _ = std::io::stderr().write_all(format!("allround: {message}\n").as_bytes());

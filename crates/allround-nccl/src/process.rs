@@ -97,6 +97,7 @@ impl Process {
         let recorder = &seat(index).or_else(|| self.add_seat(index, gpu))?.recorder;
         let communicator = recorder.guard(|| recorder.communicator(id, name, rank, ranks, nodes))?;
         live.push((index, id));
+        keeper::start(self);
         Some((index, communicator))
     }
 
@@ -105,7 +106,6 @@ impl Process {
         match Recorder::create(&self.folder, &self.library.title, gpu.map(|gpu| gpu.ordinal), self.trace) {
             Ok(recorder) => {
                 recorder.set_rules(RULES.load(Relaxed));
-                keeper::start(self);
                 Some(SEATS[usize::from(index)].get_or_init(|| Seat { recorder, gpu }))
             }
             Err(error) => {
@@ -136,6 +136,9 @@ impl Process {
                     recorder.end();
                 }
             });
+        }
+        if live.is_empty() {
+            keeper::stop();
         }
         live.is_empty()
     }

@@ -23,8 +23,7 @@ pub use launch::Launch;
 pub use model::*;
 pub use read::{Problem, ReadError, files_in};
 pub use writer::{
-    Entered, Options, Poll, Prepared, Recorder, TRACE_CALLS, Tallies, Tally, Timed, Visit, WideTags,
-    with_signals_blocked,
+    Background, Entered, Options, Poll, Prepared, Recorder, Stop, TRACE_CALLS, Tallies, Tally, Timed, Visit, WideTags,
 };
 
 /// A bijection in which every bit of the input moves about half the bits of the output (SplitMix64's finaliser).

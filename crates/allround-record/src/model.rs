@@ -264,19 +264,26 @@ impl Members {
     pub fn is_empty(&self) -> bool {
         self.runs.is_empty()
     }
-}
 
-impl FromIterator<u32> for Members {
-    fn from_iter<I: IntoIterator<Item = u32>>(ranks: I) -> Self {
+    /// Empty if the ranks make more than `most_runs` runs.
+    pub(crate) fn within(most_runs: usize, ranks: impl IntoIterator<Item = u32>) -> Self {
         let mut runs: Vec<Run> = Vec::new();
         for rank in ranks {
+            let is_full = runs.len() == most_runs;
             match runs.last_mut() {
                 Some(run) if run.count == 1 => (run.step, run.count) = (rank.wrapping_sub(run.first), 2),
                 Some(run) if run.first.wrapping_add(run.step.wrapping_mul(run.count)) == rank => run.count += 1,
+                _ if is_full => return Self::default(),
                 _ => runs.push(Run { first: rank, step: 0, count: 1 }),
             }
         }
         Self { runs }
+    }
+}
+
+impl FromIterator<u32> for Members {
+    fn from_iter<I: IntoIterator<Item = u32>>(ranks: I) -> Self {
+        Self::within(usize::MAX, ranks)
     }
 }
 

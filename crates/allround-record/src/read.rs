@@ -236,6 +236,10 @@ impl Reader {
             if totals.iter().all(|total| *total == 0) {
                 continue;
             }
+            // A row may lie across two pages, of which another host has seen only one.
+            if !is_sealed(labels) && labels[0] == 0 && self.header[header::ENDING] == 0 {
+                continue;
+            }
             let shape = Shape::unpack(labels[0]).filter(|_| is_sealed(labels));
             let shape = shape.ok_or(Problem::Corrupt("the labels of a row are damaged"))?;
             let ((peer, tag), (text, site)) = (self.envelope(labels[1]), split(labels[2]));

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{BufRead, BufReader};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::PermissionsExt;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -16,6 +16,7 @@ fn start(options: Options) -> (TempDir, Recorder) {
 }
 
 fn read(recorder: &Recorder) -> Recording {
+    recorder.flush().unwrap();
     Recording::read(recorder.path()).unwrap()
 }
 
@@ -160,7 +161,7 @@ fn tallies_are_exact_for_threads_with_rows_of_their_own_and_for_those_that_share
     let tags = recorder.wide_tags();
     // Together they have more sites and tags than there are rows, and more keys than a thread remembers.
     let count = |owner: Option<u16>| {
-        let (tallies, operations) = (recorder.tallies(owner), Default::default());
+        let (tallies, operations) = (recorder.tallies(owner).unwrap(), Default::default());
         let mut random = fastrand::Rng::with_seed(owner.map_or(99, u64::from));
         let mut sum = 0;
         for _ in 0..20_000 {
@@ -334,7 +335,7 @@ fn durations_agree_with_the_system_clock() {
 }
 
 #[test]
-fn files_are_private_reserved_and_never_replaced() {
+fn files_are_private_and_never_replaced() {
     let directory = tempfile::tempdir().unwrap();
     let output = directory.path().join("new folder");
     let options = Options { job: Some(1), ranks: 1, ..Options::default() };
@@ -344,7 +345,6 @@ fn files_are_private_reserved_and_never_replaced() {
     assert_eq!((read(&first).rows.len(), read(&second).rows.len(), files_in(&output).unwrap().len()), (1, 0, 2));
     let (file, folder) = (first.path().metadata().unwrap(), output.metadata().unwrap());
     assert_eq!((file.permissions().mode() & 0o777, folder.permissions().mode() & 0o777), (0o600, 0o700));
-    assert!(file.blocks() * 512 >= file.len());
     assert!(Recorder::create(first.path(), &options).is_err());
 }
 
@@ -397,7 +397,8 @@ fn a_rank_can_be_read_while_it_runs_and_after_a_kill() {
     }
     let mut random = fastrand::Rng::with_seed(2);
     for _ in 0..25 {
-        let directory = tempfile::tempdir().unwrap();
+        // There the file is mapped, whatever the machine's other file systems.
+        let directory = tempfile::tempdir_in("/dev/shm").unwrap();
         let mut rank = Command::new(std::env::current_exe().unwrap())
             .args(["--exact", "a_rank_can_be_read_while_it_runs_and_after_a_kill", "--nocapture"])
             .env("RECORD_UNTIL_KILLED", directory.path())

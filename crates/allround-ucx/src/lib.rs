@@ -23,6 +23,9 @@ mod thread;
 use std::io::Write;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+#[global_allocator]
+static HEAP: allround_guest::Heap = allround_guest::Heap;
+
 /// Writes one line to standard error, in one piece so that processes do not interleave. The stream may be closed.
 fn warn(message: impl std::fmt::Display) {
     let _ = std::io::stderr().write_all(format!("allround: {message}\n").as_bytes());

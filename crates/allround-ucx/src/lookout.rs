@@ -3,11 +3,11 @@
 //! A UCX program waits by polling, and a call has no time to write down what is outstanding. So this thread looks at
 //! the others now and then, and shows each that gets nothing done as being in one long call.
 
-use std::sync::Once;
+use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use allround_record::{Entered, Function, with_signals_blocked};
+use allround_record::{Background, Entered, Function, Stop};
 
 use crate::labels::Labels;
 use crate::process::Process;
@@ -20,31 +20,39 @@ const POLLS_OF_A_WAIT: u32 = 10;
 /// More than the file has room for, so that the report can say that there are more.
 const REQUESTS_SHOWN: usize = 16;
 
+static LOOKOUT: Mutex<Option<Background>> = Mutex::new(None);
+
 pub fn start(process: &'static Process) {
-    static STARTED: Once = Once::new();
-    STARTED.call_once(|| {
-        let builder = std::thread::Builder::new().name("allround-ucx".into()).stack_size(128 << 10);
+    let mut lookout = lock(&LOOKOUT);
+    if lookout.is_none() {
         // Without it, waits go unseen and nothing else is lost.
-        let _ = with_signals_blocked(|| builder.spawn(move || process.recorder.guard(|| keep_watch(process))));
-    });
+        *lookout =
+            Background::start(c"allround-ucx", move |stop| _ = process.recorder.guard(|| keep_watch(process, stop)));
+    }
 }
 
-fn keep_watch(process: &'static Process) {
+pub fn stop() {
+    if let Some(lookout) = lock(&LOOKOUT).take() {
+        lookout.stop();
+    }
+}
+
+fn keep_watch(process: &'static Process, stop: &Stop) {
     let mut watched: Vec<Watched> = Vec::new();
-    loop {
-        std::thread::sleep(PERIOD);
+    while stop.pause(PERIOD) {
         let new: Vec<_> = lock(&ACTIVITIES)[watched.len()..].iter().copied().map(Watched::new).collect();
         watched.extend(new);
         let mut outstanding = None;
         for thread in &mut watched {
             let Some((call, probe)) = thread.look() else {
-                thread.shown = None;
+                thread.hide();
                 continue;
             };
             let requests = outstanding.get_or_insert_with(|| requests::search(REQUESTS_SHOWN, |_| true));
             thread.show(process, call, probe.into_iter().chain(requests.iter().map(|it| it.labels())).collect());
         }
     }
+    watched.iter_mut().for_each(Watched::hide);
 }
 
 struct Watched {
@@ -76,10 +84,16 @@ impl Watched {
         Some((call, probe))
     }
 
+    fn hide(&mut self) {
+        if let Some((entered, _)) = self.shown.take() {
+            entered.withdraw();
+        }
+    }
+
     fn show(&mut self, process: &'static Process, call: Labels, awaited: Vec<Labels>) {
         // With nothing outstanding, a thread that has armed its worker may as well have gone to do something else.
         if call == Labels::NONE || (awaited.is_empty() && call.function() == Some(Function::UcpWorkerArm)) {
-            self.shown = None;
+            self.hide();
             return;
         }
         let enter = || (process.recorder.enter(&call.describe(process, None)), Vec::new());

@@ -7,7 +7,7 @@ use allround_record::{Api, Ending, Launch, Options, Recorder, WideTags};
 
 use crate::host::Host;
 use crate::parties::Parties;
-use crate::{lock, warn};
+use crate::{lock, lookout, warn};
 
 pub struct Process {
     pub recorder: &'static Recorder,
@@ -59,10 +59,13 @@ impl Process {
         Some(Self { recorder, tags: recorder.wide_tags(), parties: Parties::default(), workers: Mutex::new(0) })
     }
 
-    /// The process is at work for as long as it has a worker.
+    /// The process is at work for as long as it has a worker, and only then has threads of ours.
     pub fn count_workers(&self, change: isize) {
         let mut workers = lock(&self.workers);
         *workers = workers.saturating_add_signed(change);
+        if *workers == 0 {
+            lookout::stop();
+        }
         self.recorder.end(if *workers == 0 { Ending::Finalized } else { Ending::Unfinished });
     }
 }

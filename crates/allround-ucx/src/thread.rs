@@ -75,7 +75,7 @@ impl Thread {
         static KEY: OnceLock<Option<libc::pthread_key_t>> = OnceLock::new();
         let process = process()?;
         let spare = lock(&SPARES).pop();
-        let thread = spare.map_or_else(|| Self::new(process), |Spare(thread)| thread);
+        let thread = spare.map(|Spare(thread)| thread).or_else(|| Self::new(process))?;
         // SAFETY: `at_thread_exit` takes the value as the `Thread` that it is, and `in_child` only stores a word.
         unsafe {
             let mut key = 0;
@@ -91,11 +91,11 @@ impl Thread {
         Some(thread)
     }
 
-    fn new(process: &'static Process) -> &'static Self {
+    fn new(process: &'static Process) -> Option<&'static Self> {
         let mut activities = lock(&ACTIVITIES);
         let thread = Box::leak(Box::new(Self {
             process,
-            tallies: process.recorder.tallies(activities.len().try_into().ok()),
+            tallies: process.recorder.tallies(activities.len().try_into().ok())?,
             tags: process.tags.clone(),
             pool: Pool::default(),
             activity: Activity::default(),
@@ -104,7 +104,7 @@ impl Thread {
             probed: Cell::default(),
         }));
         activities.push(&thread.activity);
-        thread
+        Some(thread)
     }
 
     #[inline(always)]

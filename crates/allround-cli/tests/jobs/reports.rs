@@ -73,6 +73,17 @@ fn the_late_rank_and_its_line_are_named_after_any_ending() {
 }
 
 #[test]
+fn a_file_that_is_not_mapped_is_whole_after_every_ending_that_a_rank_sees() {
+    for (ending, outcome) in [(None, "finalized"), (Some("aborted"), "aborted")] {
+        let job = Job::new(Library::main()[0], 2, "straggler.c").arg("steady").args(ending);
+        let report = job.env("ALLROUND_MAP_RECORDING", "0").run().report().json;
+        assert_eq!([&report["outcome"], &report["problems"]], [&json!(outcome), &json!([])]);
+        // Rank 0 is killed when rank 1 aborts, and may lose its last second.
+        assert!(report["by_rank"][1]["calls"].as_u64().unwrap() >= 550, "{}", report["by_rank"]);
+    }
+}
+
+#[test]
 fn stragglers_that_rotate_or_are_late_only_early_or_are_the_root() {
     let library = Library::main()[0];
     let run = Job::new(library, 3, "straggler.c").arg("rotating").run();

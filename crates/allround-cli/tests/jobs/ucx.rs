@@ -180,6 +180,12 @@ fn processes_without_a_launcher_are_one_job_for_as_long_as_they_overlap() {
 }
 
 #[test]
+fn a_process_ends_with_its_last_thread_once_its_workers_are_gone() {
+    let run = Ucx::debian().job("ucp_last_thread.c").time_limit(30).run();
+    assert_eq!(run.assert_success().report().calls("ucp_worker_progress"), 2);
+}
+
+#[test]
 fn under_a_launcher_the_ranks_are_the_launchers() {
     let job = Job::of(Library::Mpich4, 2, "/usr/bin/ucx_perftest").args("-l -t tag_bw -s 8 -n 10 -w 0".split(' '));
     let report = job.run().assert_success().report().json;

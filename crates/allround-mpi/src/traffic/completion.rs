@@ -17,7 +17,7 @@ const FEW: usize = 32;
 /// Memory that is not initialised, on the stack if little is needed. A poll cannot afford a growing vector's checks.
 struct Room<T> {
     few: [MaybeUninit<T>; FEW],
-    many: Option<Box<[MaybeUninit<T>]>>,
+    many: Option<Vec<T>>,
 }
 
 impl<T> Room<T> {
@@ -27,8 +27,13 @@ impl<T> Room<T> {
     }
 
     #[inline(always)]
-    fn take(&mut self, count: usize) -> &mut [MaybeUninit<T>] {
-        if count <= FEW { &mut self.few[..count] } else { self.many.insert(Box::new_uninit_slice(count)) }
+    fn take(&mut self, count: usize) -> Option<&mut [MaybeUninit<T>]> {
+        if count <= FEW {
+            return Some(&mut self.few[..count]);
+        }
+        let many = self.many.insert(Vec::new());
+        many.try_reserve_exact(count).ok()?;
+        Some(&mut many.spare_capacity_mut()[..count])
     }
 }
 
@@ -108,12 +113,15 @@ pub unsafe fn complete(
     let count = if batch.requests.is_null() { 0 } else { batch.count.max(0) as usize };
     // The call replaces the handles of what it completes.
     let mut room = Room::<Handle>::new();
+    let Some(room) = room.take(count) else { return work(batch.statuses) };
     // SAFETY: the program's array has `count` handles.
-    let before = unsafe { batch.requests.copy_to(room.take(count)) };
+    let before = unsafe { batch.requests.copy_to(room) };
     let mut own = Room::<Status>::new();
     if batch.statuses.0 as usize == abi().status_ignore {
-        batch.statuses =
-            Statuses(own.take(if batch.report.has_many_statuses() { count } else { 1 }).as_mut_ptr().cast());
+        let Some(own) = own.take(if batch.report.has_many_statuses() { count } else { 1 }) else {
+            return work(batch.statuses);
+        };
+        batch.statuses = Statuses(own.as_mut_ptr().cast());
     }
     let moment = Moment::now();
 

@@ -4,6 +4,7 @@ use std::collections::hash_map::Entry;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use allround_guest::Heap;
 use allround_record::{Call, Function, Kind, Peer, Recorder, Site};
 
 use super::envelope::{arrival, bytes_unless_cancelled};
@@ -35,8 +36,10 @@ enum Role {
 
 impl Pending {
     #[cold]
-    fn room() -> Box<Self> {
-        Box::new(Self::outgoing(Call::new(Function::Irecv, Site::UNKNOWN)))
+    fn room(table: &mut Table) -> Option<Box<Self>> {
+        // The request then goes uncounted, which is better than an abort.
+        table.spare.try_reserve(table.current.len() + 1).ok()?;
+        (!Heap::is_exhausted()).then(|| Box::new(Self::outgoing(Call::new(Function::Irecv, Site::UNKNOWN))))
     }
 
     #[inline(always)]
@@ -185,7 +188,7 @@ pub fn insert(request: Handle, Pending { origin, sequence, role, active, .. }: P
     let mut table = table();
     let stamp = MADE.load(Relaxed) + 1;
     MADE.store(stamp, Relaxed);
-    let mut room = table.spare.pop().unwrap_or_else(Pending::room);
+    let Some(mut room) = table.spare.pop().or_else(|| Pending::room(&mut table)) else { return };
     // Field by field, since the whole would be built on the stack and copied twice.
     (room.origin, room.sequence, room.active, room.cancelling, room.stamp) = (origin, sequence, active, false, stamp);
     room.role = role;
@@ -197,6 +200,9 @@ impl Table {
     fn add(&mut self, request: Handle, pending: Box<Pending>) {
         /// More than there are threads. Others were completed behind our back, and nobody will come for them.
         const MOST_SUPERSEDED: usize = 1024;
+        if self.current.try_reserve(1).is_err() {
+            return;
+        }
         // A send has nothing left to count, and may share its handle with others that were complete at once.
         if let Some(old) = self.current.insert(request, pending).filter(|old| old.awaits_message()) {
             if self.superseded.len() == MOST_SUPERSEDED {

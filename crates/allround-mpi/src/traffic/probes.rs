@@ -103,7 +103,10 @@ unsafe fn claim(call: Invocation, comm: Handle, message: Handles, status: Status
     unsafe {
         if recorder().is_some() && !status.is_ignored() && status.source() != abi().proc_null {
             let envelope = Route::new(call, Function::Mprobe, comm).with(status.source(), status.tag());
-            lock(&CLAIMED).insert(message.get(0), envelope);
+            let mut claimed = lock(&CLAIMED);
+            if claimed.try_reserve(1).is_ok() {
+                claimed.insert(message.get(0), envelope);
+            }
         }
     }
 }

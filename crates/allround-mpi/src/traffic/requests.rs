@@ -84,7 +84,11 @@ unsafe fn start(
     let count = if requests.is_null() { 0 } else { count.max(0) as usize };
     // SAFETY: the caller's promise.
     let request = |index| unsafe { requests.get(index) };
-    let before: smallvec::SmallVec<[_; 32]> = (0..count).map(request).collect();
+    let mut before = smallvec::SmallVec::<[_; 32]>::new();
+    if before.try_reserve_exact(count).is_err() {
+        return work();
+    }
+    before.extend((0..count).map(request));
     let mut entered = recorder.enter(&Call::new(function, site(call)));
     let code = work();
     if code == SUCCESS {

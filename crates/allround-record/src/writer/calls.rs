@@ -41,7 +41,7 @@ impl Recorder {
                 show(call, Some(lane), 0, self.clock.usual_now())
             }
             // The rare paths get copies, so that the usual one can keep the call in registers.
-            _ => Visit { sent: 0, received: 0, ..self.begin_anyhow(&{ *call }) },
+            _ => self.begin_anyhow(&{ *call }).moved(),
         }
     }
 
@@ -57,13 +57,14 @@ impl Recorder {
 
     /// Counts a call and its time, and its bytes if it has `succeeded`.
     #[inline(always)]
-    pub fn finish(&self, call: &Prepared, visit: Visit, succeeded: bool) {
+    pub fn finish(&self, call: &Prepared, mut visit: Visit, succeeded: bool) {
         if !(succeeded && self.is_usual()) {
-            return self.finish_anyhow(&{ *call }, Visit { ..visit }, succeeded);
+            return self.finish_anyhow(&{ *call }, visit.moved(), succeeded);
         }
         let ticks = self.clock.usual_now().saturating_sub(visit.start);
-        self.count(Sharing::Alone, call, &Visit { thread: 0, ..visit }, ticks, true);
-        if let Some(lane) = visit.lane {
+        visit.thread = 0;
+        self.count(Sharing::Alone, call, &visit, ticks, true);
+        if let Some(lane) = visit.lane.take() {
             lane[lane::SEAL].store(0, Release);
         }
         if visit.sampled {
@@ -291,9 +292,25 @@ impl Visit<'_> {
     pub fn sequence(&self) -> Option<u64> {
         Some(self.sequence).filter(|sequence| *sequence != 0)
     }
+
+    /// A copy for a rare path, so that the usual one can keep the visit in registers.
+    #[inline(always)]
+    fn moved(mut self) -> Self {
+        Self { lane: self.lane.take(), ..self }
+    }
 }
 
-/// A call in progress. Dropping it without leaving counts nothing.
+/// An exception from the program's error handler may unwind through a call, which is then no longer in progress.
+impl Drop for Visit<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if let Some(lane) = self.lane {
+            lane[lane::SEAL].store(0, Release);
+        }
+    }
+}
+
+/// A call in progress. One that is dropped, as by an exception from the program's error handler, counts as failed.
 #[must_use]
 pub struct Entered<'a> {
     recorder: &'a Recorder,
@@ -345,6 +362,11 @@ impl Entered<'_> {
         }
     }
 
+    /// Counts nothing.
+    pub fn withdraw(mut self) {
+        self.recorder.release_lane(&mut self.visit);
+    }
+
     /// Counts the call and its time, but no bytes.
     #[inline(always)]
     pub fn leave_failed(mut self) {
@@ -369,6 +391,8 @@ impl Entered<'_> {
 impl Drop for Entered<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        self.recorder.release_lane(&mut self.visit);
+        if self.visit.lane.is_some() {
+            self.end(false);
+        }
     }
 }

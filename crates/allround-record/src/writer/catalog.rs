@@ -9,7 +9,9 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use super::mapping::store;
 use super::modules::locate;
 use super::tables::Tables;
-use crate::format::{MAX_NAME, MAX_TEXT, Section, communicator, cut, halves, pack_members, site, split, text_words};
+use crate::format::{
+    MAX_NAME, MAX_RUNS, MAX_TEXT, Section, communicator, cut, halves, pack_members, site, split, text_words,
+};
 use crate::{CommunicatorRef, Members, Module, Site};
 
 /// The first communicators keep their records for good, so that rows can name them. Later ones share the rest.
@@ -89,8 +91,15 @@ impl Catalog {
         })
     }
 
-    pub fn communicator(&mut self, tables: &Tables, id: u64, name: &str, members: &Members) -> CommunicatorRef {
+    pub fn communicator(
+        &mut self,
+        tables: &Tables,
+        id: u64,
+        name: &str,
+        members: impl ExactSizeIterator<Item = u32>,
+    ) -> CommunicatorRef {
         let ranks = members.len() as u32;
+        let members = &Members::within(MAX_RUNS, members);
         let reused = self.free_communicators.pop().map(usize::from);
         let entry = reused.or_else(|| tables.append(Section::Communicators, &tables.communicators, [])).unwrap_or(0);
         if entry != 0 {

@@ -1,7 +1,10 @@
 //! The new file, and its words as atomics.
+//!
+//! A store into a mapped file is a SIGBUS if the file system then finds no room for the page. So the file is mapped
+//! only where that cannot happen. Elsewhere the words are private memory, and the [watcher](super::watcher) copies them.
 
 use std::fs::{DirBuilder, File, OpenOptions};
-use std::io::{self, Read};
+use std::io;
 use std::ops::Deref;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -15,23 +18,25 @@ use rustix::fs::{FallocateFlags, FlockOperation};
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 
+use super::copier::Copier;
 use crate::format::EXTENSION;
 
 pub(crate) struct Mapping {
     map: MmapRaw,
+    /// `None` where the file itself is mapped.
+    copier: Option<Copier>,
     pub path: PathBuf,
     /// Whether the file system granted the lock that tells readers that this process lives.
     pub locked: bool,
     /// Closing it would release the lock.
-    _file: File,
+    file: File,
 }
 
 impl Mapping {
-    /// Makes a zeroed file named after `stem`, with all its blocks reserved: a store into a hole on a full disk would
-    /// be a SIGBUS.
+    /// Makes a zeroed file named after `stem`, without writing to it.
     pub fn create(directory: &Path, stem: &str, bytes: usize) -> io::Result<Self> {
         // Growing a file past the limit raises SIGXFSZ, which would end the job.
-        if getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < bytes as u64) {
+        if exceeds_size_limit(bytes) {
             return Err(Errno::FBIG.into());
         }
         DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
@@ -41,30 +46,71 @@ impl Mapping {
 
     fn map(opened: File, path: PathBuf, bytes: usize) -> io::Result<Self> {
         // With a standard stream closed the file would take its number, and receive the program's output.
-        let mut file = File::from(rustix::io::fcntl_dupfd_cloexec(&opened, 3)?);
+        let file = File::from(rustix::io::fcntl_dupfd_cloexec(&opened, 3)?);
         drop(opened);
-        if rustix::fs::fallocate(&file, FallocateFlags::empty(), 0, bytes as u64).is_err() {
-            io::copy(&mut io::repeat(0).take(bytes as u64), &mut file)?;
-            // A network file system reports a lack of space only now.
-            file.sync_data()?;
-        }
         // Unlike flock, this kind of lock is not inherited by a child that outlives the rank.
         let locked = rustix::fs::fcntl_lock(&file, FlockOperation::NonBlockingLockExclusive).is_ok();
-        let map = MmapOptions::new().len(bytes).map_raw(&file)?;
-        // Takes the page faults now and not in the program's calls. Older kernels decline.
-        let _ = map.advise(Advice::PopulateWrite);
-        Ok(Self { map, path, locked, _file: file })
+        if may_be_mapped(&file) && rustix::fs::fallocate(&file, FallocateFlags::empty(), 0, bytes as u64).is_ok() {
+            let map = MmapOptions::new().len(bytes).map_raw(&file)?;
+            // Reading ahead makes large folios, and one store then dirties a whole one.
+            let _ = map.advise(Advice::Random);
+            return Ok(Self { map, copier: None, path, locked, file });
+        }
+        file.set_len(0)?;
+        file.set_len(bytes as u64)?;
+        Ok(Self { map: private_memory(bytes)?, copier: Some(Copier::new(bytes)?), path, locked, file })
     }
 
+    pub fn is_copied(&self) -> bool {
+        self.copier.is_some()
+    }
+
+    /// Brings the file up to date for readers on this host. It allocates nothing.
+    pub fn write_out(&self) -> io::Result<()> {
+        match &self.copier {
+            // The program may have lowered the limit since.
+            Some(_) if exceeds_size_limit(self.map.len()) => Err(Errno::FBIG.into()),
+            Some(copier) => copier.copy(self.words(), &self.file),
+            None => Ok(()),
+        }
+    }
+
+    /// Sends what has been written to the disk or the server.
     pub fn sync(&self) {
         // A failure leaves the pages dirty, for the next try or the kernel.
-        let _ = self.map.flush();
+        let _ = self.file.sync_data();
     }
 
     fn words(&self) -> &[AtomicU64] {
-        // SAFETY: the mapping is page-aligned, writable, lives as long as `self` and is only accessed as atomics.
-        unsafe { std::slice::from_raw_parts(self.map.as_ptr().cast(), self.map.len() / 8) }
+        words_of(&self.map)
     }
+}
+
+/// Whether a store never needs room once the file's blocks are reserved.
+///
+/// That holds on tmpfs and on ext4, which overwrites in place and keeps a reserve for marking blocks as written. Btrfs
+/// and ZFS copy on write, and so does XFS after a plain `cp` has shared the blocks. An overlay may lie on any of them,
+/// and a network file system asks its server.
+fn may_be_mapped(file: &File) -> bool {
+    let kind = rustix::fs::fstatfs(file).map(|system| system.f_type);
+    std::env::var_os("ALLROUND_MAP_RECORDING").is_none_or(|value| value != "0")
+        && kind.is_ok_and(|kind| kind == libc::EXT4_SUPER_MAGIC || kind == libc::TMPFS_MAGIC)
+}
+
+fn exceeds_size_limit(bytes: usize) -> bool {
+    getrlimit(Resource::Fsize).current.is_some_and(|limit| limit < bytes as u64)
+}
+
+fn private_memory(bytes: usize) -> io::Result<MmapRaw> {
+    let map = MmapOptions::new().len(bytes).map_anon()?;
+    // Most of it stays untouched, and so takes no memory.
+    let _ = map.advise(Advice::NoHugePage);
+    Ok(map.into())
+}
+
+fn words_of(map: &MmapRaw) -> &[AtomicU64] {
+    // SAFETY: the mapping is page-aligned, writable, outlives the result and is only accessed as atomics.
+    unsafe { std::slice::from_raw_parts(map.as_ptr().cast(), map.len() / 8) }
 }
 
 fn create_unused(directory: &Path, stem: &str) -> io::Result<(File, PathBuf)> {
@@ -84,7 +130,7 @@ fn create_unused(directory: &Path, stem: &str) -> io::Result<(File, PathBuf)> {
 #[derive(Clone)]
 pub(crate) struct Table<const N: usize> {
     records: NonNull<[[AtomicU64; N]]>,
-    _mapping: Arc<Mapping>,
+    _owner: Arc<dyn Send + Sync>,
 }
 
 // SAFETY: a table is a shared reference to atomics, with the owner of their memory.
@@ -95,7 +141,13 @@ unsafe impl<const N: usize> Sync for Table<N> {}
 impl<const N: usize> Table<N> {
     pub fn new(mapping: &Arc<Mapping>, offset: usize, records: usize) -> Self {
         let records = mapping.words()[offset..][..records * N].as_chunks().0.into();
-        Self { records, _mapping: mapping.clone() }
+        Self { records, _owner: mapping.clone() }
+    }
+
+    /// Zeroed records that are no part of the file. Only those that are used take memory.
+    pub fn private(records: usize) -> io::Result<Self> {
+        let map = Arc::new(private_memory(8 * N * records.max(1))?);
+        Ok(Self { records: words_of(&map)[..records * N].as_chunks().0.into(), _owner: map })
     }
 }
 
@@ -104,7 +156,7 @@ impl<const N: usize> Deref for Table<N> {
 
     #[inline(always)]
     fn deref(&self) -> &Self::Target {
-        // SAFETY: the pointer came from a reference into `_mapping`, whose memory never moves.
+        // SAFETY: the pointer came from a reference into `_owner`, whose memory never moves.
         unsafe { self.records.as_ref() }
     }
 }

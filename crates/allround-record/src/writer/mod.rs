@@ -1,8 +1,10 @@
 //! Writes a recording from inside the job.
 
+mod background;
 mod calls;
 mod catalog;
 mod clock;
+mod copier;
 mod mapping;
 mod modules;
 pub(crate) mod nccl;
@@ -19,19 +21,20 @@ use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::atomic::Ordering::{Relaxed, Release};
-use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicU8, AtomicU32};
 use std::sync::{Arc, Mutex, Once};
 
+use allround_guest::Heap;
+pub use background::{Background, Stop};
 pub use calls::{Entered, Visit};
 pub use polls::Poll;
 pub use prepared::Prepared;
 pub use tallies::{Tallies, Tally, Timed};
-pub use watcher::with_signals_blocked;
 pub use wide_tags::WideTags;
 
 use self::catalog::Catalog;
 use self::clock::Clock;
-use self::mapping::{Mapping, store};
+use self::mapping::{Mapping, Table, store};
 use self::rows::{Histograms, Index};
 use self::sampler::Sampler;
 use self::tables::Tables;
@@ -86,11 +89,11 @@ pub struct Recorder {
     threads: AtomicU32,
     clock_overhead: u64,
     /// By row, when a poll was last timed.
-    poll_times: Box<[AtomicU64]>,
+    poll_times: Table<1>,
     recent_polls: polls::Recent,
     books: Mutex<Books>,
     mapping: Arc<Mapping>,
-    watcher: Option<Watcher>,
+    watcher: Arc<Watcher>,
 }
 
 /// What only the rare paths use.
@@ -108,6 +111,11 @@ impl Recorder {
             let problem = format!("rank {} of {} cannot be recorded", options.rank, options.ranks);
             return Err(io::Error::new(io::ErrorKind::InvalidInput, problem));
         }
+        if Heap::is_exhausted() {
+            return Err(io::ErrorKind::OutOfMemory.into());
+        }
+        let index = Index::new()?;
+        let poll_times = Table::private(tables::ROWS)?;
         // A GPU's stamps are nanoseconds, and go into the same totals.
         let clock = if options.api == Api::Nccl { Clock::in_nanoseconds() } else { Clock::start() };
         let mut fixed = fixed_header(options, clock);
@@ -130,15 +138,15 @@ impl Recorder {
             ),
             forks: count_forks(),
             clock,
-            index: Index::new(),
+            index,
             trace: fixed[header::TRACE_CAP] as usize,
             threads: AtomicU32::new(0),
             clock_overhead: clock.overhead(),
-            poll_times: tables.rows.iter().map(|_| AtomicU64::new(0)).collect(),
+            poll_times,
             recent_polls: polls::Recent::new(),
             tables,
             books: Mutex::new(books),
-            watcher: Watcher::start(mapping.clone(), clock),
+            watcher: Watcher::new(&mapping, clock),
             mapping,
         };
         let header = recorder.tables.header();
@@ -146,12 +154,19 @@ impl Recorder {
         store(&header[header::RATE..], [clock.rate(), clock.now()]);
         // Release: a reader that sees the magic number sees a whole header.
         header[header::MAGIC].store(format::MAGIC, Release);
+        recorder.flush().inspect_err(|_| drop(std::fs::remove_file(recorder.path())))?;
+        recorder.watcher.start();
         Ok(recorder)
     }
 
     /// Sets [`Options::concurrent`], while no other thread is in a call.
     pub fn expect_threads(&self) {
         self.state.fetch_or(CONCURRENT, Relaxed);
+    }
+
+    /// Brings a file that is not mapped up to date now, where the process may be about to die.
+    pub fn flush(&self) -> io::Result<()> {
+        if self.is_own_process() { self.mapping.write_out() } else { Ok(()) }
     }
 
     pub fn path(&self) -> &Path {
@@ -161,7 +176,7 @@ impl Recorder {
     /// Describes a new communicator or window. `id` is equal on all members and never reused. `members` are the world
     /// ranks of all that take part in its collectives, with [`Members::FOREIGN`](crate::Members::FOREIGN) for others.
     pub fn communicator(&self, id: u64, name: &str, members: &[u32]) -> CommunicatorRef {
-        self.with_books(|books| books.catalog.communicator(&self.tables, id, name, &members.iter().copied().collect()))
+        self.with_books(|books| books.catalog.communicator(&self.tables, id, name, members.iter().copied()))
             .unwrap_or(CommunicatorRef::NONE)
     }
 
@@ -205,12 +220,13 @@ impl Recorder {
         });
     }
 
-    /// Notes how the rank ends, and stops its clock. [`Ending::Unfinished`] starts it again.
+    /// Notes how the rank ends, and stops its clock and its thread. [`Ending::Unfinished`] starts them again.
     pub fn end(&self, ending: Ending) {
         if self.is_own_process() {
             let header = self.tables.header();
             store(&header[header::RATE..], [self.clock.rate(), self.clock.now()]);
             header[header::ENDING].store(format::pack_ending(ending), Release);
+            if ending == Ending::Unfinished { self.watcher.start() } else { self.watcher.stop() }
         }
     }
 
@@ -229,7 +245,11 @@ impl Recorder {
         self.tables.header()[header::FAILED].store(1, Relaxed);
     }
 
+    /// For all that allocates. Without the memory for it, recording stops.
     fn with_books<T>(&self, action: impl FnOnce(&mut Books) -> T) -> Option<T> {
+        if self.is_on() && Heap::is_exhausted() {
+            self.fail();
+        }
         self.guard(|| Some(action(&mut *self.books.lock().ok()?)))?
     }
 
@@ -263,10 +283,8 @@ impl Recorder {
 
 impl Drop for Recorder {
     fn drop(&mut self) {
-        match self.watcher.take() {
-            Some(watcher) if self.is_own_process() => watcher.stop(),
-            // A forked child has no such thread to wait for.
-            watcher => std::mem::forget(watcher),
+        if self.is_own_process() {
+            self.watcher.stop();
         }
     }
 }

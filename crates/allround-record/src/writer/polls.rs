@@ -80,7 +80,8 @@ impl Recorder {
     fn time_poll(&self, place: Place, timed: Timed) -> u64 {
         let now = self.clock.now();
         let ticks = now.saturating_sub(timed.start).saturating_sub(self.clock_overhead);
-        let (Some(row), Some(previous)) = (self.tables.rows.get(place.row()), self.poll_times.get(place.row())) else {
+        let (Some(row), Some([previous])) = (self.tables.rows.get(place.row()), self.poll_times.get(place.row()))
+        else {
             return ticks;
         };
         let since_previous = now.saturating_sub(previous.swap(now, Relaxed));

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::mapping::store;
+use super::mapping::{Table, store};
 use super::tables::{ROWS, Tables};
 use super::{Books, Recorder};
 use crate::format::{MAX_NAME, Section, Shape, cut, pack_envelope, pack_labels};
@@ -81,20 +81,15 @@ fn key(call: &Call) -> Key {
     [call.site.0, shape(call).pack(), pack_envelope(call.peer, call.tag), served]
 }
 
-#[derive(Default)]
-struct Slot {
-    /// 0 while the slot is empty.
-    place: AtomicU64,
-    key: [AtomicU64; 4],
-}
+/// A place, which is 0 while the slot is empty, and its key.
+type Slot = [AtomicU64; 5];
 
 /// An open-addressed table that only ever gains entries.
-pub(super) struct Index(Box<[Slot; SLOTS]>);
+pub(super) struct Index(Table<5>);
 
 impl Index {
-    pub fn new() -> Self {
-        let slots: Box<[Slot]> = std::iter::repeat_with(Slot::default).take(SLOTS).collect();
-        Self(slots.try_into().unwrap_or_else(|_| unreachable!("there are SLOTS slots")))
+    pub fn new() -> std::io::Result<Self> {
+        Table::private(SLOTS).map(Self)
     }
 
     /// The key's place, or the empty slot where it belongs.
@@ -108,11 +103,11 @@ impl Index {
         loop {
             let slot = &self.0[position % SLOTS];
             // Pairs with the release in `Recorder::add_row`.
-            let place = slot.place.load(Acquire);
+            let place = slot[0].load(Acquire);
             if place == 0 {
                 return Err(slot);
             }
-            if (0..4).all(|i| slot.key[i].load(Relaxed) == key[i]) {
+            if (0..4).all(|i| slot[1 + i].load(Relaxed) == key[i]) {
                 return Ok(Place(place));
             }
             position += 1;
@@ -193,9 +188,9 @@ impl Recorder {
         let labels = pack_labels(shape(call), pack_envelope(call.peer, call.tag), text, site);
         let row = tables.append(Section::Rows, &tables.rows, labels)?;
         let place = Place::new(row, site, histograms.find(tables, shape(call)));
-        store(&slot.key, key);
+        store(&slot[1..], key);
         // Pairs with the acquire in `Index::search`.
-        slot.place.store(place.0, Release);
+        slot[0].store(place.0, Release);
         Some(place)
     }
 }

@@ -90,15 +90,17 @@ pub struct Timed<'a> {
 }
 
 impl Recorder {
-    /// `owner` differs between all that are in use at once. Those without one share their rows.
-    pub fn tallies(&self, owner: Option<u16>) -> Tallies<'_> {
+    /// `owner` differs between all that are in use at once. Those without one share their rows. `None` without the memory.
+    pub fn tallies(&self, owner: Option<u16>) -> Option<Tallies<'_>> {
         let empty = || {
             let (key, untimed, stride, timed, operations) = Default::default();
             Tally { key, row: Cell::new(Row::NONE), untimed, stride, timed, operations }
         };
-        let entries: Box<[Tally]> = std::iter::repeat_with(empty).take(ENTRIES).collect();
-        let entries = entries.try_into().unwrap_or_else(|_| unreachable!("there are ENTRIES entries"));
-        Tallies { recorder: self, owner, entries, used: Cell::new(0), unlogged: Default::default() }
+        let mut entries = Vec::new();
+        entries.try_reserve_exact(ENTRIES).ok()?;
+        entries.resize_with(ENTRIES, empty);
+        let entries = entries.into_boxed_slice().try_into().ok()?;
+        Some(Tallies { recorder: self, owner, entries, used: Cell::new(0), unlogged: Default::default() })
     }
 }
 

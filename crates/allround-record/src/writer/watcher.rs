@@ -1,12 +1,10 @@
-//! The thread that does what calls must not: it refines the clock's rate, leaves signs of life and syncs the file.
+//! The thread that does what calls must not: it refines the clock's rate, leaves signs of life and writes the file.
 
-use std::mem::MaybeUninit;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::mpsc::{self, RecvTimeoutError, SyncSender};
-use std::thread::{self, JoinHandle};
+use std::sync::{Arc, Mutex, Once, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
+use super::background::{Background, Stop};
 use super::clock::Clock;
 use super::mapping::{Mapping, Table};
 use crate::format::header;
@@ -17,55 +15,91 @@ const QUIET: Duration = Duration::from_secs(2);
 const LEAST_GAP: Duration = Duration::from_secs(5);
 /// A rank that stays quiet goes on showing other hosts that it lives.
 const REPEAT: Duration = Duration::from_secs(30);
+/// How often a file that is not mapped is brought up to date.
+const COPY_PERIOD: Duration = Duration::from_secs(1);
 
 pub(super) struct Watcher {
-    stop: SyncSender<()>,
-    thread: JoinHandle<()>,
+    mapping: Arc<Mapping>,
+    header: Table<{ header::WORDS }>,
+    clock: Clock,
+    pid: u32,
+    thread: Mutex<Option<Background>>,
 }
 
 impl Watcher {
-    /// `None` if there are no threads to be had. The recording is then still right, but is never synced.
-    pub fn start(mapping: Arc<Mapping>, clock: Clock) -> Option<Self> {
-        let (stop, stopped) = mpsc::sync_channel(1);
-        let watch = move || {
-            let header = &Table::<{ header::WORDS }>::new(&mapping, 0, 1)[0];
-            let (started, mut schedule) = (Instant::now(), SyncSchedule::default());
-            // The last sign of life then gives a killed rank's run time to within a few percent.
-            let pause = || (started.elapsed() / 32).clamp(Duration::from_millis(20), Duration::from_millis(500));
-            while stopped.recv_timeout(pause()) == Err(RecvTimeoutError::Timeout) {
-                if header[header::ENDING].load(Relaxed) != 0 {
-                    continue;
-                }
-                header[header::RATE].store(clock.rate(), Relaxed);
-                header[header::LAST_SEEN].store(clock.now(), Relaxed);
-                if schedule.is_due(started.elapsed(), header[header::EVENTS].load(Relaxed)) {
-                    mapping.sync();
-                }
-            }
-        };
-        let builder = thread::Builder::new().name("allround-record".into()).stack_size(128 << 10);
-        let thread = with_signals_blocked(|| builder.spawn(watch)).ok()?;
-        Some(Self { stop, thread })
+    pub fn new(mapping: &Arc<Mapping>, clock: Clock) -> Arc<Self> {
+        let header = Table::new(mapping, 0, 1);
+        let pid = std::process::id();
+        let watcher = Arc::new(Self { mapping: mapping.clone(), header, clock, pid, thread: Mutex::new(None) });
+        if mapping.is_copied() {
+            stop_at_exit(&watcher);
+        }
+        watcher
     }
 
-    pub fn stop(self) {
-        drop(self.stop);
-        let _ = self.thread.join();
+    /// Where there are no threads to be had, the file is written only at an ending.
+    pub fn start(self: &Arc<Self>) {
+        let mut thread = self.thread.lock().unwrap_or_else(PoisonError::into_inner);
+        if thread.is_none() {
+            let watcher = self.clone();
+            *thread = Background::start(c"allround-record", move |stop| watcher.watch(stop));
+        }
+    }
+
+    /// Ends the thread, and leaves the file up to date.
+    pub fn stop(&self) {
+        match self.thread.lock().unwrap_or_else(PoisonError::into_inner).take() {
+            Some(thread) => thread.stop(),
+            None => drop(self.mapping.write_out()),
+        }
+    }
+
+    fn watch(&self, stop: &Stop) {
+        let header = &self.header[0];
+        let started = Instant::now();
+        let mut schedule = SyncSchedule::default();
+        let mut copy_due = COPY_PERIOD / 4;
+        // The last sign of life then gives a killed rank's run time to within a few percent.
+        while stop.pause((started.elapsed() / 32).clamp(Duration::from_millis(20), Duration::from_millis(500))) {
+            self.show_life();
+            let now = started.elapsed();
+            let syncs = schedule.is_due(now, header[header::EVENTS].load(Relaxed));
+            if syncs || now >= copy_due {
+                // A full disk may have room again next time.
+                let _ = self.mapping.write_out();
+                // A long trace takes a while to go through.
+                copy_due = now + COPY_PERIOD.max(20 * (started.elapsed() - now)).min(REPEAT);
+            }
+            if syncs {
+                self.mapping.sync();
+            }
+        }
+        self.show_life();
+        let _ = self.mapping.write_out();
+    }
+
+    fn show_life(&self) {
+        let header = &self.header[0];
+        if header[header::ENDING].load(Relaxed) == 0 {
+            header[header::RATE].store(self.clock.rate(), Relaxed);
+            header[header::LAST_SEEN].store(self.clock.now(), Relaxed);
+        }
     }
 }
 
-/// A new thread inherits the mask, so the program's signals never land on it.
-pub fn with_signals_blocked<T>(action: impl FnOnce() -> T) -> T {
-    let (mut all, mut previous) = (MaybeUninit::uninit(), MaybeUninit::uninit());
-    // SAFETY: each call fills the set that it is given before anything reads it.
-    unsafe {
-        libc::sigfillset(all.as_mut_ptr());
-        libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), previous.as_mut_ptr());
+/// For a program that exits without saying goodbye.
+fn stop_at_exit(watcher: &Arc<Watcher>) {
+    static WATCHERS: Mutex<Vec<Weak<Watcher>>> = Mutex::new(Vec::new());
+    static REGISTER: Once = Once::new();
+    extern "C" fn at_exit() {
+        // In a forked child, a thread that is gone may hold the lock.
+        let Ok(watchers) = WATCHERS.try_lock() else { return };
+        let own = watchers.iter().filter_map(Weak::upgrade).filter(|watcher| watcher.pid == std::process::id());
+        own.for_each(|watcher| watcher.stop());
     }
-    let result = action();
-    // SAFETY: `previous` was filled above.
-    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, previous.as_ptr(), std::ptr::null_mut()) };
-    result
+    WATCHERS.lock().unwrap_or_else(PoisonError::into_inner).push(Arc::downgrade(watcher));
+    // SAFETY: the C runtime calls the handler before it unloads the code.
+    REGISTER.call_once(|| _ = unsafe { libc::atexit(at_exit) });
 }
 
 #[derive(Default)]

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Counted, counted};
 use crate::abi::*;
+use crate::thread::Thread;
 
 /// Exports functions that return a status. Each is followed by its name in the recording, and by the bytes that it
 /// sends and receives, if it moves any.
@@ -61,9 +62,21 @@ impl Counted {
             activity.blocking_call.set(self.labels);
         }
         activity.is_blocked.store(true, Relaxed);
-        let status = forward();
-        activity.is_blocked.store(is_nested, Relaxed);
-        thread.is_in_compound.set(is_nested);
-        status
+        let _block = Block { thread, is_nested };
+        forward()
+    }
+}
+
+/// Ends a call that blocks, also when an exception from a callback unwinds through it.
+struct Block {
+    thread: &'static Thread,
+    is_nested: bool,
+}
+
+impl Drop for Block {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.thread.activity.is_blocked.store(self.is_nested, Relaxed);
+        self.thread.is_in_compound.set(self.is_nested);
     }
 }

@@ -73,6 +73,18 @@ fn the_recording_goes_on_through_unloading_forks_and_many_communicators() {
 }
 
 #[test]
+fn a_process_ends_with_its_last_thread_once_its_communicators_are_gone() {
+    let mut stream = Stream::default();
+    for id in 0..2 {
+        let comm = stream.init(id, 0, 2, "");
+        stream.run(comm, &[Op::allreduce()]);
+        stream.line(format_args!("0 finalize {}", comm.context));
+    }
+    stream.line("* end_thread");
+    assert_eq!(Host::recorded().run(&[stream]).report().calls("ncclAllReduce"), 2);
+}
+
+#[test]
 fn a_folder_that_cannot_be_written_is_said_once() {
     let host = Host::as_inspector().file("out", "");
     let replay = host.run(&Stream::one(|stream, world| {

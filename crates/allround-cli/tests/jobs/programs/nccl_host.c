@@ -254,6 +254,8 @@ static void perform_alone(char *rest) {
   } else if (!strcmp(verb, "hang")) {
     puts("hanging");
     while (true) pause();
+  } else if (!strcmp(verb, "end_thread")) {
+    pthread_exit(NULL);
   } else if (!strcmp(verb, "quit")) {
     _exit(0);
   } else {

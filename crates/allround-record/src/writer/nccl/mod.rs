@@ -145,6 +145,7 @@ impl Recorder {
         for section in [Section::Histograms, Section::Sites, Section::Nccl] {
             recorder.file.tables.set_used(section, section.capacity(&fixed));
         }
+        recorder.file.flush()?;
         Ok(recorder)
     }
 
@@ -170,8 +171,7 @@ impl Recorder {
         // The program goes on, so whatever hung on a communicator that it has freed is of no more interest.
         self.close_abandoned();
         let (tables, ranks) = (&self.file.tables, ranks.clamp(1, MAX_RANKS));
-        let members: Members = (0..ranks).collect();
-        let shared = self.file.with_books(|books| books.catalog.communicator(tables, id, name, &members));
+        let shared = self.file.with_books(|books| books.catalog.communicator(tables, id, name, 0..ranks));
         let shared = shared.unwrap_or(crate::CommunicatorRef { id, ranks, ..crate::CommunicatorRef::NONE });
         let record = &self.members[usize::from(shared.entry)];
         store(record, [0; member::WORDS]);
