@@ -29,7 +29,9 @@ fn main() -> io::Result<()> {
 fn build(out: &Path) -> io::Result<PathBuf> {
     let workspace = Path::new(&variable("CARGO_MANIFEST_DIR")).join("../..").canonicalize()?;
     let target = variable("TARGET");
-    let (profile, folder) = if variable("PROFILE") == "release" { ("preload", "preload") } else { ("dev", "debug") };
+    let ships =
+        variable("PROFILE") == "release" || env::var_os("ALLROUND_EMBED").is_some_and(|value| value == "release");
+    let (profile, folder) = if ships { ("preload", "preload") } else { ("dev", "debug") };
     // Sharing the outer build's directory would deadlock on its lock.
     let directory = out.join("nested");
 

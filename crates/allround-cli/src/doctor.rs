@@ -78,9 +78,11 @@ fn mpi_libraries() -> Vec<Finding> {
 
 fn shared_memory(node: &Node) -> Finding {
     match node.commons().allocate(Commons::SMALLEST) {
-        Some(_) => {
-            Finding("memory", "can be shared, without /dev/shm".into(), "Buffers from MPI_Alloc_mem need no copy.")
-        }
+        Some(_) => Finding(
+            "memory",
+            "can be shared, without /dev/shm".into(),
+            "Buffers from MPI_Alloc_mem with allround_shared=true need no copy.",
+        ),
         None => Finding(
             "memory",
             "can be shared, but `ulimit -v` or `-f` is set".into(),

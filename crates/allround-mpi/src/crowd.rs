@@ -1,7 +1,8 @@
-//! Makes the program's own waits give up the core, on a node with more ranks than cores.
+//! Makes the program's own waits give up the core on a node with more ranks than cores, and advance the engine while
+//! a call is in flight on it.
 //!
-//! Open MPI has a switch for that. Other hosts spin through whole time slices, so each blocking call becomes its
-//! nonblocking form and a loop that yields.
+//! Open MPI has a switch for the one and a hook for the other. Under other hosts each blocking call becomes its
+//! nonblocking form and a loop.
 
 use std::ffi::c_int;
 use std::sync::atomic::Ordering::Relaxed;
@@ -12,16 +13,20 @@ use allround_shm::Patience;
 
 use crate::abi::{Address, Count, Family, Handle, Handles, SUCCESS, Status, Statuses, UNDEFINED, abi};
 use crate::host::Function;
+use crate::process::meeting;
 use crate::surface::Words;
 use crate::{exclusive, request, traffic};
 
-static LOOPING: AtomicBool = AtomicBool::new(false);
+static CROWDED: AtomicBool = AtomicBool::new(false);
+
+/// How many windows the program has.
+pub static WINDOWS: AtomicU32 = AtomicU32::new(0);
 
 /// Called once the ranks have found that they share cores.
 pub fn give_way() {
     static SET_YIELD: Function = Function::new("opal_progress_set_yield_when_idle");
+    CROWDED.store(true, Relaxed);
     if abi().family != Family::OpenMpi {
-        LOOPING.store(true, Relaxed);
         request::attend_always();
     } else if std::env::var_os("OMPI_MCA_mpi_yield_when_idle").is_none() {
         let mut words = Words::new(false);
@@ -40,7 +45,18 @@ pub fn host_yields() -> bool {
 /// Whether blocking calls should take the ways of this module.
 #[inline(always)]
 pub fn is_looping() -> bool {
-    LOOPING.load(Relaxed)
+    request::any_active() && has_reason_to_loop()
+}
+
+fn has_reason_to_loop() -> bool {
+    let has_pending = || meeting::service().is_ok_and(|service| service.engine.has_pending());
+    abi().family != Family::OpenMpi && (CROWDED.load(Relaxed) || has_pending())
+}
+
+/// Whether a wait must keep polling the host, however long it lasts. One-sided calls may need that of their target,
+/// and with a core of its own a rank has no reason to do less than the host would.
+pub fn needs_polls() -> bool {
+    !CROWDED.load(Relaxed) || WINDOWS.load(Relaxed) > 0
 }
 
 /// For each of the program's polls. Yielding at every one would slow a program that computes between them.
@@ -48,7 +64,10 @@ pub fn is_looping() -> bool {
 pub fn polled() {
     const POLLS_PER_YIELD: u32 = 16;
     static POLLS: AtomicU32 = AtomicU32::new(0);
-    if is_looping() && POLLS.fetch_add(1, Relaxed).is_multiple_of(POLLS_PER_YIELD) {
+    if CROWDED.load(Relaxed)
+        && abi().family != Family::OpenMpi
+        && POLLS.fetch_add(1, Relaxed).is_multiple_of(POLLS_PER_YIELD)
+    {
         std::thread::yield_now();
     }
 }
@@ -67,12 +86,14 @@ pub fn until(mut test: impl FnMut(&mut c_int) -> c_int) -> c_int {
         }
         request::advance_engine();
         tests = tests.wrapping_add(1);
-        let nap = Patience::nap_without_bell(since.get_or_insert_with(Instant::now).elapsed()).filter(|_| is_looping());
+        let nap = (!needs_polls())
+            .then(|| Patience::nap_without_bell(since.get_or_insert_with(Instant::now).elapsed()))
+            .flatten();
         if tests.is_multiple_of(TESTS_PER_NAP) {
             // A probe of a communicator with one member advances nothing else.
             request::poll_host();
             nap.map_or_else(std::thread::yield_now, std::thread::sleep);
-        } else if nap.is_none() && is_looping() {
+        } else if nap.is_none() && CROWDED.load(Relaxed) {
             std::thread::yield_now();
         }
     }

@@ -1,7 +1,7 @@
-//! Memory that peers can read without a copy: that of `MPI_Alloc_mem`, and that of shared windows.
+//! Memory that peers can read without a copy: that of shared windows, and that of `MPI_Alloc_mem` if it is asked for.
 
 use std::collections::BTreeMap;
-use std::ffi::c_int;
+use std::ffi::{CStr, c_int};
 use std::sync::Mutex;
 
 use allround::engine::{Buffer, Call, Reducer};
@@ -33,11 +33,29 @@ static BLOCKS: Mutex<BTreeMap<usize, Block>> = Mutex::new(BTreeMap::new());
 /// The ids of each shared window's views, by its handle.
 static WINDOWS: Mutex<BTreeMap<usize, Vec<u64>>> = Mutex::new(BTreeMap::new());
 
-/// Hints may ask for memory of another kind, which only the host has.
+/// # Safety
+/// The program passed `info` to the current call.
+unsafe fn asks_for_shared_memory(info: Handle) -> bool {
+    const KEY: &CStr = c"allround_shared";
+    let (mut value, mut room, mut found): (_, c_int, c_int) = ([0u8; 8], 7, 0);
+    // SAFETY: the caller's promise, and the value has room for so many characters and a null.
+    info != abi().info_null
+        && info.0 != 0
+        && unsafe {
+            let code = match host!(has Info_get_string) {
+                true => host!(Info_get_string(info, KEY.as_ptr(), &mut room, value.as_mut_ptr(), &mut found)),
+                false => host!(Info_get(info, KEY.as_ptr(), room, value.as_mut_ptr(), &mut found)),
+            };
+            code == SUCCESS && found != 0 && value.starts_with(b"true\0")
+        }
+}
+
+/// Programs count on the host's memory being like `malloc`'s: quick to get, private after a fork, and fit for `free`.
 unsafe fn allocate(call: Invocation, args: Allocate) -> c_int {
     let node = meeting::service().ok().map(|service| service.engine.node()).filter(|node| node.ranks().len() > 1);
-    let plain = node.filter(|_| args.info == abi().info_null && !args.base.is_null());
-    let block = plain.and_then(|node| node.commons().allocate(args.bytes.try_into().ok()?));
+    // SAFETY: the program's own argument.
+    let wanted = node.filter(|_| !args.base.is_null() && unsafe { asks_for_shared_memory(args.info) });
+    let block = wanted.and_then(|node| node.commons().allocate(args.bytes.try_into().ok()?));
     // SAFETY: the program's own call and arguments. Fortran passes an integer's address.
     unsafe {
         let Some(block) = block else { return call.forward(args) };

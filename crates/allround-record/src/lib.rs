@@ -13,6 +13,7 @@ mod model;
 pub mod nccl;
 mod read;
 pub mod ucx;
+pub mod unseen;
 mod writer;
 
 pub use call::{Call, CommunicatorRef, Site};

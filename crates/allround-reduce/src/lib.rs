@@ -18,8 +18,8 @@
 //! position, alignment, the instruction set, or how many inputs one call takes.
 //!
 //! - Integers wrap, and unsigned ones compare as unsigned.
-//! - Floating point rounds to nearest, ties to even, after every pair; so do `f16` and `bf16`. (`f32`, `f64` and their
-//!   narrower forms use the hardware, so a thread that changes the rounding mode or flushes subnormals is obeyed.)
+//! - Floating point rounds after every pair, as the thread's [`FloatMode`] says: by default to nearest, ties to even.
+//!   `f16` and `bf16` are computed as `f32`, and then always rounded to nearest.
 //! - **A NaN operand makes the result NaN, for `Max` and `Min` too, and every NaN result is the positive quiet NaN
 //!   without payload. `Max` prefers +0 and `Min` prefers -0.**
 //! - `MaxLoc` and `MinLoc` give the value that `Max` and `Min` give. Equal values (so also +0 and -0, or two NaNs)
@@ -35,6 +35,7 @@ mod copy;
 mod element;
 #[cfg(target_arch = "x86_64")]
 mod f16c;
+mod float_mode;
 mod kernel;
 mod level;
 mod loops;
@@ -46,6 +47,7 @@ mod table;
 
 pub use copy::{copy, copy_streaming};
 pub use element::Element;
+pub use float_mode::{Adopted, FloatMode};
 pub use kernel::Kernel;
 pub use level::Level;
 pub use op::Op;

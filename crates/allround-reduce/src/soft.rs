@@ -3,6 +3,7 @@
 //! The two have the same exponent range, so an x87 value is a binary128 whose last 49 bits are zero, and one
 //! implementation serves both by rounding at a different place.
 
+use crate::float_mode::Rounding;
 use crate::real::ieee_bits;
 use crate::rules::{Number, Ordered, Real};
 
@@ -31,22 +32,28 @@ impl F128 {
         (exponent.max(1), (leading | self.0 & FRACTION) << GUARD_BITS)
     }
 
-    /// Rounds to nearest even, leaving the last `unused` bits of the fraction zero.
+    /// Rounds as the thread's mode says, leaving the last `unused` bits of the fraction zero.
     fn round(sign: u128, exponent: i32, significand: u128, unused: u32) -> F128 {
         if significand == 0 {
             return F128(sign);
         }
         let normal_exponent = (exponent + 1 - significand.leading_zeros() as i32).max(1);
+        let (rounding, away) = (Rounding::current(), if sign == 0 { Rounding::Up } else { Rounding::Down });
         if normal_exponent >= MAX_EXPONENT {
-            return F128(sign | Self::INFINITY);
+            let stays_finite = rounding != Rounding::Nearest && rounding != away;
+            return F128(sign | (Self::INFINITY - (u128::from(stays_finite) << unused)));
         }
         let significand = match normal_exponent - exponent {
             shift @ 0.. => shift_right_sticky(significand, shift as u32),
             shift => significand << -shift,
         };
         let dropped = GUARD_BITS + unused;
-        let odd = (significand >> dropped) & 1;
-        let rounded = (significand + (1 << (dropped - 1)) - 1 + odd) >> dropped << unused;
+        let increment = match rounding {
+            Rounding::Nearest => (1 << (dropped - 1)) - 1 + ((significand >> dropped) & 1),
+            _ if rounding == away => (1 << dropped) - 1,
+            _ => 0,
+        };
+        let rounded = (significand + increment) >> dropped << unused;
         // The leading one adds into the exponent, and so does a carry out of the rounding, up to infinity.
         F128(sign | ((((normal_exponent - 1) as u128) << FRACTION_BITS) + rounded))
     }
@@ -59,7 +66,7 @@ impl F128 {
             return if large.is_nan() || cancels { Self::NAN } else { large };
         }
         if cancels {
-            return F128(0);
+            return F128(if Rounding::current() == Rounding::Down { Self::SIGN } else { 0 });
         }
         let ((exponent, a), (small_exponent, b)) = (large.unpack(), small.unpack());
         let b = shift_right_sticky(b, (exponent - small_exponent) as u32);

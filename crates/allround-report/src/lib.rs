@@ -14,6 +14,7 @@ mod read;
 mod symbols;
 mod text;
 mod ucx;
+mod unseen;
 
 pub use exit::{Exit, NOTES_FOLDER};
 pub use hang::{Diagnosis, RankGroup};
@@ -23,3 +24,4 @@ pub use read::{Error, Reader, has_long_wait, holds_recording};
 pub use symbols::Place;
 pub use text::{RankSet, printable};
 pub use ucx::{EndpointUse, Layer};
+pub use unseen::unseen_mpi;

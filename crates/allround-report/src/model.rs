@@ -49,6 +49,9 @@ pub struct Job {
     /// The outcome in words.
     pub ending: String,
     pub exit: Option<Exit>,
+    /// For a job of UCX beneath an MPI whose calls were not seen, a sentence that says so and why.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unseen_mpi: Option<String>,
     pub time: Split,
     pub sample: Coverage,
     /// Longest first, as are `sites`, `communicators`, `paths`, `tags` and `roots`.

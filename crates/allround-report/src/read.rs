@@ -11,7 +11,7 @@ use crate::analysis::Analysis;
 use crate::nccl::Sources;
 use crate::symbols::Places;
 use crate::ucx::{self, Tags};
-use crate::{Exit, Report};
+use crate::{Exit, Report, unseen};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -19,6 +19,8 @@ pub enum Error {
     Folder(PathBuf, #[source] io::Error),
     #[error("{} holds no recording", .0.display())]
     Empty(PathBuf),
+    #[error("{0}")]
+    Unseen(String),
     #[error("no recording could be read: {}{}", .0[0], if .0.len() > 1 { ", and others" } else { "" })]
     Unreadable(Vec<String>),
 }
@@ -83,11 +85,12 @@ impl Reader {
         processes.add_to(&mut jobs, &mut self.places, exit, &mut problems);
         if jobs.is_empty() {
             return Err(if problems.is_empty() {
-                Error::Empty(self.folder.clone())
+                unseen::unseen_mpi(&self.folder).map_or_else(|| Error::Empty(self.folder.clone()), Error::Unseen)
             } else {
                 Error::Unreadable(problems)
             });
         }
+        unseen::mark(&self.folder, &mut jobs, &mut problems);
         jobs.sort_by(|a, b| a.started_unix_seconds.total_cmp(&b.started_unix_seconds));
         jobs.iter_mut().zip(1..).for_each(|(job, number)| job.number = number);
         problems.extend(self.places.problems());

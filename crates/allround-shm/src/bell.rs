@@ -52,6 +52,7 @@ impl Bell {
 #[repr(C)]
 pub struct Summons {
     unattended: AtomicU32,
+    knocked: AtomicU32,
     called: AtomicU32,
 }
 
@@ -67,6 +68,23 @@ impl Summons {
         if self.unattended.load(Ordering::Relaxed) != 0 {
             self.call();
         }
+    }
+
+    /// For a peer that has a small message and no room for it. The rank should then empty its channels.
+    pub fn knock(&self) {
+        if !self.is_knocked() {
+            self.knocked.store(1, Ordering::Relaxed);
+        }
+    }
+
+    #[inline]
+    pub fn is_knocked(&self) -> bool {
+        self.knocked.load(Ordering::Relaxed) != 0
+    }
+
+    /// A peer that still has no room will knock again.
+    pub fn forget_knock(&self) {
+        self.knocked.store(0, Ordering::Relaxed);
     }
 
     pub fn call(&self) {

@@ -1,5 +1,8 @@
 //! Whether the ranks outnumber the cores that they may use.
 
+use std::sync::{Arc, OnceLock};
+
+use allround_guest::Thread;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 /// A set of CPUs, one bit each.
@@ -43,7 +46,10 @@ fn quota(all: &Mask) -> Option<usize> {
         let usable = std::thread::available_parallelism().ok()?.get();
         (usable < cpus(&affinity()).count()).then_some(usable)
     };
-    std::thread::Builder::new().spawn(ask).ok()?.join().ok()?
+    let answer = Arc::new(OnceLock::new());
+    let theirs = answer.clone();
+    Thread::spawn(c"allround", move || _ = theirs.set(ask())).ok()?.join();
+    *answer.get()?
 }
 
 #[cfg(test)]

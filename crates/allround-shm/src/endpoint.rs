@@ -159,6 +159,23 @@ impl Endpoint {
         }
     }
 
+    /// Whether `peer` wants only the data that it asks for.
+    #[inline(always)]
+    pub fn is_congested(&mut self, peer: u32) -> bool {
+        let peer = &mut self.peers[peer as usize];
+        peer.writer.is_congested() && {
+            self.pool.reclaim(peer);
+            peer.writer.is_congested()
+        }
+    }
+
+    /// Tells `peer` whether this rank wants only the data that it asks for.
+    pub fn set_congested(&mut self, peer: u32, congested: bool) {
+        let peer = &self.peers[peer as usize];
+        peer.inbound.set_congested(congested);
+        peer.bell.ring(Reason::Room);
+    }
+
     /// Sends the `bytes` that `fill` writes to each of `peers`.
     ///
     /// # Safety
@@ -240,10 +257,11 @@ impl Endpoint {
         peer.writer.is_released(ticket)
     }
 
-    /// Passes `write` the address of a place that `peer` has left to us, unless it has since barred us, and says whether
+    /// Passes `write` the address of `bytes` that `peer` has left to us, unless it has since barred us, and says whether
     /// it did.
-    pub fn write(&self, peer: u32, reference: Reference, write: impl FnOnce(*mut u8)) -> bool {
-        self.commons.follow(reference, true).is_some_and(|to| self.region.door(self.own, peer).pass(|| write(to)))
+    pub fn write(&self, peer: u32, reference: Reference, bytes: usize, write: impl FnOnce(*mut u8)) -> bool {
+        let place = self.commons.follow(reference, bytes, true);
+        place.is_some_and(|to| self.region.door(self.own, peer).pass(|| write(to)))
     }
 
     /// Ends `peer`'s writing into our memory for good. It waits for a write that has begun, which is one copy.
@@ -294,7 +312,7 @@ impl Endpoint {
             0..=INLINE_BYTES => letter.payload.as_ptr().cast(),
             _ if letter.bytes & REFERS != 0 => {
                 let [area, offset, ..] = letter.words();
-                self.commons.follow(Reference { area, offset }, false)?.cast_const()
+                self.commons.follow(Reference { area, offset }, bytes, false)?.cast_const()
             }
             _ => self.base.wrapping_add(letter.words()[0] as usize),
         };

@@ -21,7 +21,7 @@ mod tombstone;
 mod topology;
 
 pub use bell::{Bell, Reason, Summons};
-pub use board::{Board, Notice};
+pub use board::{Board, Notice, Stall};
 pub use commons::{Block, Commons, Reference};
 pub use cores::{Mask, affinity, share_cores};
 pub use door::Door;

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use allround_plan::{Place, Placement};
 
 use crate::region::Region;
-use crate::{Bell, Board, Commons, Endpoint, Pace, Summons, cores, single_copy};
+use crate::{Bell, Board, Commons, Endpoint, Pace, Reason, Summons, cores, single_copy};
 
 /// What all ranks of a node know alike.
 #[derive(Clone)]
@@ -122,6 +122,12 @@ impl Node {
     #[inline]
     pub fn bell(&self) -> &Bell {
         &self.region.desk(self.index).bell.0
+    }
+
+    /// Asks a peer to make room in its channels, which a thread of its own then does if it is in the library.
+    pub fn knock(&self, index: u32) {
+        self.summons(index).knock();
+        self.region.desk(index).bell.0.ring(Reason::Message);
     }
 
     #[inline]

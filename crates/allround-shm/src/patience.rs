@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 /// Whose core a waiter is using.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pace {
-    /// Its own. It stays awake for long, since the host may need its polls and a wake-up costs tens of microseconds.
+    /// Its own. It stays awake for long, since a wake-up costs tens of microseconds.
     Dedicated,
     /// One that other ranks need.
     Crowded,
@@ -53,7 +53,7 @@ impl Patience {
     #[inline]
     pub fn pause(&mut self) -> Pause {
         self.looks = self.looks.wrapping_add(1);
-        let spinning = self.pace == Pace::Dedicated && self.waited < Self::limits(Pace::Dedicated).0;
+        let spinning = self.waited < Self::limits(self.pace).0;
         if spinning && !self.looks.is_multiple_of(Self::LOOKS_PER_POLL) {
             return Pause::Spin;
         }
@@ -76,7 +76,7 @@ impl Patience {
         match pace {
             Pace::Dedicated => (Duration::from_micros(100), Duration::from_secs(1), Duration::from_micros(250)),
             Pace::Crowded => (Duration::ZERO, Duration::from_micros(200), Duration::from_millis(1)),
-            Pace::Background => (Duration::ZERO, Duration::from_micros(100), Duration::from_millis(100)),
+            Pace::Background => (Duration::from_micros(5), Duration::from_micros(100), Duration::from_millis(100)),
         }
     }
 
@@ -97,7 +97,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_rank_with_its_own_core_spins_and_everyone_ends_up_asleep() {
+    fn a_crowded_rank_never_spins_and_everyone_ends_up_asleep() {
         assert_eq!(Patience::new(Pace::Dedicated).pause(), Pause::Spin);
         assert_eq!(Patience::new(Pace::Crowded).pause(), Pause::Yield { polls: false });
         for pace in [Pace::Dedicated, Pace::Crowded, Pace::Background] {

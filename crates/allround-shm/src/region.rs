@@ -85,6 +85,8 @@ impl Region {
     /// The largest page size in use, so that no two homes or blocks share a page.
     pub const PAGE: usize = 64 << 10;
     const LARGEST_ARENA: u64 = 1 << 30;
+    /// Under `ulimit -v` the homes may take one part in so many. The rest is the program's.
+    const LIMIT_SHARE: u64 = 32;
 
     /// Makes the file, all zeros, for the ranks to map.
     pub fn create(ranks: usize) -> io::Result<OwnedFd> {
@@ -107,6 +109,11 @@ impl Region {
         drop(given);
         let geometry = Geometry::new(ranks);
         let (home_bytes, process) = (geometry.home_bytes(), std::process::id());
+        if getrlimit(Resource::As).current.is_some_and(|limit| (ranks * home_bytes) as u64 > limit / Self::LIMIT_SHARE)
+        {
+            let message = format!("it would take {} MiB of a limited address space", (ranks * home_bytes) >> 20);
+            return Err(io::Error::new(io::ErrorKind::OutOfMemory, message));
+        }
         let map = MmapOptions::new().len(ranks * home_bytes).map_raw(&file)?;
         let _ = map.advise(Advice::DontDump);
         let arena_bytes = (rustix::fs::fstat(&file)?.st_size as u64 / ranks as u64).saturating_sub(home_bytes as u64);
@@ -133,13 +140,15 @@ impl Region {
         start..start + self.arena_bytes
     }
 
-    /// All arenas. Where address space is rationed, it is left to the program.
-    pub fn map_arenas(&self, writable: bool) -> io::Result<MmapRaw> {
-        if getrlimit(Resource::As).current.is_some() {
-            return Err(io::ErrorKind::OutOfMemory.into());
-        }
+    /// The rank whose arena has this offset.
+    pub fn owner(&self, offset: u64) -> u32 {
+        ((offset - self.arena(0).start) / self.arena_bytes) as u32
+    }
+
+    /// The first `bytes` of a rank's arena.
+    pub fn map_arena(&self, rank: u32, bytes: usize, writable: bool) -> io::Result<MmapRaw> {
         let mut options = MmapOptions::new();
-        options.offset(self.arena(0).start).len(self.geometry.ranks * self.arena_bytes as usize);
+        options.offset(self.arena(rank).start).len(bytes.min(self.arena_bytes as usize));
         let map = if writable { options.map_raw(&self.file) } else { options.map_raw_read_only(&self.file) }?;
         let _ = map.advise(Advice::DontDump);
         Ok(map)

@@ -23,15 +23,29 @@ struct Cell<T> {
 #[derive(Default)]
 #[repr(C)]
 pub struct Ring<T> {
-    /// Every position before this one has been released.
-    released: Apart<AtomicU32>,
+    feedback: Apart<Feedback>,
     cells: [Cell<T>; CELLS as usize],
+}
+
+/// What the reader tells the writer.
+#[derive(Default)]
+#[repr(C)]
+struct Feedback {
+    /// Every position before this one has been released.
+    released: AtomicU32,
+    /// Whether the reader has kept so much of the writer's that it wants only what it asks for.
+    congested: AtomicU32,
 }
 
 impl<T> Ring<T> {
     #[inline]
     fn cell(&self, position: u32) -> &Cell<T> {
         &self.cells[(position % CELLS) as usize]
+    }
+
+    /// For the reader. The writer learns of it when room next runs short.
+    pub fn set_congested(&self, congested: bool) {
+        self.feedback.0.congested.store(congested.into(), Ordering::Relaxed);
     }
 
     /// A message that the reader has taken and not released.
@@ -49,8 +63,9 @@ pub struct Ticket(pub u32);
 #[derive(Default)]
 pub struct Writer {
     next: u32,
-    /// The last value seen of [`Ring::released`]: the reader's line is fetched only when room runs short.
+    /// The last [`Feedback`] seen: the reader's line is fetched only when room runs short.
     released: u32,
+    congested: bool,
 }
 
 impl Writer {
@@ -60,11 +75,18 @@ impl Writer {
         CELLS - self.next.wrapping_sub(self.released)
     }
 
+    /// Whether the reader was congested at the last [`Writer::reclaim`].
+    #[inline]
+    pub fn is_congested(&self) -> bool {
+        self.congested
+    }
+
     /// Learns what the reader has released, and passes each such message to `freed`, oldest first.
     #[inline]
     pub fn reclaim<T>(&mut self, ring: &Ring<T>, mut freed: impl FnMut(Ticket)) {
         // Pairs with the store in `Reader::release`: the reader is done with the cells and all they point to.
-        let released = ring.released.0.load(Ordering::Acquire);
+        let released = ring.feedback.0.released.load(Ordering::Acquire);
+        self.congested = ring.feedback.0.congested.load(Ordering::Relaxed) != 0;
         while self.released != released {
             freed(Ticket(self.released));
             self.released = self.released.wrapping_add(1);
@@ -140,7 +162,7 @@ impl Reader {
             self.released = self.released.wrapping_add(run);
         }
         // Pairs with the load in `Writer::reclaim`.
-        ring.released.0.store(self.released, Ordering::Release);
+        ring.feedback.0.released.store(self.released, Ordering::Release);
     }
 }
 
@@ -152,8 +174,8 @@ mod tests {
     fn positions_wrap_and_cells_return_in_order() {
         let start = u32::MAX - 40;
         let ring = Ring::<AtomicU32>::default();
-        ring.released.0.store(start, Ordering::Relaxed);
-        let mut writer = Writer { next: start, released: start };
+        ring.feedback.0.released.store(start, Ordering::Relaxed);
+        let mut writer = Writer { next: start, released: start, congested: false };
         let mut reader = Reader { next: start, released: start, finished: 0 };
         for lap in 0..4 {
             assert!(reader.peek(&ring).is_none());

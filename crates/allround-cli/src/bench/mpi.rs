@@ -34,7 +34,6 @@ struct Constants {
     comm: Handle,
     double: Handle,
     sum: Handle,
-    no_hints: Handle,
 }
 
 #[derive(Clone, Copy)]
@@ -150,15 +149,12 @@ impl Constants {
             match Abi::of(host, path, version)
                 .with_context(|| format!("{path} is {version}, whose ABI is not known"))?
             {
-                Abi::Standard => Constants { comm: 0x101, double: 0x214, sum: 0x21, no_hints: 0x130 },
-                Abi::Mpich => {
-                    Constants { comm: 0x4400_0000, double: 0x4c00_080b, sum: 0x5800_0003, no_hints: 0x1c00_0000 }
-                }
+                Abi::Standard => Constants { comm: 0x101, double: 0x214, sum: 0x21 },
+                Abi::Mpich => Constants { comm: 0x4400_0000, double: 0x4c00_080b, sum: 0x5800_0003 },
                 Abi::OpenMpi => Constants {
                     comm: global("ompi_mpi_comm_world")?,
                     double: global("ompi_mpi_double")?,
                     sum: global("ompi_mpi_op_sum")?,
-                    no_hints: global("ompi_mpi_info_null")?,
                 },
             },
         )
@@ -248,12 +244,19 @@ impl Drop for Allocated {
 
 impl Side for Collectives {
     fn allocate(&self, length: usize) -> Result<Memory> {
-        let (name, mut start) = (format!("{}_Alloc_mem", self.prefix), null_mut());
+        let (name, mut start, mut hints) = (format!("{}_Alloc_mem", self.prefix), null_mut(), 0);
         // SAFETY: MPI's signatures. Success gives that many bytes, aligned for any type.
         unsafe {
             let allocate: unsafe extern "C" fn(usize, Handle, *mut *mut f64) -> c_int = self.function(&name)?;
             let free = self.function(&format!("{}_Free_mem", self.prefix))?;
-            check(allocate(length.max(1) * ELEMENT, self.constants.no_hints, &mut start), &name)?;
+            let create: unsafe extern "C" fn(*mut Handle) -> c_int = self.function("PMPI_Info_create")?;
+            let set: unsafe extern "C" fn(Handle, *const c_char, *const c_char) -> c_int =
+                self.function("PMPI_Info_set")?;
+            let free_hints: unsafe extern "C" fn(*mut Handle) -> c_int = self.function("PMPI_Info_free")?;
+            check(create(&mut hints), "MPI_Info_create")?;
+            check(set(hints, c"allround_shared".as_ptr(), c"true".as_ptr()), "MPI_Info_set")?;
+            check(allocate(length.max(1) * ELEMENT, hints, &mut start), &name)?;
+            check(free_hints(&mut hints), "MPI_Info_free")?;
             start.write_bytes(0, length);
             Ok(Box::new(Allocated { elements: std::ptr::slice_from_raw_parts_mut(start, length), free }))
         }

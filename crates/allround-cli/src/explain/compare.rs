@@ -38,6 +38,10 @@ impl Options {
         self.compare || self.machine.is_some() || self.noise.is_some()
     }
 
+    pub fn is_ethernet(&self) -> bool {
+        self.machine.as_deref() == Some(Path::new("ethernet"))
+    }
+
     pub fn model(&self) -> Result<Model> {
         let name = self.machine.as_deref().unwrap_or(Path::new(Machine::NAMES[0]));
         let source = if machine::built_in(name).is_some() { "assumed figures for" } else { "the machine in" };

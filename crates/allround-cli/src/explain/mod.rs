@@ -8,7 +8,7 @@ mod steps;
 use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
 
-use allround_plan::rules::defaults;
+use allround_plan::rules::{Network, defaults};
 use allround_plan::{Algorithm, Collective, Neighbors, Overrides, Placement, Plan, Query, Rank, Shape, algorithms};
 use anyhow::{Context, Result, bail, ensure};
 use clap::value_parser;
@@ -58,11 +58,14 @@ pub struct Arguments {
     /// How the ranks are spread over the nodes
     #[arg(long, value_name = "HOW", default_value = "slot", ignore_case = true)]
     map_by: Mapping,
+    /// What joins the nodes, which the built-in rules depend on [default: tcp for --machine ethernet, else rdma]
+    #[arg(long, value_name = "KIND", value_parser = crate::rules::network_parser(), ignore_case = true)]
+    network: Option<Network>,
     #[command(flatten)]
     simulation: compare::Options,
     /// List the algorithms of one collective, or of all
     #[arg(long, conflicts_with_all = ["ranks", "bytes", "rank", "root", "in_place", "non_commutative", "nodes"])]
-    #[arg(conflicts_with_all = ["map_by", "compare", "machine", "noise"])]
+    #[arg(conflicts_with_all = ["map_by", "network", "compare", "machine", "noise"])]
     list: bool,
 }
 
@@ -80,6 +83,12 @@ enum Mapping {
 enum Shown {
     One(Rank),
     All,
+}
+
+impl Arguments {
+    fn network(&self) -> Network {
+        self.network.unwrap_or(if self.simulation.is_ethernet() { Network::Tcp } else { Network::Rdma })
+    }
 }
 
 fn parse_rank(text: &str) -> Result<Shown> {
@@ -107,8 +116,7 @@ fn list(out: &mut impl Write, only: Option<Collective>) -> io::Result<()> {
     for collective in Collective::ALL.into_iter().filter(|&collective| only.is_none_or(|only| only == collective)) {
         writeln!(out, "{collective}")?;
         for algorithm in algorithms(collective) {
-            let is_default = defaults()
-                .iter()
+            let is_default = (defaults().iter().chain(Network::Tcp.rules()))
                 .any(|rule| rule.collective == collective && rule.algorithm.algorithm() == Some(algorithm));
             let mark = if is_default { '*' } else { ' ' };
             let order = if collective.reduces() { format!(" ({})", algorithm.order_text()) } else { String::new() };
@@ -121,7 +129,7 @@ fn list(out: &mut impl Write, only: Option<Collective>) -> io::Result<()> {
 fn explain(out: &mut impl Write, collective: Collective, ranks: u32, arguments: &Arguments) -> Result<()> {
     check(collective, ranks, arguments)?;
     let overrides = overrides(collective, arguments.algorithm.as_deref().unwrap_or_default())?;
-    let rules = arguments.rules.resolve(&overrides)?;
+    let rules = arguments.rules.resolve(&overrides)?.on(arguments.network());
     let &Arguments { nodes, bytes, in_place, .. } = arguments;
     let placement = match arguments.map_by {
         Mapping::Slot => Placement::by_slot(ranks, nodes),
@@ -224,6 +232,7 @@ fn title(collective: Collective, ranks: u32, arguments: &Arguments) -> String {
         Some(counted(ranks.into(), "rank")),
         (arguments.nodes > 1).then(|| counted(arguments.nodes.into(), "node")),
         (arguments.nodes > 1 && arguments.map_by == Mapping::Node).then(|| "mapped by node".into()),
+        (arguments.nodes > 1 && arguments.network() != Network::Rdma).then(|| arguments.network().name().into()),
     ];
     facts.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }

@@ -15,9 +15,10 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use allround_plan::rules::DEFAULTS;
+use allround_plan::rules::{DEFAULTS, Network};
 use allround_report::printable;
 use anyhow::{Context, Result, ensure};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use self::findings::Level;
 use self::open_mpi::Release;
@@ -70,7 +71,16 @@ enum Action {
         allow: Vec<Allowance>,
     },
     /// Print the built-in rules
-    Defaults,
+    Defaults {
+        /// What joins the nodes
+        #[arg(long, value_name = "KIND", default_value = "rdma", value_parser = network_parser(), ignore_case = true)]
+        network: Network,
+    },
+}
+
+pub fn network_parser() -> impl TypedValueParser<Value = Network> {
+    let named = |name: String| Network::ALL.into_iter().find(|network| network.name().eq_ignore_ascii_case(&name));
+    PossibleValuesParser::new(Network::ALL.map(Network::name)).map(move |name| named(name).unwrap_or_default())
 }
 
 #[derive(clap::Args)]
@@ -110,7 +120,11 @@ pub fn main(arguments: Arguments) -> Result<ExitCode> {
             source.remarks().chain(exported.notes.iter().map(|(_, note)| note.in_file(&source.name))).for_each(say);
             files.write(&exported.text.with_context(|| format!("{} has no rule to export", source.name))?)?;
         }
-        Action::Defaults => io::stdout().write_all(DEFAULTS.as_bytes())?,
+        Action::Defaults { network } => {
+            let (head, common) = DEFAULTS.split_at(DEFAULTS.find("\n\n").map_or(0, |end| end + 2));
+            let gap = if network.text().is_empty() { "" } else { "\n" };
+            write!(io::stdout(), "{head}{}{gap}{common}", network.text())?;
+        }
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -10,6 +10,7 @@ use std::path::{self, Path, PathBuf};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use allround_record::unseen;
 use allround_report::{NOTES_FOLDER, holds_recording};
 
 use super::seat::Seat;
@@ -50,13 +51,15 @@ impl Folder {
     fn take(&mut self) -> io::Result<bool> {
         fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.absolute)?;
         let name = self.seat.map_or("launcher\n".into(), |seat| format!("job {:?} of {:?}\n", seat.job, seat.ranks));
-        // In this order: our own job's recordings appear only after its claim.
-        if holds_recording(&self.absolute) && !self.note("claim").exists() {
+        // Our own job's recordings appear only after its claim. Most ranks find that, and need not list the folder.
+        let is_claimed = || self.note("claim").exists();
+        if !is_claimed() && holds_recording(&self.absolute) && !is_claimed() {
             return Ok(false);
         }
         fs::DirBuilder::new().recursive(true).mode(0o700).create(self.note(""))?;
         let first = self.create("claim", &name)?;
         if first {
+            unseen::remove(&self.absolute);
             self.check_room()?;
         }
         let Some(seat) = self.seat else { return Ok(first) };
@@ -104,11 +107,12 @@ impl Folder {
         self.create("summary", "").unwrap_or(seat.rank == 0)
     }
 
-    /// Frees a folder in which nothing was recorded. Other ranks' notes are theirs to keep.
+    /// Frees the folder if nothing was recorded in it. Other ranks' notes are theirs to keep.
     pub fn release(&self, remove: bool) {
-        if self.seat.is_none() {
+        if self.seat.is_none() && !holds_recording(&self.absolute) {
             let _ = fs::remove_dir_all(self.note(""));
             if remove {
+                unseen::remove(&self.absolute);
                 let _ = fs::remove_dir(&self.absolute);
             }
         }

@@ -9,7 +9,7 @@ use std::path::Path;
 use std::process::Command;
 use std::{env, iter};
 
-use super::unseen::executable;
+use super::programs::executable;
 
 /// A variable that the ranks need, and its value.
 type Setting = (OsString, OsString);

@@ -1,9 +1,13 @@
 //! Sets the variables through which the job loads our libraries.
 
 use std::env;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use object::{Object, ObjectSymbol};
+
+use super::programs::{Elf, candidates, examine};
 use crate::library::{self, Library};
 use crate::say;
 
@@ -36,4 +40,18 @@ pub fn arrange(command: &mut Command, spare: Option<&Path>, tunes_nccl: bool, sp
         }
     }
     true
+}
+
+/// The MPI library tells AddressSanitizer's runtime that it may start behind ours, unless the program has default
+/// options of its own. Only then is the variable set, since a script may give it a value where it has none.
+pub fn admit_sanitizer(command: &mut Command, words: &[OsString]) {
+    const VARIABLE: &str = "ASAN_OPTIONS";
+    let has_own_options = |elf: &Elf| {
+        let has = |name, defined| elf.dynamic_symbols().any(|it| it.name() == Ok(name) && it.is_undefined() != defined);
+        (has("__asan_init", false) && has("__asan_default_options", true)).then_some(())
+    };
+    if candidates(words).iter().any(|program| examine(program, has_own_options).is_some()) {
+        let theirs = env::var_os(VARIABLE).unwrap_or_default();
+        command.env(VARIABLE, OsString::from_iter(["verify_asan_link_order=0:".into(), theirs]));
+    }
 }

@@ -4,6 +4,7 @@ pub mod child;
 mod folder;
 mod forward;
 mod loading;
+mod programs;
 mod seat;
 mod unseen;
 mod watch;
@@ -16,8 +17,9 @@ use std::time::{Duration, Instant};
 use std::{panic, thread};
 
 use allround_plan::{BadOverride, Overrides};
+use allround_record::{Api, Recording, files_in};
 use allround_report::output::summary;
-use allround_report::{Exit, Outcome, Reader, holds_recording};
+use allround_report::{Exit, Outcome, Reader, unseen_mpi};
 use anyhow::{Result, ensure};
 use clap::builder::FalseyValueParser;
 
@@ -74,6 +76,7 @@ pub fn main(arguments: Arguments) -> Result<ExitCode> {
     let loaded = loading::arrange(&mut command, spare, !arguments.observe && !rules.file.nccl.is_empty(), speaks);
     if loaded {
         configure(command.envs(rules.variables), &arguments, &folder);
+        loading::admit_sanitizer(&mut command, &arguments.command);
     }
 
     forward::add_arguments(&mut command, &arguments.command[1..]);
@@ -98,9 +101,7 @@ pub fn main(arguments: Arguments) -> Result<ExitCode> {
             // Not even a bug in the report may change how the job ends.
             let _ = panic::catch_unwind(|| conclude(&arguments, folder, seat, status));
         }
-        if !holds_recording(&folder.absolute) {
-            folder.release(arguments.output() != Some(&folder.shown));
-        }
+        folder.release(arguments.output() != Some(&folder.shown));
     }
     Ok(ending.map_or_else(|code| code, child::end_like))
 }
@@ -146,8 +147,16 @@ fn conclude(arguments: &Arguments, folder: &Folder, seat: Option<Seat>, status: 
     if !folder.leave(!status.success()) {
         return;
     }
-    if !holds_recording(&folder.absolute) {
-        return say(format_args!("no rank was seen: {}", unseen::explain(&arguments.command, status)));
+    let files = files_in(&folder.absolute).unwrap_or_default();
+    if (status.success() || !files.is_empty())
+        && files.iter().all(|file| Recording::api_of(file) == Some(Api::Ucx))
+        && let Some(reason) = unseen::static_mpi(&arguments.command)
+    {
+        let _ = allround_record::unseen::save(&folder.absolute, &reason);
+    }
+    if files.is_empty() {
+        let explain = || format!("no rank was seen: {}", unseen::explain(&arguments.command, status));
+        return say(unseen_mpi(&folder.absolute).unwrap_or_else(explain));
     }
     let _ = Exit::new(seat.filter(|seat| !seat.is_launcher).map(|seat| seat.rank), status).save(&folder.absolute);
     let mut reader = Reader::new(&folder.shown);

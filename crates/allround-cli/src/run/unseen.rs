@@ -1,20 +1,30 @@
-//! Works out why a command left no recording.
+//! Works out from its programs why a command left no recording.
 
-use std::ffi::{OsStr, OsString};
-use std::fs::File;
+use std::ffi::OsString;
+use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::ExitStatus;
-use std::{env, fs};
 
-use object::read::elf::{ElfFile64, ProgramHeader};
-use object::{Endianness, Object, ObjectKind, ObjectSymbol, ReadCache};
+use object::read::elf::ProgramHeader;
+use object::{Object, ObjectKind, ObjectSection, ObjectSymbol};
+
+use super::programs::{Elf, candidates, examine, executable};
+
+/// Why the calls of a program that holds MPI itself cannot be seen, if the command has one.
+pub fn static_mpi(command: &[OsString]) -> Option<String> {
+    // A stripped program still has the names of its library's settings.
+    let holds_mpi =
+        |elf: &Elf| defines(elf, "PMPI_Init") || mentions(elf, &["MPIR_CVAR_ASYNC_PROGRESS\0", "ompi_mpi_init: "]);
+    let program = candidates(command).into_iter().find(|it| examine(it, |elf| Some(holds_mpi(elf))) == Some(true))?;
+    let name = program.file_name()?.display();
+    Some(format!("{name} has MPI linked into it, so its calls never pass the library; link it to the shared MPI"))
+}
 
 pub fn explain(command: &[OsString], status: ExitStatus) -> String {
-    // Any word may be the program: the first is usually a launcher.
-    let found = command.iter().find_map(|word| Some((word, obstacle(&executable(word)?)?)));
-    match found {
-        Some((word, obstacle)) => format!("{} {obstacle}", word.display()),
+    let named = |word: &OsString| Some(format!("{} {}", word.display(), obstacle(&executable(word)?)?));
+    match static_mpi(command).or_else(|| command.iter().find_map(named)).or_else(|| lookup_by_name(command)) {
+        Some(reason) => reason,
         None if !status.success() => "the command failed before any process had started MPI, UCX or NCCL".into(),
         None => "no process started MPI, UCX or NCCL with our libraries loaded. Either the command uses none of \
                  them, or the environment did not reach it (another host, a container, cleared variables): then put \
@@ -23,31 +33,44 @@ pub fn explain(command: &[OsString], status: ExitStatus) -> String {
     }
 }
 
-/// The file that a word names, if it can be run.
-pub fn executable(word: &OsStr) -> Option<PathBuf> {
-    let runs = |path: &PathBuf| fs::metadata(path).is_ok_and(|file| file.is_file() && file.mode() & 0o111 != 0);
-    let search = env::var_os("PATH").filter(|_| !word.as_encoded_bytes().contains(&b'/')).unwrap_or_default();
-    env::split_paths(&search).map(|folder| folder.join(word)).chain([word.into()]).find(runs)
-}
-
 fn obstacle(program: &Path) -> Option<&'static str> {
-    let file = File::open(program).ok()?;
-    let about = file.metadata().ok()?;
+    let about = fs::metadata(program).ok()?;
     let other_user = about.mode() & libc::S_ISUID != 0 && about.uid() != rustix::process::getuid().as_raw();
     let other_group = about.mode() & libc::S_ISGID != 0 && about.gid() != rustix::process::getgid().as_raw();
     if other_user || other_group {
         return Some("is set-user-ID or set-group-ID, so the loader ignores LD_PRELOAD for it");
     }
-    let contents = ReadCache::new(file);
-    let elf = ElfFile64::<Endianness, _>::parse(&contents).ok()?;
-    let has_loader = elf.elf_program_headers().iter().any(|part| part.p_type(elf.endian()) == object::elf::PT_INTERP);
-    if !has_loader && elf.kind() != ObjectKind::Relocatable {
-        return Some("is statically linked, so nothing can be preloaded into it");
-    }
-    let defines = |name| elf.symbols().any(|symbol| symbol.is_definition() && symbol.name() == Ok(name));
-    if defines("PMPI_Init") {
-        return Some("has MPI linked into it, so its calls never pass the library; link it to the shared MPI");
-    }
-    defines("ucp_worker_create")
-        .then_some("has UCX linked into it, so its calls never pass the library; link it to the shared UCX")
+    examine(program, |elf| {
+        let has_loader = elf.elf_program_headers().iter().any(|it| it.p_type(elf.endian()) == object::elf::PT_INTERP);
+        if !has_loader && elf.kind() != ObjectKind::Relocatable {
+            return Some("is statically linked, so nothing can be preloaded into it");
+        }
+        defines(elf, "ucp_worker_create")
+            .then_some("has UCX linked into it, so its calls never pass the library; link it to the shared UCX")
+    })
+}
+
+/// Such a process leaves a note as it ends, but not if it is killed or has closed MPI's library by then.
+fn lookup_by_name(command: &[OsString]) -> Option<String> {
+    let imports = |elf: &Elf, name: &str| elf.dynamic_symbols().any(|it| it.is_undefined() && it.name() == Ok(name));
+    let looks_up = |elf: &Elf| {
+        let starts = ["MPI_Init", "MPI_Init_thread"];
+        let names_mpi = mentions(elf, &["MPI_Init\0", "MPI_Init_thread\0"]) && !mentions(elf, &["ALLROUND_OUTPUT"]);
+        (imports(elf, "dlsym") && !starts.iter().any(|name| imports(elf, name)) && names_mpi).then_some(())
+    };
+    let program = candidates(command).into_iter().find(|program| examine(program, looks_up).is_some())?;
+    let name = program.file_name()?.display();
+    Some(format!(
+        "{name} looks MPI's functions up with dlsym, and on a dlopen handle that passes by any preloaded library"
+    ))
+}
+
+fn defines(elf: &Elf, name: &str) -> bool {
+    elf.symbols().any(|symbol| symbol.is_definition() && symbol.name() == Ok(name))
+}
+
+fn mentions(elf: &Elf, texts: &[&str]) -> bool {
+    let constants = elf.section_by_name(".rodata").and_then(|section| section.data().ok()).unwrap_or_default();
+    let constants = String::from_utf8_lossy(constants);
+    texts.iter().any(|text| constants.contains(text))
 }

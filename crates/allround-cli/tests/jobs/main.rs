@@ -10,6 +10,7 @@ mod device_memory;
 mod endurance;
 mod erroneous;
 mod exports;
+mod guest;
 mod hangs;
 mod install;
 mod legal;

@@ -152,7 +152,7 @@ fn the_ucx_library_exports_only_what_ucx_does_and_links_only_to_the_c_runtime() 
 
 #[test]
 fn the_library_exports_only_mpi_and_links_only_to_the_c_runtime() {
-    let exported = checked_exports("mpi", &["mpi_", "pmpi_", "mpix_", "pmpix_"]);
+    let exported = checked_exports("mpi", &["mpi_", "pmpi_", "mpix_", "pmpix_", "__asan_default_", "__tsan_default_"]);
     // The test programs call whichever of these names exist, so this is what makes them call all.
     for collective in allround_plan::Collective::ALL.map(|collective| collective.name()) {
         let upper = collective[..1].to_uppercase() + &collective[1..];

@@ -83,6 +83,7 @@ numbers! {
     err_op: c_int = "MPI_ERR_OP",
     err_arg: c_int = "MPI_ERR_ARG",
     err_truncate: c_int = "MPI_ERR_TRUNCATE",
+    err_no_mem: c_int = "MPI_ERR_NO_MEM",
     err_other: c_int = "MPI_ERR_OTHER",
     err_pending: c_int = "MPI_ERR_PENDING",
     err_in_status: c_int = "MPI_ERR_IN_STATUS",

@@ -3,21 +3,33 @@
 use std::ffi::c_int;
 
 use allround::engine::{Call, Reducer};
-use allround_plan::{Choice, Target};
+use allround_plan::Collective::{NeighborAlltoall, NeighborAlltoallv, NeighborAlltoallw};
+use allround_plan::{Choice, Neighbors, Target};
 use allround_reduce::{Element, Op};
 
 use super::description::Description;
 use super::two_levels::packed_arguments;
 use crate::abi::Handle;
-use crate::comm::Seat;
+use crate::comm::{Communicator, Seat};
+use crate::host;
 use crate::op::corrected;
 
 /// # Safety
-/// `description` is that of the current call.
+/// `comm` and `description` are those of the current call.
 #[inline]
-pub unsafe fn choose(seat: &Seat, description: &Description, call: &Call, blocking: bool) -> &'static Choice {
+pub unsafe fn choose(
+    comm: &Communicator,
+    seat: &Seat,
+    description: &Description,
+    call: &Call,
+    blocking: bool,
+) -> &'static Choice {
     let choose = |host_unfit| seat.service.engine.choose(&seat.group, call, host_unfit);
-    let choice = choose(hosts_get_wrong(&call.reducer));
+    let is_exchange = matches!(call.collective, NeighborAlltoall | NeighborAlltoallv | NeighborAlltoallw);
+    // SAFETY: the caller's promise.
+    let swaps =
+        is_exchange && seat.group.spans_nodes() && unsafe { comm.neighbors() }.is_some_and(host_may_swap_blocks);
+    let choice = choose(swaps || hosts_get_wrong(&call.reducer));
     // SAFETY: the caller's promise.
     let has_two_levels = || blocking && unsafe { packed_arguments(description, call) }.is_some();
     if matches!(choice.target, Target::HostBetweenNodes) && !has_two_levels() { choose(true) } else { choice }
@@ -43,4 +55,14 @@ fn hosts_get_wrong(reducer: &Reducer) -> bool {
         (kernel.op(), kernel.element()),
         (Op::Sum, I8 | U8 | I16 | U16) | (Op::Max | Op::Min, U8 | U16 | U32 | U64)
     )
+}
+
+/// Where two edges lead to one rank, the blocks must match in the order that MPI gives them. On a periodic dimension
+/// of size 1 or 2, which all ranks of a grid have or none, most hosts swap them in some calls. MPICH 4 also reverses a
+/// graph's repeated edges, of which only their own ranks know.
+fn host_may_swap_blocks(neighbors: &Neighbors) -> bool {
+    match neighbors.cartesian {
+        true => neighbors.sources.as_chunks().0.iter().any(|[below, above]| below.is_some() && below == above),
+        false => host::library().is_some_and(|library| library.version.contains("ICH Version: 4.")),
+    }
 }

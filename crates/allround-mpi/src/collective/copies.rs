@@ -1,17 +1,21 @@
 //! Stand-ins for buffers that the engine cannot use where they are.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use allround::engine::{Buffer, Layout};
+use allround::engine::{Buffer, Call, Layout, NoMemory};
+use allround_plan::{Choice, Collective};
 
-use super::translate::Translation;
-use crate::device::Staging;
+use super::translate::{Shortfall, Translation};
+use crate::device::{self, Staging};
+use crate::room_for;
 
 /// It must outlive the engine's use of the call.
 pub struct Copies {
     staging: Option<Staging>,
     /// The input of a call that names one buffer twice.
     snapshot: Vec<Part>,
+    padded: Option<Padded>,
 }
 
 struct Part {
@@ -22,28 +26,51 @@ struct Part {
     copy: Vec<u8>,
 }
 
+/// Blocks that are filled up to the size of their slots. Each is filled from this rank's own slot for it, so that what
+/// the receivers get there is what they had, as long as all ranks have prepared their slots alike.
+struct Padded {
+    input: Buffer,
+    output: Buffer,
+    slots: Range<usize>,
+    sent: usize,
+    room: usize,
+    /// Only its capacity is used.
+    copy: Vec<u8>,
+}
+
 impl Copies {
-    /// Points the call at copies, where it needs any.
+    /// Points a call that the engine will run with this `choice` at copies, where it needs any.
     #[inline(always)]
-    pub fn of(translation: &mut Translation, rank: u32) -> Option<Box<Self>> {
-        let staging = Staging::of(&mut translation.call, rank);
-        (staging.is_some() || translation.aliased).then(|| Self::new(translation, staging))
+    pub fn provide(translation: &mut Translation, choice: &Choice, rank: u32) -> Result<(), NoMemory> {
+        if translation.aliased || translation.shortfall.is_some() || device::is_possible() {
+            translation.copies = Self::new(translation, choice, rank)?;
+        }
+        Ok(())
     }
 
     #[cold]
-    fn new(translation: &mut Translation, staging: Option<Staging>) -> Box<Self> {
-        let mut snapshot = Vec::new();
+    fn new(translation: &mut Translation, choice: &Choice, rank: u32) -> Result<Option<Box<Self>>, NoMemory> {
+        let call = &mut translation.call;
+        let is_direct = choice.target.algorithm().is_some_and(|it| matches!(it.name, "direct" | "linear"));
+        let mut unpadded = None;
+        match translation.shortfall.take().filter(|_| !is_direct).map(|shortfall| *shortfall) {
+            Some(Shortfall::Gathered(output)) => call.output = output,
+            Some(Shortfall::Unpadded(sent)) => unpadded = Some(sent),
+            None => {}
+        }
+        let staging = Staging::of(call, rank)?;
+        let (mut snapshot, mut outcome) = (Vec::new(), Ok(()));
         if translation.aliased {
-            translation.call.input.replace_parts(&mut |base, bytes, layout| {
-                (bytes > 0).then(|| {
-                    let mut copy = Vec::with_capacity(bytes);
-                    let buffer = Buffer::dense(copy.as_mut_ptr(), bytes);
-                    snapshot.push(Part { base, bytes, layout: layout.cloned(), copy });
-                    buffer
-                })
+            call.input.replace_parts(&mut |base, bytes, layout| {
+                let mut copy = room_for(bytes).inspect_err(|error| outcome = Err(*error)).ok().filter(|_| bytes > 0)?;
+                let buffer = Buffer::dense(copy.as_mut_ptr(), bytes);
+                snapshot.push(Part { base, bytes, layout: layout.cloned(), copy });
+                Some(buffer)
             });
         }
-        Box::new(Self { staging, snapshot })
+        let padded = outcome.and(unpadded.map(|sent| Padded::new(call, sent, rank as usize)).transpose())?;
+        let is_needed = staging.is_some() || !snapshot.is_empty() || padded.is_some();
+        Ok(is_needed.then(|| Box::new(Self { staging, snapshot, padded })))
     }
 
     /// # Safety
@@ -60,6 +87,13 @@ impl Copies {
                     None => copy.as_mut_ptr().copy_from_nonoverlapping(*base, *bytes),
                 }
             }
+            if let Some(Padded { input, output, slots, sent, room, copy }) = &mut self.padded {
+                for (block, slot) in slots.clone().enumerate() {
+                    let to = copy.as_mut_ptr().add(block * *room);
+                    input.read(block * *sent, to, *sent);
+                    output.read(slot * *room + *sent, to.add(*sent), *room - *sent);
+                }
+            }
         }
     }
 
@@ -70,5 +104,16 @@ impl Copies {
             // SAFETY: the caller's promise.
             unsafe { staging.store() };
         }
+    }
+}
+
+impl Padded {
+    fn new(call: &mut Call, sent: usize, rank: usize) -> Result<Self, NoMemory> {
+        let room = call.bytes;
+        let slots =
+            if call.collective == Collective::Alltoall { 0..call.output.bytes() / room } else { rank..rank + 1 };
+        let mut copy = room_for(slots.len() * room)?;
+        let input = std::mem::replace(&mut call.input, Buffer::dense(copy.as_mut_ptr(), slots.len() * room));
+        Ok(Self { input, output: call.output.clone(), slots, sent, room, copy })
     }
 }

@@ -73,7 +73,10 @@ impl Side<'_> {
         let (count, datatype) = unsafe {
             match self.arrangement {
                 Arrangement::Uniform { count, datatype } => (count, datatype),
-                _ if !self.has_arrays() => return None,
+                // Beside a count of zero, the other arrays are not needed.
+                Arrangement::Varying { counts, .. } | Arrangement::Mixed { counts, .. } if !self.has_arrays() => {
+                    return (!counts.is_null() && counts.get(index) == 0).then_some((0, abi().byte));
+                }
                 Arrangement::Adjacent { counts, datatype } | Arrangement::Varying { counts, datatype, .. } => {
                     (counts.get(index), datatype)
                 }

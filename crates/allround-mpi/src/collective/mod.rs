@@ -1,12 +1,13 @@
 //! The collectives: each call is described, given to the engine or to the host, and recorded.
 //!
 //! The choice rests on facts that are equal on all ranks: the communicator, the form, and the op with its type. A
-//! rank leaves the engine alone only when its arguments are invalid, for the host to raise its own error.
+//! rank whose own arguments are invalid raises the error here, since the host would wait for the others in vain.
 
 mod choice;
 mod copies;
 mod decode;
 mod description;
+mod habits;
 pub mod memo;
 mod narrow;
 mod repeat;
@@ -16,7 +17,8 @@ mod verdict;
 
 use std::ffi::c_int;
 
-use allround::engine::{Error, Host, Reducer};
+use allround::engine::{Error, Host, Outcome, Reducer};
+use allround_guest::Heap;
 use allround_plan::{Choice, Collective, Target};
 use allround_record::{Call, CommunicatorRef, Entered, Form, Function, Kind, Op, Peer, Served, Site};
 
@@ -28,10 +30,11 @@ use crate::{exclusive, op, request, traffic};
 
 pub use copies::Copies;
 use description::Description;
+pub use habits::leniency;
 use memo::{Key, Outline, Way};
 use narrow::Narrowed;
 pub use translate::Translation;
-use translate::{Objection, overlooked_fault, translate};
+use translate::{Objection, fault_of, translate};
 pub use two_levels::Levels;
 use verdict::admit_irreproducible;
 pub use verdict::class_of;
@@ -88,19 +91,22 @@ impl<'a> Attempt<'a> {
         if anchor.comm().is_none() {
             return Err(Refusal::ToHost("MPI is being finalized"));
         }
-        // SAFETY: it describes the current call.
-        let description = self.description.as_ref().ok_or_else(|| unsafe { self.invalid() })?;
-        // SAFETY: as above, and only intracommunicators have a seat.
-        match unsafe { translate(description) } {
-            // SAFETY: as above.
-            Ok(translation) => match unsafe { choice::choose(seat, description, &translation.call, blocking) } {
-                Choice { target: Target::Host, credit, .. } => Err(Refusal::ToHost(credit)),
-                choice => Ok((seat, translation, choice)),
-            },
-            // SAFETY: as above.
-            Err(Objection::Invalid) => Err(unsafe { self.invalid() }),
-            Err(Objection::UnknownOp) => Err(Refusal::ToHost("op not defined for the datatype")),
-            Err(Objection::NullBuffer) => Err(Refusal::Raise(abi().err_buffer)),
+        let description = self.description.as_ref().ok_or_else(|| self.undescribed())?;
+        // SAFETY: it describes the current call, and only intracommunicators have a seat.
+        unsafe {
+            let mut translation = translate(description).or_else(|objection| match objection {
+                Objection::Invalid => {
+                    translate(&habits::amend(description)).map_err(|again| refusal(again, description))
+                }
+                _ => Err(refusal(objection, description)),
+            })?;
+            let choice = choice::choose(self.comm, seat, description, &translation.call, blocking);
+            if matches!(choice.target, Target::Host) {
+                return Err(Refusal::ToHost(&choice.credit));
+            } else if Heap::is_exhausted() || Copies::provide(&mut translation, choice, self.comm.shape.rank).is_err() {
+                return Err(Refusal::Raise(abi().err_no_mem));
+            }
+            Ok((seat, translation, choice))
         }
     }
 
@@ -115,16 +121,13 @@ impl<'a> Attempt<'a> {
         }
     }
 
-    /// Hosts raise their own errors, but for the few faults on which one of them crashes or carries on.
     #[cold]
-    unsafe fn invalid(&self) -> Refusal {
-        let class = match (&self.description, self.function.kind()) {
-            // SAFETY: it describes the current call.
-            (Some(description), _) => unsafe { overlooked_fault(description) },
-            (None, Kind::Collective(collective, _)) if collective.is_neighborhood() => Some(abi().err_topology),
-            (None, _) => None,
-        };
-        class.map_or(Refusal::ToHost(INVALID), Refusal::Raise)
+    fn undescribed(&self) -> Refusal {
+        Refusal::Raise(match self.function.kind() {
+            Kind::Collective(collective, _) if collective.is_neighborhood() => abi().err_topology,
+            Kind::Collective(collective, _) if collective.is_rooted() => abi().err_root,
+            _ => abi().err_arg,
+        })
     }
 
     /// An invalid call names no communicator, so that it takes no sequence number that the other ranks do not.
@@ -177,6 +180,18 @@ impl<'a> Attempt<'a> {
             _ => Narrowed::default(),
         };
         (forward(args), narrowed)
+    }
+}
+
+/// # Safety
+/// This describes the current call.
+#[cold]
+unsafe fn refusal(objection: Objection, description: &Description) -> Refusal {
+    match objection {
+        // SAFETY: the caller's promise.
+        Objection::Invalid => unsafe { fault_of(description) }.map_or(Refusal::ToHost(INVALID), Refusal::Raise),
+        Objection::UnknownOp => Refusal::ToHost("op not defined for the datatype"),
+        Objection::NullBuffer => Refusal::Raise(abi().err_buffer),
     }
 }
 
@@ -318,8 +333,7 @@ unsafe fn run(attempt: &Attempt, seat: &Seat, translation: &mut Translation, cho
     /// Beyond this, the work before the first message is worth timing.
     const SMALL: usize = 4096;
     let comm = attempt.comm;
-    let mut copies = Copies::of(translation, comm.shape.rank);
-    let call = &translation.call;
+    let (mut copies, call) = (translation.copies.take(), &translation.call);
     let mut caller = Caller { attempt, choice, entered: None };
     if call.input.bytes().max(call.output.bytes()) > SMALL {
         caller.enter();
@@ -330,6 +344,10 @@ unsafe fn run(attempt: &Attempt, seat: &Seat, translation: &mut Translation, cho
             copies.load();
         }
         let result = match (choice.target, &attempt.description) {
+            _ if seat.service.engine.pass(&seat.group, call, true) => {
+                caller.enter();
+                Ok(Outcome::default())
+            }
             (Target::HostBetweenNodes, Some(description)) => {
                 caller.enter();
                 two_levels::run(comm, seat, description, call, &mut caller)
@@ -390,6 +408,10 @@ unsafe fn requested<A: Arguments>(
     }
 }
 
+fn is_passed(comm: &Communicator, Translation { call, truncated, .. }: &Translation) -> bool {
+    !truncated && comm.seat.as_ref().is_ok_and(|seat| seat.service.engine.pass(&seat.group, call, false))
+}
+
 /// Gives the program a request: ours, or what `refuse` gets from the host.
 unsafe fn hand_out(
     attempt: &Attempt,
@@ -417,6 +439,13 @@ unsafe fn hand_out(
             (recorder.enter(&Call { size: origin.size.filter(|_| !persistent), ..origin }), origin)
         });
         let code = match taken {
+            Ok((translation, _)) if !persistent && is_passed(attempt.comm, &translation) => {
+                if request::hand_out_finished(attempt.comm, request) {
+                    SUCCESS
+                } else {
+                    attempt.comm.raise(abi().err_other)
+                }
+            }
             Ok((translation, _)) => request::create(attempt.comm, translation, persistent, request),
             Err(refusal) => {
                 // MPICH 5 reports success, and leaves the handle alone, once the program's handler has had the error.

@@ -26,9 +26,9 @@ impl Attempt<'_> {
     ) -> Memo {
         let (way, served) = match decision {
             _ if !self.names_only_predefined_objects() => return Memo { way: Way::Usual, recorded: None },
-            Ok((seat, Translation { call, aliased, truncated }, choice)) => {
+            Ok((seat, Translation { call, copies, truncated, .. }, choice)) => {
                 let is_at = |buffer: &Buffer, base| buffer.bytes() == 0 || buffer.address() == base;
-                let needs_care = *aliased || *truncated || device::is_possible();
+                let needs_care = copies.is_some() || *truncated || device::is_possible();
                 let is_direct = !needs_care && is_at(&call.input, bases[0]) && is_at(&call.output, bases[1]);
                 let routine = is_direct.then(|| seat.service.engine.routine(&seat.group, call)).flatten();
                 (routine.map(Box::new).map_or(Way::Usual, Way::Engine), Served::Engine(&*choice.credit))

@@ -5,8 +5,9 @@ use std::ffi::c_int;
 use allround::engine::{Buffer, Call, Reducer};
 use allround_plan::Collective::{self, *};
 
+use super::copies::Copies;
 use super::description::{Arrangement, Description, Side};
-use crate::abi::{Address, Family, Handle, abi};
+use crate::abi::{Address, Family, abi};
 use crate::datatype::{self, Datatype};
 use crate::op;
 
@@ -16,11 +17,22 @@ pub struct Translation {
     pub aliased: bool,
     /// This rank sends more than it gives itself room for. It still does its part, so that the others can finish.
     pub truncated: bool,
+    pub shortfall: Option<Box<Shortfall>>,
+    /// Once the call is known to go to the engine.
+    pub copies: Option<Box<Copies>>,
+}
+
+/// This rank's blocks are shorter than their slots. That is all the same to an algorithm that sends each block to
+/// where it belongs, but others need blocks of one size.
+pub enum Shortfall {
+    /// The output of a gather, if all blocks are as short as the root's.
+    Gathered(Buffer),
+    /// The bytes of each block, which has to be filled up to its slot's size.
+    Unpadded(usize),
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Objection {
-    /// The host will raise its own error.
     Invalid,
     /// The host may know more: ops are equal on all ranks, so all go there.
     UnknownOp,
@@ -47,7 +59,7 @@ pub unsafe fn translate(description: &Description) -> Result<Translation, Object
         output,
         reducer,
     };
-    let plain = |call| Translation { call, aliased: false, truncated: false };
+    let plain = |call| Translation { call, aliased: false, truncated: false, shortfall: None, copies: None };
 
     // SAFETY: the caller's promise. The arguments that `MPI_IN_PLACE` replaces are not read.
     unsafe {
@@ -55,7 +67,8 @@ pub unsafe fn translate(description: &Description) -> Result<Translation, Object
             let send = send.as_ref().ok_or(Objection::Invalid)?;
             let (count, handle) = receive.as_ref().unwrap_or(send).block(0).ok_or(Objection::Invalid)?;
             let datatype = datatype::lookup(handle).ok_or(Objection::Invalid)?;
-            let reducer = op::reducer(description.op, &datatype).ok_or(Objection::UnknownOp)?;
+            let reducer = op::reducer(description.op, &datatype, collective.is_vector().then_some(count))
+                .ok_or(Objection::UnknownOp)?;
             let in_place = in_place || aliased;
             let result = receive.as_ref().map(|receive| receive.base);
             let source = result.filter(|_| in_place).unwrap_or(send.base);
@@ -85,7 +98,7 @@ pub unsafe fn translate(description: &Description) -> Result<Translation, Object
             (Bcast, Some(bytes), _) => plain(call(false, bytes, Buffer::NONE, input, Reducer::None)),
             (_, Some(sent), Some(room)) if sent != room => {
                 let whole = call(false, sent, input, output, Reducer::None);
-                reconcile(collective, Translation { aliased, ..plain(whole) }, &receive, room)
+                reconcile(collective, Translation { aliased, ..plain(whole) }, [&send, &receive], room)
             }
             _ => {
                 let bytes = sent.or(room).unwrap_or(0);
@@ -95,20 +108,23 @@ pub unsafe fn translate(description: &Description) -> Result<Translation, Object
     }
 }
 
-/// The class of a negative count or a bad type, which some hosts crash on or overlook in some calls.
+/// The class of what makes a call invalid. `None` if it is only a datatype that we cannot follow.
 ///
 /// # Safety
 /// This describes the current call.
-pub unsafe fn overlooked_fault(description: &Description) -> Option<c_int> {
+pub unsafe fn fault_of(description: &Description) -> Option<c_int> {
     let significant = |side: &&Side| description.collective.reduces() || !side.is_in_place();
     // SAFETY: the side is significant.
     let fault = |side: &Side, index| unsafe {
         match side.block(index) {
-            None => side.has_arrays().then_some(abi().err_count),
+            None => Some(if side.has_arrays() { abi().err_count } else { abi().err_arg }),
             Some((0, _)) => None,
             Some((_, handle)) => datatype::size(handle).is_none().then_some(abi().err_type),
         }
     };
+    if description.in_place().is_none() {
+        return Some(if abi().family == Family::OpenMpi { abi().err_arg } else { abi().err_buffer });
+    }
     let mut sides = description.send.iter().chain(&description.receive).filter(significant);
     sides.find_map(|side| (0..side.blocks).find_map(|index| fault(side, index)))
 }
@@ -118,7 +134,7 @@ pub unsafe fn overlooked_fault(description: &Description) -> Option<c_int> {
 unsafe fn reconcile(
     collective: Collective,
     mut result: Translation,
-    receive: &Option<Side>,
+    [send, receive]: [&Option<Side>; 2],
     room: usize,
 ) -> Translation {
     let call = &mut result.call;
@@ -129,16 +145,38 @@ unsafe fn reconcile(
         } else {
             (call.input, call.bytes) = (Buffer::NONE, room);
         }
-    } else if let Some(side) = receive
-        // SAFETY: these arguments have been read before.
-        && let Some((count, datatype)) = unsafe { side.block(0).and_then(|(count, handle)| Some((count, datatype::lookup(handle)?))) }
-    {
-        let start =
-            |index: usize| side.base.wrapping_offset(((index * count) as isize).wrapping_mul(datatype.extent()));
-        let block = |index| Buffer::typed(start(index), call.bytes, datatype.layout.clone());
-        call.output = Buffer::blocks((0..side.blocks).map(block));
+        return result;
+    }
+    let sent = call.bytes;
+    // SAFETY: these arguments have been read before.
+    unsafe {
+        match collective {
+            Scatter => call.output = beginnings(receive, sent),
+            Gather => {
+                call.output = beginnings(receive, room);
+                result.shortfall = Some(Box::new(Shortfall::Gathered(beginnings(receive, sent))));
+            }
+            _ => {
+                (call.input, call.bytes) = (beginnings(send, sent), room);
+                result.shortfall = Some(Box::new(Shortfall::Unpadded(sent)));
+            }
+        }
     }
     result
+}
+
+/// The first `bytes` of each of a side's equal blocks.
+unsafe fn beginnings(side: &Option<Side>, bytes: usize) -> Buffer {
+    let Some(side) = side else { return Buffer::NONE };
+    // SAFETY: the side is significant.
+    let typed = unsafe {
+        side.block(0).filter(|_| bytes > 0).and_then(|(count, handle)| Some((count, datatype::lookup(handle)?)))
+    };
+    Buffer::blocks((0..side.blocks).map(|index| {
+        let Some((count, datatype)) = &typed else { return nothing() };
+        let start = side.base.wrapping_offset(((index * count) as isize).wrapping_mul(datatype.extent()));
+        Buffer::typed(start, bytes, datatype.layout.clone())
+    }))
 }
 
 #[inline(always)]
@@ -150,11 +188,10 @@ fn elements(datatype: &Datatype, base: Address, count: usize) -> Result<Buffer, 
     Ok(datatype.buffer(base, count))
 }
 
-/// MPICH lets the type of no data be anything, and programs rely on that. Open MPI refuses a null one.
+/// Hosts let the buffer and type of no data be anything, and programs rely on that.
 #[inline(always)]
-fn nothing(datatype: Handle) -> Result<Buffer, Objection> {
-    let refused = datatype == abi().datatype_null && abi().family == Family::OpenMpi;
-    if refused { Err(Objection::Invalid) } else { Ok(Buffer::dense(std::ptr::dangling_mut(), 0)) }
+fn nothing() -> Buffer {
+    Buffer::dense(std::ptr::dangling_mut(), 0)
 }
 
 /// Equal blocks as one buffer, and the size of each.
@@ -165,7 +202,7 @@ unsafe fn regular(side: &Option<Side>) -> Result<(Buffer, Option<usize>), Object
     unsafe {
         let (count, handle) = side.block(0).ok_or(Objection::Invalid)?;
         if count == 0 {
-            return Ok((nothing(handle)?, Some(0)));
+            return Ok((nothing(), Some(0)));
         }
         let datatype = datatype::lookup(handle).ok_or(Objection::Invalid)?;
         let all = count.checked_mul(side.blocks).ok_or(Objection::Invalid)?;
@@ -193,7 +230,7 @@ unsafe fn listed(side: &Side) -> Result<Buffer, Objection> {
         unsafe {
             let (count, handle) = side.block(index).ok_or(Objection::Invalid)?;
             if count == 0 {
-                return nothing(handle);
+                return Ok(nothing());
             }
             let datatype = match &known {
                 Some(datatype) if datatype.handle == handle => datatype,

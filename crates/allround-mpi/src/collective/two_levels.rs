@@ -86,7 +86,8 @@ pub unsafe fn run(
     unsafe {
         let Levels { near, leaders } = seat.levels.get_or_init(|| Levels::new(comm, seat, placement));
         // The address of an empty vector is Open MPI's `MPI_IN_PLACE`.
-        let mut memory = Vec::<u8>::with_capacity(leaders.map_or(0, |_| call.bytes.max(1)));
+        let mut memory = crate::room_for(leaders.map_or(0, |_| call.bytes.max(1)))
+            .map_err(|error| Error::OutOfMemory(call.collective, error))?;
         let packed = memory.as_mut_ptr();
         let copy = leaders.map(|_| Buffer::dense(packed, call.bytes));
         let mut within_node = |collective: Collective, root: usize, input, output| {

@@ -44,6 +44,7 @@ fn unusual(result: &Result<Outcome, Error>, truncated: bool, collective: Collect
                 Error::Mismatch(mismatch) if mismatch.field == Field::Op => abi().err_op,
                 Error::Mismatch(mismatch) if mismatch.field == Field::Size => abi().err_truncate,
                 Error::Truncated { .. } => abi().err_truncate,
+                Error::OutOfMemory(..) => abi().err_no_mem,
                 _ => abi().err_other,
             }
         }

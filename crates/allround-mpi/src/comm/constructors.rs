@@ -8,6 +8,7 @@ use allround_record::{Call, Function};
 use super::identity::{Identity, Origin, combine};
 use super::{COMMUNICATORS, Communicator, STRANGER, Shape, find, recorded};
 use crate::abi::{Address, Handle, Handles, SUCCESS, abi};
+use crate::lifetime::{self, Kind};
 use crate::process::{Anchor, meeting, process, recorder};
 use crate::surface::Invocation;
 use crate::{host, traffic};
@@ -126,6 +127,10 @@ unsafe fn adopt(new: Handle, parent: &Communicator, lineage: Lineage, turn: Opti
         _ if shape.coverage().is_ok() => unsafe { broadcast_identity(new) },
         _ => derived.unwrap_or_else(|| Identity::counted(Origin::Counted, shape.digest())),
     };
+    if matches!(lineage, Lineage::Child | Lineage::Unrelated) {
+        // SAFETY: the caller's promise.
+        unsafe { lifetime::watch(parent.anchor, Kind::Communicator, new, new) };
+    }
     Communicator::new(new, shape, identity, parent.anchor, "").register();
 }
 
@@ -176,6 +181,7 @@ unsafe fn from_group(call: Invocation, args: FromGroup) -> c_int {
                 Ok((_, seating)) if seating.spans_nodes() => broadcast_identity(new),
                 _ => agree(&shape, Identity::counted(Origin::Counted, key)),
             };
+            lifetime::watch(anchor, Kind::Communicator, new, new);
             Communicator::new(new, shape, identity, anchor, "").register();
         }
         code
@@ -197,18 +203,19 @@ unsafe fn free(call: Invocation, args: Free, function: Function) -> c_int {
     unsafe {
         let known = if args.comm.is_null() { None } else { COMMUNICATORS.share(args.comm.get(0)) };
         // The entry stays during the call, in which the attributes' delete callbacks may use the communicator.
+        let forward = || match &known {
+            Some(known) => lifetime::handling(Kind::Communicator, known.handle, || call.forward(args)),
+            None => call.forward(args),
+        };
         let code = if known.is_none() && host::is_internal(call.caller) {
-            call.forward(args)
+            forward()
         } else {
-            recorded(function, call, known.as_deref(), || call.forward(args))
+            recorded(function, call, known.as_deref(), forward)
         };
         if let (SUCCESS, Some(known)) = (code, known) {
-            COMMUNICATORS.remove_if(known.handle, |entry| std::ptr::eq(entry, &*known));
+            known.unregister();
             if let Some(levels) = known.seat.as_ref().ok().and_then(|seat| seat.levels.get()) {
                 levels.free();
-            }
-            if let Some(recorder) = recorder() {
-                recorder.free(known.recorded);
             }
         }
         code

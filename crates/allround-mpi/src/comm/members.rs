@@ -1,5 +1,7 @@
 //! Who is in a communicator. Equal lists are shared.
 
+mod open_mpi_group;
+
 use std::collections::BTreeMap;
 use std::ffi::c_int;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
@@ -8,7 +10,7 @@ use allround::engine::remote_member;
 use allround_plan::Placement;
 
 use super::identity::combine;
-use crate::abi::{Handle, SUCCESS};
+use crate::abi::{Family, Handle, SUCCESS, abi};
 use crate::lock;
 use crate::process::Anchor;
 use crate::process::meeting::Service;
@@ -72,7 +74,7 @@ impl Members {
     /// `comm` is valid, and an intercommunicator if `remote`.
     pub unsafe fn ask(comm: Handle, remote: bool, anchor: &Anchor) -> Option<Arc<Self>> {
         let (world, mut group, mut size) = (anchor.world()?, Handle::default(), 0 as c_int);
-        // SAFETY: the caller's promise, and arrays as long as the group.
+        // SAFETY: the caller's promise, and the group lives until it is freed here.
         unsafe {
             let code =
                 if remote { host!(Comm_remote_group(comm, &mut group)) } else { host!(Comm_group(comm, &mut group)) };
@@ -85,11 +87,9 @@ impl Members {
             } else {
                 host!(Comm_size(comm, &mut size))
             };
-            let ranks: Vec<c_int> = (0..size).collect();
-            let mut translated = vec![-1 as c_int; ranks.len()];
-            host!(Group_translate_ranks(group, size, ranks.as_ptr(), world, translated.as_mut_ptr()));
+            let world_ranks = read_in_place(group, world).unwrap_or_else(|| translate(group, size, world));
             host!(Group_free(&mut group));
-            Some(Self::of(translated.into_iter().map(|rank| rank.try_into().unwrap_or(STRANGER)).collect()))
+            Some(Self::of(world_ranks))
         }
     }
 
@@ -102,6 +102,41 @@ impl Members {
     pub fn count(&self) -> usize {
         self.world_ranks.len()
     }
+}
+
+/// The world ranks of a group's first `size` members. MPICH finds each in constant time.
+///
+/// # Safety
+/// Both groups are valid.
+unsafe fn translate(group: Handle, size: c_int, world: Handle) -> Box<[u32]> {
+    let ranks: Vec<c_int> = (0..size).collect();
+    let mut translated = vec![-1 as c_int; ranks.len()];
+    // SAFETY: the caller's promise, and arrays of that size.
+    unsafe { host!(Group_translate_ranks(group, size, ranks.as_ptr(), world, translated.as_mut_ptr())) };
+    translated.into_iter().map(|rank| rank.try_into().unwrap_or(STRANGER)).collect()
+}
+
+/// The same for all members, in linear time under Open MPI.
+///
+/// # Safety
+/// Both groups are valid.
+unsafe fn read_in_place(group: Handle, world: Handle) -> Option<Box<[u32]>> {
+    static OWN_JOB: OnceLock<Option<u32>> = OnceLock::new();
+    if abi().family != Family::OpenMpi {
+        return None;
+    }
+    let names = |group: Handle| {
+        let mut size: c_int = 0;
+        let mut own_rank: c_int = 0;
+        // SAFETY: the caller's promise, and under Open MPI a handle is the object's address.
+        unsafe {
+            host!(Group_size(group, &mut size));
+            host!(Group_rank(group, &mut own_rank));
+            (*std::ptr::with_exposed_provenance::<open_mpi_group::Group>(group.0)).names(size, own_rank)
+        }
+    };
+    let job = (*OWN_JOB.get_or_init(|| open_mpi_group::job_of_world(names(world)?)))?;
+    Some(names(group)?.map(|name| if name.job == job { name.rank } else { STRANGER }).collect())
 }
 
 impl Drop for Members {

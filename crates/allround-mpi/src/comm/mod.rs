@@ -17,6 +17,7 @@ use crate::abi::{Handle, SUCCESS, abi};
 use crate::collective::Levels;
 use crate::collective::memo::Memos;
 use crate::handle_map::HandleMap;
+use crate::lifetime::{self, Kind};
 use crate::process::meeting::{self, Service};
 use crate::process::{Anchor, process, recorder};
 use crate::surface::Invocation;
@@ -134,6 +135,7 @@ unsafe fn adopt_unknown<'a>(comm: Handle) -> Option<&'a Communicator> {
     unsafe {
         let shape = Shape::ask(comm, anchor)?;
         let identity = Identity::counted(Origin::Found, shape.digest());
+        lifetime::watch(anchor, Kind::Communicator, comm, comm);
         COMMUNICATORS.insert_if_absent(comm, &Communicator::new(comm, shape, identity, anchor, ""));
         COMMUNICATORS.get(comm)
     }
@@ -152,7 +154,8 @@ impl Communicator {
         });
         let seat = shape.coverage().and_then(|(service, Seating { members, placement })| match identity.agreed {
             true => {
-                let group = Group::new(identity.id, shape.rank, members.clone()).with_placement(placement.clone());
+                let group = Group::new(identity.id, shape.rank, members.clone());
+                let group = group.with_placement(placement.clone()).with_leniency(crate::collective::leniency());
                 Ok(Seat { service, group, levels: OnceLock::new() })
             }
             false => Err("communicator of unknown origin"),
@@ -212,6 +215,21 @@ impl Communicator {
     fn register(self: Arc<Self>) {
         COMMUNICATORS.insert(self.handle, self);
     }
+
+    /// For when the host has freed it. Another thread may already have been given its handle.
+    fn unregister(&self) {
+        COMMUNICATORS.remove_if(self.handle, |entry| std::ptr::eq(entry, self));
+        if let Some(recorder) = recorder() {
+            recorder.free(self.recorded);
+        }
+    }
+}
+
+/// For a communicator that the program is freeing without us. The predefined ones last until MPI has ended.
+pub fn lost(comm: Handle) {
+    // SAFETY: only this free removes the entry.
+    let known = unsafe { COMMUNICATORS.share(comm) }.filter(|_| comm != abi().comm_world && comm != abi().comm_self);
+    known.inspect(|known| known.unregister());
 }
 
 /// Registers `MPI_COMM_WORLD` and `MPI_COMM_SELF`.
@@ -223,6 +241,10 @@ pub fn adopt_predefined() {
     let alone = Shape { rank: 0, members: Members::of([process.rank].into()), remote: None };
     let identity = Identity::of(Origin::Alone, process.rank.into());
     Communicator::new(abi().comm_self, alone, identity, anchor, "MPI_COMM_SELF").register();
+    for comm in [abi().comm_world, abi().comm_self] {
+        // SAFETY: both are valid once MPI has been initialized.
+        unsafe { lifetime::watch(anchor, Kind::Communicator, comm, comm) };
+    }
 }
 
 /// Drops the communicators of a model that has been finalized.

@@ -13,8 +13,10 @@ use allround::engine::{Buffer, Layout};
 
 use crate::abi::{Address, Handle, Handles, PredefinedType, SUCCESS, abi};
 use crate::handle_map::HandleMap;
+use crate::lifetime::{self, Kind};
 use crate::lock;
 use crate::op::held::{self, Object};
+use crate::process::Anchor;
 use crate::surface::Invocation;
 use predefined::Arithmetic;
 
@@ -156,6 +158,8 @@ fn learn(handle: Handle) -> Option<Datatype> {
         return known_predefined(handle).map(Datatype::Predefined);
     }
     let description = Arc::new(Description::new(handle, layout, Arithmetic::NONE));
+    // SAFETY: the host has just described it.
+    unsafe { lifetime::watch(Anchor::any()?, Kind::Datatype, handle, handle) };
     lock(&DERIVED).insert(handle.0, description.clone());
     Some(Datatype::Derived(description))
 }
@@ -171,9 +175,20 @@ fn is_committed(handle: Handle) -> bool {
     unsafe { host!(Pack(&mut from, 0, handle, &mut to, 8, &mut position, comm)) == SUCCESS }
 }
 
-/// Must precede every free of a type: the host gives its handle to the very next one.
+/// For a type that is being freed.
 pub fn forget(handle: Handle) {
     let _description = lock(&DERIVED).remove(&handle.0);
+}
+
+/// For a call in which the host takes a type that has not been committed.
+///
+/// # Safety
+/// As for [`lookup`].
+pub unsafe fn commit(mut handle: Handle) {
+    if handle != abi().datatype_null && handle != Handle(0) && !is_committed(handle) {
+        // SAFETY: the caller's promise.
+        unsafe { host!(Type_commit(&mut handle)) };
+    }
 }
 
 /// For when MPI has ended: sessions may start it again, with the same handles for other types.
@@ -187,7 +202,7 @@ arguments! {
 }
 
 surface! {
-    #[always] Type_free: TypeFree => type_free;
+    Type_free: TypeFree => type_free;
 }
 
 unsafe fn type_free(call: Invocation, args: TypeFree) -> c_int {
@@ -199,7 +214,6 @@ unsafe fn type_free(call: Invocation, args: TypeFree) -> c_int {
                 args.datatype.set(0, abi().datatype_null);
                 return SUCCESS;
             }
-            forget(handle);
         }
         call.forward(args)
     }

@@ -9,11 +9,11 @@ use std::ffi::{CStr, c_int};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use allround::engine::{Buffer, Call, Layout, Runs};
+use allround::engine::{Buffer, Call, Layout, NoMemory, Runs};
 use allround_plan::Collective;
 
 use crate::abi::Address;
-use crate::host;
+use crate::{host, room_for};
 use runtime::Location;
 
 /// Whether this process could come to hold device memory. If not, no pointer is ever looked at.
@@ -74,28 +74,29 @@ unsafe impl Sync for Staging {}
 impl Staging {
     /// Replaces the call's device buffers, if it has any. `rank` is this rank in the call's communicator.
     #[inline]
-    pub fn of(call: &mut Call, rank: u32) -> Option<Self> {
-        if POSSIBLE.load(Relaxed) { Self::replace(call, rank) } else { None }
+    pub fn of(call: &mut Call, rank: u32) -> Result<Option<Self>, NoMemory> {
+        if POSSIBLE.load(Relaxed) { Self::replace(call, rank) } else { Ok(None) }
     }
 
     #[cold]
-    fn replace(call: &mut Call, rank: u32) -> Option<Self> {
+    fn replace(call: &mut Call, rank: u32) -> Result<Option<Self>, NoMemory> {
         if !runtime::any_loaded() {
-            return None;
+            return Ok(None);
         }
         let sends_output = call.collective == Collective::Bcast && call.root == rank;
-        let mut parts = Vec::new();
+        let (mut parts, mut outcome) = (Vec::new(), Ok(()));
         for (buffer, is_result) in [(&mut call.input, false), (&mut call.output, !sends_output)] {
             buffer.replace_parts(&mut |base, bytes, layout| {
                 let location = locate(base, bytes, layout.map(Arc::as_ref))?;
                 let layout = layout.cloned().unwrap_or_else(|| Arc::new(Layout::bytes(1)));
-                let mut copy = vec![0; bytes];
+                let mut copy = room_for(bytes).inspect_err(|error| outcome = Err(*error)).ok()?;
+                copy.resize(bytes, 0);
                 let stand_in = Buffer::dense(copy.as_mut_ptr(), bytes);
                 parts.push(Part { location, base, layout, copy, is_result });
                 Some(stand_in)
             });
         }
-        (!parts.is_empty()).then_some(Self(parts))
+        outcome.map(|()| (!parts.is_empty()).then_some(Self(parts)))
     }
 
     /// Comes before each start. Results are loaded too, since a call may read them or leave some as they were.

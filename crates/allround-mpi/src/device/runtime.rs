@@ -40,8 +40,6 @@ runtime!(Cuda {
 runtime!(Hip {
     attributes = c"hipPointerGetAttributes" (*mut HipAttributes, Address);
     copy = c"hipMemcpy" (Address, Address, usize, c_int);
-    peek_error = c"hipPeekAtLastError" ();
-    clear_error = c"hipGetLastError" ();
 });
 
 /// `hipPointerAttribute_t`, with room to grow. The numbering of `memory_type` changed in ROCm 6, so it is not used.
@@ -90,7 +88,7 @@ fn libraries_ever_loaded() -> u64 {
     loads
 }
 
-/// What it takes to reach some device memory. Managed memory counts, since the kernel cannot copy it between processes.
+/// What it takes to reach some device memory. CUDA's managed memory counts, since the kernel cannot copy it between processes.
 #[derive(Clone, Copy)]
 pub enum Location {
     /// Memory from a pool or from the virtual memory calls belongs to no context.
@@ -173,19 +171,22 @@ impl Cuda {
     }
 }
 
+/// The kernel reads ordinary and managed memory for another process, but no device's, even where the CPU maps it.
+fn is_readable(address: Address) -> bool {
+    let mut byte = 0u8;
+    let [to, from] = [&raw mut byte, address].map(|base| libc::iovec { iov_base: base.cast(), iov_len: 1 });
+    // SAFETY: it writes one byte, to our own.
+    unsafe { libc::process_vm_readv(libc::getpid(), &to, 1, &from, 1, 0) == 1 }
+}
+
 impl Hip {
     fn locate(&'static self, address: Address) -> Option<Location> {
         let mut found = HipAttributes::default();
+        // Any call would start the runtime, which then ignores the program's choice of devices. Memory that the kernel
+        // cannot read proves that it has started.
         // SAFETY: room for the answer.
-        unsafe {
-            let clean = (self.peek_error)() == 0;
-            if (self.attributes)(&mut found, address) != 0 {
-                // Before ROCm 6 ordinary memory is an error, which the program must not take for its own.
-                if clean {
-                    (self.clear_error)();
-                }
-                return None;
-            }
+        if is_readable(address) || unsafe { (self.attributes)(&mut found, address) } != 0 {
+            return None;
         }
         (found.is_managed != 0 || (found.device_pointer != 0 && found.host_pointer == 0)).then_some(Location::Hip(self))
     }

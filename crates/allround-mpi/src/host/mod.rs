@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use crate::abi::{Interface, Mpich, OpenMpi, Standard, abi};
 use crate::surface::Words;
 use objects::Object;
-pub use objects::{is_internal, paths};
+pub use objects::{is_binding, is_internal, paths};
 
 /// Calls the host's `PMPI_` function of this name, past our own hook: `host!(Comm_rank(comm, &mut rank))`.
 ///
@@ -47,13 +47,18 @@ pub fn library() -> Option<&'static Library> {
     LIBRARY.get().or_else(discover)
 }
 
+/// Whether a call has found a host that [`abi()`] does not describe.
+pub fn is_unknown() -> bool {
+    LIBRARY.get().is_some_and(|library| !library.known)
+}
+
 /// Threads may race here: a lock could deadlock with the loader's, and they all find the same.
 #[cold]
 fn discover() -> Option<&'static Library> {
-    // Not one of our own exports. Python loads its extensions privately, where the default scope does not see them.
-    let witness = c"PMPI_Comm_rank";
-    let address = symbol(libc::RTLD_DEFAULT, witness)
-        .or_else(|| objects::paths().iter().find_map(|path| symbol(reopen(path)?, witness)))?;
+    // Python loads its extensions privately, where the default scope does not see them.
+    let find = |witness| symbol(libc::RTLD_DEFAULT, witness).or_else(|| objects::find_anywhere(witness));
+    // Neither is one of our own exports, and tools have little reason to define the first.
+    let address = find(c"PMPI_Get_version").or_else(|| find(c"PMPI_Comm_rank"))?;
     let object = Object::containing(address as usize)?;
     let handle = reopen(&object.path)?;
     HANDLE.store(handle as usize, Relaxed);
@@ -130,13 +135,36 @@ pub fn data(name: &CStr) -> Option<*mut c_void> {
     symbol(libc::RTLD_DEFAULT, name).or_else(|| function(name))
 }
 
-/// The function of this name in a tool that was preloaded after us.
-pub fn next_tool(name: &CStr) -> Option<*mut c_void> {
-    symbol(libc::RTLD_NEXT, name).filter(|&address| {
-        // A second copy of this library is no tool: its `PMPI_` names would lead back here.
-        let is_copy = |object: Object| object.file_name().starts_with("liballround_mpi");
-        !is_internal(address as usize) && !Object::containing(address as usize).is_some_and(is_copy)
-    })
+/// What the object of this caller finds in itself and the libraries that it needs. The function stays loaded.
+pub fn symbol_for(caller: usize, name: &CStr) -> Option<usize> {
+    let scope = reopen(&Object::containing(caller)?.path)?;
+    let address = symbol(scope, name).map(|address| address as usize).filter(|&address| !is_internal(address));
+    address.and_then(|address| reopen(&Object::containing(address)?.path));
+    // SAFETY: it was opened above, and its own user keeps it loaded.
+    unsafe { libc::dlclose(scope) };
+    address
+}
+
+/// Another library's version of an MPI function.
+#[derive(Clone, Copy)]
+pub struct Tool {
+    pub address: usize,
+    pub defines_profiling_name: bool,
+    /// Whether it leaves that name to the loader, which finds ours.
+    pub calls_profiling_name: bool,
+}
+
+/// The function of this name in a tool that was preloaded or linked after us.
+pub fn next_tool(name: &str) -> Option<Tool> {
+    let profiling_name = CString::new(format!("P{name}")).ok()?;
+    let address = symbol(libc::RTLD_NEXT, &profiling_name.as_c_str()[1..])? as usize;
+    // A second copy of this library is no tool: its `PMPI_` names would lead back here.
+    let object = Object::containing(address).filter(|object| !object.file_name().starts_with("liballround_mpi"))?;
+    (!is_internal(address)).then_some(())?;
+    let definition = symbol(libc::RTLD_NEXT, &profiling_name);
+    let defines_profiling_name = definition.is_some_and(|address| object.contains(address as usize));
+    let calls_profiling_name = !defines_profiling_name && object.mentions(&profiling_name);
+    Some(Tool { address, defines_profiling_name, calls_profiling_name })
 }
 
 /// A host function that is looked up at its first use.

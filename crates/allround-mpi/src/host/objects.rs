@@ -10,11 +10,31 @@ pub struct Object {
     /// Empty for the program itself.
     pub path: CString,
     span: Range<usize>,
+    /// Where the names lie that it exports or imports.
+    names: Range<usize>,
 }
 
 impl Object {
     pub fn containing(address: usize) -> Option<Self> {
         all().into_iter().find(|object| object.span.contains(&address))
+    }
+
+    pub fn contains(&self, address: usize) -> bool {
+        self.span.contains(&address)
+    }
+
+    /// Whether it exports or imports this name. It must be loaded for good.
+    pub fn mentions(&self, name: &CStr) -> bool {
+        let name = name.to_bytes_with_nul();
+        // SAFETY: the loader has mapped the table, and a range that is not empty lies within the object.
+        !self.names.is_empty()
+            && unsafe { std::slice::from_raw_parts(self.names.start as *const u8, self.names.len()) }
+                .windows(name.len())
+                .any(|window| window == name)
+    }
+
+    fn name(&self) -> &[u8] {
+        self.path.to_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default()
     }
 
     /// With links resolved, since a program may have opened plain `libmpi.so`.
@@ -38,13 +58,43 @@ fn all() -> Vec<Object> {
         let start = segments.clone().map(|header| header.p_vaddr).min().unwrap_or(0);
         let end = segments.map(|header| header.p_vaddr + header.p_memsz).max().unwrap_or(0);
         let span = info.dlpi_addr.wrapping_add(start) as usize..info.dlpi_addr.wrapping_add(end) as usize;
-        objects.push(Object { path: path.into(), span });
+        let dynamic = headers.iter().find(|header| header.p_type == libc::PT_DYNAMIC);
+        // SAFETY: as above.
+        let names = dynamic.and_then(|header| unsafe { string_table(info.dlpi_addr as usize, header, &span) });
+        objects.push(Object { path: path.into(), span, names: names.unwrap_or_default() });
         0
     }
     let mut objects: Vec<Object> = Vec::new();
     // SAFETY: the callback takes this vector.
     unsafe { libc::dl_iterate_phdr(Some(collect), (&raw mut objects).cast()) };
     objects
+}
+
+/// # Safety
+/// `header` is the dynamic segment of an object that is loaded at `base`, and takes up `span`.
+unsafe fn string_table(base: usize, header: &libc::Elf64_Phdr, span: &Range<usize>) -> Option<Range<usize>> {
+    const DT_STRTAB: usize = 5;
+    const DT_STRSZ: usize = 10;
+    let start = base.wrapping_add(header.p_vaddr as usize) as *const [usize; 2];
+    // SAFETY: the caller's promise. The segment is a list of tags with their values.
+    let entries = unsafe { std::slice::from_raw_parts(start, header.p_memsz as usize / size_of::<[usize; 2]>()) };
+    let value = |wanted| entries.iter().find(|[tag, _]| *tag == wanted).map(|&[_, value]| value);
+    // The loader relocates the entry only where the segment is writable.
+    let table = value(DT_STRTAB).map(|table| if span.contains(&table) { table } else { base.wrapping_add(table) })?;
+    Some(table..table.checked_add(value(DT_STRSZ)?)?)
+        .filter(|table| span.contains(&table.start) && table.end <= span.end)
+}
+
+/// A symbol of any loaded object. Those that lack it can still be unloaded afterwards.
+pub fn find_anywhere(name: &CStr) -> Option<*mut c_void> {
+    paths().iter().find_map(|path| {
+        let scope = super::reopen(path)?;
+        super::symbol(scope, name).or_else(|| {
+            // SAFETY: it was opened above, and nothing of it has been kept.
+            unsafe { libc::dlclose(scope) };
+            None
+        })
+    })
 }
 
 pub fn paths() -> Vec<CString> {
@@ -55,27 +105,41 @@ pub fn paths() -> Vec<CString> {
 /// host function's tail call returns. The Fortran and C++ bindings work for the program.
 #[inline]
 pub fn is_internal(address: usize) -> bool {
-    /// A page number, and the answer for it in the lowest bit. Components are loaded at any time.
+    role(address) == INTERNAL
+}
+
+/// Whether code at this address is the host's Fortran or C++ binding.
+pub fn is_binding(address: usize) -> bool {
+    role(address) == BINDING
+}
+
+const INTERNAL: usize = 1;
+const BINDING: usize = 2;
+
+#[inline]
+fn role(address: usize) -> usize {
+    /// A page number, and the answer for it in the lowest two bits. Components are loaded at any time.
     static ANSWERS: [AtomicUsize; 512] = [const { AtomicUsize::new(0) }; 512];
     let page = address >> 12;
     let slot = &ANSWERS[page % ANSWERS.len()];
     let mut answer = slot.load(Relaxed);
-    if answer >> 1 != page {
-        answer = page << 1 | usize::from(classify(address));
+    if answer >> 2 != page {
+        answer = page << 2 | classify(address);
         slot.store(answer, Relaxed);
     }
-    answer & 1 == 1
+    answer & 3
 }
 
 #[cold]
-fn classify(address: usize) -> bool {
+fn classify(address: usize) -> usize {
     const COMPONENTS: [&str; 5] = ["mca_", "libmca_", "libopen-pal", "libopen_mpi", "libompi_"];
-    if super::library().is_some_and(|host| host.object.span.contains(&address)) {
-        return true;
+    const BINDINGS: [&str; 5] = ["libmpi_mpifh", "libmpi_usempi", "libmpifort", "libmpichfort", "libmpi_cxx"];
+    let Some(object) = Object::containing(address) else { return 0 };
+    let is_among = |prefixes: [&str; 5]| prefixes.iter().any(|prefix| object.name().starts_with(prefix.as_bytes()));
+    let is_host = super::LIBRARY.get().is_some_and(|host| host.object.contains(address));
+    if is_host || object.contains(classify as *const () as usize) || is_among(COMPONENTS) {
+        INTERNAL
+    } else {
+        BINDING * usize::from(is_among(BINDINGS))
     }
-    Object::containing(address).is_some_and(|object| {
-        let name = object.path.to_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default();
-        object.span.contains(&(classify as *const () as usize))
-            || COMPONENTS.iter().any(|prefix| name.starts_with(prefix.as_bytes()))
-    })
 }

@@ -8,7 +8,7 @@ use std::collections::btree_map::Entry;
 use std::sync::Mutex;
 
 use crate::abi::Handle;
-use crate::{datatype, lock, process};
+use crate::{lock, process};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Object {
@@ -63,10 +63,7 @@ fn free(object: Object, mut handle: Handle) {
     unsafe {
         match object {
             Object::Op => host!(Op_free(&mut handle)),
-            Object::Datatype => {
-                datatype::forget(handle);
-                host!(Type_free(&mut handle))
-            }
+            Object::Datatype => host!(Type_free(&mut handle)),
         }
     };
 }

@@ -16,15 +16,15 @@ use crate::surface::Invocation;
 use held::Object;
 
 /// `None` leaves the call to the host, which will most often refuse it. MPI makes all ranks pass the same op and type,
-/// so they all get the same answer.
+/// so they all get the same answer. `vector` is the count, if each rank's buffer is one vector.
 ///
 /// # Safety
 /// The program passed `op` to the current call.
 #[inline]
-pub unsafe fn reducer(op: Handle, datatype: &Datatype) -> Option<Reducer> {
+pub unsafe fn reducer(op: Handle, datatype: &Datatype, vector: Option<usize>) -> Option<Reducer> {
     match predefined(op) {
         Some(op) => datatype.arithmetic.kernel(op).map(Reducer::Kernel),
-        None => user_reducer(op, datatype),
+        None => user_reducer(op, datatype, vector),
     }
 }
 
@@ -34,11 +34,11 @@ pub fn predefined(op: Handle) -> Option<Op> {
     Op::ALL.into_iter().zip(&handles().reductions).find(|&(_, &handle)| handle == op).map(|(op, _)| op)
 }
 
-fn user_reducer(op: Handle, datatype: &Datatype) -> Option<Reducer> {
+fn user_reducer(op: Handle, datatype: &Datatype, vector: Option<usize>) -> Option<Reducer> {
     if !is_user_op(op) {
         return None;
     }
-    Some(Reducer::User(Arc::new(user::Function::new(op, datatype)?)))
+    Some(Reducer::User(Arc::new(user::Function::new(op, datatype, vector)?)))
 }
 
 /// Judged by the handle alone: any question to the host about an invalid op would call the program's error handler.

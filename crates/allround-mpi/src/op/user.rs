@@ -1,13 +1,14 @@
 //! Applies the program's own op to packed operands.
 //!
-//! Only the host knows a function's calling convention, so it goes through `MPI_Reduce_local`. It gets private copies,
-//! laid out as the datatype says: it may write to holes or to its first operand, which other ranks may be reading.
+//! Only the host knows a function's calling convention, so it goes through `MPI_Reduce_local`. Unless the datatype is
+//! a plain number, it gets copies that are laid out as the datatype says, since it may write to the holes.
 
 use std::ffi::c_int;
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
-use allround::engine::{Layout, UserOp};
+use allround::engine::{Layout, NoMemory, UserOp};
+use allround_plan::WHOLE_VECTOR_BYTES;
 use memmap2::{MmapMut, MmapOptions};
 
 use super::held::{Hold, Object};
@@ -26,12 +27,15 @@ const ALIGNMENT: usize = 64;
 pub struct Function {
     op: Handle,
     datatype: Datatype,
+    /// How many of the datatype's elements the engine takes for one. Programs such as hypre treat a short vector as
+    /// one record, which the hosts never cut.
+    record: usize,
     commutative: bool,
     _holds: (Hold, Option<Hold>),
 }
 
 impl Function {
-    pub fn new(op: Handle, datatype: &Datatype) -> Option<Self> {
+    pub fn new(op: Handle, datatype: &Datatype, vector: Option<usize>) -> Option<Self> {
         let mut commutative: c_int = 0;
         // SAFETY: the handle is of an op that the program made.
         if unsafe { host!(Op_commutative(op, &mut commutative)) } != SUCCESS {
@@ -39,50 +43,64 @@ impl Function {
         }
         let type_hold = (!datatype.is_predefined()).then(|| Hold::new(Object::Datatype, datatype.handle));
         let holds = (Hold::new(Object::Op, op), type_hold);
-        Some(Self { op, datatype: datatype.clone(), commutative: commutative != 0, _holds: holds })
+        let is_short = |count: &usize| *count > 1 && count.saturating_mul(datatype.size()) as u64 <= WHOLE_VECTOR_BYTES;
+        let record = vector.filter(is_short).unwrap_or(1);
+        // The rules keep the vector of an op that does not commute in one piece.
+        let commutative = commutative != 0 && record == 1;
+        Some(Self { op, datatype: datatype.clone(), record, commutative, _holds: holds })
+    }
+
+    /// # Safety
+    /// Both lead to `count` elements in the datatype's layout.
+    unsafe fn apply(&self, first: *mut u8, second: *mut u8, count: usize) {
+        // SAFETY: the caller's promise, and the op and the type are held.
+        let code = unsafe { host!(Reduce_local(first, second, count, self.datatype.handle, self.op)) };
+        if code != SUCCESS {
+            crate::fatal(format_args!("MPI_Reduce_local failed with error {code} on the program's own op"));
+        }
     }
 }
 
 impl UserOp for Function {
     fn element_size(&self) -> usize {
-        self.datatype.size()
+        self.record * self.datatype.size()
     }
 
     fn commutative(&self) -> bool {
         self.commutative
     }
 
-    unsafe fn combine(&self, out: *mut u8, left: *const u8, right: *const u8, count: usize) {
-        let layout = &*self.datatype.layout;
+    unsafe fn combine(&self, left: *mut u8, right: *mut u8, count: usize) -> Result<(), NoMemory> {
+        let (layout, count) = (&*self.datatype.layout, count * self.record);
         if count == 0 || layout.size() == 0 {
-            return;
+            return Ok(());
+        } else if self.datatype.is_predefined() && layout.contiguous(usize::MAX) == Some(0) {
+            // SAFETY: packed elements of such a type are in its layout.
+            unsafe { self.apply(left, right, count) };
+            return Ok(());
         }
-        let batch = batch(layout).min(count);
-        let (mut first, mut second) = (Operand::new(layout, batch), Operand::new(layout, batch));
+        let batch = batch(layout, self.record).min(count);
+        let (mut first, mut second) = (Operand::new(layout, batch)?, Operand::new(layout, batch)?);
         let (first, second) = (first.base(), second.base());
         for start in (0..count).step_by(batch) {
             let elements = batch.min(count - start);
             let (offset, bytes) = (start * layout.size(), elements * layout.size());
             // SAFETY: the caller gives `count` packed elements at each pointer, and each copy has room for a batch.
-            // The op and the type are held.
-            let code = unsafe {
+            unsafe {
                 layout.unpack(first, 0, left.add(offset), bytes);
                 layout.unpack(second, 0, right.add(offset), bytes);
-                let code = host!(Reduce_local(first, second, elements, self.datatype.handle, self.op));
-                layout.pack(second, 0, out.add(offset), bytes);
-                code
-            };
-            if code != SUCCESS {
-                crate::fatal(format_args!("MPI_Reduce_local failed with error {code} on the program's own op"));
+                self.apply(first, second, elements);
+                layout.pack(second, 0, right.add(offset), bytes);
             }
         }
+        Ok(())
     }
 }
 
 /// Elements that interleave go one at a time, since they may overlap.
-fn batch(layout: &Layout) -> usize {
+fn batch(layout: &Layout, record: usize) -> usize {
     let step = layout.extent().unsigned_abs();
-    if step < layout.span(1).len() { 1 } else { (BATCH_BYTES / step).max(1) }
+    if step < layout.span(1).len() { 1 } else { (BATCH_BYTES / step).max(1).next_multiple_of(record) }
 }
 
 /// Room for elements in their own layout.
@@ -99,7 +117,7 @@ enum Memory {
 }
 
 impl Operand {
-    fn new(layout: &Layout, count: usize) -> Self {
+    fn new(layout: &Layout, count: usize) -> Result<Self, NoMemory> {
         let span = layout.span(count);
         let margin = layout.extent().unsigned_abs().saturating_add(span.start.unsigned_abs()).min(MARGIN) as isize;
         let offsets = span.start - margin..span.end + margin;
@@ -110,9 +128,7 @@ impl Operand {
         } else {
             MmapOptions::new().len(length).no_reserve_swap().map_anon().ok().map(Memory::Sparse)
         };
-        let no_memory =
-            || crate::fatal(format_args!("no memory for an operand of {length} bytes of the program's own op"));
-        Self { memory: memory.unwrap_or_else(no_memory), offsets }
+        Ok(Self { memory: memory.ok_or(NoMemory { bytes: length })?, offsets })
     }
 
     /// It lies outside the memory unless the data is near offset 0.

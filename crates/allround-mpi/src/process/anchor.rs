@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use crate::abi::{Handle, SUCCESS, Statuses, abi};
+use crate::lifetime::{self, Keys, Kind};
 use crate::lock;
 
 pub struct Anchor {
@@ -24,6 +25,7 @@ pub struct Anchor {
     probing: AtomicBool,
     /// Every request that [`Self::new_stand_in`] made.
     stand_ins: Mutex<Vec<Handle>>,
+    pub keys: Keys,
 }
 
 static ANCHORS: [Anchor; 2] = [const { Anchor::closed() }; 2];
@@ -43,6 +45,7 @@ impl Anchor {
             probe: AtomicUsize::new(0),
             probing: AtomicBool::new(false),
             stand_ins: Mutex::new(Vec::new()),
+            keys: Keys::new(),
         }
     }
 
@@ -83,6 +86,7 @@ impl Anchor {
             succeeded(host!(Comm_group(abi().comm_world, &mut world)))?;
             succeeded(host!(Comm_dup(abi().comm_self, &mut comm)))?;
             succeeded(host!(Comm_set_errhandler(comm, abi().errors_return)))?;
+            self.keys.create()?;
         }
         self.publish(comm, world);
         Some(())
@@ -104,6 +108,7 @@ impl Anchor {
                 let made = host!(Comm_create_from_group(alone, tag, abi().info_null, handler, &mut comm));
                 host!(Group_free(&mut alone));
                 succeeded(made)?;
+                self.keys.create()?;
                 self.session.store(session.0, Relaxed);
                 self.publish(comm, world);
                 Some(())
@@ -137,6 +142,7 @@ impl Anchor {
                 host!(Request_free(&mut request));
             }
             host!(Comm_free(&mut comm));
+            self.keys.free();
             if let Some(mut world) = take(&self.world) {
                 host!(Group_free(&mut world));
             }
@@ -168,10 +174,22 @@ impl Anchor {
 
     /// A persistent receive that is never started: a real handle, which the host takes for an inactive request.
     pub fn new_stand_in(&self) -> Option<Handle> {
-        let (comm, mut request) = (self.comm()?, Handle::default());
-        // SAFETY: an empty receive on our own communicator.
-        succeeded(unsafe { host!(Recv_init(0usize, 0, abi().byte, 0, 1, comm, &mut request)) })?;
+        let (comm, mut request, mut datatype) = (self.comm()?, Handle::default(), Handle::default());
+        // SAFETY: an empty receive on our own communicator, of a type that is made and freed here.
+        unsafe {
+            succeeded(host!(Type_contiguous(1, abi().byte, &mut datatype)))?;
+            host!(Type_commit(&mut datatype));
+            let made = succeeded(host!(Recv_init(0usize, 0, datatype, 0, 1, comm, &mut request)));
+            lifetime::watch(self, Kind::TypeOfRequest, datatype, request);
+            lifetime::handling(Kind::TypeOfRequest, datatype, || host!(Type_free(&mut datatype)));
+            made?;
+        }
         lock(&self.stand_ins).push(request);
         Some(request)
+    }
+
+    /// For one that the host has freed.
+    pub fn forget_stand_in(&self, request: Handle) {
+        lock(&self.stand_ins).retain(|&other| other != request);
     }
 }

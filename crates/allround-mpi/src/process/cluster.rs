@@ -36,7 +36,7 @@ struct Entry {
     place: [u16; 6],
 }
 
-fn roll_call(process: &Process) -> Option<RollCall> {
+fn roll_call(process: &Process) -> Option<RollCall<'static>> {
     // All ranks are past `MPI_Init`, so this need only cover their meetings and a busy file system.
     let patience = Duration::from_secs(5) + Duration::from_millis(process.ranks.into());
     Some(RollCall::new(&output_folder()?, process.job?, patience))

@@ -1,7 +1,7 @@
 //! The calls that start and end MPI.
 
 use std::ffi::c_int;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
 use allround_record::{Ending, Function};
 
@@ -31,13 +31,19 @@ surface! {
 /// How many of the program's sessions are open.
 static SESSIONS: AtomicUsize = AtomicUsize::new(0);
 
+/// Whether `MPI_Finalize` was called through us.
+static FINALIZING: AtomicBool = AtomicBool::new(false);
+
 unsafe fn init(call: Invocation, args: impl Pass) -> c_int {
     meeting::publish();
     // SAFETY: the program's own call, after which the world model is usable.
     unsafe {
         let code = call.forward(args);
         let anchor = Anchor::of_world();
-        if code == SUCCESS && anchor.open_world().is_some() {
+        // What we have forwarded to may be a stand-in that leaves the host alone.
+        let mut has_started: c_int = 0;
+        host!(Initialized(&mut has_started));
+        if code == SUCCESS && has_started != 0 && anchor.open_world().is_some() {
             let mut level = 0;
             host!(Query_thread(&mut level));
             begin(anchor, level == abi().thread_multiple);
@@ -62,6 +68,7 @@ unsafe fn begin(anchor: &Anchor, concurrent: bool) {
     if concurrent {
         crate::exclusive::expect_threads();
     }
+    meeting::set_open(true);
     let process = super::begin(rank as u32, ranks as u32, concurrent);
     if let Some(recorder) = &process.recorder {
         recorder.end(Ending::Unfinished);
@@ -82,6 +89,9 @@ unsafe fn close_world_last() {
     unsafe extern "C" fn delete(_: usize, _: c_int, _: Address, _: Address) -> c_int {
         // SAFETY: this runs inside `MPI_Finalize`.
         unsafe { close(Anchor::of_world()) };
+        if !FINALIZING.load(SeqCst) {
+            closed(Anchor::of_world());
+        }
         SUCCESS
     }
     let mut key: c_int = 0;
@@ -97,11 +107,15 @@ unsafe fn close_world_last() {
 /// # Safety
 /// The anchor's model is being finalized.
 unsafe fn close(anchor: &'static Anchor) {
-    request::forget(anchor);
-    crate::collective::memo::forget_all();
+    let is_last = [Anchor::of_world(), Anchor::of_sessions()].iter().any(|other| other.comm().is_none());
     if std::ptr::eq(anchor, Anchor::of_world()) {
         meeting::part();
     }
+    if is_last {
+        meeting::set_open(false);
+    }
+    request::forget(anchor, is_last);
+    crate::collective::memo::forget_all();
     // SAFETY: the caller's promise.
     unsafe { anchor.close() };
 }
@@ -119,6 +133,7 @@ fn closed(anchor: &'static Anchor) {
 
 unsafe fn finalize(call: Invocation, args: Finalize) -> c_int {
     let running = Anchor::of_world().comm().is_some();
+    FINALIZING.store(true, SeqCst);
     // SAFETY: the program's own call. The world is valid while its anchor is open.
     let code = unsafe {
         let world = if running { comm::find(abi().comm_world) } else { None };

@@ -5,14 +5,17 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, Mutex, Once, OnceLock};
 use std::time::Duration;
 
-use allround::engine::Engine;
+use allround::engine::{Engine, Hosting};
+use allround_plan::rules::Network;
 use allround_plan::{Placement, Rules};
 use allround_record::Launch;
 use allround_shm::{Card, Marker, Node, Pace};
 
 use super::cluster::{self, Cluster};
-use super::{Anchor, Process, is_switched_on, process, progress_hook};
-use crate::{crowd, device, exclusive, host, lock, warn};
+use super::{Anchor, Process, fabric, is_switched_on, process, progress_hook};
+use crate::abi::{Family, abi};
+use crate::request::Polling;
+use crate::{crowd, device, exclusive, host, lock, surface, warn};
 
 /// The engine, and what all its ranks have agreed on.
 pub struct Service {
@@ -28,6 +31,9 @@ const PROGRESS_HOOK: u64 = 1;
 const HOST_MEMORY_ONLY: u64 = 2;
 const NO_FAULT_TOLERANCE: u64 = 4;
 const GOOD_RULES: u64 = 8;
+const NO_OFFLOAD: u64 = 1 << 4;
+const TCP_ONLY: u64 = 1 << 5;
+const NO_TOOL_BEHIND: u64 = 1 << 6;
 
 static MARKER: Mutex<Option<Marker>> = Mutex::new(None);
 static SERVICE: OnceLock<Result<Service, &'static str>> = OnceLock::new();
@@ -94,7 +100,19 @@ pub fn meet(anchor: &Anchor) {
 /// Ends the traffic between nodes. Called by all ranks within `MPI_Finalize`.
 pub fn part() {
     if let Ok(service) = service() {
-        service.engine.disconnect();
+        service.engine.disconnect(&mut Polling);
+    }
+}
+
+/// Called when the program's last model is about to end, and when it has started another.
+pub fn set_open(open: bool) {
+    if let Ok(service) = service() {
+        if open {
+            service.engine.open()
+        } else {
+            service.engine.close(&mut Polling)
+        }
+        progress_hook::set_standing(open);
     }
 }
 
@@ -124,10 +142,19 @@ fn start(process: &Process, joins_nodes: bool) -> Result<Service, Declined> {
     if node.pace() == Pace::Crowded {
         crowd::give_way();
     }
-    let engine = Engine::new(node, rules);
-    if crowd::host_yields() {
-        engine.rely_on_host_to_yield();
-    }
+    let rules = match &cluster {
+        Some(Some(cluster)) if cluster.abilities & NO_OFFLOAD == 0 => rules.on(Network::Offload),
+        Some(Some(cluster)) if cluster.abilities & TCP_ONLY != 0 => rules.on(Network::Tcp),
+        _ => rules,
+    };
+    let hosting = Hosting {
+        yields: crowd::host_yields(),
+        eager_bytes: if abi().family == Family::OpenMpi { 4 << 10 } else { 16 << 10 },
+        is_occupied: || exclusive::has_threads() || surface::has_been_in_host(),
+        needs_polls: crowd::needs_polls,
+    };
+    let engine = Engine::beside(hosting, node, rules);
+    progress_hook::set_standing(true);
     let world = match cluster {
         Some(Some(Cluster { placement, abilities: shared, network })) => {
             engine.connect(Box::new(network));
@@ -155,11 +182,16 @@ fn meet_on_node(process: &Process) -> Result<(Node, Rules, u64), Declined> {
         Ok(rules) => (rules, None),
         Err(error) => (Rules::builtin(), Some(error.to_string())),
     };
+    let spans_nodes = process.local_ranks.is_some_and(|local| local < process.ranks);
+    let network = if spans_nodes { fabric::network(process.ranks) } else { Network::default() };
     let abilities = [
         (PROGRESS_HOOK, progress_hook::is_usable(exclusive::has_threads())),
         (HOST_MEMORY_ONLY, !device::host_prefers_itself()),
         (GOOD_RULES, bad_rules.is_none()),
         (NO_FAULT_TOLERANCE, !tolerates_faults()),
+        (NO_TOOL_BEHIND, !surface::tool_takes_collectives()),
+        (NO_OFFLOAD, network != Network::Offload),
+        (TCP_ONLY, network == Network::Tcp),
     ];
     let mut abilities = abilities.iter().filter(|(_, has)| *has).map(|(bit, _)| bit).sum();
     let marker = lock(&MARKER).take();
@@ -185,6 +217,8 @@ fn meet_on_node(process: &Process) -> Result<(Node, Rules, u64), Declined> {
         Err(Declined { detail: bad_rules, ..declined("a rank could not read its rules") })
     } else if abilities & NO_FAULT_TOLERANCE == 0 {
         Err(declined("fault tolerance is on"))
+    } else if abilities & NO_TOOL_BEHIND == 0 {
+        Err(declined("another tool takes them straight to it"))
     } else if abilities & HOST_MEMORY_ONLY == 0 {
         Err(declined("the MPI library is GPU-aware and a device is present"))
     } else {
@@ -196,7 +230,5 @@ fn meet_on_node(process: &Process) -> Result<(Node, Rules, u64), Declined> {
 fn tolerates_faults() -> bool {
     // SAFETY: Open MPI's flag is a `bool`, set during its start-up.
     let open_mpi = host::data(c"ompi_ftmpi_enabled").is_some_and(|flag| unsafe { flag.cast::<u8>().read() } != 0);
-    let is_on = |value: String| ["1", "true", "yes", "on"].contains(&value.to_lowercase().as_str());
-    let mpich = ["MPIR_CVAR_", "MPIR_PARAM_", "MPICH_"].map(|prefix| std::env::var(format!("{prefix}ENABLE_FT")));
-    open_mpi || mpich.into_iter().flatten().any(is_on)
+    open_mpi || fabric::is_on_in_mpich("ENABLE_FT")
 }

@@ -1,7 +1,9 @@
 //! What the library knows about this process, from the first initialization of MPI on.
 
 mod anchor;
+mod bypassed;
 mod cluster;
+mod fabric;
 mod lifecycle;
 pub mod meeting;
 mod network;

@@ -23,6 +23,8 @@ pub struct HostNetwork {
     statuses: Vec<Status>,
     /// Packets sent, less packets received.
     balance: i64,
+    /// The barrier that this rank has entered on closing.
+    closing: Option<Handle>,
 }
 
 struct Room {
@@ -42,7 +44,17 @@ impl HostNetwork {
     /// Nothing else uses `comm`, which has the world's ranks. All of them drop their networks within `MPI_Finalize`.
     pub unsafe fn new(comm: Handle) -> Self {
         let (is_receive, vacant, unmatched, indices, statuses) = Default::default();
-        Self { comm, requests: HandleArray::new(0), is_receive, vacant, unmatched, indices, statuses, balance: 0 }
+        Self {
+            comm,
+            requests: HandleArray::new(0),
+            is_receive,
+            vacant,
+            unmatched,
+            indices,
+            statuses,
+            balance: 0,
+            closing: None,
+        }
     }
 
     /// `start` fills the request.
@@ -99,6 +111,19 @@ impl Network for HostNetwork {
         self.begin(true, |request| unsafe {
             host!(Irecv(room, bytes, abi().byte, abi().any_source, TAG, comm, request))
         })
+    }
+
+    fn all_have_closed(&mut self) -> bool {
+        let (mut request, mut flag): (_, c_int) = (self.closing.unwrap_or_default(), 0);
+        // SAFETY: our own communicator and request.
+        unsafe {
+            if self.closing.is_none() {
+                check(host!(Ibarrier(self.comm, &mut request)));
+            }
+            check(host!(Test(&mut request, &mut flag, Statuses::ignore())));
+        }
+        self.closing = Some(request);
+        flag != 0
     }
 
     fn complete(&mut self, completed: &mut Vec<(Transfer, u32)>) {

@@ -1,7 +1,8 @@
 //! Has the host advance the engine while the program is blocked in one of the host's calls.
 //!
-//! Only calls that have a user op or span nodes need this, as the background thread may not run the program's code or
-//! call MPI. The hook is installed while one is active, so that other programs pay nothing for it.
+//! Calls that have a user op or span nodes need this, as the background thread may not run the program's code or call
+//! MPI. Open MPI's hook costs next to nothing, so it stays for as long as MPI runs and spares every call the wait for
+//! that thread. MPICH's is installed only while such a call is active.
 
 use std::ffi::{c_int, c_void};
 use std::sync::atomic::Ordering::SeqCst;
@@ -32,32 +33,31 @@ pub fn is_usable(concurrent: bool) -> bool {
     }
 }
 
-/// Keeps the hook in place.
+/// Installs or removes Open MPI's hook. Doing either twice has no effect.
+pub fn set_standing(installed: bool) {
+    if abi().family == Family::OpenMpi && is_usable(true) {
+        call(if installed { &REGISTER } else { &UNREGISTER }, open_mpi_callback as *const ());
+    }
+}
+
+/// Keeps MPICH's hook in place.
 pub struct Installed(());
 
 impl Installed {
     /// Only where [`is_usable`].
-    pub fn new() -> Self {
+    pub fn new() -> Option<Self> {
+        (abi().family != Family::OpenMpi).then_some(())?;
         USERS.fetch_add(1, SeqCst);
-        if abi().family == Family::OpenMpi {
-            // Registering twice has no effect.
-            call(&REGISTER, open_mpi_callback as *const ());
-        } else if !TASK_LIVE.swap(true, SeqCst) {
+        if !TASK_LIVE.swap(true, SeqCst) {
             TASK_LIVE.store(call(&ASYNC_START, mpich_task as *const ()) == SUCCESS, SeqCst);
         }
-        Self(())
+        Some(Self(()))
     }
 }
 
 impl Drop for Installed {
     fn drop(&mut self) {
-        if USERS.fetch_sub(1, SeqCst) == 1 && abi().family == Family::OpenMpi {
-            call(&UNREGISTER, open_mpi_callback as *const ());
-            // Another thread may have registered in between.
-            if USERS.load(SeqCst) > 0 {
-                call(&REGISTER, open_mpi_callback as *const ());
-            }
-        }
+        USERS.fetch_sub(1, SeqCst);
     }
 }
 
@@ -69,12 +69,12 @@ fn call(function: &Function, callback: *const ()) -> c_int {
 }
 
 /// Gives the number of events.
-extern "C" fn open_mpi_callback() -> c_int {
-    meeting::service().is_ok_and(|service| service.engine.needs_caller() && service.engine.progress()).into()
+extern "C-unwind" fn open_mpi_callback() -> c_int {
+    meeting::service().is_ok_and(|service| service.engine.progress()).into()
 }
 
 /// Gives 1 to be removed.
-extern "C" fn mpich_task(_task: *mut c_void) -> c_int {
+extern "C-unwind" fn mpich_task(_task: *mut c_void) -> c_int {
     open_mpi_callback();
     let needed = USERS.load(SeqCst) > 0;
     TASK_LIVE.store(needed, SeqCst);

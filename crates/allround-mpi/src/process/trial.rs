@@ -1,4 +1,4 @@
-//! The entry point by which `allround tune` compares rules within one job.
+//! The entry points by which `allround tune` and `allround bench` ask about the rules within a job.
 
 use std::ffi::{CStr, c_char, c_int};
 
@@ -20,4 +20,10 @@ unsafe extern "C" fn try_rule(rules: *const c_char) -> c_int {
         (Ok(service), Ok(file)) => service.engine.rules().put_on_trial(file.rules.first()).into(),
         _ => -1,
     }
+}
+
+/// The network that the ranks have agreed on, as an index of `Network::ALL`, or -1 if the engine is off.
+#[unsafe(export_name = "MPIX_Allround_network")]
+extern "C" fn network() -> c_int {
+    meeting::service().map_or(-1, |service| service.engine.rules().network() as c_int)
 }

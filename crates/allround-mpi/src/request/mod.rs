@@ -16,11 +16,10 @@ use crate::crowd;
 use crate::surface::Invocation;
 pub use mixed::set_empty;
 use mixed::{Effect, Mixed};
-use operation::any_active;
-pub use operation::{Operation, attend_always};
+pub use operation::{Operation, any_active, attend_always};
 pub use progress::{Polling, advance_engine, poll_host};
 use table::Ours;
-pub use table::{create, enclose, forget, hand_out, hand_out_finished};
+pub use table::{create, enclose, forget, hand_out, hand_out_finished, lost};
 
 arguments! {
     /// Also of `MPI_Request_free` and `MPI_Cancel`.
@@ -40,7 +39,7 @@ arguments! {
 }
 
 /// Defines calls that go straight to the host unless one of `$count` requests at `$requests` is ours and active, and
-/// every pointer in `$outputs` is there for us to fill. `$looping` stands in for a host's wait on a crowded node.
+/// every pointer in `$outputs` is there for us to fill. `$looping` stands in for a host's wait where [`crowd`] says so.
 macro_rules! completions {
     ($($name:ident($args:ident: $arguments:ty) [$count:expr, $requests:expr] [$($output:ident)*]
        |$mixed:ident| $body:expr $(, $looping:expr)?;)*) => {$(
@@ -110,6 +109,32 @@ pub unsafe fn get_status(call: Invocation, mut args: GetStatus) -> c_int {
         }
         call.forward(args)
     }
+}
+
+arguments! {
+    struct IsComplete { request: Handle }
+}
+
+surface!(@row "MPIX_Request_is_complete", false, IsComplete => is_complete);
+
+/// MPICH's extension, which gives 1 or 0. It would take any request of ours for complete.
+unsafe fn is_complete(call: Invocation, args: IsComplete) -> c_int {
+    let (mut request, mut flag) = (args.request, 0);
+    // SAFETY: the program's own request.
+    unsafe {
+        if let Some(mut ours) = Ours::active(request) {
+            progress::advance_engine();
+            match ours.operation().enclosed() {
+                Some(enclosed) => request = enclosed,
+                None => return ours.operation().is_finished().into(),
+            }
+        }
+        if !call.is_missing() {
+            return call.forward(IsComplete { request });
+        }
+        host!(Request_get_status(request, &mut flag, Statuses::ignore()));
+    }
+    flag
 }
 
 /// Defines the inquiries about arrays, which older hosts lack.

@@ -66,7 +66,7 @@ struct EngineWork {
 impl EngineWork {
     fn started(&mut self) {
         if self.needs_hook && !self.engine.is_done(&self.request) {
-            self.hook = Some(Installed::new());
+            self.hook = Installed::new();
         }
     }
 
@@ -88,10 +88,9 @@ impl Operation {
     /// # Safety
     /// The program leaves the call's buffers to us.
     #[inline]
-    pub unsafe fn on_engine(comm: Arc<Communicator>, mut translation: Translation, persistent: bool) -> Self {
+    pub unsafe fn on_engine(comm: Arc<Communicator>, translation: Translation, persistent: bool) -> Self {
         let seat = comm.seat.as_ref().expect("only a call with a seat is translated");
-        let mut copies = Copies::of(&mut translation, comm.shape.rank);
-        let (Translation { call, truncated, .. }, engine) = (translation, &seat.service.engine);
+        let (Translation { call, truncated, mut copies, .. }, engine) = (translation, &seat.service.engine);
         let (collective, needs_hook) =
             (call.collective, matches!(call.reducer, Reducer::User(_)) || seat.group.spans_nodes());
         let request = if persistent {
@@ -132,6 +131,11 @@ impl Operation {
     #[inline]
     pub fn is_active(&self) -> bool {
         self.state != State::Inactive
+    }
+
+    /// The host's own request, if this stands for one that is running.
+    pub fn enclosed(&self) -> Option<Handle> {
+        if let (State::Running, Work::Host(request)) = (self.state, &self.work) { Some(*request) } else { None }
     }
 
     /// Does not advance the engine.

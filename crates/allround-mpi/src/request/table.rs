@@ -167,11 +167,22 @@ fn adopt_orphan(orphan: Operation) {
     lock(&ORPHANS).append(&mut orphans);
 }
 
-/// Drops the requests of a model that is being finalized.
-pub fn forget(anchor: &'static Anchor) {
+/// For a request of ours that the program has freed without us.
+pub fn lost(handle: Handle) {
+    let Some(slot) = SLOTS.remove_if(handle, |_| true) else { return };
+    slot.anchor.forget_stand_in(handle);
+    IDLE[slot.anchor.index()].take().retain(|idle| idle.handle != handle);
+    // This is no place to call the host, as releasing it might.
+    lock(&ORPHANS).extend(Arc::into_inner(slot).and_then(|slot| slot.operation.into_inner()));
+}
+
+/// Drops the requests of a model that is being finalized. Unless the engine `has_closed`, peers may need the orphans.
+pub fn forget(anchor: &'static Anchor, has_closed: bool) {
     let orphans: Vec<_> = lock(&ORPHANS).extract_if(.., |orphan| std::ptr::eq(orphan.comm.anchor, anchor)).collect();
     for mut orphan in orphans {
-        orphan.wait();
+        if !has_closed {
+            orphan.wait();
+        }
         orphan.release();
     }
     IDLE[anchor.index()].take().clear();

@@ -15,21 +15,20 @@
 //! }
 //! ```
 //!
-//! A row exports `MPI_X` and `PMPI_X`. `MPI_X` leads to the next preloaded tool if one defines it, else to the hook.
-//! `PMPI_X`, which tools and the Fortran bindings call, leads to the hook, unless the host itself is the caller.
-//! `#[always]` before a row hooks the host's own calls too.
+//! A row exports `MPI_X` and `PMPI_X`, and [`routing`] says where each leads. `#[always]` before a row hooks the host's
+//! own calls too. An exception from one of the program's handlers may unwind through any hook.
 
+mod routing;
 mod stubs;
 mod words;
 
-use std::ffi::{CString, c_int};
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
+use std::ffi::c_int;
+use std::sync::atomic::Ordering::Relaxed;
 
 use crate::abi::abi;
-use crate::host;
+pub use routing::{Door, Entry, tool_takes_collectives};
 pub(crate) use stubs::stub;
-pub use words::{Argument, Pass, Words};
+pub use words::{Argument, Pass, Words, has_been_in_host};
 
 /// Declares the parameters of MPI functions, in order, as structs. Each field is an [`Argument`].
 macro_rules! arguments {
@@ -40,7 +39,7 @@ macro_rules! arguments {
 
         impl $name {
             /// Where a stub jumps to. The stub has put the return address and its stack pointer in floating-point registers.
-            pub unsafe extern "C" fn thunk<H: $crate::surface::Hook<Self>>(
+            pub unsafe extern "C-unwind" fn thunk<H: $crate::surface::Hook<Self>>(
                 $($field: usize,)* caller: f64, stack: f64
             ) -> std::ffi::c_int {
                 let args = Self { $($field: $crate::surface::Argument::from_word($field, H::LARGE),)* };
@@ -117,98 +116,6 @@ pub trait Hook<Arguments> {
     unsafe fn hook(call: Invocation, args: Arguments) -> c_int;
 }
 
-/// One MPI function.
-pub struct Entry {
-    name: &'static str,
-    thunk: AtomicPtr<()>,
-    always: bool,
-    /// Stored after `host` and `narrows`.
-    resolved: AtomicBool,
-    /// The host's nearest equivalent, or 0.
-    host: AtomicUsize,
-    /// Whether that takes `int` where this function takes `MPI_Count`.
-    narrows: AtomicBool,
-}
-
-impl Entry {
-    pub const fn new(name: &'static str, thunk: *mut (), always: bool) -> Self {
-        Self {
-            name,
-            thunk: AtomicPtr::new(thunk),
-            always,
-            resolved: AtomicBool::new(false),
-            host: AtomicUsize::new(0),
-            narrows: AtomicBool::new(false),
-        }
-    }
-
-    /// Open MPI 4 has the persistent collectives only as `MPIX_`, Open MPI 5 only as `MPI_`, and neither has `_c`.
-    #[cold]
-    fn resolve(&self) {
-        let stem = self.name.split_once('_').map_or(self.name, |(_, stem)| stem);
-        let find = |stem: &str| {
-            let names = ["PMPI_", "PMPIX_", "MPI_"].map(|prefix| CString::new(format!("{prefix}{stem}")));
-            names.into_iter().find_map(|name| host::function(&name.ok()?))
-        };
-        let exact = find(stem);
-        let narrower = || find(stem.strip_suffix("_c")?);
-        let found = exact.or_else(narrower);
-        self.host.store(found.map_or(0, |address| address as usize), Relaxed);
-        self.narrows.store(exact.is_none() && found.is_some(), Relaxed);
-        // Pairs with the load in `route`.
-        self.resolved.store(true, Release);
-    }
-}
-
-/// One exported name. Its stub jumps through `target`, with the door's address in a scratch register.
-#[repr(C)]
-pub struct Door {
-    target: AtomicPtr<()>,
-    entry: &'static Entry,
-    profiling: bool,
-}
-
-impl Door {
-    pub const fn new(entry: &'static Entry, profiling: bool) -> Self {
-        Self { target: AtomicPtr::new(stubs::detour as *mut ()), entry, profiling }
-    }
-
-    /// Sends this call and all later ones to `target`.
-    fn aim(&self, target: *mut ()) -> *mut () {
-        // Pairs with the stub's load, so that the hook sees the entry resolved.
-        self.target.store(target, Release);
-        target
-    }
-}
-
-/// Says where a call goes. A door is aimed at its first call, unless the answer depends on the caller.
-extern "C" fn route(door: &Door, caller: usize) -> *mut () {
-    let entry = door.entry;
-    let Some(library) = host::library() else { return unavailable as *mut () };
-    if !entry.resolved.load(Acquire) {
-        entry.resolve();
-    }
-    let exact = match entry.host.load(Relaxed) {
-        host if host == 0 || entry.narrows.load(Relaxed) => None,
-        host => Some(host as *mut ()),
-    };
-    let ours = if library.known { entry.thunk.load(Relaxed) } else { exact.unwrap_or(unavailable as *mut ()) };
-    if !door.profiling {
-        let tool = CString::new(entry.name).ok().and_then(|name| host::next_tool(&name));
-        door.aim(tool.map_or(ours, |tool| tool.cast()))
-    } else if entry.always || !library.known {
-        door.aim(ours)
-    } else {
-        exact.filter(|_| host::is_internal(caller)).unwrap_or(ours)
-    }
-}
-
-/// For a program that found one of our names by probing, where there is nothing to forward to.
-extern "C" fn unavailable() -> c_int {
-    const SOME_ERROR: c_int = 16;
-    SOME_ERROR
-}
-
 /// One call of an exported function.
 #[derive(Clone, Copy)]
 pub struct Invocation {
@@ -232,13 +139,13 @@ impl Invocation {
         let mut words = Words::new(self.narrows());
         args.pass(&mut words);
         // SAFETY: the caller's promise.
-        unsafe { words.call(self.entry.host.load(Relaxed)) }
+        unsafe { words.call(self.entry.next.load(Relaxed)) }
     }
 
     /// Whether the host has nothing to forward to.
     #[inline]
     pub fn is_missing(self) -> bool {
-        self.entry.host.load(Relaxed) == 0
+        self.entry.next.load(Relaxed) == 0
     }
 
     /// Whether this is a large-count form that is forwarded to the plain one.

@@ -52,7 +52,7 @@ pub unsafe extern "C" fn detour() {
         "movq xmm0, qword ptr [rsp]",
         "movq xmm1, rsp",
         "jmp r11",
-        route = sym super::route,
+        route = sym super::routing::route,
     )
 }
 
@@ -74,6 +74,6 @@ pub unsafe extern "C" fn detour() {
         "mov x16, sp",
         "fmov d1, x16",
         "br x17",
-        route = sym super::route,
+        route = sym super::routing::route,
     )
 }

@@ -4,9 +4,20 @@
 //! register or stack slot, whatever its width, and the caller pops the stack. So one signature can call them all.
 
 use std::ffi::c_int;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 /// `MPI_Rget_accumulate` has the most parameters.
 const MOST: usize = 13;
+
+/// Whether a call of the host is under way, or else has been since this was last cleared.
+static IN_HOST: AtomicU8 = AtomicU8::new(0);
+const LATELY: u8 = 1;
+const NOW: u8 = 2;
+
+/// Whether the host has been called since the last time this was asked, or still is. With several threads it may err.
+pub fn has_been_in_host() -> bool {
+    IN_HOST.compare_exchange(LATELY, 0, Relaxed, Relaxed) != Err(0)
+}
 
 /// The arguments of one call.
 pub struct Words {
@@ -38,12 +49,14 @@ impl Words {
     #[inline(always)]
     pub unsafe fn call(self, function: usize) -> c_int {
         type W = usize;
-        type Short = unsafe extern "C" fn(W, W, W, W, W, W) -> c_int;
-        type Medium = unsafe extern "C" fn(W, W, W, W, W, W, W, W) -> c_int;
-        type Long = unsafe extern "C" fn(W, W, W, W, W, W, W, W, W, W, W, W, W) -> c_int;
+        type Short = unsafe extern "C-unwind" fn(W, W, W, W, W, W) -> c_int;
+        type Medium = unsafe extern "C-unwind" fn(W, W, W, W, W, W, W, W) -> c_int;
+        type Long = unsafe extern "C-unwind" fn(W, W, W, W, W, W, W, W, W, W, W, W, W) -> c_int;
         let [a, b, c, d, e, f, g, h, i, j, k, l, m] = self.words;
+        let outer = IN_HOST.load(Relaxed);
+        IN_HOST.store(NOW, Relaxed);
         // SAFETY: the caller's promise. The function ignores the words beyond its parameters.
-        unsafe {
+        let code = unsafe {
             if self.length <= 6 {
                 std::mem::transmute::<usize, Short>(function)(a, b, c, d, e, f)
             } else if self.length <= 8 {
@@ -51,7 +64,9 @@ impl Words {
             } else {
                 std::mem::transmute::<usize, Long>(function)(a, b, c, d, e, f, g, h, i, j, k, l, m)
             }
-        }
+        };
+        IN_HOST.store(outer.max(LATELY), Relaxed);
+        code
     }
 }
 

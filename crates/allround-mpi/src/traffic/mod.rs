@@ -22,6 +22,7 @@ pub use data::bytes;
 pub use envelope::bytes_unless_cancelled;
 pub use pending::{track, track_persistent};
 pub use sites::{is_in_binding, site};
+pub use windows::lost_window;
 
 use crate::abi::SUCCESS;
 use crate::process::recorder;

@@ -2,6 +2,7 @@
 
 use std::ffi::{CStr, c_char, c_int};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use allround_record::{Call, CommunicatorRef, Function, mix};
 
@@ -11,9 +12,10 @@ use super::{leave, recorded, site};
 use crate::abi::{Address, Count, Handle, Handles, SUCCESS};
 use crate::comm::{self, Shape};
 use crate::handle_map::HandleMap;
-use crate::memory;
+use crate::lifetime::{self, Kind};
 use crate::process::recorder;
 use crate::surface::Invocation;
+use crate::{crowd, memory};
 
 arguments! {
     struct Create { base: Address, size: isize, unit: Count, info: Handle, comm: Handle, new: Handles }
@@ -101,14 +103,18 @@ unsafe fn construct(
     new: Handles,
     work: impl FnOnce() -> c_int,
 ) -> c_int {
-    let Some(recorder) = recorder() else { return work() };
     // SAFETY: the caller's promise.
     unsafe {
-        let entered = recorder.enter(&Route::new(call, function, comm).call);
-        let turn = entered.sequence().unwrap_or(0);
-        let code = leave(entered, work());
+        let entered = recorder().map(|recorder| recorder.enter(&Route::new(call, function, comm).call));
+        let turn = entered.as_ref().and_then(|entered| entered.sequence()).unwrap_or(0);
+        let code = work();
+        let code = entered.map_or(code, |entered| leave(entered, code));
         if let (SUCCESS, Some(comm)) = (code, comm::find(comm)) {
-            let recorded = recorder.communicator(mix(!comm.recorded.id() ^ mix(turn)), "window", comm.shape.peers());
+            let id = mix(!comm.recorded.id() ^ mix(turn));
+            let recorded =
+                recorder().map_or(CommunicatorRef::NONE, |it| it.communicator(id, "window", comm.shape.peers()));
+            lifetime::watch(comm.anchor, Kind::Window, new.get(0), new.get(0));
+            crowd::WINDOWS.fetch_add(1, Relaxed);
             WINDOWS.insert(new.get(0), Arc::new(Window { shape: comm.shape.clone(), recorded }));
         }
         code
@@ -135,15 +141,26 @@ unsafe fn free(call: Invocation, args: Free) -> c_int {
             return call.forward(args);
         }
         let handle = args.window.get(0);
-        let work = || memory::free_window(handle, || call.forward(args));
-        let Some(recorder) = recorder() else { return work() };
-        let described = route(call, Function::WinFree, handle).call;
-        let code = leave(recorder.enter(&described), work());
-        if code == SUCCESS {
-            WINDOWS.remove_if(handle, |window| window.recorded == described.communicator);
-            recorder.free(described.communicator);
+        let known = WINDOWS.share(handle);
+        let work = || memory::free_window(handle, || lifetime::handling(Kind::Window, handle, || call.forward(args)));
+        let code = recorded(|| route(call, Function::WinFree, handle).call, work);
+        if let (SUCCESS, Some(known)) = (code, known) {
+            forget(handle, |window| std::ptr::eq(window, &*known));
         }
         code
+    }
+}
+
+/// For a window that the program is freeing without us.
+pub fn lost_window(window: Handle) {
+    memory::free_window(window, || SUCCESS);
+    forget(window, |_| true);
+}
+
+fn forget(window: Handle, is_stale: impl FnOnce(&Window) -> bool) {
+    if let Some(window) = WINDOWS.remove_if(window, is_stale) {
+        crowd::WINDOWS.fetch_sub(1, Relaxed);
+        recorder().inspect(|recorder| recorder.free(window.recorded));
     }
 }
 

@@ -5,6 +5,7 @@ mod fields;
 mod file;
 mod load;
 mod nccl;
+mod network;
 mod overrides;
 mod packed;
 mod parse;
@@ -19,6 +20,7 @@ pub use self::bounds::{Bounds, Scope, Unit};
 pub use self::file::{FORMAT, Origin, Parameters, Rule, RuleFile};
 pub use self::load::{MAX_FILE_BYTES, decode, read_rules_file};
 pub use self::nccl::{NcclAlgorithm, NcclCollective, NcclProtocol, NcclQuery, NcclRule};
+pub use self::network::Network;
 pub use self::overrides::{BadOverride, Overrides};
 pub use self::packed::{PACKED, VARIABLE};
 pub use self::parse::MAX_ENTRIES;
@@ -27,19 +29,21 @@ pub use self::target::Target;
 use self::trial::Trials;
 use crate::{Collective, Query};
 
-/// The text of the built-in rules.
-pub const DEFAULTS: &str = include_str!("defaults.toml");
+/// The text of the built-in rules that hold on every [`Network`].
+pub const DEFAULTS: &str = include_str!("defaults/common.toml");
 /// The label of every built-in rule.
 pub const BUILT_IN: &str = "built-in";
 
-/// The built-in rules, in the order they are tried.
+/// Those rules, in the order they are tried.
 pub fn defaults() -> &'static [Rule] {
-    static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| {
-        let mut rules = RuleFile::parse("defaults.toml", DEFAULTS).unwrap_or_else(|error| panic!("{error}")).rules;
-        rules.iter_mut().for_each(|rule| rule.origin.label = BUILT_IN.into());
-        rules
-    });
+    static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| built_in(DEFAULTS));
     &RULES
+}
+
+fn built_in(text: &str) -> Vec<Rule> {
+    let mut rules = RuleFile::parse(BUILT_IN, text).unwrap_or_else(|error| panic!("{error}")).rules;
+    rules.iter_mut().for_each(|rule| rule.origin.label = BUILT_IN.into());
+    rules
 }
 
 /// What a rule says about the calls that it serves.
@@ -71,6 +75,7 @@ struct Entry {
 pub struct Rules {
     /// Each list ends with the host, which takes whatever is left.
     by_collective: [Arc<[Entry]>; Collective::ALL.len()],
+    network: Network,
     reproducible: bool,
     trials: Arc<Trials>,
 }
@@ -94,14 +99,26 @@ impl Rules {
             };
             let asked = overrides.rule(collective);
             let all = asked.iter().chain(rules).chain(defaults()).chain([&last]);
-            let mut entries: Vec<_> = all.filter(|rule| rule.collective == collective).map(Entry::new).collect();
-            let communicators = |entry: &Entry| (entry.scope.ranks, entry.scope.nodes, entry.scope.per_node);
-            for alike in entries.chunk_by_mut(|one, next| communicators(one) == communicators(next)) {
-                alike.iter_mut().rev().zip(1..).for_each(|(entry, stride)| entry.stride = stride);
-            }
-            entries.into()
+            with_strides(all.filter(|rule| rule.collective == collective).map(Entry::new).collect())
         };
-        Self { by_collective: Collective::ALL.map(entries), reproducible: false, trials: Arc::default() }
+        let by_collective = Collective::ALL.map(entries);
+        Self { by_collective, network: Network::default(), reproducible: false, trials: Arc::default() }
+    }
+
+    /// The same, with the built-in rules for this network before the common ones.
+    pub fn on(mut self, network: Network) -> Self {
+        for (entries, collective) in self.by_collective.iter_mut().zip(Collective::ALL) {
+            let of = |rules: &'static [Rule]| rules.iter().filter(move |rule| rule.collective == collective);
+            let built_in = of(self.network.rules()).count() + of(defaults()).count() + 1;
+            let own = entries[..entries.len() - built_in].iter().cloned();
+            let defaults = of(network.rules()).chain(of(defaults())).map(Entry::new);
+            *entries = with_strides(own.chain(defaults).chain(entries.last().cloned()).collect());
+        }
+        Self { network, ..self }
+    }
+
+    pub fn network(&self) -> Network {
+        self.network
     }
 
     /// Records that every reduction must keep the canonical order, which whoever asks passes on in [`Query`].
@@ -145,6 +162,14 @@ impl Rules {
     pub fn of(&self, collective: Collective) -> impl Iterator<Item = (&Scope, &Choice)> {
         self.by_collective[collective as usize].iter().map(|entry| (&entry.scope, &entry.choice))
     }
+}
+
+fn with_strides(mut entries: Vec<Entry>) -> Arc<[Entry]> {
+    let communicators = |entry: &Entry| (entry.scope.ranks, entry.scope.nodes, entry.scope.per_node);
+    for alike in entries.chunk_by_mut(|one, next| communicators(one) == communicators(next)) {
+        alike.iter_mut().rev().zip(1..).for_each(|(entry, stride)| entry.stride = stride);
+    }
+    entries.into()
 }
 
 impl Entry {

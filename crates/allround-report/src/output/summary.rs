@@ -21,7 +21,10 @@ const WIDEST_LINE: usize = 320;
 /// At most 25 lines, about the main job.
 pub fn write(report: &Report, out: &mut impl Write) -> io::Result<()> {
     let job = report.main_job();
-    let mut lines = lines(job);
+    let mut lines = match job.unseen_mpi {
+        Some(_) => vec![verdict(job), item("job", format!("{}, of which only UCX is recorded", headline(job)))],
+        None => lines(job),
+    };
     if report.jobs.len() > 1 {
         let jobs = report.jobs.len();
         lines.push(item(
@@ -87,7 +90,11 @@ pub fn verdict(job: &Job) -> String {
         site.map_or(String::new(), |site| format!(", most in {}", site.place.call(site.function)))
     };
     let stuck = job.stuck.findings.first().filter(|_| job.stuck.waiting || !job.stuck.odd_ranks.is_empty());
-    if let Some(finding) = stuck.filter(|_| largest == time.unfinished_seconds || !job.stuck.odd_ranks.is_empty()) {
+    if let Some(sentence) = &job.unseen_mpi {
+        sentence.clone()
+    } else if let Some(finding) =
+        stuck.filter(|_| largest == time.unfinished_seconds || !job.stuck.odd_ranks.is_empty())
+    {
         finding.clone()
     } else if job.functions.is_empty() {
         format!("no {} call has been recorded", job.api.title())

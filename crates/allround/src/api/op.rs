@@ -18,7 +18,7 @@ use bytemuck::Pod;
 
 use super::member::Member;
 use super::number::{Bf16, Complex, F16, Located};
-use crate::engine::UserOp;
+use crate::engine::{NoMemory, UserOp};
 
 /// An operation that can combine elements of type `T`.
 #[diagnostic::on_unimplemented(
@@ -186,15 +186,16 @@ impl<T: Pod, F: Fn(T, T) -> T + Send + Sync> UserOp for Elementwise<T, F> {
         self.commutative
     }
 
-    unsafe fn combine(&self, out: *mut u8, left: *const u8, right: *const u8, count: usize) {
-        let (out, left, right) = (out.cast::<T>(), left.cast::<T>(), right.cast::<T>());
+    unsafe fn combine(&self, left: *mut u8, right: *mut u8, count: usize) -> Result<(), NoMemory> {
+        let (left, right) = (left.cast::<T>(), right.cast::<T>());
         for at in 0..count {
             // SAFETY: each pointer has `count` elements, and any bytes are a valid `T`.
             unsafe {
                 let result = (self.combine)(left.add(at).read_unaligned(), right.add(at).read_unaligned());
-                out.add(at).write_unaligned(result);
+                right.add(at).write_unaligned(result);
             }
         }
+        Ok(())
     }
 }
 
@@ -228,15 +229,15 @@ impl UserOp for Guarded {
         self.op.commutative()
     }
 
-    unsafe fn combine(&self, out: *mut u8, left: *const u8, right: *const u8, count: usize) {
+    unsafe fn combine(&self, left: *mut u8, right: *mut u8, count: usize) -> Result<(), NoMemory> {
         let mut panic = self.panic.lock().unwrap_or_else(PoisonError::into_inner);
         if panic.is_none() && self.member.usable().is_ok() {
             // SAFETY: the caller's promise.
-            *panic =
-                panic::catch_unwind(AssertUnwindSafe(|| unsafe { self.op.combine(out, left, right, count) })).err();
+            *panic = panic::catch_unwind(AssertUnwindSafe(|| unsafe { self.op.combine(left, right, count) })).err();
             if panic.is_some() {
                 self.member.thread_panicked();
             }
         }
+        Ok(())
     }
 }

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use allround_plan::{Collective, Rank};
 use allround_reduce::Kernel;
 
-use super::{Bases, Buffer, Error};
+use super::{Bases, Buffer, Error, NoMemory};
 
-/// An associative operation of the program's own. It never runs on the background thread.
+/// An associative operation of the program's own. It runs under no lock, never on the background thread, and for a
+/// blocking call on the thread that made the call.
 pub trait UserOp: Send + Sync {
     /// The packed size of one element.
     fn element_size(&self) -> usize;
@@ -15,11 +16,11 @@ pub trait UserOp: Send + Sync {
     /// Whether operands may be swapped.
     fn commutative(&self) -> bool;
 
-    /// Sets `out` to `left` combined with `right`, where `left` comes from the lower ranks.
+    /// Sets `right` to `left` combined with it, where `left` comes from the lower ranks. It may change `left` too.
     ///
     /// # Safety
-    /// Each pointer leads to `count` packed elements, at any alignment. `out` may equal either operand.
-    unsafe fn combine(&self, out: *mut u8, left: *const u8, right: *const u8, count: usize);
+    /// Each pointer leads to `count` packed elements of its own, and is aligned to 64 bytes.
+    unsafe fn combine(&self, left: *mut u8, right: *mut u8, count: usize) -> Result<(), NoMemory>;
 }
 
 /// How a call combines its operands.
@@ -104,6 +105,12 @@ impl Call {
         [self.input.address(), self.output.address()]
     }
 
+    /// Whether this rank neither gives nor gets a byte, in a call that is not made for its waiting.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.input.bytes() == 0 && self.output.bytes() == 0 && self.collective != Collective::Barrier
+    }
+
     /// The blocks of reduce_scatter are uneven, so in place its result waits elsewhere until all input has been read.
     #[inline]
     pub(super) fn defers_output(&self) -> bool {
@@ -140,3 +147,23 @@ pub trait Host {
 }
 
 impl Host for () {}
+
+/// What the engine must know of the library that it runs beside, if there is one.
+#[derive(Clone, Copy)]
+pub struct Hosting {
+    /// Whether the host gives up the core whenever it is polled in vain, so that a wait need not do so again.
+    pub yields: bool,
+    /// The longest message that the host sends within a node before its receive is posted. A program may count on any
+    /// number of those being buffered.
+    pub eager_bytes: usize,
+    /// Whether the program may be waiting in the host now.
+    pub is_occupied: fn() -> bool,
+    /// Whether other ranks may be waiting for this one's polls of the host, so that a wait must not sleep.
+    pub needs_polls: fn() -> bool,
+}
+
+impl Default for Hosting {
+    fn default() -> Self {
+        Self { yields: false, eager_bytes: 16 << 10, is_occupied: || false, needs_polls: || false }
+    }
+}

@@ -6,6 +6,7 @@ use allround_plan::{Action, Area, Link, Plan, Source, Span};
 use allround_reduce::Kernel;
 
 use super::frame::Frame;
+use super::operation::has_peer;
 use super::{Call, Reducer};
 
 pub(super) const MOST_SOURCES: usize = 16;
@@ -83,7 +84,14 @@ pub(super) struct Course {
 
 impl Course {
     /// Lays out the plan's steps up to the first whose bytes do not lie together, or for which `message` gives no size.
-    pub fn lay_out(&mut self, call: &Call, plan: &Plan, members: &[u32], message: impl Fn(usize) -> Option<usize>) {
+    pub fn lay_out(
+        &mut self,
+        call: &Call,
+        plan: &Plan,
+        members: &[u32],
+        omits_empty: bool,
+        message: impl Fn(usize) -> Option<usize>,
+    ) {
         self.clear();
         self.kernel = if let Reducer::Kernel(kernel) = call.reducer { Some(kernel) } else { None };
         if !plan.scratch.is_empty() || call.reducer.needs_caller() || call.defers_output() {
@@ -102,6 +110,9 @@ impl Course {
             let (step, first) = (&plan.steps[index], self.parties.len());
             let (Action::Send { from: span, .. } | Action::Fill { into: span, .. }) = step.action;
             let ((spot, total), sends) = (locate(span)?, is_send(&step.action));
+            if omits_empty && total == 0 && has_peer(&step.action) {
+                return Some(());
+            }
             let message = message(total)?;
             // What may be passed on is left to an operation, which need not wait for the last of it.
             if total > message && !sends && plan.steps[index..].iter().any(|later| is_send(&later.action)) {

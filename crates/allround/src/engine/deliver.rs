@@ -25,9 +25,9 @@ impl Operation {
     /// # Safety
     /// The call's buffers are valid.
     pub(super) unsafe fn deliver<T: Transport>(&mut self, position: usize, limit: usize, tools: &mut Tools<T>) -> bool {
-        let Lane { peer, number, cursor, loan, step, .. } = self.lanes[position];
+        let Lane { peer, key, number, cursor, loan, step, .. } = self.lanes[position];
         let (place, length, identity) =
-            (self.steps[step as usize].place, self.steps[step as usize].length, self.identity);
+            (self.steps[step as usize].place, self.steps[step as usize].length, self.identity.with_key(key));
         let envelope = |kind: Kind| kind.envelope(identity, number, length);
         match loan {
             Loan::Offering(own) if tools.transport.send_words(peer, envelope(Kind::Offer), &[]) => {
@@ -42,7 +42,7 @@ impl Operation {
                     if streams { copy_streaming(to, from, bytes) } else { to.copy_from_nonoverlapping(from, bytes) }
                 };
                 let lane = &mut self.lanes[position];
-                if tools.transport.write(peer, theirs.plus(cursor), copy) {
+                if tools.transport.write(peer, theirs.plus(cursor), bytes, copy) {
                     tools.transport.send_words(peer, envelope(Kind::Delivery), &[bytes as u64]);
                     (lane.cursor, lane.finished) = (cursor + bytes, cursor + bytes == length);
                 } else {
@@ -60,11 +60,11 @@ impl Operation {
         let (place, length, mut moved) = (step.place, step.length, false);
         let is_free = step.operands.len() == 1 && place.area == Area::Output && limit == length;
         for position in step.lanes.clone() {
-            let Lane { peer, number, loan: Loan::Asked, .. } = self.lanes[position] else { continue };
+            let Lane { peer, key, number, loan: Loan::Asked, .. } = self.lanes[position] else { continue };
             let address = is_free.then(|| self.address(place, 0, length)).flatten();
             let reference = address.and_then(|address| tools.transport.locate(peer, address, length));
             let words = reference.map(|reference| [reference.area, reference.offset]);
-            let envelope = Kind::Answer.envelope(self.identity, number, length);
+            let envelope = Kind::Answer.envelope(self.identity.with_key(key), number, length);
             if tools.transport.send_words(peer, envelope, words.as_slice().as_flattened()) {
                 self.lanes[position].loan = if reference.is_some() { Loan::Hosting } else { Loan::Closed };
                 moved = true;

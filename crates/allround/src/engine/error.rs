@@ -25,6 +25,13 @@ pub struct Mismatch {
     pub(super) message: String,
 }
 
+/// An allocation that has failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NoMemory {
+    /// Its size.
+    pub bytes: usize,
+}
+
 /// Why a call failed. Its output is then undefined. Ranks are named by their rank in the job.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Error {
@@ -45,6 +52,8 @@ pub enum Error {
     },
     /// This rank has died or left.
     PeerLost(u32),
+    /// The call could not get working memory.
+    OutOfMemory(Collective, NoMemory),
     /// Anything else.
     Failed(String),
 }
@@ -58,6 +67,9 @@ impl fmt::Display for Error {
                 "the sizes differ in {}: rank {sender} sent {sent} bytes, but rank {receiver} has room for {expected}",
                 collective.name()
             ),
+            Self::OutOfMemory(collective, NoMemory { bytes }) => {
+                write!(f, "{} could not get {bytes} bytes of working memory", collective.name())
+            }
             Self::PeerLost(rank) => write!(f, "rank {rank} has died or left"),
         }
     }
@@ -81,4 +93,10 @@ pub(super) enum Fault {
         bytes: usize,
     },
     Abandoned,
+}
+
+/// Makes room for so many more items.
+#[inline]
+pub(super) fn reserve<T>(items: &mut Vec<T>, more: usize) -> Result<(), Fault> {
+    items.try_reserve(more).map_err(|_| Fault::OutOfMemory { bytes: more * size_of::<T>() })
 }

@@ -3,15 +3,20 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use allround_plan::Rules;
+use allround_plan::{Collective, Rules};
+use allround_reduce::FloatMode;
 use allround_shm::Notice;
 
+use super::audit::Suspicion;
+use super::backlog::Backlog;
 use super::course::{Bases, Course, Progress};
+use super::edges::Edges;
 use super::error::Fault;
 use super::fill::Workspace;
 use super::group::Identity;
 use super::inbox::Inbox;
-use super::lane::Loan;
+use super::job::{Job, JobState};
+use super::mismatch::UNNUMBERED;
 use super::operation::{Operation, Tools};
 use super::plans::{Planned, Plans};
 use super::remote::USUAL_MESSAGE;
@@ -33,11 +38,15 @@ pub(super) struct Method {
     window: u32,
 }
 
+/// What its group has made of a call.
+pub(super) type Admitted = (Identity, Notice);
+
 /// Which call an operation runs.
 pub(super) struct Origin {
     pub method: Method,
     pub members: Arc<[u32]>,
     pub rank: u32,
+    /// The key from which its number counts.
     pub group: u64,
     pub identity: Identity,
     pub notice: Notice,
@@ -52,13 +61,20 @@ pub(super) struct Entry {
     pub done: Arc<AtomicBool>,
     course: Course,
     /// The strides done by a sprint that waits for a message. Until it is blocked or stalls, `operation` is not bound.
-    sprinted: Option<usize>,
+    pub sprinted: Option<usize>,
     /// How often a persistent call has been started.
     starts: u64,
     /// Whether its stall has been announced to other nodes.
     pub announced: bool,
     /// Whether it has moved since the last relief.
-    moved: bool,
+    pub moved: bool,
+    pub suspicion: Option<Suspicion>,
+    /// The thread that made it, if it is a blocking call.
+    pub owner: Option<libc::pthread_t>,
+    /// Whether a thread is waiting for it, and will not go on without it.
+    pub blocks_caller: bool,
+    /// That of the thread which started it.
+    mode: FloatMode,
 }
 
 impl Entry {
@@ -80,7 +96,9 @@ pub(super) struct Executor<T> {
     plans: Plans,
     /// That of the blocking call in progress.
     course: Course,
-    inbox: Inbox,
+    edges: Edges,
+    pub inbox: Inbox,
+    pub backlog: Backlog,
     workspace: Workspace,
     pub entries: Vec<Entry>,
     free: Vec<usize>,
@@ -88,8 +106,9 @@ pub(super) struct Executor<T> {
     pub running: Vec<usize>,
     /// How many of them span nodes.
     pub spanning: usize,
-    /// The peers from which a stalled operation expects a message.
-    awaited: Vec<u32>,
+    /// The operations that the last relief found stalled, and the peers from which they expect a message.
+    pub stalled: Vec<usize>,
+    pub awaited: Vec<u32>,
 }
 
 impl<T: Transport> Executor<T> {
@@ -99,7 +118,10 @@ impl<T: Transport> Executor<T> {
             staging,
             plans: Plans::new(rules),
             course: Course::default(),
+            edges: Edges::default(),
             inbox: Inbox::default(),
+            backlog: Backlog::new(Backlog::BUDGET),
+            stalled: Vec::new(),
             workspace: Workspace::default(),
             entries: Vec::new(),
             free: Vec::new(),
@@ -107,6 +129,27 @@ impl<T: Transport> Executor<T> {
             spanning: 0,
             awaited: Vec::new(),
         }
+    }
+
+    /// A call's notice, less its key.
+    #[inline]
+    pub fn notice(&mut self, group: &Group, call: &Call) -> Notice {
+        let notice = mismatch::notice(call);
+        if group.is_lenient() && matches!(call.collective, Collective::Allgather | Collective::Alltoall) {
+            let algorithm = self.plans.get(group, call).0.algorithm;
+            // Such a plan has a message for each block, whose length is checked when it comes.
+            if algorithm.pipelined {
+                return mismatch::of_any_size(notice, algorithm.name);
+            }
+        }
+        notice
+    }
+
+    /// The same for a blocking call.
+    #[inline]
+    pub fn blocking_notice(&mut self, group: &Group, call: &Call) -> Notice {
+        let notice = self.notice(group, call);
+        Notice { call: notice.call | if group.matches_by_edge(call.collective) { UNNUMBERED } else { 0 }, ..notice }
     }
 
     /// Runs a call as far as a sprint goes with so many `looks`. Returns the algorithm's name if that is to its end,
@@ -119,29 +162,34 @@ impl<T: Transport> Executor<T> {
         &mut self,
         group: &Group,
         call: &Call,
-        identity: Identity,
+        admitted: Admitted,
         looks: u32,
         host: &mut impl Host,
     ) -> Result<&'static str, usize> {
         let (planned, choice) = self.plans.get(group, call);
         let name = planned.algorithm.name;
-        let mut course = std::mem::take(&mut self.course);
+        let (mut course, mut edges) = (std::mem::take(&mut self.course), std::mem::take(&mut self.edges));
+        match admitted.1.call & UNNUMBERED {
+            0 => edges.clear(),
+            _ => edges.count(group, call, &planned.plan),
+        }
         match group.spans_nodes() {
             true => course.clear(),
             false => course.lay_out(
                 call,
                 &planned.plan,
                 &group.members,
+                edges.omits_empty,
                 messages(&self.transport, &self.staging, call, choice.segment),
             ),
         }
         // SAFETY: as the caller vouches.
-        let stop = unsafe { self.sprint(&course, call.bases(), identity, looks, host) };
-        self.course = course;
+        let stop = unsafe { self.sprint(&course, call.bases(), (admitted.0, &edges), looks, host) };
+        (self.course, self.edges) = (course, edges);
         let (Stop::Waiting(done) | Stop::Blocked(done)) = stop else { return Ok(name) };
         let (method, progress) = (self.method(group, call), self.course.progress(done));
         // SAFETY: as the caller vouches.
-        Err(unsafe { self.take_over(group, call.clone(), method, identity, progress) })
+        Err(unsafe { self.take_over(group, call.clone(), method, admitted, progress) })
     }
 
     /// Like [`Self::attempt`], for a routine.
@@ -153,19 +201,19 @@ impl<T: Transport> Executor<T> {
         &mut self,
         group: &Group,
         (routine, bases): (&Routine, Bases),
-        identity: Identity,
+        admitted: Admitted,
         looks: u32,
         host: &mut impl Host,
     ) -> Result<(), usize> {
         // SAFETY: as the caller vouches.
         unsafe {
-            let stop = self.sprint(&routine.course, bases, identity, looks, host);
+            let stop = self.sprint(&routine.course, bases, (admitted.0, Edges::NONE), looks, host);
             let (Stop::Waiting(done) | Stop::Blocked(done)) = stop else { return Ok(()) };
             Err(self.take_over(
                 group,
                 routine.call(bases),
                 routine.method.clone(),
-                identity,
+                admitted,
                 routine.course.progress(done),
             ))
         }
@@ -176,17 +224,17 @@ impl<T: Transport> Executor<T> {
         &mut self,
         course: &Course,
         bases: Bases,
-        identity: Identity,
+        (identity, edges): (Identity, &Edges),
         looks: u32,
         host: &mut impl Host,
     ) -> Stop {
-        if self.inbox.has_early(identity.key) {
+        if self.inbox.has_early(edges.keys(identity.key)) {
             host.published();
             return Stop::Blocked(0);
         }
         let (transport, staging) = (&mut self.transport, &mut self.staging);
         // SAFETY: as the caller vouches, and no message of this call was taken early.
-        unsafe { Sprint { transport, staging, bases, identity, looks }.run(course, 0, host) }
+        unsafe { Sprint { transport, staging, bases, identity, edges, looks }.run(course, 0, host) }
     }
 
     /// Makes an operation of what a blocking call's sprint has left.
@@ -196,11 +244,16 @@ impl<T: Transport> Executor<T> {
         group: &Group,
         call: Call,
         method: Method,
-        identity: Identity,
+        admitted: Admitted,
         progress: Progress,
     ) -> usize {
-        let id = self.enter(group, call, method, identity);
-        self.activate(id, identity);
+        let id = self.enter(group, call, method, admitted);
+        self.activate(id, admitted.0);
+        let entry = &mut self.entries[id];
+        (entry.owner, entry.blocks_caller) = (Some(this_thread()), true);
+        if admitted.1.call & UNNUMBERED != 0 {
+            std::mem::swap(&mut entry.operation.edges, &mut self.edges);
+        }
         // SAFETY: as the caller vouches.
         unsafe { self.bind(id, progress) };
         id
@@ -212,23 +265,24 @@ impl<T: Transport> Executor<T> {
     }
 
     pub fn routine(&mut self, group: &Group, call: &Call) -> Option<Routine> {
-        let method = (!group.spans_nodes()).then(|| self.method(group, call))?;
+        let is_numbered = !group.matches_by_edge(call.collective) && !(group.is_lenient() && call.is_empty());
+        let method = (is_numbered && !group.spans_nodes()).then(|| self.method(group, call))?;
         let (mut course, messages) =
             (Course::default(), messages(&self.transport, &self.staging, call, method.segment));
-        course.lay_out(call, &method.planned.plan, &group.members, messages);
-        Routine::new(call, method, course)
+        course.lay_out(call, &method.planned.plan, &group.members, false, messages);
+        Routine::new(call, method, course, self.notice(group, call))
     }
 
     /// Makes an entry for a call, without starting it.
     #[inline(never)]
-    pub fn prepare(&mut self, group: &Group, call: Call, identity: Identity) -> usize {
+    pub fn prepare(&mut self, group: &Group, call: Call, admitted: Admitted) -> usize {
         let method = self.method(group, &call);
-        let id = self.enter(group, call, method, identity);
+        let id = self.enter(group, call, method, admitted);
         let Entry { course, operation, origin, .. } = &mut self.entries[id];
         match origin {
             Some(origin) if !origin.spans_nodes => {
                 let messages = messages(&self.transport, &self.staging, &operation.call, origin.method.segment);
-                course.lay_out(&operation.call, &origin.method.planned.plan, &group.members, messages);
+                course.lay_out(&operation.call, &origin.method.planned.plan, &group.members, false, messages);
             }
             _ => course.clear(),
         }
@@ -244,16 +298,16 @@ impl<T: Transport> Executor<T> {
         &mut self,
         group: &Group,
         (routine, bases): (&Routine, Bases),
-        identity: Identity,
+        admitted: Admitted,
         host: &mut impl Host,
     ) -> Option<usize> {
         // SAFETY: as the caller vouches.
-        let stop = unsafe { self.sprint(&routine.course, bases, identity, 0, host) };
+        let stop = unsafe { self.sprint(&routine.course, bases, (admitted.0, Edges::NONE), 0, host) };
         let (Stop::Waiting(done) | Stop::Blocked(done)) = stop else { return None };
-        let id = self.enter(group, routine.call(bases), routine.method.clone(), identity);
+        let id = self.enter(group, routine.call(bases), routine.method.clone(), admitted);
         self.entries[id].course.copy_from(&routine.course);
         self.entries[id].sprinted = Some(done);
-        self.activate(id, identity);
+        self.activate(id, admitted.0);
         if stop == Stop::Blocked(done) {
             // SAFETY: as the caller vouches.
             unsafe { self.end_sprint(id, done) };
@@ -262,19 +316,20 @@ impl<T: Transport> Executor<T> {
     }
 
     #[inline]
-    fn enter(&mut self, group: &Group, call: Call, method: Method, identity: Identity) -> usize {
+    fn enter(&mut self, group: &Group, call: Call, method: Method, (identity, notice): Admitted) -> usize {
         let id = self.free.pop().unwrap_or_else(|| self.add_entry());
         let entry = &mut self.entries[id];
         entry.origin = Some(Origin {
             method,
             members: group.members.clone(),
             rank: group.rank,
-            group: group.id,
+            group: group.series_id(&notice),
             identity,
-            notice: Notice { key: identity.key, ..mismatch::notice(&call) },
+            notice,
             spans_nodes: group.spans_nodes(),
         });
-        entry.starts = 0;
+        (entry.starts, entry.owner) = (0, None);
+        entry.operation.edges.clear();
         (entry.operation.call, entry.operation.short, entry.operation.fault) = (call, None, None);
         id
     }
@@ -282,9 +337,22 @@ impl<T: Transport> Executor<T> {
     #[cold]
     fn add_entry(&mut self) -> usize {
         let (operation, done, course) = (Operation::new(), Arc::new(AtomicBool::new(true)), Course::default());
-        let entry =
-            Entry { operation, origin: None, done, course, sprinted: None, starts: 0, announced: false, moved: false };
-        self.entries.push(entry);
+        let (origin, sprinted, starts, announced, moved, suspicion, owner, blocks_caller) = Default::default();
+        let mode = FloatMode::current();
+        self.entries.push(Entry {
+            operation,
+            origin,
+            done,
+            course,
+            sprinted,
+            starts,
+            announced,
+            moved,
+            suspicion,
+            owner,
+            blocks_caller,
+            mode,
+        });
         self.entries.len() - 1
     }
 
@@ -311,6 +379,7 @@ impl<T: Transport> Executor<T> {
     fn activate(&mut self, id: usize, identity: Identity) {
         let entry = &mut self.entries[id];
         (entry.operation.identity, entry.moved, entry.announced) = (identity, true, false);
+        (entry.suspicion, entry.blocks_caller, entry.mode) = (None, false, FloatMode::current());
         entry.done.store(false, Ordering::Relaxed);
         self.spanning += usize::from(entry.origin().spans_nodes);
         self.running.push(id);
@@ -323,10 +392,13 @@ impl<T: Transport> Executor<T> {
         let entry = &mut self.entries[id];
         let (Some(done), identity) = (entry.sprinted, entry.operation.identity) else { return false };
         let (transport, staging, bases) = (&mut self.transport, &mut self.staging, entry.operation.call.bases());
-        let stop = match self.inbox.has_early(identity.key) {
+        let (edges, _mode) = (Edges::NONE, entry.mode.adopt());
+        let stop = match self.inbox.has_early([identity.key]) {
             true => Stop::Blocked(done),
             // SAFETY: whoever started it keeps its buffers valid, and no message of this call was taken early.
-            false => unsafe { Sprint { transport, staging, bases, identity, looks }.run(&entry.course, done, &mut ()) },
+            false => unsafe {
+                Sprint { transport, staging, bases, identity, edges, looks }.run(&entry.course, done, &mut ())
+            },
         };
         match stop {
             Stop::Finished => {
@@ -344,6 +416,7 @@ impl<T: Transport> Executor<T> {
     /// Spins on an entry's sprint, if it is all that runs. Says whether that has finished it.
     #[inline]
     pub fn hasten(&mut self, id: usize, looks: u32) -> bool {
+        self.entries[id].blocks_caller = true;
         // SAFETY: it is running.
         let finished = self.running == [id] && unsafe { self.sprint_on(id, looks) };
         if finished {
@@ -352,7 +425,7 @@ impl<T: Transport> Executor<T> {
         finished
     }
 
-    unsafe fn end_sprint(&mut self, id: usize, done: usize) {
+    pub unsafe fn end_sprint(&mut self, id: usize, done: usize) {
         // SAFETY: the same contract.
         unsafe { self.bind(id, self.entries[id].course.progress(done)) };
     }
@@ -369,14 +442,17 @@ impl<T: Transport> Executor<T> {
             segments => segments * operation.segment.unwrap_or(self.transport.capacity(0)),
         };
         operation.bind(&planned.plan, &origin.members, origin.rank, window, sprinted);
-        self.inbox.open(operation.identity.key, id, |early| {
-            for (peer, envelope, bytes) in early.messages() {
-                if let Some(lane) = operation.accept(peer, envelope, bytes, &mut self.staging) {
-                    lane.stash(bytes);
+        let edges = std::mem::take(&mut operation.edges);
+        for key in edges.keys(operation.identity.key) {
+            self.inbox.open(key, id, |early| {
+                for (peer, envelope, bytes) in early.messages() {
+                    self.backlog.remove_early(peer, bytes.len());
+                    let lane = operation.accept(peer, envelope, bytes, &mut self.staging);
+                    operation.fault = lane.and_then(|lane| lane.stash(bytes).err()).or(operation.fault);
                 }
-            }
-        });
-        entry.sprinted = None;
+            });
+        }
+        (operation.edges, entry.sprinted) = (edges, None);
     }
 
     /// Gives every running operation one turn, and says whether any moved.
@@ -400,15 +476,19 @@ impl<T: Transport> Executor<T> {
             let entry = &mut self.entries[id];
             if !entry.operation.has_failed() {
                 let (transport, staging, workspace) = (&mut self.transport, &mut self.staging, &mut self.workspace);
+                let _mode = entry.mode.adopt();
                 // SAFETY: whoever started the operation keeps its buffers valid until it is done.
-                moved |= unsafe { entry.operation.advance(&mut Tools { transport, staging, workspace, on_caller }) };
+                moved |= unsafe { entry.operation.advance(&mut Tools { transport, staging, workspace }) };
+            }
+            if spans_nodes && let Some(fault) = self.transport.take_fault() {
+                entry.operation.fault = Some(fault);
             }
             entry.operation.impatient = false;
             entry.moved |= moved;
             let over = entry.operation.is_over()
                 && (!spans_nodes
                     || entry.operation.has_failed()
-                    || !self.transport.is_sending(entry.operation.identity.key));
+                    || !entry.operation.keys().any(|key| self.transport.is_sending(key)));
             any_moved |= moved || over;
             if over {
                 self.conclude(id);
@@ -416,6 +496,9 @@ impl<T: Transport> Executor<T> {
             !over
         });
         self.running = running;
+        if self.backlog.has_congestion() {
+            self.review_backlog();
+        }
         (polls && self.transport.poll()) | any_moved
     }
 
@@ -424,87 +507,35 @@ impl<T: Transport> Executor<T> {
         let entry = &mut self.entries[id];
         // SAFETY: the buffers are valid until the store below.
         unsafe { entry.operation.conclude(&mut self.transport) };
-        self.inbox.close(entry.operation.identity.key);
+        entry.operation.keys().for_each(|key| self.inbox.close(key));
         self.spanning -= usize::from(entry.origin().spans_nodes);
         // Pairs with the load in `Engine::is_done`: the output is written.
         entry.done.store(true, Ordering::Release);
     }
 
-    /// Takes messages from the transport for an operation's hungry lanes, and no further: a peer that is ahead stays
-    /// held back by its channel's size.
-    #[inline]
-    fn feed(&mut self, id: usize, stalled: bool) -> bool {
-        let operation = &self.entries[id].operation;
-        let (lanes, appetite, mut fed) = (operation.open_lanes().len(), operation.appetite(stalled), false);
-        for index in 0..lanes {
-            while let lane = &self.entries[id].operation.lanes[index]
-                && lane.is_hungry(appetite)
-                && self.pull(lane.peer)
-            {
-                fed = true;
-            }
-        }
-        fed
-    }
-
-    /// Passes a peer's next message to its operation, or copies it for one that has not started.
-    #[inline]
-    fn pull(&mut self, peer: u32) -> bool {
-        let Some(arrival) = self.transport.peek(peer) else { return false };
-        let ticket = self.transport.take(peer);
-        // SAFETY: a message is readable until it is released.
-        let bytes = unsafe { std::slice::from_raw_parts(arrival.data, arrival.bytes) };
-        match self.inbox.operation(arrival.envelope.key) {
-            Some(id) => {
-                if let Some(lane) = self.entries[id].operation.accept(peer, &arrival.envelope, bytes, &mut self.staging)
-                {
-                    lane.hold(arrival.data, arrival.bytes, ticket);
-                    return true;
-                }
-            }
-            None => self.inbox.keep(peer, arrival.envelope, bytes),
-        }
-        // SAFETY: nothing points to the message any more.
-        unsafe { self.transport.release(peer, ticket) };
-        true
-    }
-
-    /// Unblocks the operations that have not moved since the last call, and passes each to `stalled`. A peer that one
-    /// of them awaits may be out of room, and any other may wait to hear of a release, so all that is held of
-    /// theirs is copied out.
-    pub fn relieve(&mut self, mut stalled: impl FnMut(&mut Entry, &mut T)) {
-        self.awaited.clear();
-        for position in 0..self.running.len() {
-            let id = self.running[position];
-            if std::mem::take(&mut self.entries[id].moved) {
-                continue;
-            } else if let Some(done) = self.entries[id].sprinted {
-                // SAFETY: it is running.
-                unsafe { self.end_sprint(id, done) };
-            }
-            self.feed(id, true);
+    /// The next job of a user op that this thread may run, with its entry and floating-point mode.
+    pub fn take_job(&mut self) -> Option<(usize, Job, FloatMode)> {
+        self.running.iter().find_map(|&id| {
             let entry = &mut self.entries[id];
-            let appetite = entry.operation.appetite(true);
-            let hungry = entry.operation.open_lanes().iter().filter(|lane| lane.is_hungry(appetite));
-            self.awaited.extend(hungry.map(|lane| lane.peer));
-            entry.operation.impatient = true;
-            stalled(entry, &mut self.transport);
-        }
-        self.awaited.sort_unstable();
-        for &id in &self.running {
-            for lane in self.entries[id].operation.lanes.iter_mut().filter(|lane| lane.holds_messages()) {
-                if self.awaited.binary_search(&lane.peer).is_ok() || self.transport.holds_back(lane.peer) {
-                    lane.spill(&mut self.transport);
-                }
-            }
-        }
+            let is_due = matches!(entry.operation.job, JobState::Due(_));
+            (is_due && entry.owner.is_none_or(|owner| owner == this_thread())).then_some(())?;
+            let JobState::Due(job) = std::mem::replace(&mut entry.operation.job, JobState::Running) else {
+                return None;
+            };
+            entry.operation.job_ticket = job.memory.as_ptr().addr();
+            Some((id, job, entry.mode))
+        })
     }
 
-    /// Whether anything may be waiting for room in a channel.
-    pub fn needs_room(&self) -> bool {
-        let bound = self.running.iter().map(|&id| &self.entries[id]).filter(|entry| entry.sprinted.is_none());
-        let mut lanes = bound.flat_map(|entry| entry.operation.open_lanes());
-        lanes.any(|lane| lane.outbound && !lane.finished || matches!(lane.loan, Loan::Owed | Loan::Asked))
+    /// Hands a job back, unless its call has ended meanwhile. It is then returned, to be dropped outside any lock.
+    pub fn return_job(&mut self, id: usize, job: Job) -> Option<Job> {
+        let entry = &mut self.entries[id];
+        if !matches!(entry.operation.job, JobState::Running) || entry.operation.job_ticket != job.memory.as_ptr().addr()
+        {
+            return Some(job);
+        }
+        (entry.operation.job, entry.moved) = (JobState::Done(job), true);
+        None
     }
 
     /// Gives up on every operation that spans nodes.
@@ -537,6 +568,11 @@ impl<T: Transport> Executor<T> {
         self.free.push(id);
         call
     }
+}
+
+fn this_thread() -> libc::pthread_t {
+    // SAFETY: it has no arguments, and cannot fail.
+    unsafe { libc::pthread_self() }
 }
 
 /// The size of the messages for a step of so many bytes, as an operation would cut it, unless it is too long to sprint.

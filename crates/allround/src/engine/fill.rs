@@ -5,10 +5,12 @@ use std::time::Instant;
 use allround_plan::{Area, Collective};
 use allround_reduce::copy_streaming;
 
+use super::Reducer;
+use super::error::{Fault, reserve};
+use super::job::{Job, JobState};
 use super::lane::{Lane, Loan};
 use super::operation::{FINISHED, Operand, Operation, Tools};
 use super::transport::{Kind, Transport};
-use super::{Reducer, UserOp};
 
 /// The most that a step moves in one turn, so that steps interleave while their data is still in cache.
 const TURN_BYTES: usize = 64 << 10;
@@ -20,7 +22,7 @@ const BORROW_BYTES: usize = 1 << 20;
 #[derive(Default)]
 pub(super) struct Workspace {
     operands: Vec<*const u8>,
-    /// Packed copies of what is not one run of memory, and a user op's partial results. Used as spare capacity.
+    /// Packed copies of what is not one run of memory, and a result on its way to its place. Used as spare capacity.
     packed: Vec<u8>,
 }
 
@@ -37,9 +39,7 @@ impl Operation {
         let (lanes, reduces) = (step.lanes.clone(), step.operands.len() > 1);
         if self.lanes[lanes.clone()].iter().any(|lane| lane.loan == Loan::Asked) {
             return self.answer(index, limit, tools);
-        } else if self.lanes[lanes.clone()].iter().any(|lane| lane.total.is_none())
-            || reduces && !tools.on_caller && self.call.reducer.needs_caller()
-        {
+        } else if self.lanes[lanes.clone()].iter().any(|lane| lane.total.is_none()) {
             return false;
         }
         let borrowing = |operation: &Self| {
@@ -47,8 +47,17 @@ impl Operation {
         };
         // SAFETY: as the caller vouches.
         let moved = unsafe {
-            if borrowing(self) { self.borrow(index, limit, tools) } else { self.combine(index, limit, reduces, tools) }
+            match self.job {
+                _ if borrowing(self) => Ok(self.borrow(index, limit, tools)),
+                JobState::Done(Job { step, .. }) if step == index => self.take_result(),
+                JobState::Due(_) | JobState::Running | JobState::Done(_) if reduces => Ok(false),
+                _ => self.combine(index, limit, reduces, tools),
+            }
         };
+        let moved = moved.unwrap_or_else(|fault| {
+            self.fault = Some(fault);
+            true
+        });
         if self.steps[index].cursor < self.steps[index].length || borrowing(self) {
             return moved;
         }
@@ -64,7 +73,7 @@ impl Operation {
         limit: usize,
         reduces: bool,
         tools: &mut Tools<T>,
-    ) -> bool {
+    ) -> Result<bool, Fault> {
         let step = &self.steps[index];
         let (place, cursor, operands) = (step.place, step.cursor, step.operands.clone());
         let grain = if reduces { self.call.reducer.grain() } else { 1 };
@@ -74,7 +83,7 @@ impl Operation {
         for operand in &self.operands[operands.clone()] {
             let (from, available) = match *operand {
                 Operand::Local(from) => (std::ptr::null(), from.before_wrap(cursor)),
-                Operand::Remote(lane) => self.lanes[lane].front(grain, tools.transport),
+                Operand::Remote(lane) => self.lanes[lane].front(grain, tools.transport)?,
             };
             sources.push(from);
             bytes = bytes.min(available);
@@ -82,7 +91,7 @@ impl Operation {
         let count = bytes / grain;
         let bytes = count * grain;
         if bytes == 0 {
-            return false;
+            return Ok(false);
         }
 
         let detours = reduces && self.reduces_aside(index, tools);
@@ -92,29 +101,36 @@ impl Operation {
         let out = self.address(place, cursor, kept);
         let source_count = sources.len();
         let mut spare = |slot: usize| {
-            packed.reserve((source_count + 1) * bytes);
-            packed.as_mut_ptr().wrapping_add(slot * bytes)
+            reserve(packed, (source_count + 1) * bytes).map(|()| packed.as_mut_ptr().wrapping_add(slot * bytes))
         };
         for (slot, operand) in operands.enumerate() {
             if let Operand::Local(from) = self.operands[operand] {
-                sources[slot] = self.address(from, cursor, bytes).unwrap_or_else(|| {
-                    let copy = spare(slot);
+                let pack = |operation: &Self, copy: *mut u8| {
                     // SAFETY: the operand holds these bytes, and each slot of the spare memory has room for them.
-                    unsafe { self.call.buffer(from.area).read(from.start + cursor, copy, bytes) };
+                    unsafe { operation.call.buffer(from.area).read(from.start + cursor, copy, bytes) };
                     copy
-                });
+                };
+                sources[slot] = match self.address(from, cursor, bytes) {
+                    Some(address) => address,
+                    None => pack(self, spare(slot)?),
+                };
             }
+        }
+        if let (true, Reducer::User(op), JobState::Idle(memory)) = (reduces, &self.call.reducer, &mut self.job) {
+            // SAFETY: each source has `bytes`.
+            self.job = JobState::Due(unsafe { Job::new(index, op.clone(), sources, bytes, std::mem::take(memory)) }?);
+            self.lanes[self.steps[index].lanes.clone()]
+                .iter_mut()
+                .for_each(|lane| lane.consume(bytes, tools.transport));
+            return Ok(true);
         }
         // SAFETY: each source has `bytes`, and the place has room for `kept`, which for a reduction is all of them.
         unsafe {
             let mut result = sources[0];
             if reduces {
-                let target = out.filter(|_| !detours).unwrap_or_else(|| spare(source_count));
-                match &self.call.reducer {
-                    Reducer::Kernel(kernel) => kernel.reduce(target, sources, count),
-                    Reducer::User(op) => fold(op.as_ref(), target, sources, count, &mut spare),
-                    Reducer::None => unreachable!("a reduction of bytes has an op"),
-                }
+                let target = out.filter(|_| !detours).map_or_else(|| spare(source_count), Ok)?;
+                let Reducer::Kernel(kernel) = &self.call.reducer else { unreachable!("a reduction has an op") };
+                kernel.reduce(target, sources, count);
                 result = target;
             }
             match out {
@@ -129,7 +145,24 @@ impl Operation {
         let step = &mut self.steps[index];
         step.cursor += bytes;
         self.lanes[step.lanes.clone()].iter_mut().for_each(|lane| lane.consume(bytes, tools.transport));
-        true
+        Ok(true)
+    }
+
+    /// Puts the result of the job that is done in its step's place.
+    unsafe fn take_result(&mut self) -> Result<bool, Fault> {
+        let JobState::Done(mut job) = std::mem::replace(&mut self.job, JobState::Running) else { return Ok(false) };
+        job.fault.map_or(Ok(()), Err)?;
+        let (place, cursor) = (self.steps[job.step].place, self.steps[job.step].cursor);
+        // SAFETY: the job was cut to what the place has room for from here.
+        unsafe {
+            match self.address(place, cursor, job.bytes) {
+                Some(out) => out.copy_from_nonoverlapping(job.result(), job.bytes),
+                None => self.call.buffer(place.area).write(place.start + cursor, job.result(), job.bytes),
+            }
+        }
+        self.steps[job.step].cursor += job.bytes;
+        self.job = JobState::Idle(job.memory);
+        Ok(true)
     }
 
     /// Whether a result should be made elsewhere and copied to its place. A kernel's stores first fetch each line, from
@@ -184,33 +217,13 @@ impl Operation {
             moved = true;
         }
         if self.lanes[lane].loan == Loan::Owed
-            && let envelope = Kind::Repayment.envelope(self.identity, number, self.lanes[lane].cursor)
+            && let envelope =
+                Kind::Repayment.envelope(self.identity.with_key(self.lanes[lane].key), number, self.lanes[lane].cursor)
             && tools.transport.send_words(peer, envelope, &[self.lanes[lane].borrowing.as_nanos() as u64])
         {
             self.lanes[lane].loan = Loan::Closed;
             moved = true;
         }
         moved
-    }
-}
-
-/// Combines `sources` as the binary tree of adjacent pairs. `out` may be one of them, so it is written last; until
-/// then a subtree's result goes to the spare slot of its first operand.
-unsafe fn fold(
-    op: &dyn UserOp,
-    out: *mut u8,
-    sources: &mut [*const u8],
-    count: usize,
-    spare: &mut impl FnMut(usize) -> *mut u8,
-) {
-    let mut width = 1;
-    while width < sources.len() {
-        for left in (0..sources.len() - width).step_by(2 * width) {
-            let target = if 2 * width >= sources.len() { out } else { spare(left) };
-            // SAFETY: the caller gives `count` elements in every source, in every slot and in `out`.
-            unsafe { op.combine(target, sources[left], sources[left + width], count) };
-            sources[left] = target;
-        }
-        width *= 2;
     }
 }

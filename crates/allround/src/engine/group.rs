@@ -3,8 +3,12 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use allround_plan::{Neighbors, Placement, Rank};
+use allround_plan::{Collective, Neighbors, Placement, Rank};
 use allround_shm::Notice;
+
+use super::inbox::ByKey;
+use super::lock::Lock;
+use super::mismatch::{self, REQUESTED, UNNUMBERED};
 
 /// Some of the job's ranks, in an order of their own. Its calls must be made in one order on all of them.
 pub struct Group {
@@ -13,9 +17,30 @@ pub struct Group {
     pub(super) members: Arc<[u32]>,
     pub(super) neighbors: OnceLock<Neighbors>,
     pub(super) placement: Option<Arc<Placement>>,
-    /// These two change only under the engine's lock.
+    leniency: Option<Leniency>,
+    /// Of blocking calls, and in a lenient group of the others apart from them.
+    series: [Series; 2],
+    /// See [`Edges`](super::edges::Edges).
+    pub(super) edge_counts: Lock<ByKey<u64>>,
+}
+
+/// Calls that are numbered in one order on all ranks. It changes only under the engine's lock.
+#[derive(Default)]
+struct Series {
     calls: AtomicU64,
     history: AtomicU64,
+}
+
+/// The liberties that MPI libraries let programs take, although the standard does not:
+///
+/// - A rank may leave out a call in which it has no data.
+/// - Blocking calls and the others may come in a different order on each rank.
+/// - The blocks of an allgather or alltoall may differ in size, as long as each fits its slot.
+#[derive(Clone, Copy)]
+pub struct Leniency {
+    /// The blocking collectives in which the host sends nothing for an empty block. In the others an empty block may
+    /// go to a slot that is not empty, so a rank cannot leave the call out.
+    pub omits_empty_blocks: &'static [Collective],
 }
 
 /// What tells a call's messages from all others.
@@ -32,8 +57,14 @@ impl Group {
     /// [`remote_member`](super::remote_member)s, and `rank` is this process's position among them.
     pub fn new(id: u64, rank: Rank, members: Arc<[u32]>) -> Self {
         assert!((rank as usize) < members.len());
-        let (calls, history) = Default::default();
-        Self { id: mix(id), rank, members, neighbors: OnceLock::new(), placement: None, calls, history }
+        let (neighbors, placement, leniency, series) = Default::default();
+        let edge_counts = Lock::new(ByKey::default());
+        Self { id: mix(id), rank, members, neighbors, placement, leniency, series, edge_counts }
+    }
+
+    /// The group for an MPI program. All members must give the same.
+    pub fn with_leniency(self, leniency: Leniency) -> Self {
+        Self { leniency: Some(leniency), ..self }
     }
 
     /// The group with its members' places, equal on all of them. One with remote members must have these.
@@ -78,19 +109,56 @@ impl Group {
         &self.members
     }
 
-    /// Counts a call, whose notice lacks its key.
+    #[inline]
+    pub(super) fn is_lenient(&self) -> bool {
+        self.leniency.is_some()
+    }
+
+    /// Whether a blocking call takes no number, and is matched edge by edge.
+    #[inline]
+    pub(super) fn matches_by_edge(&self, collective: Collective) -> bool {
+        self.is_lenient() && collective.is_neighborhood() || self.omits_empty_blocks(collective)
+    }
+
+    #[inline]
+    pub(super) fn omits_empty_blocks(&self, collective: Collective) -> bool {
+        self.leniency.is_some_and(|leniency| leniency.omits_empty_blocks.contains(&collective))
+    }
+
+    /// The key from which the numbers of such a call count.
+    #[inline]
+    pub(super) fn series_id(&self, call: &Notice) -> u64 {
+        self.id ^ call.call & REQUESTED
+    }
+
+    /// Marks a call that is not blocking.
+    #[inline]
+    pub(super) fn requested(&self, call: Notice) -> Notice {
+        Notice { call: call.call | if self.is_lenient() { REQUESTED } else { 0 }, ..call }
+    }
+
+    /// Gives a call's notice the key of its number, and counts it unless it is [`UNNUMBERED`].
     #[inline]
     pub(super) fn admit(&self, call: Notice) -> (Identity, Notice) {
-        let number = self.calls.load(Relaxed) + 1;
-        self.calls.store(number, Relaxed);
-        let notice = Notice { key: self.id.wrapping_add(number), ..call };
-        let history = (self.history.load(Relaxed).rotate_left(23) ^ notice.call ^ notice.bytes << 24).wrapping_mul(ODD);
-        self.history.store(history, Relaxed);
+        let series = &self.series[usize::from(call.call & REQUESTED != 0)];
+        let number = series.calls.load(Relaxed) + 1;
+        let notice = Notice { key: self.series_id(&call).wrapping_add(number), ..call };
+        let [what, bytes] = mismatch::essence(&notice);
+        let history = (series.history.load(Relaxed).rotate_left(23) ^ what ^ bytes << 24).wrapping_mul(ODD);
+        if call.call & UNNUMBERED == 0 {
+            series.calls.store(number, Relaxed);
+            series.history.store(history, Relaxed);
+        }
         (Identity { key: notice.key, signature: (history >> 32) as u32 }, notice)
     }
 }
 
 impl Identity {
+    #[inline(always)]
+    pub fn with_key(self, key: u64) -> Self {
+        Self { key, ..self }
+    }
+
     /// The identity of a persistent call's `start`-th run, which owes nothing to the order of starts.
     pub fn restarted(self, start: u64) -> Self {
         Self { key: mix(self.key).wrapping_add(start), ..self }
@@ -101,6 +169,6 @@ impl Identity {
 pub(super) const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
 
 /// A bijection that leaves nearby values far apart.
-fn mix(value: u64) -> u64 {
+pub(super) fn mix(value: u64) -> u64 {
     (0..3).fold(!value, |value, _| (value ^ value >> 32).wrapping_mul(ODD))
 }

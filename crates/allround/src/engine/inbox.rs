@@ -5,6 +5,7 @@ use std::hash::{BuildHasherDefault, Hasher};
 
 use allround_shm::Envelope;
 
+use super::error::{Fault, reserve};
 use super::group::ODD;
 
 /// Keys are ranks, or hashes plus a counter: none is chosen by an adversary.
@@ -64,21 +65,25 @@ impl Inbox {
     }
 
     #[inline]
-    pub fn has_early(&self, key: u64) -> bool {
-        !self.early.is_empty() && self.early.contains_key(&key)
+    pub fn has_early(&self, keys: impl IntoIterator<Item = u64>) -> bool {
+        !self.early.is_empty() && keys.into_iter().any(|key| self.early.contains_key(&key))
     }
 
-    pub fn keep(&mut self, peer: u32, envelope: Envelope, bytes: &[u8]) {
+    pub fn keep(&mut self, peer: u32, envelope: Envelope, bytes: &[u8]) -> Result<(), Fault> {
+        self.early.try_reserve(1).map_err(|_| Fault::OutOfMemory { bytes: self.early.len() * size_of::<Early>() })?;
         let early = self.early.entry(envelope.key).or_insert_with(|| self.spare.pop().unwrap_or_default());
+        reserve(&mut early.headers, 1)?;
+        reserve(&mut early.bytes, bytes.len())?;
         early.headers.push((peer, envelope, bytes.len()));
         early.bytes.extend_from_slice(bytes);
+        Ok(())
     }
 
     /// Routes the key to `operation` from now on, and shows it what came earlier.
     #[inline]
     pub fn open(&mut self, key: u64, operation: usize, catch_up: impl FnOnce(&Early)) {
         self.started.insert(key, operation);
-        if let Some(mut early) = self.has_early(key).then(|| self.early.remove(&key)).flatten() {
+        if let Some(mut early) = self.has_early([key]).then(|| self.early.remove(&key)).flatten() {
             catch_up(&early);
             if self.spare.len() < Self::MOST_SPARE && early.bytes.capacity() <= Self::LARGEST_SPARE {
                 early.headers.clear();

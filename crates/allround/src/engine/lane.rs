@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use allround_shm::{Reference, Ticket};
 
+use super::error::{Fault, reserve};
 use super::transport::Transport;
 
 pub(super) const NO_LANE: u32 = u32::MAX;
@@ -48,6 +49,8 @@ unsafe impl Send for Held {}
 #[derive(Default)]
 pub(super) struct Lane {
     pub peer: u32,
+    /// That of its messages.
+    pub key: u64,
     pub number: u16,
     pub outbound: bool,
     pub step: u32,
@@ -59,6 +62,10 @@ pub(super) struct Lane {
     pub loan: Loan,
     /// Outbound: the send's other lanes no longer wait for this one.
     pub lagging: bool,
+    /// Whether the sender has asked to go on, and not been cleared to.
+    pub has_asked: bool,
+    /// Outbound: how far a congested receiver has cleared it to go.
+    pub cleared: usize,
     /// Inbound: the time spent reading a loan.
     pub borrowing: Duration,
     /// Inbound: the sender's length, once its first message has come.
@@ -73,11 +80,12 @@ pub(super) struct Lane {
 impl Lane {
     /// Starts afresh, keeping the allocations. The lane holds no message.
     #[inline]
-    pub fn reset(&mut self, peer: u32, number: u16, outbound: bool, step: u32) {
+    pub fn reset(&mut self, peer: u32, key: u64, number: u16, outbound: bool, step: u32) {
         debug_assert!(self.held.is_empty());
         (self.peer, self.number, self.outbound, self.step) = (peer, number, outbound, step);
         (self.cursor, self.waiting, self.used, self.total) = (0, 0, 0, None);
         (self.finished, self.lagging, self.loan, self.borrowing) = (false, false, Loan::None, Duration::ZERO);
+        (self.key, self.has_asked, self.cleared) = (key, false, 0);
         self.stash.clear();
     }
 
@@ -86,7 +94,7 @@ impl Lane {
     pub fn is_hungry(&self, enough: usize) -> bool {
         match (self.finished, self.outbound, self.loan) {
             (true, ..) => false,
-            (_, true, loan) => matches!(loan, Loan::Open(_) | Loan::Offered(_)),
+            (_, true, loan) => self.has_asked || matches!(loan, Loan::Open(_) | Loan::Offered(_)),
             (_, false, Loan::Open(_) | Loan::Owed | Loan::Asked) => false,
             _ => self.waiting < enough && self.total.is_none_or(|total| self.cursor + self.waiting < total),
         }
@@ -97,6 +105,18 @@ impl Lane {
         !self.held.is_empty()
     }
 
+    /// The bytes that have come and are not used yet.
+    #[inline]
+    pub fn waiting(&self) -> usize {
+        self.waiting
+    }
+
+    /// Those of them that are copies.
+    #[inline]
+    pub fn stashed(&self) -> usize {
+        self.stash.len() - self.used
+    }
+
     /// Adds a message that stays where it is.
     #[inline]
     pub fn hold(&mut self, data: *const u8, bytes: usize, ticket: Ticket) {
@@ -105,17 +125,20 @@ impl Lane {
     }
 
     /// Adds bytes that came before any that are held.
-    pub fn stash(&mut self, bytes: &[u8]) {
+    pub fn stash(&mut self, bytes: &[u8]) -> Result<(), Fault> {
         debug_assert!(self.held.is_empty());
+        reserve(&mut self.stash, bytes.len())?;
         self.waiting += bytes.len();
         self.stash.extend_from_slice(bytes);
+        Ok(())
     }
 
     /// Copies the held messages to our own memory, which gives the sender its room back.
-    pub fn spill(&mut self, transport: &mut impl Transport) {
+    pub fn spill(&mut self, transport: &mut impl Transport) -> Result<(), Fault> {
         if !self.held.is_empty() && self.used >= self.stash.len() / 2 {
             self.stash.drain(..std::mem::take(&mut self.used));
         }
+        reserve(&mut self.stash, self.held.iter().map(|held| held.bytes).sum())?;
         for held in self.held.drain(..) {
             // SAFETY: a held message is readable until this, its one release.
             unsafe {
@@ -123,17 +146,24 @@ impl Lane {
                 transport.release(self.peer, held.ticket);
             }
         }
+        Ok(())
+    }
+
+    /// Gives the held messages back unread.
+    pub fn discard(&mut self, transport: &mut impl Transport) {
+        // SAFETY: this is each one's one release.
+        self.held.drain(..).for_each(|held| unsafe { transport.release(self.peer, held.ticket) });
     }
 
     /// The oldest unused bytes that lie together: at least `grain` of them, if that many have come.
     #[inline]
-    pub fn front(&mut self, grain: usize, transport: &mut impl Transport) -> (*const u8, usize) {
+    pub fn front(&mut self, grain: usize, transport: &mut impl Transport) -> Result<(*const u8, usize), Fault> {
         let run = self.run();
         if run.1 >= grain || run.1 == self.waiting {
-            return run;
+            return Ok(run);
         }
-        self.spill(transport);
-        self.run()
+        self.spill(transport)?;
+        Ok(self.run())
     }
 
     #[inline]

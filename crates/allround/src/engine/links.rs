@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use allround_shm::{Arrival, Endpoint, Envelope, Notice, Reference, Ticket};
 
+use super::error::Fault;
 use super::remote::{LARGEST_MESSAGE, Remote};
 use super::transport::Transport;
 
@@ -43,7 +44,7 @@ impl Links {
         BTreeSet::from_iter(ranks).into_iter().for_each(|rank| self.remote().send(rank, None, 0, |_| {}));
     }
 
-    fn remote(&mut self) -> &mut Remote {
+    pub fn remote(&mut self) -> &mut Remote {
         self.remote.as_mut().expect("a group spans nodes only once the engine has a network")
     }
 
@@ -83,6 +84,21 @@ impl Transport for Links {
         match remote_rank(peer) {
             Some(rank) => self.remote().has_room(rank),
             None => self.node.has_room(peer, bytes),
+        }
+    }
+
+    #[inline(always)]
+    fn is_congested(&mut self, peer: u32) -> bool {
+        match remote_rank(peer) {
+            Some(rank) => self.remote().is_congested(rank),
+            None => self.node.is_congested(peer),
+        }
+    }
+
+    fn set_congested(&mut self, peer: u32, congested: bool) {
+        match remote_rank(peer) {
+            Some(rank) => self.remote.iter_mut().for_each(|remote| remote.set_congested(rank, congested)),
+            None => self.node.set_congested(peer, congested),
         }
     }
 
@@ -165,8 +181,8 @@ impl Transport for Links {
         self.node.is_released(peer, ticket)
     }
 
-    fn write(&mut self, peer: u32, reference: Reference, write: impl FnOnce(*mut u8)) -> bool {
-        self.node.write(peer, reference, write)
+    fn write(&mut self, peer: u32, reference: Reference, bytes: usize, write: impl FnOnce(*mut u8)) -> bool {
+        self.node.write(peer, reference, bytes, write)
     }
 
     fn bar(&mut self, peer: u32) {
@@ -188,6 +204,10 @@ impl Transport for Links {
 
     fn poll(&mut self) -> bool {
         self.remote().poll()
+    }
+
+    fn take_fault(&mut self) -> Option<Fault> {
+        self.remote().fault.take()
     }
 
     fn speak_for(&mut self, notice: Notice) {

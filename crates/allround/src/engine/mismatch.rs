@@ -12,6 +12,14 @@ use super::{Call, Field, Mismatch, Reducer};
 
 const USER_OP: u8 = u8::MAX;
 
+/// Flags in a notice's call. This one is for a call that has only the key of the number which it would have taken.
+pub(super) const UNNUMBERED: u64 = 1 << 63;
+/// The call is nonblocking or persistent, and numbered apart from the blocking ones.
+pub(super) const REQUESTED: u64 = 1 << 62;
+/// From here on lies a mark of the algorithm, for a call whose size may differ between ranks that choose the same.
+const ALGORITHM_SHIFT: u32 = 45;
+const ALGORITHM: u64 = 0xffff << ALGORITHM_SHIFT;
+
 /// How long a diagnosis waits for ranks that have not reached the call, whose vote may settle who is odd.
 const GRACE: Duration = Duration::from_secs(2);
 
@@ -37,14 +45,35 @@ pub(super) fn notice(call: &Call) -> Notice {
     }
 }
 
+/// The notice of a call that every rank runs with this algorithm, at whatever size.
+pub(super) fn of_any_size(notice: Notice, algorithm: &str) -> Notice {
+    let mark = algorithm.bytes().fold(0, |mark: u64, byte| mark.wrapping_mul(31) ^ u64::from(byte)) % 0xffff + 1;
+    Notice { call: notice.call | mark << ALGORITHM_SHIFT, ..notice }
+}
+
+/// The part of a notice, besides its key, that must be equal on all ranks.
+#[inline]
+pub(super) fn essence(notice: &Notice) -> [u64; 2] {
+    [notice.call & !UNNUMBERED, if notice.call & ALGORITHM == 0 { notice.bytes } else { 0 }]
+}
+
+pub(super) fn is_same_collective(one: &Notice, other: &Notice) -> bool {
+    collective(one) == collective(other)
+}
+
+fn is_disputed(round: &[(u32, Notice)]) -> bool {
+    round.iter().any(|(_, notice)| essence(notice) != essence(&round[0].1))
+}
+
 fn collective(notice: &Notice) -> &'static str {
     Collective::ALL[(notice.call & 31) as usize].name()
 }
 
 fn value(notice: &Notice, field: Field) -> String {
     match field {
+        Field::Collective if notice.call & REQUESTED != 0 => format!("a nonblocking {}", collective(notice)),
         Field::Collective => collective(notice).to_owned(),
-        Field::Root => format!("root {}", notice.call >> 13),
+        Field::Root => format!("root {}", (notice.call >> 13) as u32),
         Field::Op => Op::ALL.get(usize::from((notice.call >> 5) as u8)).map_or("a user op", |op| op.name()).to_owned(),
         Field::Size => format!("{} bytes", notice.bytes),
     }
@@ -55,14 +84,15 @@ pub(super) fn job_rank(node: &Node, member: u32) -> u32 {
     remote_rank(member).unwrap_or_else(|| node.ranks()[member as usize])
 }
 
-/// A group's calls up to and including the one with `key`.
+/// A group's calls up to and including this rank's `own`.
 pub(super) struct Inquiry<'a> {
     pub node: &'a Node,
     pub members: &'a [u32],
     /// The calls of ranks on other nodes, as far as they are known.
     pub heard: &'a [(u32, Notice)],
+    /// The key from which the call's number counts.
     pub group: u64,
-    pub key: u64,
+    pub own: Notice,
 }
 
 /// One call's number, and the notices of the members that show it, by rank in the job.
@@ -78,18 +108,25 @@ impl Inquiry<'_> {
     /// Says what differs, given that the calls of `peer` and this rank do.
     pub fn explain(&self, peer: u32) -> Mismatch {
         let deadline = Instant::now() + GRACE;
-        let mut disputed = self.first_disputed();
+        let mut disputed = self.dispute();
         while disputed.as_ref().is_some_and(|(_, round)| {
             self.near().any(|member| round.iter().all(|(rank, _)| *rank != job_rank(self.node, member)))
         }) && Instant::now() < deadline
         {
             std::thread::sleep(Duration::from_millis(5));
-            disputed = self.first_disputed().or(disputed);
+            disputed = self.dispute().or(disputed);
         }
-        disputed.map_or_else(
+        let [own_rank, peer_rank] = [self.node.index(), peer].map(|member| job_rank(self.node, member));
+        let with_stalled_peer = || {
+            let (_, stall) = remote_rank(peer).is_none().then(|| self.node.board(peer).stall())??;
+            let round = vec![(own_rank, self.own), (peer_rank, stall.notice)];
+            ((stall.group ^ self.group) & !REQUESTED == 0 && is_disputed(&round))
+                .then(|| (self.number(&self.own), round))
+        };
+        disputed.or_else(with_stalled_peer).map_or_else(
             || {
-                let [own, peer] = [self.node.index(), peer].map(|member| job_rank(self.node, member));
-                let message = format!("rank {own} and rank {peer} have not made the same calls on this communicator");
+                let message =
+                    format!("rank {own_rank} and rank {peer_rank} have not made the same calls on this communicator");
                 Mismatch { field: Field::Collective, message }
             },
             |round| describe(&round),
@@ -100,16 +137,46 @@ impl Inquiry<'_> {
         self.members.iter().copied().filter(|&member| remote_rank(member).is_none())
     }
 
-    fn first_disputed(&self) -> Option<Round> {
-        let shown = |member| self.node.board(member).notices().map(move |notice| (job_rank(self.node, member), notice));
+    pub fn number(&self, notice: &Notice) -> u64 {
+        notice.key.wrapping_sub(self.group)
+    }
+
+    /// The numbered calls that members have shown, each with its rank in the job.
+    pub fn shown(&self) -> impl Iterator<Item = (u32, Notice)> {
+        let shown =
+            move |member| self.node.board(member).notices().map(move |notice| (job_rank(self.node, member), notice));
+        self.near()
+            .flat_map(shown)
+            .chain(self.heard.iter().copied())
+            .filter(|(_, notice)| notice.call & UNNUMBERED == 0)
+    }
+
+    fn rounds(&self) -> BTreeMap<u64, Vec<(u32, Notice)>> {
         let mut rounds = BTreeMap::<u64, Vec<_>>::new();
-        for (rank, notice) in self.near().flat_map(shown).chain(self.heard.iter().copied()) {
-            let number = notice.key.wrapping_sub(self.group);
-            if number <= self.key.wrapping_sub(self.group) {
-                rounds.entry(number).or_default().push((rank, notice));
+        for (rank, notice) in self.shown().filter(|(_, notice)| self.number(notice) <= self.number(&self.own)) {
+            rounds.entry(self.number(&notice)).or_default().push((rank, notice));
+        }
+        rounds
+    }
+
+    fn first_disputed(&self) -> Option<Round> {
+        self.rounds().into_iter().find(|(_, round)| is_disputed(round))
+    }
+
+    /// Like [`Self::first_disputed`], once a mismatch is certain. A rank's unnumbered call then stands for it in the
+    /// round that it would have been in, if another rank has called that collective there.
+    fn dispute(&self) -> Option<Round> {
+        let (number, round) = self.first_disputed().or_else(|| self.rounds().pop_last())?;
+        let near = self.near().filter_map(|it| Some((job_rank(self.node, it), self.node.board(it).unnumbered()?)));
+        let far = self.heard.iter().copied().filter(|(_, notice)| notice.call & UNNUMBERED != 0);
+        let mut amended = round.clone();
+        for (rank, notice) in near.chain(far).filter(|(_, notice)| self.number(notice) == number) {
+            if round.iter().any(|(other, theirs)| *other != rank && is_same_collective(theirs, &notice)) {
+                amended.retain(|(other, _)| *other != rank);
+                amended.push((rank, notice));
             }
         }
-        rounds.into_iter().find(|(_, round)| round.iter().any(|(_, notice)| *notice != round[0].1))
+        [amended, round].into_iter().find(|round| is_disputed(round)).map(|round| (number, round))
     }
 }
 

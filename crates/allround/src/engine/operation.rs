@@ -7,10 +7,12 @@ use allround_plan::{Action, Area, Collective, Plan, Source, Span};
 use allround_shm::{Envelope, Reference};
 
 use super::course::Progress;
+use super::edges::Edges;
 use super::error::Fault;
 use super::frame::Frame;
 use super::group::Identity;
 use super::inbox::ByKey;
+use super::job::JobState;
 use super::lane::{Lane, Loan, NO_LANE};
 use super::staging::Staging;
 use super::transport::{Kind, Transport};
@@ -66,14 +68,16 @@ pub(super) struct Tools<'a, T> {
     pub transport: &'a mut T,
     pub staging: &'a mut Staging,
     pub workspace: &'a mut super::fill::Workspace,
-    /// False on the background thread, which must not run the program's code.
-    pub on_caller: bool,
 }
 
 /// All its vectors are reused from call to call.
 pub(super) struct Operation {
     pub call: Call,
     pub identity: Identity,
+    pub edges: Edges,
+    pub job: JobState,
+    /// Tells the job that is running from any of an earlier call: the address of its memory.
+    pub job_ticket: usize,
     pub steps: Vec<Step>,
     pub operands: Vec<Operand>,
     gates: Vec<Gate>,
@@ -96,6 +100,8 @@ pub(super) struct Operation {
     first_open: usize,
     /// Sends should no longer wait for their slowest receivers.
     pub impatient: bool,
+    /// Whether an inbound lane may have asked to go on.
+    pub owes_clearance: bool,
     pub short: Option<(usize, usize)>,
     pub fault: Option<Fault>,
 }
@@ -105,6 +111,9 @@ impl Operation {
         Self {
             call: Call::EMPTY,
             identity: Identity::default(),
+            edges: Edges::default(),
+            job: JobState::Idle(Vec::new()),
+            job_ticket: 0,
             steps: Vec::new(),
             operands: Vec::new(),
             gates: Vec::new(),
@@ -118,6 +127,7 @@ impl Operation {
             segment: None,
             first_open: 0,
             impatient: false,
+            owes_clearance: false,
             short: None,
             fault: None,
         }
@@ -191,12 +201,15 @@ impl Operation {
     fn bind_step(&mut self, plan: &Plan, frame: &Frame, members: &[u32], index: usize, done: usize) {
         let planned = &plan.steps[index];
         let (lanes, operands, gates) = (self.lane_count, self.operands.len(), self.gates.len());
-        let (sends, span) = match &planned.action {
-            Action::Send { from, to } => {
+        let (Action::Send { from: span, .. } | Action::Fill { into: span, .. }) = planned.action;
+        let is_omitted = self.edges.omits_empty && has_peer(&planned.action) && frame.range(span).is_empty();
+        let sends = match &planned.action {
+            _ if is_omitted => false,
+            Action::Send { to, .. } => {
                 to.iter().for_each(|link| self.add_lane(members[link.peer as usize], link.lane, true));
-                (true, *from)
+                true
             }
-            Action::Fill { into, from } => {
+            Action::Fill { from, .. } => {
                 for source in from {
                     let operand = match *source {
                         Source::Local(span) => Operand::Local(self.place(frame, span)),
@@ -207,7 +220,7 @@ impl Operation {
                     };
                     self.operands.push(operand);
                 }
-                (false, *into)
+                false
             }
         };
         let place = self.place(frame, span);
@@ -227,7 +240,7 @@ impl Operation {
             may_refer: planned.lendable,
             place,
             length: place.bytes,
-            cursor: 0,
+            cursor: if is_omitted { FINISHED } else { 0 },
             lanes: lanes..self.lane_count,
             operands: operands..self.operands.len(),
             gates: gates..self.gates.len(),
@@ -239,7 +252,7 @@ impl Operation {
             self.lanes.push(Lane::default());
         }
         let lane = &mut self.lanes[self.lane_count];
-        lane.reset(peer, number, outbound, self.steps.len() as u32);
+        lane.reset(peer, self.edges.key(peer, outbound, self.identity.key), number, outbound, self.steps.len() as u32);
         lane.sibling = self.first_lane.insert(peer.into(), self.lane_count as u32).unwrap_or(NO_LANE);
         self.lane_count += 1;
     }
@@ -256,6 +269,12 @@ impl Operation {
     #[inline]
     pub fn open_lanes(&self) -> &[Lane] {
         &self.lanes[..self.lane_count]
+    }
+
+    /// The keys of its messages.
+    #[inline]
+    pub fn keys(&self) -> impl Iterator<Item = u64> {
+        self.edges.keys(self.identity.key)
     }
 
     /// The indices of the lanes that lead to `peer`.
@@ -287,7 +306,8 @@ impl Operation {
         let (kind, total) = (Kind::of(envelope), envelope.total as usize);
         let wanted = |&index: &usize| {
             let lane = &self.lanes[index];
-            lane.number == envelope.lane && lane.outbound == matches!(kind, Kind::Repayment | Kind::Answer)
+            lane.number == envelope.lane
+                && lane.outbound == matches!(kind, Kind::Repayment | Kind::Answer | Kind::Clear)
         };
         let found = self.lanes_with(peer).find(wanted).filter(|_| envelope.signature == self.identity.signature);
         let Some(index) = found else {
@@ -298,6 +318,11 @@ impl Operation {
         let step = lane.step as usize;
         let word = || u64::from_ne_bytes(bytes.try_into().expect("the message is one word"));
         match (kind, lane.loan) {
+            (Kind::Ask, _) => {
+                (lane.has_asked, self.owes_clearance) = (true, true);
+                return None;
+            }
+            (Kind::Clear, _) => (lane.has_asked, lane.cleared) = (false, total),
             (Kind::Data, _) => {}
             (Kind::Loan, _) => lane.loan = Loan::Open(word()),
             (Kind::Offer, _) => lane.loan = Loan::Asked,
@@ -351,10 +376,11 @@ impl Operation {
     /// The call's buffers are valid.
     #[inline]
     pub unsafe fn advance<T: Transport>(&mut self, tools: &mut Tools<T>) -> bool {
-        let mut moved = false;
+        let mut moved = std::mem::take(&mut self.owes_clearance) && self.clear_senders(tools.transport);
         for index in self.first_open..self.steps.len() {
             let step = &self.steps[index];
             if step.cursor != FINISHED
+                && !self.has_failed()
                 && let Some(limit) = self.limit(step)
             {
                 // SAFETY: as the caller vouches.
@@ -386,7 +412,8 @@ impl Operation {
     #[inline]
     pub unsafe fn conclude(&mut self, transport: &mut impl Transport) {
         if self.has_failed() {
-            self.lanes.iter_mut().for_each(|lane| lane.spill(transport));
+            self.job = JobState::Idle(Vec::new());
+            self.lanes.iter_mut().for_each(|lane| lane.discard(transport));
             let hosting = self.open_lanes().iter().filter(|lane| lane.loan == Loan::Hosting && !lane.finished);
             hosting.for_each(|lane| transport.bar(lane.peer));
         }
@@ -410,7 +437,8 @@ impl Operation {
 
     /// The memory that the operation keeps for later use.
     pub fn footprint(&self) -> usize {
-        self.scratch.capacity() + self.open_lanes().iter().map(Lane::footprint).sum::<usize>()
+        let job = if let JobState::Idle(memory) = &self.job { memory.capacity() } else { 0 };
+        job + self.scratch.capacity() + self.open_lanes().iter().map(Lane::footprint).sum::<usize>()
     }
 }
 
@@ -432,6 +460,13 @@ impl Gate {
         }
         let shift = theirs.start as isize - mine.start as isize;
         Self { step, opens_at: overlap.end - theirs.start, shift, floor: Some(overlap.start - mine.start) }
+    }
+}
+
+pub(super) fn has_peer(action: &Action) -> bool {
+    match action {
+        Action::Send { .. } => true,
+        Action::Fill { from, .. } => from.iter().any(|source| matches!(source, Source::Remote(_))),
     }
 }
 

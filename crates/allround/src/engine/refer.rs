@@ -42,10 +42,13 @@ impl Operation {
             let (peer, cursor) = (self.lanes[position].peer, self.lanes[position].cursor);
             match self.lanes[position].loan {
                 Loan::Referring(reference) if cursor < limit && self.is_within_window(position, cursor) => {
+                    if !self.is_cleared(position, tools.transport) {
+                        continue;
+                    }
                     let bytes =
                         (limit - cursor).min(self.call.reducer.in_whole_elements(self.window.min(REFERENCE_BYTES)));
                     let lane = &mut self.lanes[position];
-                    let envelope = Kind::Data.envelope(self.identity, lane.number, length);
+                    let envelope = Kind::Data.envelope(self.identity.with_key(lane.key), lane.number, length);
                     let Some(ticket) = tools.transport.refer(peer, envelope, reference.plus(cursor), bytes) else {
                         continue;
                     };

@@ -7,6 +7,7 @@ use std::collections::VecDeque;
 
 use allround_shm::{Arrival, Envelope, Notice, Ticket};
 
+use super::error::{Fault, reserve};
 use super::inbox::ByKey;
 
 /// A send or receive in progress. The network keeps these numbers small, by reusing those that are complete.
@@ -32,6 +33,9 @@ pub trait Network: Send {
 
     /// Advances all transfers, and lists those that have completed. For a receive it gives the sender.
     fn complete(&mut self, completed: &mut Vec<(Transfer, u32)>);
+
+    /// Says whether every rank has called this, which each does until then once it has made its last call.
+    fn all_have_closed(&mut self) -> bool;
 }
 
 #[derive(Clone, Copy)]
@@ -41,7 +45,9 @@ struct Header {
     /// The sender's call, since its board cannot be read from here.
     notice: Notice,
     /// What the sender has released of ours since it last said.
-    credit: u64,
+    credit: u32,
+    /// 1 if the sender wants only the data that it asks for.
+    congested: u32,
     /// Its place among the sender's packets to us.
     number: u32,
     /// Of the message, or [`NO_MESSAGE`].
@@ -61,15 +67,22 @@ pub(super) const LARGEST_MESSAGE: usize = 256 << 10;
 const POSTED: usize = 8;
 /// A message up to this size is copied out of its large packet, which can then be posted again.
 const SHORT_MESSAGE: usize = 2 << 10;
+/// Beyond so many that wait from one peer, a message of any size is.
+const MOST_QUEUED_LONG: usize = 16;
+const MOST_SPARE: usize = 64;
 /// How many polls pass the network by when nothing is expected of it. It may still bring word of a mismatch.
 const IDLE_POLLS: u32 = 16;
-const MOST_SPARE: usize = 64;
 const MOST_HEARD: usize = 1024;
 
 /// A header and a message, in the spare capacity of a vector.
 struct Packet(Vec<u8>);
 
 impl Packet {
+    fn new(room: usize) -> Result<Self, Fault> {
+        let mut memory = Vec::new();
+        reserve(&mut memory, HEADER + room).map(|()| Self(memory))
+    }
+
     fn header(&self) -> Header {
         // SAFETY: this is asked only of a packet that we wrote, or whose transfer is complete.
         unsafe { self.0.as_ptr().cast::<Header>().read_unaligned() }
@@ -85,10 +98,10 @@ impl Packet {
 struct Spare([Vec<Packet>; 2]);
 
 impl Spare {
-    fn take(&mut self, bytes: usize) -> Packet {
+    fn take(&mut self, bytes: usize) -> Result<Packet, Fault> {
         let is_long = bytes > SHORT_MESSAGE;
         let room = if is_long { LARGEST_MESSAGE } else { SHORT_MESSAGE };
-        self.0[usize::from(is_long)].pop().unwrap_or_else(|| Packet(Vec::with_capacity(HEADER + room)))
+        self.0[usize::from(is_long)].pop().map_or_else(|| Packet::new(room), Ok)
     }
 
     fn give(&mut self, packet: Packet) {
@@ -118,6 +131,11 @@ struct Peer {
     /// What we have sent and not been credited for, and what we have released and not given credit for.
     ahead: usize,
     owed: usize,
+    /// Whether it has told us so, and whether we tell it so.
+    is_congested: bool,
+    congests_us: bool,
+    /// Whether our next message may go in spite of the window and of congestion.
+    is_excused: bool,
 }
 
 pub(super) struct Remote {
@@ -130,8 +148,9 @@ pub(super) struct Remote {
     completed: Vec<(Transfer, u32)>,
     posted: usize,
     sending: usize,
-    /// The ranks that are due credit.
-    creditors: Vec<u32>,
+    /// The ranks that are due credit, or word of congestion.
+    to_inform: Vec<u32>,
+    pub fault: Option<Fault>,
     /// How many more polls may pass the network by.
     idle_polls: u32,
     /// Whether the last poll asked the network.
@@ -148,7 +167,7 @@ impl Remote {
     pub const WINDOW: usize = 1 << 20;
 
     pub fn new(network: Box<dyn Network>, window: usize) -> Self {
-        let (peers, flights, completed, posted, sending, creditors, idle_polls, has_asked, spare, heard) =
+        let (peers, flights, completed, posted, sending, to_inform, fault, idle_polls, has_asked, spare, heard) =
             Default::default();
         let notice = Notice { key: 0, call: 0, bytes: 0 };
         Self {
@@ -159,7 +178,8 @@ impl Remote {
             completed,
             posted,
             sending,
-            creditors,
+            to_inform,
+            fault,
             idle_polls,
             has_asked,
             spare,
@@ -170,26 +190,50 @@ impl Remote {
 
     /// What a message takes of the window. Small ones are limited by their number.
     fn weight(&self, bytes: usize) -> usize {
-        bytes.max(self.window / 64).max(1)
+        bytes.max(self.window / 512).max(1)
     }
 
     pub fn has_room(&mut self, rank: u32) -> bool {
-        let has_room = self.peers.get(&rank.into()).is_none_or(|peer| peer.ahead < self.window);
+        let has_room = self.peers.get(&rank.into()).is_none_or(|peer| peer.ahead < self.window || peer.is_excused);
         if !has_room {
             self.idle_polls = 0;
         }
         has_room
     }
 
+    pub fn is_congested(&self, rank: u32) -> bool {
+        self.peers.get(&rank.into()).is_some_and(|peer| peer.is_congested && !peer.is_excused)
+    }
+
+    pub fn set_congested(&mut self, rank: u32, congested: bool) {
+        self.peers.entry(rank.into()).or_default().congests_us = congested;
+        self.to_inform.push(rank);
+    }
+
+    /// Lets a small message that has been held up go, for the host to buffer as it would the program's own.
+    pub fn excuse(&mut self, rank: u32) {
+        self.peers.entry(rank.into()).or_default().is_excused = true;
+    }
+
+    pub fn all_have_closed(&mut self) -> bool {
+        self.network.all_have_closed()
+    }
+
     /// Sends the `bytes` that `fill` writes, or with no envelope just our credit and notice.
     pub fn send(&mut self, rank: u32, envelope: Option<Envelope>, bytes: usize, fill: impl FnOnce(*mut u8)) {
-        let (weight, mut packet) = (self.weight(bytes), self.spare.take(bytes));
+        let Ok(mut packet) = self.spare.take(bytes).inspect_err(|fault| self.fault = Some(*fault)) else { return };
+        let weight = self.weight(bytes);
         let peer = self.peers.entry(rank.into()).or_default();
+        peer.is_excused &= envelope.is_none();
         peer.ahead += envelope.map_or(0, |_| weight);
+        let credit = peer.owed.min(u32::MAX as usize) as u32;
+        peer.owed -= credit as usize;
+        self.to_inform.retain(|&other| other != rank);
         let header = Header {
             envelope: envelope.unwrap_or_default(),
             notice: self.notice,
-            credit: std::mem::take(&mut peer.owed) as u64,
+            credit,
+            congested: peer.congests_us.into(),
             number: peer.sent,
             bytes: envelope.map_or(NO_MESSAGE, |_| bytes as u32),
         };
@@ -211,10 +255,8 @@ impl Remote {
 
     /// Moves packets in both directions, and says whether any transfer was completed.
     pub fn poll(&mut self) -> bool {
-        while let Some(rank) = self.creditors.pop() {
-            if self.peers[&rank.into()].owed > 0 {
-                self.send(rank, None, 0, |_| {});
-            }
+        while let Some(rank) = self.to_inform.pop() {
+            self.send(rank, None, 0, |_| {});
         }
         self.has_asked = self.sending > 0 || self.idle_polls == 0;
         self.idle_polls = if self.has_asked { IDLE_POLLS } else { self.idle_polls - 1 };
@@ -222,7 +264,13 @@ impl Remote {
             return false;
         }
         while self.posted < POSTED {
-            let mut packet = self.spare.take(LARGEST_MESSAGE);
+            let mut packet = match self.spare.take(LARGEST_MESSAGE) {
+                Ok(packet) => packet,
+                Err(fault) => {
+                    self.fault = self.fault.or((self.posted == 0).then_some(fault));
+                    break;
+                }
+            };
             // SAFETY: it takes any packet, and is kept until the transfer is complete.
             let transfer = unsafe { self.network.receive(packet.0.as_mut_ptr(), HEADER + LARGEST_MESSAGE) };
             self.posted += 1;
@@ -248,8 +296,12 @@ impl Remote {
     }
 
     fn accept(&mut self, rank: u32, mut packet: Packet) {
-        if packet.bytes() <= SHORT_MESSAGE {
-            let mut short = self.spare.take(0);
+        let is_queued = self.peers.get(&rank.into()).is_some_and(|peer| peer.arrived.len() > MOST_QUEUED_LONG);
+        let smaller = match packet.bytes() {
+            ..=SHORT_MESSAGE => self.spare.take(0).ok(),
+            bytes => is_queued.then(|| Packet::new(bytes).ok()).flatten(),
+        };
+        if let Some(mut short) = smaller {
             // SAFETY: both packets have room for the header and so many bytes.
             unsafe { short.0.as_mut_ptr().copy_from_nonoverlapping(packet.0.as_ptr(), HEADER + packet.bytes()) };
             self.spare.give(std::mem::replace(&mut packet, short));
@@ -260,6 +312,7 @@ impl Remote {
             let packet = peer.early.swap_remove(next);
             let header = packet.header();
             (peer.received, peer.ahead) = (peer.received.wrapping_add(1), peer.ahead - header.credit as usize);
+            peer.is_congested = header.congested != 0;
             if self.heard.last() != Some(&(rank, header.notice)) {
                 if self.heard.len() == MOST_HEARD {
                     self.heard.drain(..MOST_HEARD / 2);
@@ -299,7 +352,7 @@ impl Remote {
         let (weight, due) = (self.weight(packet.bytes()), self.window.div_ceil(2));
         let owed = &mut self.peers.get_mut(&rank.into()).expect("a message was taken").owed;
         if (*owed + 1..=*owed + weight).contains(&due) {
-            self.creditors.push(rank);
+            self.to_inform.push(rank);
         }
         *owed += weight;
         self.spare.give(packet);

@@ -2,9 +2,9 @@
 
 use allround_shm::Notice;
 
+use super::Call;
 use super::course::{Bases, Course};
 use super::executor::Method;
-use super::{Call, mismatch};
 
 /// It belongs to the group and the engine that it was made for, under the rules that then held.
 pub struct Routine {
@@ -18,9 +18,9 @@ pub struct Routine {
 
 impl Routine {
     /// `None` unless a sprint can run all of the call, on buffers of adjacent bytes.
-    pub(super) fn new(call: &Call, method: Method, course: Course) -> Option<Self> {
+    pub(super) fn new(call: &Call, method: Method, course: Course, notice: Notice) -> Option<Self> {
         let fits = course.is_whole && call.input.is_plain() && call.output.is_plain();
-        fits.then(|| Self { call: call.clone(), method, course, notice: mismatch::notice(call) })
+        fits.then(|| Self { call: call.clone(), method, course, notice })
     }
 
     /// The call on other buffers.

@@ -93,8 +93,57 @@ impl Operation {
     }
 
     #[inline]
-    fn may_take<T: Transport>(&self, lane: usize, chunk: &Range<usize>, tools: &mut Tools<T>) -> bool {
-        self.is_within_window(lane, chunk.start) && tools.transport.has_room(self.lanes[lane].peer, chunk.len())
+    fn may_take<T: Transport>(&mut self, lane: usize, chunk: &Range<usize>, tools: &mut Tools<T>) -> bool {
+        self.is_within_window(lane, chunk.start)
+            && self.is_cleared(lane, tools.transport)
+            && tools.transport.has_room(self.lanes[lane].peer, chunk.len())
+    }
+
+    /// Whether the receiver takes a lane's next message. If it is [congested](super::backlog), it is asked to.
+    #[inline]
+    pub(super) fn is_cleared(&mut self, lane: usize, transport: &mut impl Transport) -> bool {
+        let lane = &mut self.lanes[lane];
+        let is_cleared = !transport.is_congested(lane.peer) || lane.cursor < lane.cleared;
+        if !is_cleared && !lane.has_asked {
+            let envelope = Kind::Ask.envelope(self.identity.with_key(lane.key), lane.number, 0);
+            lane.has_asked = transport.send_words(lane.peer, envelope, &[]);
+        }
+        is_cleared
+    }
+
+    /// Clears each sender that has asked to go on for one window, unless that much of its lane is still unused and no
+    /// other lane of that peer is held up by it. Says whether it has cleared any.
+    #[cold]
+    pub(super) fn clear_senders(&mut self, transport: &mut impl Transport) -> bool {
+        let mut any = false;
+        for index in 0..self.open_lanes().len() {
+            let lane = &self.lanes[index];
+            if lane.outbound || !lane.has_asked {
+                continue;
+            }
+            let is_starved =
+                |other: usize| !self.lanes[other].has_asked && self.lanes[other].is_hungry(self.appetite(false));
+            let is_due = lane.waiting() < self.window || self.impatient && self.lanes_with(lane.peer).any(is_starved);
+            let end = (lane.cursor + lane.waiting()).saturating_add(self.window);
+            let envelope = Kind::Clear.envelope(self.identity.with_key(lane.key), lane.number, end);
+            let is_sent = is_due && transport.send_words(lane.peer, envelope, &[]);
+            self.lanes[index].has_asked = !is_sent;
+            self.owes_clearance |= !is_sent;
+            any |= is_sent;
+        }
+        any
+    }
+
+    /// The peers that a send of at most `bytes` is held up by, although it has something to send them.
+    pub(super) fn held_up_by(&self, bytes: usize) -> impl Iterator<Item = u32> {
+        self.open_lanes()
+            .iter()
+            .filter(move |lane| {
+                let step = &self.steps[lane.step as usize];
+                let is_ready = || self.limit(step).is_some_and(|limit| limit > lane.cursor || step.length == 0);
+                lane.outbound && !lane.finished && step.length <= bytes && is_ready()
+            })
+            .map(|lane| lane.peer)
     }
 
     /// A lane stays within a window of the other lanes to its peer. That bounds what the peer must buffer of one
@@ -123,7 +172,7 @@ impl Operation {
         let direct = self.address(place, chunk.start, chunk.len());
         let peers = self.lanes[lanes].iter_mut().filter(|lane| chosen(lane)).map(|lane| {
             (lane.cursor, lane.finished) = (chunk.end, chunk.end == length);
-            (lane.peer, Kind::Data.envelope(identity, lane.number, length))
+            (lane.peer, Kind::Data.envelope(identity.with_key(lane.key), lane.number, length))
         });
         // SAFETY: a send's peers are distinct, the chunk fits a message, and it lies within the step's place.
         unsafe {
@@ -151,7 +200,7 @@ impl Operation {
             && tools.transport.has_single_copy(peer)
             && let Some(address) = self.address(place, 0, length)
         {
-            let envelope = Kind::Loan.envelope(self.identity, number, length);
+            let envelope = Kind::Loan.envelope(self.identity.with_key(self.lanes[lane].key), number, length);
             let lent = tools.staging.lends() && tools.transport.send_words(peer, envelope, &[address as u64]);
             self.lanes[lane].loan = if lent { Loan::Open(address as u64) } else { Loan::Closed };
             return lent;

@@ -7,6 +7,7 @@ use allround_reduce::{Kernel, copy};
 
 use super::Host;
 use super::course::{Bases, Course, MOST_SOURCES, Parties, Party, Spot, Stride, Wire};
+use super::edges::Edges;
 use super::group::Identity;
 use super::staging::Staging;
 use super::transport::{Kind, Transport};
@@ -26,6 +27,7 @@ pub(super) struct Sprint<'a, T> {
     pub staging: &'a mut Staging,
     pub bases: Bases,
     pub identity: Identity,
+    pub edges: &'a Edges,
     /// How many more times it may look for a message that has not come.
     pub looks: u32,
 }
@@ -101,9 +103,14 @@ impl<T: Transport> Sprint<'_, T> {
         }
         let wires = to.iter().filter_map(Party::wire);
         for wire in wires.clone() {
-            self.transport.has_room(wire.peer.into(), bytes).then_some(())?;
+            let peer = wire.peer.into();
+            (self.transport.has_room(peer, bytes) && !self.transport.is_congested(peer)).then_some(())?;
         }
-        let peers = wires.clone().map(|Wire { peer, lane }| (peer.into(), Kind::Data.envelope(identity, lane, total)));
+        let edges = self.edges;
+        let peers = wires.clone().map(|Wire { peer, lane }| {
+            let identity = identity.with_key(edges.key(peer.into(), true, identity.key));
+            (peer.into(), Kind::Data.envelope(identity, lane, total))
+        });
         // SAFETY: a send's peers are distinct, each has room, and the spot holds `bytes`.
         unsafe { self.transport.send_on_node(peers, bytes, |message| self.staging.stage(message, from, bytes)) };
         for wire in wires {
@@ -149,7 +156,8 @@ impl<T: Transport> Sprint<'_, T> {
     /// The peer's next message, if it is this stride's.
     #[inline(always)]
     fn await_message(&mut self, peer: u32, lane: u16, stride: &Stride, done: usize) -> Result<*const u8, Stop> {
-        let expected = Kind::Data.envelope(self.identity, lane, stride.total);
+        let identity = self.identity.with_key(self.edges.key(peer, false, self.identity.key));
+        let expected = Kind::Data.envelope(identity, lane, stride.total);
         loop {
             if let Some(arrival) = self.transport.peek(peer) {
                 let is_ours = arrival.envelope == expected && arrival.bytes == stride.bytes;

@@ -2,6 +2,7 @@
 
 use allround_shm::{Arrival, Envelope, Notice, Reference, Ticket};
 
+use super::error::Fault;
 use super::group::Identity;
 
 /// What a message is. Each lane is a stream of `Data`, unless a `Loan` or an `Offer` comes first and does the work.
@@ -19,6 +20,10 @@ pub(super) enum Kind {
     Answer,
     /// So many more bytes have been written there.
     Delivery,
+    /// The sender has more, and the receiver is [congested](super::backlog).
+    Ask,
+    /// From the receiver: the lane may go on up to byte `total`.
+    Clear,
 }
 
 impl Kind {
@@ -29,7 +34,8 @@ impl Kind {
 
     #[inline]
     pub fn of(envelope: &Envelope) -> Self {
-        [Self::Data, Self::Loan, Self::Repayment, Self::Offer, Self::Answer, Self::Delivery][usize::from(envelope.kind)]
+        use Kind::*;
+        [Data, Loan, Repayment, Offer, Answer, Delivery, Ask, Clear][usize::from(envelope.kind)]
     }
 }
 
@@ -39,6 +45,8 @@ pub(super) trait Transport {
     fn capacity(&self, peer: u32) -> usize;
     fn depth(&self, spans_nodes: bool) -> usize;
     fn has_room(&mut self, peer: u32, bytes: usize) -> bool;
+    fn is_congested(&mut self, peer: u32) -> bool;
+    fn set_congested(&mut self, peer: u32, congested: bool);
     /// `fill` is called for each copy that is needed, and is told whether that copy lies in shared memory.
     unsafe fn send(
         &mut self,
@@ -64,15 +72,17 @@ pub(super) trait Transport {
     fn locate(&self, peer: u32, address: *const u8, bytes: usize) -> Option<Reference>;
     fn refer(&mut self, peer: u32, envelope: Envelope, reference: Reference, bytes: usize) -> Option<Ticket>;
     fn is_released(&mut self, peer: u32, ticket: Ticket) -> bool;
-    fn write(&mut self, peer: u32, reference: Reference, write: impl FnOnce(*mut u8)) -> bool;
+    fn write(&mut self, peer: u32, reference: Reference, bytes: usize, write: impl FnOnce(*mut u8)) -> bool;
     fn bar(&mut self, peer: u32);
     fn holds_back(&self, peer: u32) -> bool;
     fn has_single_copy(&self, peer: u32) -> bool;
     unsafe fn read(&mut self, peer: u32, address: u64, to: *mut u8, bytes: usize) -> bool;
 
-    /// Moves messages between nodes, and says whether any moved. This and the next two are only for operations that
+    /// Moves messages between nodes, and says whether any moved. This and the next three are only for operations that
     /// span nodes, on the program's own threads.
     fn poll(&mut self) -> bool;
+    /// Says once that a message between nodes found no memory.
+    fn take_fault(&mut self) -> Option<Fault>;
     /// Names the call that the next messages belong to.
     fn speak_for(&mut self, notice: Notice);
     /// Whether a message of this operation still needs our polls to get to its node.

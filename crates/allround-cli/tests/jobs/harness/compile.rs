@@ -11,7 +11,7 @@ pub fn source(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/jobs/programs").join(name)
 }
 
-/// How to build one C or Fortran file of `programs/`.
+/// How to build one C, C++ or Fortran file of `programs/`.
 pub struct Build {
     source: PathBuf,
     library: Option<Library>,
@@ -43,11 +43,13 @@ impl Build {
         let (compiler, link) = self.library.map_or(("gcc", vec![]), |library| library.compiler(fortran));
         let mut command = Command::new(compiler);
         command.args(["-g", "-O1", "-pthread"]);
+        let is_cxx = self.source.extension().is_some_and(|extension| extension == "cc");
         if !fortran {
             // MPICH declares arrays of statuses in a way that makes gcc reject MPI_STATUSES_IGNORE.
-            command.args(["-std=gnu17", "-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werror", "-Wno-stringop-overflow"]);
+            command.arg(if is_cxx { "-std=gnu++17" } else { "-std=gnu17" });
+            command.args(["-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werror", "-Wno-stringop-overflow"]);
         }
-        command.arg(&self.source).args(&self.flags).args(link).arg("-lm");
+        command.arg(&self.source).args(&self.flags).args(link).arg("-lm").args(is_cxx.then_some("-lstdc++"));
 
         let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("programs/{:016x}", self.digest(&command)));
         let result = folder.join(self.source.file_stem().unwrap());

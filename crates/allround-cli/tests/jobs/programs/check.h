@@ -49,6 +49,16 @@ static inline void *zeroed(size_t count, size_t size) {
     return memory;
 }
 
+/* Memory that peers use where it lies. */
+static inline void *shared_memory(size_t bytes) {
+    void *memory;
+    MPI_Info hints;
+    MPI_Info_create(&hints), MPI_Info_set(hints, "allround_shared", "true");
+    MPI_Alloc_mem(bytes, hints, &memory);
+    MPI_Info_free(&hints);
+    return memory;
+}
+
 static inline void start_mpi(int thread_level) {
     int provided;
     MPI_Init_thread(NULL, NULL, thread_level, &provided);

@@ -72,7 +72,14 @@ static MPI_Datatype uncommitted;
 
 static bool negative_count(struct operation *o) { return set_counts(o, -1); }
 static bool null_type(struct operation *o) { return !reduces(o->is.collective) && set_types(o, MPI_DATATYPE_NULL); }
-static bool uncommitted_type(struct operation *o) { return !reduces(o->is.collective) && set_types(o, uncommitted); }
+
+static bool uncommitted_type(struct operation *o) {
+#ifdef OPEN_MPI
+    if (o->is.collective == SCATTER || o->is.collective == SCATTERV) return false; /* It lets that pass. */
+#endif
+    return !reduces(o->is.collective) && set_types(o, uncommitted);
+}
+
 static bool root_too_large(struct operation *o) { return set_root(o, ranks); }
 static bool root_negative(struct operation *o) { return set_root(o, -77); }
 static bool null_op(struct operation *o) { return set_op(o, MPI_OP_NULL, MPI_INT); }

@@ -21,7 +21,7 @@ static void starve(const char *what) {
 int main(int argc, char **argv) {
     double *in, *out;
     start_mpi(MPI_THREAD_SINGLE);
-    MPI_Alloc_mem(LONG * sizeof *in, MPI_INFO_NULL, &in), out = zeroed(LONG, sizeof *out);
+    in = shared_memory(LONG * sizeof *in), out = zeroed(LONG, sizeof *out);
     if (rank == 1 && argc > 1) starve(argv[1]);
     for (int turn = 0; turn < 20; turn++) {
         int count = turn % 2 ? LONG : 1;

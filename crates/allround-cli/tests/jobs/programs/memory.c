@@ -4,12 +4,6 @@
 
 enum { ITEMS = 40000, MEGABYTE = 1 << 20, PART = 16 * MEGABYTE };
 
-static void *allocated(size_t bytes) {
-    void *memory;
-    MPI_Alloc_mem(bytes, MPI_INFO_NULL, &memory);
-    return memory;
-}
-
 static void release(void *memory) { MPI_Free_mem(memory); }
 
 /* The resident kilobytes of the mappings whose line in smaps has both texts. */
@@ -35,13 +29,13 @@ static void perform_all_forms(uint64_t seed) {
 }
 
 static void some_ranks_have_ordinary_buffers(void) {
-    if (rank % 2 == 0) take_memory = allocated, give_memory = release;
+    if (rank % 2 == 0) take_memory = shared_memory, give_memory = release;
     perform_all_forms(10);
     if (rank % 2 == 1) CHECK_EQUAL(read_from_peers(), 0);
 }
 
 static void peers_read_allocated_memory(void) {
-    char *block = allocated(4 * MEGABYTE);
+    char *block = shared_memory(4 * MEGABYTE);
     memset(block, rank + 1, 4 * MEGABYTE);
     barrier(MPI_COMM_WORLD);
     struct side side = {.buffer = block, .count = 4 * MEGABYTE, .type = MPI_BYTE};
@@ -49,13 +43,13 @@ static void peers_read_allocated_memory(void) {
     CHECK(block[0] == 1 && block[4 * MEGABYTE - 1] == 1);
     CHECK(rank == 0 || read_from_peers() >= 4096);
     release(block);
-    take_memory = allocated, give_memory = release;
+    take_memory = shared_memory, give_memory = release;
     perform_all_forms(20);
 }
 
 static void peers_write_results_into_allocated_memory(void) {
     enum { BYTES = 6 * MEGABYTE, COUNT = BYTES / sizeof(int) };
-    int *in = allocated(BYTES), *out = allocated(BYTES);
+    int *in = shared_memory(BYTES), *out = shared_memory(BYTES);
     for (int i = 0; i < COUNT; i++) in[i] = i + rank, out[i] = -1;
     long before = resident(" rw-s ", "memfd:allround");
     struct side send = {.buffer = in, .count = COUNT, .type = MPI_INT}, receive = send;
@@ -98,7 +92,7 @@ static void peers_read_shared_windows(void) {
 }
 
 static void a_forked_child_has_its_own_copy(void) {
-    char *block = allocated(MEGABYTE), signal;
+    char *block = shared_memory(MEGABYTE), signal;
     int ends[2], status;
     block[0] = block[MEGABYTE - 1] = 1;
     CHECK(pipe(ends) == 0);
@@ -117,7 +111,7 @@ static void a_forked_child_has_its_own_copy(void) {
 static void any_size_can_be_had_and_is_given_back(void) {
     long before = resident(" rw-s ", "memfd:allround");
     for (size_t bytes = 0; bytes < 3000l * MEGABYTE; bytes = bytes * 11 + 3) {
-        char *one = allocated(bytes), *other = allocated(bytes);
+        char *one = shared_memory(bytes), *other = shared_memory(bytes);
         if (bytes) one[0] = one[bytes - 1] = 1, other[0] = other[bytes - 1] = 2;
         CHECK(!bytes || (one[0] == 1 && one[bytes - 1] == 1 && (uintptr_t)one % 8 == 0));
         CHECK(resident(" rw-s ", "memfd:allround") - before <= 64 * 1024);

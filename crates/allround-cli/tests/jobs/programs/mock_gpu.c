@@ -54,7 +54,7 @@ struct hip_attributes {
     int is_managed, flags;
 };
 
-/* As in ROCm 5, where ordinary memory is an error. */
+/* As in ROCm 5, where ordinary memory is an error. To ask about it would also have started the runtime. */
 int hipPointerGetAttributes(struct hip_attributes *attributes, const void *address) {
     if (!on_device(address)) return last_error = INVALID_VALUE;
     *attributes = (struct hip_attributes){.memory_type = 1, .device_pointer = address};
@@ -63,11 +63,4 @@ int hipPointerGetAttributes(struct hip_attributes *attributes, const void *addre
 
 int hipMemcpy(void *to, const void *from, size_t bytes, int kind) {
     return kind == 4 ? (mock_copy(to, from, bytes), 0) : INVALID_VALUE;
-}
-
-int hipPeekAtLastError(void) { return last_error; }
-
-int hipGetLastError(void) {
-    int error = last_error;
-    return last_error = 0, error;
 }

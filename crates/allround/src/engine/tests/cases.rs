@@ -80,13 +80,14 @@ impl UserOp for Arithmetic {
         false
     }
 
-    unsafe fn combine(&self, out: *mut u8, left: *const u8, right: *const u8, count: usize) {
+    unsafe fn combine(&self, left: *mut u8, right: *mut u8, count: usize) -> Result<(), crate::engine::NoMemory> {
         let bytes = count * Arithmetic::element_size(*self);
         // SAFETY: the trait's contract.
         unsafe {
             let result = self.apply(std::slice::from_raw_parts(left, bytes), std::slice::from_raw_parts(right, bytes));
-            out.copy_from(result.as_ptr(), bytes);
+            right.copy_from(result.as_ptr(), bytes);
         }
+        Ok(())
     }
 }
 

@@ -24,13 +24,17 @@ fn executors(network: &Network, overrides: &Overrides) -> Vec<Executor<Port>> {
 fn prepare(executors: &mut [Executor<Port>], shares: &[Share]) {
     for (rank, (executor, share)) in executors.iter_mut().zip(shares).enumerate() {
         let group = Group::new(0, rank as u32, (0..shares.len() as u32).collect());
-        executor.prepare(&group, share.call.clone(), group.admit(mismatch::notice(&share.call)).0);
+        executor.prepare(&group, share.call.clone(), group.admit(mismatch::notice(&share.call)));
     }
 }
 
 /// What the runtime does for a rank that waits.
 fn turn(executor: &mut Executor<Port>) {
     if !executor.sweep(true) {
-        executor.relieve(|_, _| {});
+        executor.relieve();
+    }
+    if let Some((id, mut job, mode)) = executor.take_job() {
+        job.run(mode);
+        executor.return_job(id, job);
     }
 }

@@ -8,6 +8,7 @@ use std::rc::Rc;
 use allround_shm::{Arrival, Envelope, Notice, Reference, Ticket};
 use fastrand::Rng;
 
+use crate::engine::error::Fault;
 use crate::engine::transport::{Kind, Transport};
 
 struct Message {
@@ -26,6 +27,7 @@ struct Channel {
     sent: u32,
     shown: Option<Ticket>,
     barred: bool,
+    congested: bool,
 }
 
 impl Channel {
@@ -59,8 +61,10 @@ impl Network {
         (0..self.ranks as u32).map(|rank| Port { network: self.clone(), rank })
     }
 
+    /// But for clearances that their senders have not waited for.
     pub fn is_empty(&self) -> bool {
-        self.shared.borrow().1.iter().all(|channel| channel.messages.is_empty())
+        let is_spent = |message: &Message| message.released || Kind::of(&message.envelope) == Kind::Clear;
+        self.shared.borrow().1.iter().all(|channel| channel.messages.iter().all(is_spent))
     }
 
     pub fn is_barred(&self, from: u32, to: u32) -> bool {
@@ -90,6 +94,14 @@ impl Transport for Port {
 
     fn has_room(&mut self, peer: u32, _: usize) -> bool {
         self.network.with(self.rank, peer, |channel, _| channel.messages.len() < self.network.quota)
+    }
+
+    fn is_congested(&mut self, peer: u32) -> bool {
+        self.network.with(self.rank, peer, |channel, _| channel.congested)
+    }
+
+    fn set_congested(&mut self, peer: u32, congested: bool) {
+        self.network.with(peer, self.rank, |channel, _| channel.congested = congested);
     }
 
     unsafe fn send(
@@ -124,7 +136,9 @@ impl Transport for Port {
             if channel.shown.is_none() && rng.u8(..4) > 0 {
                 let waiting: Vec<_> = channel.messages.iter().filter(|message| !message.taken).collect();
                 let stream = |message: &Message| (message.envelope.key, message.envelope.lane);
-                let chosen = stream(rng.choice(&waiting)?);
+                // Nobody may be waiting for a clearance, so on a real channel only what follows it has it read.
+                let clearance = waiting.iter().find(|message| Kind::of(&message.envelope) == Kind::Clear);
+                let chosen = stream(clearance.or(rng.choice(&waiting))?);
                 channel.shown = waiting.iter().find(|message| stream(message) == chosen).map(|message| message.ticket);
             }
             let message = channel.message(channel.shown?);
@@ -152,6 +166,10 @@ impl Transport for Port {
 
     fn poll(&mut self) -> bool {
         false
+    }
+
+    fn take_fault(&mut self) -> Option<Fault> {
+        None
     }
 
     fn speak_for(&mut self, _: Notice) {}
@@ -186,7 +204,7 @@ impl Transport for Port {
         self.network.with(self.rank, peer, |channel, _| channel.messages.iter().all(|message| message.ticket != ticket))
     }
 
-    fn write(&mut self, peer: u32, reference: Reference, write: impl FnOnce(*mut u8)) -> bool {
+    fn write(&mut self, peer: u32, reference: Reference, _: usize, write: impl FnOnce(*mut u8)) -> bool {
         let allowed = self.network.with(self.rank, peer, |channel, rng| !channel.barred && rng.u8(..20) > 0);
         allowed.then(|| write(reference.offset as *mut u8)).is_some()
     }

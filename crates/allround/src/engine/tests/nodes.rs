@@ -61,6 +61,10 @@ impl Network for Cable {
         self.track(Flight::Posted(room.expose_provenance()))
     }
 
+    fn all_have_closed(&mut self) -> bool {
+        true
+    }
+
     fn complete(&mut self, completed: &mut Vec<(Transfer, u32)>) {
         for (index, flight) in self.transfers.iter_mut().enumerate() {
             match flight {
@@ -161,7 +165,7 @@ fn a_sender_stays_within_a_window_of_a_receiver_that_has_not_started() {
         (0..1000).for_each(|_| _ = engine.progress());
         assert!(request.is_none_or(|request| !engine.is_done(&request)));
         gave_up.wait();
-        engine.disconnect();
+        engine.disconnect(&mut ());
     });
     assert!((Remote::WINDOW..Remote::WINDOW * 9 / 8).contains(&crossed), "{crossed}");
 }

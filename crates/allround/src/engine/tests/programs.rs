@@ -7,9 +7,19 @@ use fastrand::Rng;
 
 use super::cases::{Arithmetic, Case, Share, random_graph};
 use super::network::{Network, Port};
-use crate::engine::Group;
+use crate::engine::backlog::Backlog;
 use crate::engine::executor::Executor;
 use crate::engine::staging::Staging;
+use crate::engine::{Group, Leniency};
+
+const LENIENCY: Leniency = Leniency {
+    omits_empty_blocks: &[
+        Collective::Gatherv,
+        Collective::Scatterv,
+        Collective::Alltoallv,
+        Collective::NeighborAlltoallv,
+    ],
+};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Form {
@@ -40,7 +50,10 @@ impl Process {
         let blocked = self.tasks[..self.issued].iter().any(|task| task.form == Form::Blocking && task.active);
         let Some(task) = self.tasks.get_mut(self.issued).filter(|_| !blocked) else { return };
         let (group, call) = (self.groups[task.group].as_ref().unwrap(), &task.share.call);
-        let identity = group.admit(crate::engine::mismatch::notice(call)).0;
+        let identity = group.admit(match task.form {
+            Form::Blocking => self.executor.blocking_notice(group, call),
+            _ => group.requested(self.executor.notice(group, call)),
+        });
         self.issued += 1;
         let routine = self.executor.routine(group, call).filter(|_| self.issued.is_multiple_of(2));
         if let Some(routine) = routine.as_ref().filter(|_| task.form != Form::Persistent) {
@@ -119,6 +132,7 @@ fn run_program(seed: u64, ranks: usize) {
     let overrides = random_overrides(rng);
     let process = |mut executor: Executor<Port>| {
         executor.staging = Staging::fixed(rng.choice([16, 200, usize::MAX]).unwrap());
+        executor.backlog = Backlog::new(rng.choice([0, 600, Backlog::BUDGET]).unwrap());
         Process { executor, groups: Vec::new(), tasks: Vec::new(), issued: 0 }
     };
     let mut processes: Vec<_> = super::executors(&network, &overrides).into_iter().map(process).collect();
@@ -131,8 +145,10 @@ fn run_program(seed: u64, ranks: usize) {
         let graph = random_graph(members.len(), rng);
         for (index, process) in processes.iter_mut().enumerate() {
             let rank = members.iter().position(|&member| member as usize == index);
-            let group =
-                |rank: usize| Group::new(id, rank as u32, members.clone().into()).with_neighbors(graph[rank].clone());
+            let group = |rank: usize| {
+                let group = Group::new(id, rank as u32, members.clone().into()).with_neighbors(graph[rank].clone());
+                if (seed + id).is_multiple_of(2) { group.with_leniency(LENIENCY) } else { group }
+            };
             process.groups.push(rank.map(group));
         }
         groups.push((members, graph));
