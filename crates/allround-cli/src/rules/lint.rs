@@ -38,6 +38,12 @@ fn takes_all_of(earlier: &Rule, later: &Rule) -> bool {
         || match earlier.algorithm {
             Target::Engine(algorithm) if algorithm.max_ranks != u32::MAX => false,
             Target::Engine(_) | Target::Host if !later.collective.reduces() => true,
+            // It yields where an op that does not commute has to see its vector whole.
+            Target::Engine(algorithm)
+                if algorithm.splits && later.algorithm.algorithm().is_some_and(|it| !it.splits) =>
+            {
+                false
+            }
             Target::Engine(algorithm) => algorithm.order_on(Arrangement::Consecutive) == Order::Canonical,
             Target::Host | Target::HostBetweenNodes => false,
         }

@@ -50,6 +50,19 @@ fn a_mismatch_names_the_call_the_odd_rank_and_both_values() {
 }
 
 #[test]
+fn a_mismatch_is_named_in_calls_that_take_no_number() {
+    let faults: [(&str, &[&str]); 4] = [
+        ("two_roots", &["roots differ in gatherv", "root 0", "root 1"]),
+        ("other_collective", &["alltoallw", "allreduce"]),
+        ("gone_past", &["gatherv", "bcast"]),
+        ("other_form", &["called barrier", "called a nonblocking barrier"]),
+    ];
+    for (library, (fault, words)) in Library::main().into_iter().cycle().zip(faults) {
+        assert_says(&Job::new(library, 2, "unnumbered.c").arg(fault).run().assert_failure().stderr, words);
+    }
+}
+
+#[test]
 fn without_a_majority_both_sides_are_named() {
     for library in Library::each() {
         let run = faulty_job(library, 2, "op", 1, BLOCKING, 1).run();

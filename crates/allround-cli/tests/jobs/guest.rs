@@ -42,7 +42,7 @@ fn an_object_that_is_freed_without_us_is_forgotten() {
         let report = run.assert_success().report();
         report.assert_served(&["MPI_Bcast", "MPI_Iallreduce"]);
         assert_eq!(report.engine_calls("MPI_Allreduce"), 3 * 3 * 3, "on the communicators that we saw being made");
-        assert_eq!(report.json["outcome"], "finished");
+        assert_eq!(report.json["outcome"], "finalized");
     }
 }
 

@@ -94,6 +94,19 @@ fn a_rule_can_put_the_host_between_the_nodes() {
     }
 }
 
+/// The library is a stand-in with UCC's file name, which is all that MPICH's switch is checked against.
+#[test]
+fn a_host_that_offloads_keeps_the_calls_between_nodes() {
+    let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let ucc = folder.path().join("libucc.so.1");
+    fs::copy(Build::without_mpi("mock_gpu.c").shared().compile(), &ucc).unwrap();
+    let job = || Job::new(Library::Mpich5, 4, "hello.c").hosts(&[2, 2]).env("LD_PRELOAD", &ucc);
+    job().run().assert_success().report().assert_served(&HELLO);
+    let run = job().env("MPIR_CVAR_CH4_UCC_ENABLE", "1").run();
+    run.assert_success().report().assert_left_to_host(&HELLO);
+    assert!(run.inspect("report", &[]).contains("offloads"));
+}
+
 #[test]
 fn a_mismatch_between_hosts_is_an_error() {
     let job = Job::new(Library::across_hosts()[0], 3, "mismatch.c").hosts(&[2, 1]).args(["op", "2", "0", "4"]);
@@ -140,6 +153,7 @@ fn the_host_never_decides_a_result_that_it_would_get_wrong() {
         let job = |scenario| Job::new(library, 2, "misjudged.c").hosts(&[1, 1]).arg(scenario);
         job("doubles").run().assert_success().report().assert_left_to_host(&FORMS);
         job("doubles").flag("--reproducible").run().assert_success().report().assert_served(&FORMS);
+        job("two_edges_to_one_rank").run().assert_success().report().assert_served(&["MPI_Neighbor_alltoall"]);
         job("integers").run().assert_success().report().assert_served(&FORMS);
     }
     // With threads MPICH has no hook, so it keeps the nonblocking calls.

@@ -19,6 +19,11 @@ pub fn leniency() -> Leniency {
     Leniency { omits_empty_blocks }
 }
 
+/// Whether a nonblocking call without data may still have to send. Open MPI's root of a gather waits for empty blocks.
+pub fn sends_empty_blocks(collective: Collective) -> bool {
+    collective == Gather && abi().family == Family::OpenMpi
+}
+
 /// The call that the host would take an invalid one for, if there is one.
 ///
 /// # Safety
@@ -39,7 +44,7 @@ pub unsafe fn amend<'a>(description: &Description<'a>) -> Description<'a> {
         let may_be_in_place = other.is_some() && !description.collective.is_neighborhood();
         for side in other.iter_mut().chain(marked.iter_mut().filter(|_| !may_be_in_place)) {
             if side.is_in_place() && is_empty(side) {
-                side.base = std::ptr::dangling_mut();
+                side.base = std::ptr::null_mut();
             }
         }
         if scatters && abi().family == Family::OpenMpi {

@@ -409,7 +409,9 @@ unsafe fn requested<A: Arguments>(
 }
 
 fn is_passed(comm: &Communicator, Translation { call, truncated, .. }: &Translation) -> bool {
-    !truncated && comm.seat.as_ref().is_ok_and(|seat| seat.service.engine.pass(&seat.group, call, false))
+    !truncated
+        && !habits::sends_empty_blocks(call.collective)
+        && comm.seat.as_ref().is_ok_and(|seat| seat.service.engine.pass(&seat.group, call, false))
 }
 
 /// Gives the program a request: ours, or what `refuse` gets from the host.

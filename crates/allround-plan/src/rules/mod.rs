@@ -98,7 +98,7 @@ impl Rules {
                 origin,
             };
             let asked = overrides.rule(collective);
-            let all = asked.iter().chain(rules).chain(defaults()).chain([&last]);
+            let all = asked.iter().chain(rules).chain(Network::default().rules()).chain(defaults()).chain([&last]);
             with_strides(all.filter(|rule| rule.collective == collective).map(Entry::new).collect())
         };
         let by_collective = Collective::ALL.map(entries);

@@ -1,10 +1,10 @@
 //! The kinds of network that the built-in rules tell apart.
 
-use std::sync::LazyLock;
+use std::sync::OnceLock;
 
-use super::{Rule, built_in};
+use super::{FORMAT, Rule, built_in};
 
-/// What joins a job's nodes. Each kind leaves less to the host than the one before.
+/// What joins a job's nodes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Network {
     /// The host hands its collectives to a library that may run them in the switches or adapters.
@@ -27,19 +27,14 @@ impl Network {
     pub const fn text(self) -> &'static str {
         match self {
             Self::Offload => include_str!("defaults/offload.toml"),
-            Self::Rdma => "",
+            Self::Rdma => include_str!("defaults/rdma.toml"),
             Self::Tcp => include_str!("defaults/tcp.toml"),
         }
     }
 
     /// Those rules.
     pub fn rules(self) -> &'static [Rule] {
-        static OFFLOAD: LazyLock<Vec<Rule>> = LazyLock::new(|| built_in(Network::Offload.text()));
-        static TCP: LazyLock<Vec<Rule>> = LazyLock::new(|| built_in(Network::Tcp.text()));
-        match self {
-            Self::Offload => &OFFLOAD,
-            Self::Rdma => &[],
-            Self::Tcp => &TCP,
-        }
+        static RULES: [OnceLock<Vec<Rule>>; Network::ALL.len()] = [const { OnceLock::new() }; _];
+        RULES[self as usize].get_or_init(|| built_in(&format!("format = {FORMAT}\n{}", self.text())))
     }
 }

@@ -191,3 +191,43 @@ fn streaming_copies_any_length_at_any_alignment() {
         assert_eq!(to.contents(), bytes);
     }
 }
+
+/// They are computed in software, which has to ask for the mode.
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn long_doubles_round_as_the_thread_says() {
+    use rustc_apfloat::ieee::{Quad, X87DoubleExtended};
+    use rustc_apfloat::{Float, Round};
+    unsafe extern "C" {
+        safe fn fesetround(mode: i32) -> i32;
+    }
+    fn check<F: Float>(rng: &mut Rng, element: Element, (mode, round): (i32, Round)) {
+        let read = |bytes: &[u8]| {
+            F::from_bits(u128::from_le_bytes(bytes.try_into().unwrap()) << (128 - F::BITS) >> (128 - F::BITS))
+        };
+        let [left, right] = [(); 2].map(|()| values::vector(rng, element, 2000));
+        for op in [Op::Sum, Op::Prod] {
+            let mut result = vec![0; left.len()];
+            fesetround(mode);
+            // SAFETY: three separate buffers of that many elements.
+            unsafe {
+                Kernel::new(op, element).unwrap().reduce(result.as_mut_ptr(), &[left.as_ptr(), right.as_ptr()], 2000)
+            };
+            fesetround(0);
+            for ((left, right), result) in
+                left.chunks(16).map(read).zip(right.chunks(16).map(read)).zip(result.chunks(16))
+            {
+                let wanted = if op == Op::Sum { left.add_r(right, round) } else { left.mul_r(right, round) }.value;
+                assert!(
+                    wanted.is_nan() || wanted.to_bits() == read(result).to_bits(),
+                    "{left} {op:?} {right}, {round:?}"
+                );
+            }
+        }
+    }
+    let rng = &mut Rng::with_seed(3);
+    for mode in [(0x400, Round::TowardNegative), (0x800, Round::TowardPositive), (0xc00, Round::TowardZero)] {
+        check::<X87DoubleExtended>(rng, Element::F80, mode);
+        check::<Quad>(rng, Element::F128, mode);
+    }
+}

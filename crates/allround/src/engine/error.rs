@@ -84,6 +84,11 @@ pub(super) enum Fault {
     Disagreement {
         peer: u32,
     },
+    /// It has sent something for a call of the group's other series, which has ended here.
+    Stray {
+        peer: u32,
+        key: u64,
+    },
     Truncated {
         peer: u32,
         sent: usize,

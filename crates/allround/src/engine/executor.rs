@@ -48,6 +48,8 @@ pub(super) struct Origin {
     pub rank: u32,
     /// The key from which its number counts.
     pub group: u64,
+    /// How many calls of the group's other series came before it.
+    pub calls_beside: u64,
     pub identity: Identity,
     pub notice: Notice,
     pub spans_nodes: bool,
@@ -324,6 +326,7 @@ impl<T: Transport> Executor<T> {
             members: group.members.clone(),
             rank: group.rank,
             group: group.series_id(&notice),
+            calls_beside: group.calls_beside(&notice),
             identity,
             notice,
             spans_nodes: group.spans_nodes(),

@@ -131,6 +131,12 @@ impl Group {
         self.id ^ call.call & REQUESTED
     }
 
+    /// How many calls have been made in the series that this one is not in.
+    #[inline]
+    pub(super) fn calls_beside(&self, call: &Notice) -> u64 {
+        self.series[usize::from(call.call & REQUESTED == 0)].calls.load(Relaxed)
+    }
+
     /// Marks a call that is not blocking.
     #[inline]
     pub(super) fn requested(&self, call: Notice) -> Notice {

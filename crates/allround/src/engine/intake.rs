@@ -3,6 +3,7 @@
 use super::error::Fault;
 use super::executor::Executor;
 use super::lane::Loan;
+use super::mismatch::REQUESTED;
 use super::transport::{Kind, Transport};
 
 impl<T: Transport> Executor<T> {
@@ -16,7 +17,7 @@ impl<T: Transport> Executor<T> {
             while let lane = &self.entries[id].operation.lanes[index]
                 && lane.is_hungry(appetite)
             {
-                match self.pull(lane.peer) {
+                match self.pull(lane.peer, Some(id)) {
                     Ok(true) => fed = true,
                     Ok(false) => break,
                     Err(fault) => {
@@ -30,9 +31,9 @@ impl<T: Transport> Executor<T> {
     }
 
     /// Passes a peer's next message to its operation, or copies it for one that has not started. Says whether there
-    /// was one.
+    /// was one. `hungry` is the operation that this is done for.
     #[inline]
-    pub(super) fn pull(&mut self, peer: u32) -> Result<bool, Fault> {
+    fn pull(&mut self, peer: u32, hungry: Option<usize>) -> Result<bool, Fault> {
         let Some(arrival) = self.transport.peek(peer) else { return Ok(false) };
         // SAFETY: a message is readable until it is released.
         let bytes = unsafe { std::slice::from_raw_parts(arrival.data, arrival.bytes) };
@@ -46,6 +47,9 @@ impl<T: Transport> Executor<T> {
             }
             // Its call has gone on without it, and ended.
             None if Kind::of(&arrival.envelope) == Kind::Clear => {}
+            None if hungry.is_some_and(|id| self.has_ended_beside(id, arrival.envelope.key)) => {
+                return Err(Fault::Stray { peer, key: arrival.envelope.key });
+            }
             None => {
                 self.inbox.keep(peer, arrival.envelope, bytes)?;
                 self.backlog.add_early(peer, bytes.len(), &mut self.transport);
@@ -57,12 +61,20 @@ impl<T: Transport> Executor<T> {
         Ok(true)
     }
 
+    /// Whether the key is that of a call which has ended, in the other series of an operation's group. No signature
+    /// would ever show that mismatch, if no more calls of that series follow.
+    fn has_ended_beside(&self, id: usize, key: u64) -> bool {
+        let origin = self.entries[id].origin();
+        (1..=origin.calls_beside).contains(&key.wrapping_sub(origin.group ^ REQUESTED))
+            && self.entries.iter().all(|other| other.sprinted.is_none() || other.operation.identity.key != key)
+    }
+
     /// Gives these peers all their room back, and says whether any message had come.
     pub(super) fn drain(&mut self, peers: impl Iterator<Item = u32>) -> bool {
         /// A peer that keeps pace could otherwise hold this thread here.
         const MOST_MESSAGES: usize = 64;
         let pulled: usize =
-            peers.map(|peer| (0..MOST_MESSAGES).take_while(|_| self.pull(peer) == Ok(true)).count()).sum();
+            peers.map(|peer| (0..MOST_MESSAGES).take_while(|_| self.pull(peer, None) == Ok(true)).count()).sum();
         self.spill(|_, _| true);
         pulled > 0
     }

@@ -11,7 +11,7 @@ use super::error::Fault;
 use super::executor::{Admitted, Entry, Executor};
 use super::links::Links;
 use super::lock::Guard;
-use super::mismatch::{Inquiry, UNNUMBERED, job_rank};
+use super::mismatch::{Inquiry, REQUESTED, UNNUMBERED, job_rank};
 use super::remote::Remote;
 use super::staging::Staging;
 use super::waiting::{Shared, State};
@@ -293,8 +293,11 @@ impl Engine {
         let rank = |member| job_rank(node, member);
         Err(match operation.fault {
             None => return Ok(Outcome { short: operation.short, algorithm: origin.method.planned.algorithm.name }),
-            Some(Fault::Disagreement { peer }) => {
-                let (members, group, own) = (origin.members.clone(), origin.group, origin.notice);
+            Some(fault @ (Fault::Disagreement { peer } | Fault::Stray { peer, .. })) => {
+                let (members, mut group, mut own) = (origin.members.clone(), origin.group, origin.notice);
+                if let Fault::Stray { key, .. } = fault {
+                    (group, own) = (group ^ REQUESTED, Notice { key, call: 0, bytes: 0 });
+                }
                 if own.call & UNNUMBERED != 0 {
                     // With a number after all, it disputes that of the others' calls, and they fail too.
                     state.executor.transport.node.post(Notice { call: own.call & !UNNUMBERED, ..own });

@@ -235,6 +235,8 @@ static void short_senders(void) {
     static const long sizes[][2] = {{1, 2}, {0, 3}, {3, 100000}, {50000, 100000}};
     for (int turn = 0; turn < FORMS * LENGTH(sizes); turn++) {
         long sent = sizes[turn / FORMS][0], room = sizes[turn / FORMS][1];
+        /* Otherwise a rank with no data may return at once, as it does under the hosts. */
+        if (sent == 0 && turn % FORMS != PERSISTENT_FORM) continue;
         int root = turn % ranks, counts[MAX_RANKS], places[MAX_RANKS];
         int *in = zeroed(ranks * room, sizeof(int)), *out = zeroed(ranks * room, sizeof(int));
         for (int r = 0; r < ranks; r++) counts[r] = room, places[r] = r * room;

@@ -25,4 +25,14 @@ static void doubles(void) {
     for (int turn = 0; turn < 8; turn++) reduce(turn % 2, &mine, &sum, 1, MPI_DOUBLE, MPI_SUM);
 }
 
-MAIN(getenv("NO_PROGRESS_HOOK") ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, SCENARIO(integers), SCENARIO(doubles))
+/* Both neighbours are the other rank. What is sent down arrives from above. */
+static void two_edges_to_one_rank(void) {
+    MPI_Comm ring;
+    int out[2] = {10 * rank, 10 * rank + 1}, in[2];
+    MPI_Cart_create(MPI_COMM_WORLD, 1, &ranks, &(int){1}, 0, &ring);
+    MPI_Neighbor_alltoall(out, 1, MPI_INT, in, 1, MPI_INT, ring);
+    CHECK(in[0] == 10 * (1 - rank) + 1 && in[1] == 10 * (1 - rank));
+    MPI_Comm_free(&ring);
+}
+
+MAIN(getenv("NO_PROGRESS_HOOK") ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, SCENARIO(integers), SCENARIO(two_edges_to_one_rank), SCENARIO(doubles))
