@@ -1,15 +1,13 @@
 //! Buffers that peers use where they lie: blocks of this rank's arena, and views of memory that others have shared.
 //!
-//! The node's file has an arena for each rank. A rank maps a peer's only as far as it has been referred to, and only
-//! if it allocates too, so other programs pay nothing.
+//! The node's file has an arena for each rank. Only a rank that allocates maps them, so other programs pay nothing.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use memmap2::MmapRaw;
-use rustix::process::{Resource, getrlimit};
 
 use crate::fork;
 use crate::region::Region;
@@ -42,6 +40,8 @@ pub struct Commons {
     index: u32,
     /// Spares the lock to programs that share nothing.
     in_use: AtomicBool,
+    /// For reading, and for writing once a peer has asked for that.
+    arenas: [OnceLock<Option<MmapRaw>>; 2],
     books: Mutex<Books>,
 }
 
@@ -54,9 +54,6 @@ struct Books {
     /// The start and end of each part of the file that is taken.
     taken: BTreeMap<u64, u64>,
     spare: Vec<Pages>,
-    /// The start of each peer's arena, for reading and for writing. Each mapping is at least twice as long as the one
-    /// before it, which stays since a message may point into it.
-    arenas: BTreeMap<(u32, bool), Vec<MmapRaw>>,
 }
 
 struct Offer {
@@ -84,12 +81,16 @@ impl Commons {
     pub const SMALLEST: usize = 64 << 10;
 
     pub(crate) fn new(region: Arc<Region>, index: u32) -> Arc<Self> {
-        let (in_use, books) = Default::default();
-        Arc::new(Self { region, index, in_use, books })
+        let (in_use, arenas, books) = Default::default();
+        Arc::new(Self { region, index, in_use, arenas, books })
     }
 
     fn books(&self) -> MutexGuard<'_, Books> {
         self.books.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn arenas(&self, writable: bool) -> Option<&MmapRaw> {
+        self.arenas[usize::from(writable)].get_or_init(|| self.region.map_arenas(writable).ok()).as_ref()
     }
 
     /// At least `bytes`, aligned to a page. `None` if sharing them would not pay, or the arena has no room.
@@ -98,10 +99,7 @@ impl Commons {
         if bytes < Self::SMALLEST || bytes as u64 > arena.end - arena.start || !self.region.is_of_this_process() {
             return None;
         }
-        // This rank could not refuse to map what a peer then refers it to.
-        if getrlimit(Resource::As).current.is_some() {
-            return None;
-        }
+        self.arenas(false)?;
         // Pairs with the load in `locate`.
         self.region.desk(self.index).maps_arenas.0.store(true, Ordering::Release);
         self.in_use.store(true, Ordering::Relaxed);
@@ -187,25 +185,14 @@ impl Commons {
         (is_visible && offset + bytes <= offer.bytes).then(|| offer.reference.plus(offset))
     }
 
-    /// The address of `bytes` that a peer has referred this rank to.
+    /// The address of what a peer has referred this rank to.
     #[cold]
-    pub(crate) fn follow(
-        &self,
-        Reference { area, offset }: Reference,
-        bytes: usize,
-        writable: bool,
-    ) -> Option<*mut u8> {
-        let mut books = self.books();
-        if area != ARENAS {
-            return Some(std::ptr::with_exposed_provenance_mut(books.views.get(&area)? + offset as usize));
+    pub(crate) fn follow(&self, Reference { area, offset }: Reference, writable: bool) -> Option<*mut u8> {
+        if area == ARENAS {
+            let start = self.region.arena(0).start;
+            return Some(self.arenas(writable)?.as_mut_ptr().wrapping_add((offset - start) as usize));
         }
-        let owner = self.region.owner(offset);
-        let (start, maps) =
-            ((offset - self.region.arena(owner).start) as usize, books.arenas.entry((owner, writable)).or_default());
-        if maps.last().is_none_or(|map| map.len() < start + bytes) {
-            maps.push(self.region.map_arena(owner, (start + bytes).next_power_of_two(), writable).ok()?);
-        }
-        Some(maps.last()?.as_mut_ptr().wrapping_add(start))
+        Some(std::ptr::with_exposed_provenance_mut(self.books().views.get(&area)? + offset as usize))
     }
 }
 

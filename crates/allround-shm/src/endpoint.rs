@@ -257,10 +257,10 @@ impl Endpoint {
         peer.writer.is_released(ticket)
     }
 
-    /// Passes `write` the address of `bytes` that `peer` has left to us, unless it has since barred us, and says whether
+    /// Passes `write` the address of a place that `peer` has left to us, unless it has since barred us, and says whether
     /// it did.
-    pub fn write(&self, peer: u32, reference: Reference, bytes: usize, write: impl FnOnce(*mut u8)) -> bool {
-        let place = self.commons.follow(reference, bytes, true);
+    pub fn write(&self, peer: u32, reference: Reference, write: impl FnOnce(*mut u8)) -> bool {
+        let place = self.commons.follow(reference, true);
         place.is_some_and(|to| self.region.door(self.own, peer).pass(|| write(to)))
     }
 
@@ -312,7 +312,7 @@ impl Endpoint {
             0..=INLINE_BYTES => letter.payload.as_ptr().cast(),
             _ if letter.bytes & REFERS != 0 => {
                 let [area, offset, ..] = letter.words();
-                self.commons.follow(Reference { area, offset }, bytes, false)?.cast_const()
+                self.commons.follow(Reference { area, offset }, false)?.cast_const()
             }
             _ => self.base.wrapping_add(letter.words()[0] as usize),
         };

@@ -140,15 +140,13 @@ impl Region {
         start..start + self.arena_bytes
     }
 
-    /// The rank whose arena has this offset.
-    pub fn owner(&self, offset: u64) -> u32 {
-        ((offset - self.arena(0).start) / self.arena_bytes) as u32
-    }
-
-    /// The first `bytes` of a rank's arena.
-    pub fn map_arena(&self, rank: u32, bytes: usize, writable: bool) -> io::Result<MmapRaw> {
+    /// All arenas. Where address space is rationed, it is left to the program.
+    pub fn map_arenas(&self, writable: bool) -> io::Result<MmapRaw> {
+        if getrlimit(Resource::As).current.is_some() {
+            return Err(io::ErrorKind::OutOfMemory.into());
+        }
         let mut options = MmapOptions::new();
-        options.offset(self.arena(rank).start).len(bytes.min(self.arena_bytes as usize));
+        options.offset(self.arena(0).start).len(self.geometry.ranks * self.arena_bytes as usize);
         let map = if writable { options.map_raw(&self.file) } else { options.map_raw_read_only(&self.file) }?;
         let _ = map.advise(Advice::DontDump);
         Ok(map)

@@ -42,7 +42,7 @@ impl Operation {
                     if streams { copy_streaming(to, from, bytes) } else { to.copy_from_nonoverlapping(from, bytes) }
                 };
                 let lane = &mut self.lanes[position];
-                if tools.transport.write(peer, theirs.plus(cursor), bytes, copy) {
+                if tools.transport.write(peer, theirs.plus(cursor), copy) {
                     tools.transport.send_words(peer, envelope(Kind::Delivery), &[bytes as u64]);
                     (lane.cursor, lane.finished) = (cursor + bytes, cursor + bytes == length);
                 } else {

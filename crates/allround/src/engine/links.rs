@@ -181,8 +181,8 @@ impl Transport for Links {
         self.node.is_released(peer, ticket)
     }
 
-    fn write(&mut self, peer: u32, reference: Reference, bytes: usize, write: impl FnOnce(*mut u8)) -> bool {
-        self.node.write(peer, reference, bytes, write)
+    fn write(&mut self, peer: u32, reference: Reference, write: impl FnOnce(*mut u8)) -> bool {
+        self.node.write(peer, reference, write)
     }
 
     fn bar(&mut self, peer: u32) {

@@ -72,7 +72,7 @@ pub(super) trait Transport {
     fn locate(&self, peer: u32, address: *const u8, bytes: usize) -> Option<Reference>;
     fn refer(&mut self, peer: u32, envelope: Envelope, reference: Reference, bytes: usize) -> Option<Ticket>;
     fn is_released(&mut self, peer: u32, ticket: Ticket) -> bool;
-    fn write(&mut self, peer: u32, reference: Reference, bytes: usize, write: impl FnOnce(*mut u8)) -> bool;
+    fn write(&mut self, peer: u32, reference: Reference, write: impl FnOnce(*mut u8)) -> bool;
     fn bar(&mut self, peer: u32);
     fn holds_back(&self, peer: u32) -> bool;
     fn has_single_copy(&self, peer: u32) -> bool;

@@ -204,7 +204,7 @@ impl Transport for Port {
         self.network.with(self.rank, peer, |channel, _| channel.messages.iter().all(|message| message.ticket != ticket))
     }
 
-    fn write(&mut self, peer: u32, reference: Reference, _: usize, write: impl FnOnce(*mut u8)) -> bool {
+    fn write(&mut self, peer: u32, reference: Reference, write: impl FnOnce(*mut u8)) -> bool {
         let allowed = self.network.with(self.rank, peer, |channel, rng| !channel.barred && rng.u8(..20) > 0);
         allowed.then(|| write(reference.offset as *mut u8)).is_some()
     }
