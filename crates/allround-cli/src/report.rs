@@ -5,6 +5,7 @@ use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use allround_record::nccl::{InspectorFilter, inspector_setting};
 use allround_report::output::against::Comparison;
@@ -35,7 +36,7 @@ pub struct Arguments {
     #[arg(long, group = "form", conflicts_with_all = ["table", "against"])]
     prometheus: bool,
     /// Write a page with charts that works offline
-    #[arg(long, value_name = "FILE", group = "form", conflicts_with_all = ["table", "against"])]
+    #[arg(long, value_name = "FILE", group = "form", conflicts_with = "table")]
     html: Option<PathBuf>,
     /// Write a trace for Perfetto
     #[arg(long, value_name = "FILE", group = "form", conflicts_with_all = ["table", "against"])]
@@ -44,11 +45,22 @@ pub struct Arguments {
     #[arg(long, value_name = "DIR", group = "form", conflicts_with_all = ["table", "against"])]
     inspector: Option<PathBuf>,
     /// Only this table
-    #[arg(long, value_name = "NAME", value_parser = PossibleValuesParser::new(tables::NAMES))]
+    #[arg(long, value_name = "NAME", value_parser = PossibleValuesParser::new(tables::NAMES.iter().chain(&Comparison::TABLES[..2])))]
     table: Option<String>,
-    /// Compare with the run in this folder
+    /// Compare with the run in this folder; several give a scaling table
     #[arg(long, value_name = "DIR")]
-    against: Option<PathBuf>,
+    against: Vec<PathBuf>,
+    /// Only the run from this time on, counted from its start
+    #[arg(long, value_name = "SECONDS", value_parser = parse_seconds, conflicts_with_all = ["perfetto", "inspector"])]
+    from: Option<Duration>,
+    /// Only the run up to this time
+    #[arg(long, value_name = "SECONDS", value_parser = parse_seconds, conflicts_with_all = ["perfetto", "inspector"])]
+    to: Option<Duration>,
+}
+
+fn parse_seconds(text: &str) -> Result<Duration> {
+    let seconds = text.trim().trim_end_matches('s').trim_end().parse().ok();
+    seconds.and_then(|it| Duration::try_from_secs_f64(it).ok()).context("expected seconds from 0 on, such as 2.5")
 }
 
 /// The arguments of every subcommand that reads a recording.
@@ -75,16 +87,20 @@ impl Source {
 }
 
 pub fn main(arguments: Arguments) -> Result<ExitCode> {
-    let mut reader = Reader::new(&arguments.source.folder);
+    let Arguments { from, to, .. } = arguments;
+    ensure!(to.is_none_or(|to| from.unwrap_or_default() < to), "--to must come after --from, and after the start");
+    let mut reader = Reader::new(&arguments.source.folder).between(from, to);
     let report = arguments.source.read(&mut reader)?;
+    ensure!(from.is_none() || report.main_job().elapsed_seconds > 0.0, "the run had ended before --from");
     if !arguments.summary {
         tell_problems(&report);
     }
     let mut out = BufWriter::new(io::stdout().lock());
-    if let Some(folder) = &arguments.against {
-        let baseline = Reader::new(folder).read()?;
-        tell_problems(&baseline);
-        compare(&arguments, &report, &baseline, &mut out)?;
+    if !arguments.against.is_empty() {
+        let baselines = arguments.against.iter().map(|folder| Reader::new(folder).between(from, to).read());
+        let baselines: Vec<_> = baselines.collect::<Result<_, _>>()?;
+        baselines.iter().for_each(tell_problems);
+        compare(&arguments, &report, &baselines, &mut out)?;
     } else if let Some(path) = &arguments.html {
         write_file(path, |file| html::write(&mut reader, &report, file))?;
     } else if let Some(path) = &arguments.perfetto {
@@ -142,18 +158,24 @@ fn keeping_more(report: &Report) -> &'static str {
     if traced { "ALLROUND_TRACE_CALLS raises the cap" } else { "`allround run --trace` keeps more" }
 }
 
-fn compare(arguments: &Arguments, report: &Report, baseline: &Report, out: &mut impl Write) -> Result<()> {
+fn compare(arguments: &Arguments, report: &Report, baselines: &[Report], out: &mut impl Write) -> Result<()> {
     let job = report.main_job();
-    let counterpart = baseline.jobs.iter().find(|other| Some(other.number) == arguments.source.job);
-    let counterpart = counterpart.unwrap_or(baseline.main_job());
-    if report.jobs.len() > 1 || baseline.jobs.len() > 1 {
-        say(format_args!("comparing job {} with the baseline's job {}", job.number, counterpart.number));
+    job.notes.iter().for_each(|note| say(format_args!("in this run, {note}")));
+    let mut counterparts = Vec::new();
+    for baseline in baselines {
+        let counterpart = baseline.jobs.iter().find(|other| Some(other.number) == arguments.source.job);
+        let counterpart = counterpart.unwrap_or(baseline.main_job());
+        let name = if baselines.len() == 1 { "the baseline".into() } else { baseline.folder.to_string_lossy() };
+        if report.jobs.len() > 1 || baseline.jobs.len() > 1 {
+            say(format_args!("comparing job {} with {name}'s job {}", job.number, counterpart.number));
+        }
+        counterpart.notes.iter().for_each(|note| say(format_args!("in {name}, {note}")));
+        counterparts.push((baseline.folder.display().to_string(), counterpart));
     }
-    for (side, job) in [("this run", job), ("the baseline", counterpart)] {
-        job.notes.iter().for_each(|note| say(format_args!("in {side}, {note}")));
-    }
-    let comparison = Comparison::new(job, counterpart);
-    if arguments.json {
+    let comparison = Comparison::new((report.folder.display().to_string(), job), counterparts);
+    if let Some(path) = &arguments.html {
+        write_file(path, |file| comparison.write_html(file))
+    } else if arguments.json {
         Ok(comparison.write_json(out)?)
     } else if arguments.csv || arguments.table.is_some() {
         write_table(arguments, [(job.number, comparison.tables())].into_iter(), out)
@@ -170,7 +192,10 @@ fn write_table<'a, const N: usize>(
 ) -> Result<()> {
     let name = arguments.table.as_deref().unwrap_or("functions");
     let tables = jobs.map(|(job, tables)| Some((job, tables.into_iter().find(|table| table.name == name)?)));
-    let tables: Vec<_> = tables.collect::<Option<_>>().context("--against has only the tables functions and sites")?;
+    let tables: Vec<_> = tables.collect::<Option<_>>().context(match arguments.against.is_empty() {
+        true => "the tables runs and growing_sites need --against",
+        false => "--against has only the tables runs, growing_sites, functions and sites",
+    })?;
     if arguments.csv {
         return Ok(csv::write(&tables, out)?);
     }

@@ -7,12 +7,14 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use crate::format::*;
+use crate::journal::layout::{self, CallRecord, pack_link, pack_windows};
 use crate::model::*;
+use crate::{Function, Journal, Resources};
 
 impl Recording {
     /// Writes a new file with no spare room. Reading it gives this value back, except that the rank is
     /// [`Liveness::Gone`], buckets move to the format's bounds, a site's samples share their lowest level, and a row or
-    /// event names only a communicator that is listed. What only NCCL has is left out.
+    /// event names only a communicator that is listed. Stacks, files and what only NCCL has are left out.
     pub fn write(&self, path: &Path) -> io::Result<()> {
         let bytes = Encoder::new(self).encode()?;
         std::fs::OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)?.write_all(&bytes)
@@ -52,14 +54,16 @@ impl<'a> Encoder<'a> {
         self.totals();
         self.descriptions();
         self.calls();
+        self.recording.journal.iter().for_each(|journal| self.journal(journal));
+        let capacities = Section::ALL.map(|section| self.sections[section as usize].len() / section.record_words());
+        lay_out(&mut self.header, |section| capacities[section as usize]);
         for section in Section::ALL {
             let words = &mut self.sections[section as usize];
-            let records = (words.len() / section.record_words()) as u64;
+            let records = capacities[section as usize] as u64;
             if records > section.limit() {
                 return Err(too_large(&format!("{section:?}").to_lowercase()));
             }
             words.resize(words.len().next_multiple_of(8), 0);
-            self.header[header::CAPACITIES + section as usize] = records;
             self.header[header::USED + section as usize] = records;
         }
         self.header[header::SEAL] = seal(&self.header[..header::SEAL]);
@@ -105,10 +109,38 @@ impl<'a> Encoder<'a> {
             (header::HOST, note(&recording.host)),
             (header::PROGRAM, note(&recording.program)),
             (header::LIBRARY, note(&recording.library)),
+            (header::ARGUMENTS, note(&recording.arguments.iter().flat_map(|word| [word, "\0"]).collect::<String>())),
+            (header::AFFINITY, note(&recording.resources.affinity)),
             (header::ENGINE_OFF, note(recording.engine_off.as_deref().unwrap_or(""))),
             (header::EVENTS, recording.dropped_events.saturating_add(recording.events.len() as u64)),
         ];
         words.into_iter().for_each(|(position, word)| self.header[position] = word);
+        let Resources { cpu, main_cpu, core_wait, most_threads, peak_bytes, .. } = recording.resources;
+        self.header[header::RESOURCES..][..5].copy_from_slice(&[cpu, main_cpu, core_wait, most_threads.into(), peak_bytes]);
+    }
+
+    fn journal(&mut self, journal: &Journal) {
+        self.header[header::WINDOWS..][..layout::WINDOW_WORDS].copy_from_slice(&pack_windows(&journal.windows));
+        self.header[header::STARTUP..][..3].copy_from_slice(&[journal.startup, journal.begun, journal.slice]);
+        self.push(Section::Slices, journal.slices.iter().copied());
+        for thread in &journal.threads {
+            let words = [thread.in_calls, thread.receiving, thread.first, thread.last, thread.in_calls];
+            self.push(Section::Threads, words.into_iter().chain(std::iter::repeat(0)).take(layout::thread::WORDS));
+        }
+        self.push(Section::Regions, [0; layout::region::WORDS]);
+        for region in &journal.regions {
+            let name = self.text(cut(&region.name, MAX_NAME)).into();
+            self.push(Section::Regions, [name, region.visits, region.nanoseconds, region.in_calls]);
+        }
+        let label = |(function, site): (Function, Option<u16>)| layout::label(function, index(site.map(usize::from)));
+        for call in &journal.calls {
+            let (start, end, gap, thread, length) = (call.start, call.end, call.gap, call.thread, call.length);
+            let (label, previous) = (label((call.function, call.site)), call.after.map_or(0, label));
+            let region = call.region.map_or(0, |region| region + 1);
+            self.push(Section::Journal, CallRecord { start, end, gap, label, previous, thread, region, length }.pack());
+            let links = &journal.links[call.links.start as usize..call.links.end as usize];
+            self.push(Section::Journal, links.iter().copied().flat_map(pack_link));
+        }
     }
 
     fn row(&mut self, row: &Row) {
@@ -155,9 +187,10 @@ impl<'a> Encoder<'a> {
 
     fn descriptions(&mut self) {
         let recording = self.recording;
-        for Communicator { id, name, ranks, members, sequence, freed } in &recording.communicators {
+        for Communicator { id, name, ranks, members, sequence, later_series, freed } in &recording.communicators {
             let texts = halves(self.text(&pack_members(members)), self.text(cut(name, MAX_NAME)));
             self.push(Section::Communicators, [*id, (*ranks).into(), texts, *sequence, (*freed).into()]);
+            self.push(Section::Communicators, later_series.iter().copied().chain([0]));
         }
         for Module { path, build_id } in &recording.modules {
             let record = halves(self.text(build_id), self.text(path.as_os_str().as_bytes()));

@@ -274,6 +274,13 @@ impl Function {
         matches!(self.kind(), Kind::Collective(..) | Kind::Management | Kind::CollectiveIo)
     }
 
+    /// Whether an ordered call is complete when it returns.
+    pub const fn blocks(self) -> bool {
+        use Function::*;
+        !matches!(self.kind(), Kind::Collective(_, Form::Nonblocking | Form::Persistent))
+            && !matches!(self, CommIdup | CommIdupWithInfo | FileIreadAll | FileIreadAtAll | FileIwriteAll | FileIwriteAtAll)
+    }
+
     /// Whether it is MPI-IO, whose bytes sent and received are those written and read.
     #[inline]
     pub const fn is_io(self) -> bool {

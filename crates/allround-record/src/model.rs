@@ -5,7 +5,7 @@
 
 use std::path::PathBuf;
 
-use crate::{Api, Function, Op};
+use crate::{Api, FileTraffic, Function, Journal, Op, Resources, Series, Stacks};
 
 /// One process's recording of one API.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -19,6 +19,7 @@ pub struct Recording {
     pub pid: u32,
     /// The path of the executable.
     pub program: String,
+    pub arguments: Vec<String>,
     /// The name and version of the library that was recorded.
     pub library: String,
     /// Why the engine serves nothing in this process. `None` when it is on.
@@ -43,7 +44,12 @@ pub struct Recording {
     pub communicators: Vec<Communicator>,
     pub sites: Vec<CallSite>,
     pub modules: Vec<Module>,
+    /// Recordings of NCCL and of format 1 have samples. Later ones of MPI have a journal.
     pub samples: Vec<Sample>,
+    pub journal: Option<Journal>,
+    pub stacks: Stacks,
+    pub files: Vec<FileTraffic>,
+    pub resources: Resources,
     /// One for each thread that is inside a call, and one more for each call nested in a callback. Oldest first.
     pub in_progress: Vec<InProgress>,
     /// Set when the rank has only polled since its last event.
@@ -230,9 +236,18 @@ pub struct Communicator {
     pub ranks: u32,
     /// Empty if there was no room for them.
     pub members: Members,
-    /// How many ordered calls this rank has entered on it, which is the sequence number of the last.
+    /// How many calls of the first [`Series`] this rank has entered on it, which is the sequence number of the last.
     pub sequence: u64,
+    /// How many of each other series.
+    pub later_series: [u64; 3],
     pub freed: bool,
+}
+
+impl Communicator {
+    /// How many calls of this series the rank has entered.
+    pub fn entered(&self, series: Series) -> u64 {
+        (series as usize).checked_sub(1).map_or(self.sequence, |later| self.later_series[later])
+    }
 }
 
 /// World ranks in a communicator's order, kept as arithmetic runs so that a large job's lists stay small.
@@ -330,13 +345,7 @@ pub struct Sample {
 /// How many halvings of the sample a call survives. It is the same on every rank.
 #[inline]
 pub const fn sample_depth(communicator: u64, sequence: u64) -> u8 {
-    sample_hash(communicator, sequence).leading_zeros() as u8
-}
-
-/// Its leading zeros are the depth. They are those of [`crate::mix`], whose last step cannot change them.
-#[inline(always)]
-pub(crate) const fn sample_hash(communicator: u64, sequence: u64) -> u64 {
-    crate::mix_upwards(communicator ^ sequence.wrapping_mul(0x9e37_79b9_7f4a_7c15))
+    crate::mix(communicator ^ sequence.wrapping_mul(0x9e37_79b9_7f4a_7c15)).leading_zeros() as u8
 }
 
 /// A call that has not returned.
@@ -358,7 +367,7 @@ pub struct InProgress {
 pub struct Arguments {
     pub function: Function,
     pub communicator: Option<u64>,
-    /// From 1, for [ordered](Function::is_ordered) calls.
+    /// For [ordered](Function::is_ordered) calls. [`Series::split`] takes it apart.
     pub sequence: Option<u64>,
     /// The root, for a collective.
     pub peer: Peer,

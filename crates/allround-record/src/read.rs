@@ -1,6 +1,8 @@
 //! Turns a file into a [`Recording`]. The file may be changing, and may hold anything.
 
+mod journal;
 mod nccl;
+mod stacks;
 
 use std::ffi::OsString;
 use std::fs::{File, OpenOptions};
@@ -11,7 +13,7 @@ use std::path::{Path, PathBuf};
 
 use crate::format::*;
 use crate::model::*;
-use crate::{Api, host};
+use crate::{Api, Series, host};
 
 /// A writer on another host may be alive if its last sign of life is more recent than this, in nanoseconds.
 const RECENT: u64 = 90_000_000_000;
@@ -32,7 +34,7 @@ pub enum Problem {
     Empty,
     #[error("not an allround recording")]
     Foreign,
-    #[error("written in format {0} by a newer allround; this one reads format {VERSION}")]
+    #[error("written in format {0} by a newer allround; this one reads up to format {VERSION}")]
     Newer(u64),
     #[error("truncated: {found} bytes where {expected} are needed")]
     Truncated { found: u64, expected: u64 },
@@ -62,8 +64,17 @@ impl Recording {
     /// As [`read`](Self::read), but leaves out the start of a trace if that would make more than `limit` events.
     /// The few hundred most recent ones are always there, and the others count as dropped.
     pub fn read_with_events(path: &Path, limit: usize) -> Result<Self, ReadError> {
+        Self::read_parts(path, limit, true)
+    }
+
+    /// What the rank is doing and its totals: as [`read`](Self::read), without a trace or the calls of its journal.
+    pub fn read_state(path: &Path) -> Result<Self, ReadError> {
+        Self::read_parts(path, 0, false)
+    }
+
+    fn read_parts(path: &Path, limit: usize, with_journal: bool) -> Result<Self, ReadError> {
         Reader::open(path)
-            .and_then(|reader| reader.recording(limit))
+            .and_then(|reader| reader.recording(limit, with_journal))
             .map_err(|problem| ReadError { path: path.to_owned(), problem })
     }
 }
@@ -110,13 +121,16 @@ impl Reader {
         range: std::ops::Range<usize>,
         mut visit: impl FnMut(usize, &[u64; N]),
     ) -> io::Result<()> {
-        let batch = 8192 / N;
-        let mut buffer = vec![0; 8 * N * batch.min(range.len())];
+        let width = section.stored_words(&self.header).max(1);
+        let batch = 8192 / width;
+        let mut buffer = vec![0; 8 * width * batch.min(range.len())];
         for first in range.clone().step_by(batch) {
-            let bytes = &mut buffer[..8 * N * batch.min(range.end - first)];
-            self.file.read_exact_at(bytes, 8 * (section.offset(&self.header) + first * N) as u64)?;
-            for (index, record) in (first..).zip(bytes.as_chunks::<8>().0.as_chunks::<N>().0) {
-                visit(index, &record.map(u64::from_le_bytes));
+            let bytes = &mut buffer[..8 * width * batch.min(range.end - first)];
+            self.file.read_exact_at(bytes, 8 * (section.offset(&self.header) + first * width) as u64)?;
+            for (index, stored) in (first..).zip(bytes.as_chunks::<8>().0.chunks_exact(width)) {
+                let mut record = [0; N];
+                record.iter_mut().zip(stored).for_each(|(word, bytes)| *word = u64::from_le_bytes(*bytes));
+                visit(index, &record);
             }
         }
         Ok(())
@@ -155,7 +169,7 @@ impl Reader {
         }
     }
 
-    fn recording(&self, event_limit: usize) -> Result<Recording, Problem> {
+    fn recording(&self, event_limit: usize, with_journal: bool) -> Result<Recording, Problem> {
         let header = &self.header;
         let note = |word: usize| self.string(header[word] as u32, MAX_TEXT);
         let sites = self.records(Section::Sites)?;
@@ -173,7 +187,12 @@ impl Reader {
             host: note(header::HOST)?,
             pid: header[header::PID] as u32,
             program: note(header::PROGRAM)?,
+            arguments: note(header::ARGUMENTS)?.split_terminator('\0').map(String::from).collect(),
             library: note(header::LIBRARY)?,
+            journal: self.journal(with_journal)?,
+            stacks: self.stacks(&sites)?,
+            files: self.files()?,
+            resources: self.resources()?,
             engine_off: Some(note(header::ENGINE_OFF)?).filter(|reason| !reason.is_empty()),
             started_unix: header[header::STARTED_UNIX],
             ending: unpack_ending(header[header::ENDING]).ok_or(Problem::Corrupt("an unknown ending"))?,
@@ -321,6 +340,7 @@ impl Reader {
                 ranks,
                 members: members.unwrap_or_default(),
                 sequence: record[communicator::SEQUENCE],
+                later_series: std::array::from_fn(|later| Series::split(record[communicator::LATER_SERIES + later]).1),
                 freed: record[communicator::FREED] != 0,
             })
         };
@@ -330,7 +350,7 @@ impl Reader {
     fn site(&self, record: &[u64; site::WORDS]) -> Result<CallSite, Problem> {
         let (origin, place) = (record[site::ORIGIN], record[site::PLACE]);
         if origin & site::IS_SOURCE == 0 {
-            return Ok(CallSite::Code { module: self.index(Section::Modules, origin), address: place });
+            return Ok(CallSite::Code { module: self.index(Section::Modules, origin as u32), address: place });
         }
         let (function, file) = split(place);
         let (file, function) = (self.string(file, MAX_TEXT)?, self.string(function, MAX_NAME)?);
@@ -451,18 +471,18 @@ fn read_header(file: &File, found: u64) -> Result<Header, Problem> {
     if header[header::VERSION] > VERSION {
         return Err(Problem::Newer(header[header::VERSION]));
     }
-    if present < bytes.len() {
-        return Err(Problem::Truncated { found, expected: bytes.len() as u64 });
+    let is_first = header[header::VERSION] <= 1;
+    let needed = 8 * if is_first { version_1::HEADER_WORDS } else { header::WORDS };
+    if present < needed {
+        return Err(Problem::Truncated { found, expected: needed as u64 });
     }
-    let fits = |section: Section| {
-        let capacity = section.capacity(&header) as u64;
-        capacity <= section.limit() && header[header::USED + section as usize] <= capacity
-    };
+    let header = if is_first { version_1::upgrade(&header) } else { header };
     let is_sound = is_sealed(&header[..=header::SEAL])
+        && (is_first || header[header::DIRECTORY_SEAL] == directory_seal(&header))
         && header[header::RANK] < header[header::RANKS]
         && (Section::Peers.capacity(&header) as u64..=MAX_RANKS.into()).contains(&header[header::RANKS])
         && (1 << (RATE_PLACES - 8)..1 << (RATE_PLACES + 8)).contains(&header[header::RATE])
-        && Section::ALL.into_iter().all(fits);
+        && Section::ALL.into_iter().all(|section| section.is_sound(&header));
     if !is_sound {
         return Err(Problem::Corrupt("the header is damaged"));
     }

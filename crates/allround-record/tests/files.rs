@@ -55,6 +55,7 @@ fn example() -> Recording {
             ranks: 5,
             members: [7, 5, 3, 1, 2].into_iter().collect(),
             sequence: 6,
+            later_series: [0; 3],
             freed: true,
         }],
         sites: vec![
@@ -98,7 +99,7 @@ fn example() -> Recording {
         }],
         traced: true,
         dropped_events: 9,
-        nccl: None,
+        ..Recording::default()
     }
 }
 
@@ -118,12 +119,16 @@ fn changed(position: usize, byte: u8) -> Vec<u8> {
 }
 
 #[test]
-fn version_1_reads_and_writes_as_it_always_did() {
+fn version_1_reads_as_it_always_did() {
+    assert_eq!(read(tempfile::tempdir().unwrap().path(), VERSION_1).unwrap(), example());
+}
+
+#[test]
+fn what_is_written_is_read() {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("new.allround");
     example().write(&path).unwrap();
-    assert_eq!(read(directory.path(), VERSION_1).unwrap(), example());
-    assert!(std::fs::read(&path).unwrap() == VERSION_1, "the format changed: give it a new version and sample");
+    assert_eq!(Recording::read(&path).unwrap(), example());
     assert!(example().write(&path).is_err(), "a file is never replaced");
 }
 
@@ -135,7 +140,7 @@ fn a_refusal_names_the_file_and_the_reason() {
         (&[][..], "empty"),
         (&[0; 4096], "empty"),
         (b"some text", "not an allround recording"),
-        (&changed(8, 2), "format 2 by a newer allround"),
+        (&changed(8, 3), "format 3 by a newer allround"),
         (&changed(40, 2), "corrupt: the header"),
         (&changed(first_row, 1), "corrupt: the labels"),
     ] {

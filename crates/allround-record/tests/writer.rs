@@ -116,7 +116,7 @@ fn totals_by_function_and_peer_survive_any_folding() {
     let calls: u64 = in_histograms.flat_map(|histogram| &histogram.buckets).map(|bucket| bucket.calls).sum();
     assert_eq!(calls, total(&recording, Function::Scan).calls);
     assert!(recording.rows.iter().any(|row| row.peer == Peer::Other) && !recording.failed);
-    assert!(size <= 1 << 20 && recorder.path().metadata().unwrap().len() == size);
+    assert!(size <= 4 << 20 && recorder.path().metadata().unwrap().len() == size);
 }
 
 #[test]

@@ -16,12 +16,13 @@ mod text;
 mod ucx;
 mod unseen;
 
+pub use analysis::{FileUse, IoSiteUse};
 pub use exit::{Exit, NOTES_FOLDER};
 pub use hang::{Diagnosis, RankGroup};
 pub use model::*;
 pub use nccl::{AlgorithmUse, ChannelUse, NcclUse};
 pub use read::{Error, Reader, has_long_wait, holds_recording};
-pub use symbols::Place;
+pub use symbols::{Frame, Place};
 pub use text::{RankSet, printable};
 pub use ucx::{EndpointUse, Layer};
 pub use unseen::unseen_mpi;

@@ -2,14 +2,14 @@
 //!
 //! Counts and seconds are summed over ranks unless their names say otherwise, and ranks are world ranks.
 
-use std::ops::AddAssign;
+use std::ops::{AddAssign, Mul};
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use allround_record::Api;
 use serde::{Serialize, Serializer};
 
-use crate::{Diagnosis, EndpointUse, Exit, Layer, NcclUse, Place, RankSet};
+use crate::{Diagnosis, EndpointUse, Exit, FileUse, IoSiteUse, Layer, NcclUse, Place, RankSet};
 
 pub struct Report {
     pub folder: PathBuf,
@@ -37,6 +37,7 @@ pub struct Job {
     #[serde(serialize_with = "api_name")]
     pub api: Api,
     pub program: String,
+    pub arguments: Vec<String>,
     pub library: String,
     pub ranks: u32,
     pub hosts: usize,
@@ -53,6 +54,24 @@ pub struct Job {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unseen_mpi: Option<String>,
     pub time: Split,
+    /// The longest that a rank spent starting MPI, and ending it once all had come. Neither is part of `time`.
+    pub startup_seconds: f64,
+    pub finalize_seconds: f64,
+    /// Absent where waiting cannot be told from transfer in every call: under UCX and NCCL, and in format 1.
+    pub efficiency: Option<Efficiency>,
+    pub savings: Option<Savings>,
+    pub machine: Option<MachineFault>,
+    /// The waiting for ranks that were themselves moving data.
+    #[serde(skip)]
+    pub(crate) waiting_for_transfers: f64,
+    /// Largest first.
+    pub causes: Vec<Cause>,
+    /// In order of time.
+    pub phases: Vec<Phase>,
+    /// Longest first, as are `files` and `io_sites`.
+    pub regions: Vec<RegionUse>,
+    pub files: Vec<FileUse>,
+    pub io_sites: Vec<IoSiteUse>,
     pub sample: Coverage,
     /// Longest first, as are `sites`, `communicators`, `paths`, `tags` and `roots`.
     pub functions: Vec<FunctionUse>,
@@ -98,22 +117,25 @@ pub enum Outcome {
 pub struct Split {
     /// Outside MPI.
     pub compute_seconds: f64,
-    /// In blocking collectives, before the last rank had arrived.
+    /// In a call, before the rank that it needed had come.
     pub waiting_seconds: f64,
-    /// The rest of blocking collectives.
+    /// The rest of the calls that communicate.
     pub transfer_seconds: f64,
-    /// In calls that cannot be split: point-to-point, waits for requests and the like.
+    /// The rest of MPI-IO.
+    pub io_seconds: f64,
+    /// In calls that the recording cannot divide.
     pub other_seconds: f64,
     /// In calls that have not returned.
     pub unfinished_seconds: f64,
 }
 
 impl Split {
-    pub fn parts(&self) -> [(&'static str, f64); 5] {
+    pub fn parts(&self) -> [(&'static str, f64); 6] {
         [
             ("compute", self.compute_seconds),
             ("waiting", self.waiting_seconds),
             ("transfer", self.transfer_seconds),
+            ("io", self.io_seconds),
             ("other", self.other_seconds),
             ("unfinished", self.unfinished_seconds),
         ]
@@ -124,11 +146,107 @@ impl Split {
     }
 }
 
+/// The efficiencies of the POP centre of excellence, each between 0 and 1.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Efficiency {
+    /// Load balance times communication.
+    pub parallel: f64,
+    /// Mean over greatest compute time.
+    pub load_balance: f64,
+    /// Greatest compute time over run time, which is serialization times transfer.
+    pub communication: f64,
+    pub serialization: f64,
+    /// The run time on an ideal network over the real one.
+    pub transfer: f64,
+}
+
+/// Code on which one rank spent more time than those that then waited for it.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Cause {
+    pub rank: u32,
+    /// The waiting that began here, on all ranks.
+    pub seconds: f64,
+    /// How much longer the rank took.
+    pub delay_seconds: f64,
+    /// Where samples tell, or the call itself if the delay lies in one.
+    pub function: Option<String>,
+    pub file: Option<String>,
+    pub line: Option<u32>,
+    /// The calls between which the code runs. They are the same if the delay lies in that call.
+    pub after: CallAt,
+    pub before: CallAt,
+    #[serde(skip)]
+    pub in_call: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct CallAt {
+    pub function: &'static str,
+    #[serde(flatten)]
+    pub place: Arc<Place>,
+}
+
+/// What mending each loss would take off the run, in seconds of the run itself.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Savings {
+    /// If every rank had the same work between any two meetings.
+    pub balance_seconds: f64,
+    /// If data moved in no time, and if it did so in collectives only.
+    pub network_seconds: f64,
+    pub collectives_seconds: f64,
+}
+
+/// A loss that the machine has caused. `share` is the part of their run in which the ranks that matter had no core.
+#[derive(Clone, Debug, Serialize)]
+#[serde(tag = "fault", rename_all = "snake_case")]
+pub enum MachineFault {
+    /// More ranks than cores on these `cpus`.
+    SharedCores { ranks: RankSet, cores: u32, cpus: String, host: String, share: f64 },
+    /// Something else has taken a rank's cores: other processes, or its own `threads`.
+    Starved { rank: u32, cores: u32, threads: Option<u32>, share: f64 },
+    /// Its ranks take `factor` times as long as the others over every part of the code.
+    SlowHost { host: String, factor: f64 },
+}
+
+/// A part of the program that it has named with `MPI_Pcontrol`, with all regions within it.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct RegionUse {
+    pub name: String,
+    pub ranks: u32,
+    pub visits: u64,
+    pub seconds: f64,
+    /// The part of that in calls, and the part of that in waiting.
+    pub mpi_seconds: f64,
+    pub waiting_seconds: f64,
+}
+
+/// A part of the run that differs from those around it. Times are from the start of the job.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Phase {
+    pub from_seconds: f64,
+    pub to_seconds: f64,
+    #[serde(flatten)]
+    pub time: Split,
+    /// The rank that caused most of its waiting, if one stands out.
+    pub late_rank: Option<u32>,
+}
+
+impl Mul<f64> for Split {
+    type Output = Self;
+
+    fn mul(self, factor: f64) -> Self {
+        let [compute_seconds, waiting_seconds, transfer_seconds, io_seconds, other_seconds, unfinished_seconds] =
+            self.parts().map(|(_, seconds)| seconds * factor);
+        Self { compute_seconds, waiting_seconds, transfer_seconds, io_seconds, other_seconds, unfinished_seconds }
+    }
+}
+
 impl AddAssign for Split {
     fn add_assign(&mut self, other: Self) {
         self.compute_seconds += other.compute_seconds;
         self.waiting_seconds += other.waiting_seconds;
         self.transfer_seconds += other.transfer_seconds;
+        self.io_seconds += other.io_seconds;
         self.other_seconds += other.other_seconds;
         self.unfinished_seconds += other.unfinished_seconds;
     }
@@ -316,6 +434,16 @@ pub struct RankUse {
     pub calls: u64,
     pub bytes_sent: u64,
     pub bytes_received: u64,
+    /// On a core, of all threads; and waiting for one, of the main thread.
+    pub cpu_seconds: f64,
+    pub core_wait_seconds: f64,
+    pub threads: u32,
+    pub peak_bytes: u64,
+    /// The CPUs that it may use, such as `0-3,8`.
+    pub affinity: String,
+    /// For equal parts of the job's phases: the shares of waiting, transfer, I/O and other calls, in 255ths.
+    #[serde(skip)]
+    pub over_time: Vec<[u8; 4]>,
     #[serde(skip)]
     pub(crate) file: PathBuf,
     /// Nanoseconds from the start of the job to the start of this rank's recording.

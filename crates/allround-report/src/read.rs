@@ -2,12 +2,13 @@
 
 use std::collections::{HashMap, HashSet};
 use std::io;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use allround_record::{Api, Liveness, Recording, files_in};
 
-use crate::analysis::Analysis;
+use crate::analysis::{Analysis, name_functions};
 use crate::nccl::Sources;
 use crate::symbols::Places;
 use crate::ucx::{self, Tags};
@@ -28,12 +29,13 @@ pub enum Error {
 /// Reads a folder, as often as wanted, and remembers the debug information that it has loaded.
 pub struct Reader {
     folder: PathBuf,
+    /// In nanoseconds from the start of each job.
+    span: Option<Range<u64>>,
     pub(crate) places: Places,
     pub(crate) sources: Sources,
 }
 
 /// The files that claim the same job.
-#[derive(Default)]
 struct Claimants {
     analysis: Analysis,
     /// The start, rank and path of each.
@@ -42,7 +44,13 @@ struct Claimants {
 
 impl Reader {
     pub fn new(folder: impl Into<PathBuf>) -> Self {
-        Self { folder: folder.into(), places: Places::new(), sources: Sources::default() }
+        Self { folder: folder.into(), span: None, places: Places::new(), sources: Sources::default() }
+    }
+
+    /// One that tells only of this part of each job.
+    pub fn between(self, from: Option<Duration>, to: Option<Duration>) -> Self {
+        let nanoseconds = |time: Duration| time.as_nanos().try_into().unwrap_or(u64::MAX);
+        Self { span: from.or(to).map(|_| from.map_or(0, nanoseconds)..to.map_or(u64::MAX, nanoseconds)), ..self }
     }
 
     pub fn read(&mut self) -> Result<Report, Error> {
@@ -57,9 +65,11 @@ impl Reader {
             if recording.api == Api::Ucx {
                 continue;
             }
-            let claimants = claims.entry((recording.api, recording.job, recording.ranks)).or_default();
-            claimants.analysis.first_pass(&path, &recording, &self.places.of(&recording));
-            claimants.files.push((recording.started_unix, recording.rank, path));
+            let claimants = claims.entry((recording.api, recording.job, recording.ranks));
+            let claimants = claimants.or_insert_with(|| Claimants { analysis: Analysis::of(self.span.clone()), files: Vec::new() });
+            claimants.files.push((recording.started_unix, recording.rank, path.clone()));
+            let sites = self.places.of(&recording);
+            claimants.analysis.first_pass(&path, recording, &sites);
         }
 
         let exit = Exit::load(&self.folder);
@@ -69,17 +79,23 @@ impl Reader {
             let mut whole = (parts.len() == 1 && parts[0].len() == analysis.files()).then_some(analysis);
             for paths in parts {
                 let mut analysis = whole.take().unwrap_or_else(|| {
-                    let mut analysis = Analysis::default();
+                    let mut analysis = Analysis::of(self.span.clone());
                     for (path, recording) in read_each(&self.sources, &paths, &mut problems) {
-                        analysis.first_pass(path, &recording, &self.places.of(&recording));
+                        let sites = self.places.of(&recording);
+                        analysis.first_pass(path, recording, &sites);
                     }
                     analysis
                 });
                 analysis.end_first_pass();
-                for (_, recording) in read_each(&self.sources, &paths, &mut problems) {
+                let again = if analysis.needs_second_pass() { &paths[..] } else { &[] };
+                for (_, recording) in read_each(&self.sources, again, &mut problems) {
                     analysis.second_pass(&recording, &self.places.of(&recording));
                 }
-                jobs.extend((analysis.files() > 0).then(|| analysis.finish(&self.places, exit, Tags::default())));
+                if analysis.files() > 0 {
+                    let mut job = analysis.finish(&mut self.places, exit, Tags::default());
+                    name_functions(&mut job, &mut self.places, |rank| Recording::read_state(&rank.file).ok());
+                    jobs.push(job);
+                }
             }
         }
         processes.add_to(&mut jobs, &mut self.places, exit, &mut problems);
@@ -142,7 +158,7 @@ pub fn has_long_wait(folder: &Path, patience: Duration) -> bool {
     let files = files_in(folder).unwrap_or_default();
     let sources = Sources::of_files(&files);
     for path in files {
-        let Some(rank) = sources.read(&path, 0).ok().filter(|rank| rank.liveness != Liveness::Gone) else {
+        let Some(rank) = sources.read_state(&path).ok().filter(|rank| rank.liveness != Liveness::Gone) else {
             continue;
         };
         let long = |from: u64, to: u64| Duration::from_nanos(to.saturating_sub(from)) >= patience;

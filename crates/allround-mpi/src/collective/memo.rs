@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use allround::engine::{Bases, Routine};
-use allround_record::{Call, Function, Prepared, Recorder, Site};
+use allround_record::{Call, Function, Prepared, Recorder};
 
 use super::translate::FIRST_PAGE;
 use crate::abi::Address;
@@ -45,7 +45,8 @@ impl Outline {
 /// Equal for calls that differ only in where their buffers are.
 #[derive(Clone, Copy)]
 pub struct Key {
-    site: Site,
+    /// The return address.
+    caller: usize,
     /// The function, the root, and whether the buffers are the same.
     kind: u64,
     /// Addresses from -1 to the end of the first page mean something, such as `MPI_IN_PLACE`. All others are alike.
@@ -55,22 +56,22 @@ pub struct Key {
 
 impl Key {
     #[inline(always)]
-    pub fn new(function: Function, site: Site, &Outline { buffers, root, rest }: &Outline) -> Self {
+    pub fn new(function: Function, caller: usize, &Outline { buffers, root, rest }: &Outline) -> Self {
         let kind = function as u64 | u64::from(buffers[0] == buffers[1]) << 16 | u64::from(root as u32) << 32;
         let buffers = buffers.map(|buffer| (buffer as usize).wrapping_add(1).min(FIRST_PAGE + 1));
-        Self { site, kind, buffers, rest }
+        Self { caller, kind, buffers, rest }
     }
 
     #[inline(always)]
     fn slot(&self) -> usize {
-        let word = self.site.word() ^ self.kind ^ (self.rest[0] as u64) << 16;
+        let word = self.caller as u64 ^ self.kind ^ (self.rest[0] as u64) << 16;
         (word.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - SLOTS.ilog2())) as usize
     }
 
     /// Word by word, since wider loads would stall on the stores that have just made `other`.
     #[inline(always)]
     fn is(&self, other: &Self) -> bool {
-        self.site == other.site
+        self.caller == other.caller
             && self.kind == other.kind
             && (0..2).all(|index| self.buffers[index] == other.buffers[index])
             && (0..4).all(|index| self.rest[index] == other.rest[index])

@@ -20,7 +20,7 @@ use std::ffi::c_int;
 use allround::engine::{Error, Host, Outcome, Reducer};
 use allround_guest::Heap;
 use allround_plan::{Choice, Collective, Target};
-use allround_record::{Call, CommunicatorRef, Entered, Form, Function, Kind, Op, Peer, Served, Site};
+use allround_record::{Call, CommunicatorRef, Entered, Form, Function, Kind, Op, Peer, Served};
 
 use crate::abi::{Counts, Family, Handle, Handles, SUCCESS, abi};
 use crate::comm::{self, Communicator, STRANGER, Seat};
@@ -68,7 +68,6 @@ trait Arguments: Pass + Copy {
 struct Attempt<'a> {
     call: Invocation,
     function: Function,
-    site: Site,
     comm: &'a Communicator,
     /// `None` if it is invalid.
     description: Option<Description<'a>>,
@@ -112,12 +111,10 @@ impl<'a> Attempt<'a> {
 
     #[inline(always)]
     unsafe fn note(&self, outline: Option<Outline>, decision: &Result<(&Seat, Translation, &'static Choice), Refusal>) {
-        // A binding's own address must have no memo, which would hide the lines of later callers.
-        if let Some(outline) = outline.filter(|_| recorder().is_none() || !traffic::is_in_binding(self.site, self.call))
-        {
+        if let Some(outline) = outline {
             // SAFETY: this is the current call.
             let make = &mut || unsafe { self.memo(outline.bases(), decision) };
-            self.comm.memos.note(&Key::new(self.function, self.site, &outline), make);
+            self.comm.memos.note(&Key::new(self.function, self.call.caller, &outline), make);
         }
     }
 
@@ -133,7 +130,7 @@ impl<'a> Attempt<'a> {
     /// An invalid call names no communicator, so that it takes no sequence number that the other ranks do not.
     #[inline(never)]
     unsafe fn record(&self, served: Served<&'static str>) -> Call {
-        let call = Call { served, ..Call::new(self.function, self.site) };
+        let call = Call { served, ..Call::new(self.function, traffic::site(self.call)) };
         let valid = self.description.as_ref().filter(|_| !matches!(served, Served::Host(INVALID)));
         // SAFETY: it describes the current call.
         let Some((description, volume)) = valid.and_then(|valid| Some((valid, unsafe { valid.volume(self.comm) }?)))
@@ -221,12 +218,6 @@ fn unknown_communicator(comm: Handle, forward: impl FnOnce() -> c_int) -> c_int 
     forward()
 }
 
-/// Where the call was made, if that is of interest.
-#[inline(always)]
-fn site_of(call: Invocation) -> Site {
-    if recorder().is_some() { traffic::site(call) } else { Site::returning_to(call.caller) }
-}
-
 #[inline(always)]
 unsafe fn blocking<A: Arguments, const COLLECTIVE: usize>(call: Invocation, args: A) -> c_int {
     let collective = Collective::ALL[COLLECTIVE];
@@ -236,9 +227,7 @@ unsafe fn blocking<A: Arguments, const COLLECTIVE: usize>(call: Invocation, args
             std::hint::cold_path();
             return unknown_communicator(args.comm(), move || call.forward(args));
         };
-        // Most calls come from the program itself, and finding a memo proves that more cheaply than asking.
-        let (function, site) = (Function::collective(collective, Form::Blocking), Site::returning_to(call.caller));
-        repeated(call, (collective, function, site), comm, args).unwrap_or_else(|| anew(call, collective, comm, args))
+        repeated(call, collective, comm, args).unwrap_or_else(|| in_full(call, collective, comm, args))
     }
 }
 
@@ -246,30 +235,20 @@ unsafe fn blocking<A: Arguments, const COLLECTIVE: usize>(call: Invocation, args
 #[inline(always)]
 unsafe fn repeated<A: Arguments>(
     call: Invocation,
-    (collective, function, site): (Collective, Function, Site),
+    collective: Collective,
     comm: &Communicator,
     args: A,
 ) -> Option<c_int> {
     let outline = args.outline()?;
-    let memo = comm.memos.recall(&Key::new(function, site, &outline), exclusive::has_threads())?;
+    let key = Key::new(Function::collective(collective, Form::Blocking), call.caller, &outline);
+    let memo = comm.memos.recall(&key, exclusive::has_threads())?;
     // SAFETY: the program's own arguments, and the memo is theirs.
     unsafe {
         match memo.way {
-            Way::Engine(_) => Some(repeat::on_engine(comm, memo, collective, outline.bases())),
-            Way::Host => Some(repeat::on_host(memo, || call.forward(args))),
+            Way::Engine(_) => Some(repeat::on_engine(call, comm, memo, collective, outline.bases())),
+            Way::Host => Some(repeat::on_host(call, comm, memo, || call.forward(args))),
             Way::Usual => None,
         }
-    }
-}
-
-#[inline(never)]
-unsafe fn anew<A: Arguments>(call: Invocation, collective: Collective, comm: &Communicator, args: A) -> c_int {
-    let (function, site) = (Function::collective(collective, Form::Blocking), site_of(call));
-    let is_behind_binding = site != Site::returning_to(call.caller);
-    // SAFETY: the program's own arguments.
-    unsafe {
-        let code = is_behind_binding.then(|| repeated(call, (collective, function, site), comm, args));
-        code.flatten().unwrap_or_else(|| in_full(call, collective, site, comm, args))
     }
 }
 
@@ -277,14 +256,13 @@ unsafe fn anew<A: Arguments>(call: Invocation, collective: Collective, comm: &Co
 unsafe fn in_full<A: Arguments>(
     call: Invocation,
     collective: Collective,
-    site: Site,
     comm: &Communicator,
     args: A,
 ) -> c_int {
     // SAFETY: the program's own arguments.
     unsafe {
         let function = Function::collective(collective, Form::Blocking);
-        let attempt = Attempt { call, function, site, comm, description: args.describe(collective, comm) };
+        let attempt = Attempt { call, function, comm, description: args.describe(collective, comm) };
         let decision = attempt.for_engine(true);
         attempt.note(args.outline(), &decision);
         match decision {
@@ -394,15 +372,15 @@ unsafe fn requested<A: Arguments>(
         let Some(comm) = comm::find(args.comm()).filter(|_| !request.is_null()) else {
             return unknown_communicator(args.comm(), || forward(args));
         };
-        let (function, site) = (Function::collective(collective, form), site_of(call));
+        let function = Function::collective(collective, form);
         let outline = args.outline().filter(|_| form == Form::Nonblocking);
         if let Some(outline) = outline
-            && let Some(memo) = comm.memos.recall(&Key::new(function, site, &outline), exclusive::has_threads())
+            && let Some(memo) = comm.memos.recall(&Key::new(function, call.caller, &outline), exclusive::has_threads())
             && let Way::Engine(_) = memo.way
         {
-            return repeat::start(comm, memo, collective, outline.bases(), request);
+            return repeat::start(call, comm, memo, collective, outline.bases(), request);
         }
-        let attempt = Attempt { call, function, site, comm, description: args.describe(collective, comm) };
+        let attempt = Attempt { call, function, comm, description: args.describe(collective, comm) };
         let refuse = |refusal: &_| attempt.refuse(refusal, args, forward);
         hand_out(&attempt, outline, form == Form::Persistent, request, &refuse)
     }
@@ -465,7 +443,7 @@ unsafe fn hand_out(
         if let Some((entered, origin)) = recording {
             match code {
                 _ if request.get(0) == abi().request_null => {}
-                SUCCESS if persistent => traffic::track_persistent(request.get(0), &origin),
+                SUCCESS if persistent => traffic::track_persistent(request.get(0), &origin, entered.sequence()),
                 SUCCESS => traffic::track(request.get(0), &origin, entered.sequence()),
                 _ => {}
             }

@@ -4,7 +4,7 @@ use std::ffi::c_int;
 
 use allround::engine::{Bases, Buffer, Error, Host};
 use allround_plan::{Choice, Collective};
-use allround_record::{Prepared, Recorder, Served, Visit};
+use allround_record::{Call, Prepared, Served, Site, Visit};
 
 use super::description::{Arrangement, Side};
 use super::memo::{Memo, Recalled, Way};
@@ -13,6 +13,7 @@ use crate::abi::{Handles, SUCCESS};
 use crate::comm::{Communicator, Seat};
 use crate::process::{Anchor, recorder};
 use crate::request::{self, Operation};
+use crate::surface::Invocation;
 use crate::{datatype, device, op, traffic};
 
 impl Attempt<'_> {
@@ -61,21 +62,25 @@ impl Attempt<'_> {
 
 /// A call's recording, which starts once its first messages are on their way.
 struct Caller<'a> {
+    invocation: Invocation,
     anchor: &'a Anchor,
-    recording: Option<(&'static Recorder, &'a Prepared<'static>)>,
+    memo: &'a Memo,
+    /// For a call that has come by another stack than the memo's.
+    other: Option<Prepared<'static>>,
+    site: Site,
     visit: Visit<'static>,
 }
 
 impl<'a> Caller<'a> {
     #[inline(always)]
-    fn new(comm: &'a Communicator, memo: &'a Memo) -> Self {
-        Self { anchor: comm.anchor, recording: recording(memo), visit: Visit::NONE }
+    fn new(invocation: Invocation, comm: &'a Communicator, memo: &'a Memo) -> Self {
+        Self { invocation, anchor: comm.anchor, memo, other: None, site: Site::UNKNOWN, visit: Visit::NONE }
     }
 
     #[inline(always)]
-    fn finish(self, succeeded: bool) {
-        if let Some((recorder, call)) = self.recording {
-            recorder.finish(call, self.visit, succeeded);
+    fn finish(&mut self, succeeded: bool) {
+        if let Some((recorder, usual, _)) = &self.memo.recorded {
+            recorder.finish(self.other.as_ref().unwrap_or(usual), std::mem::replace(&mut self.visit, Visit::NONE), succeeded);
         }
     }
 }
@@ -88,23 +93,22 @@ impl Host for Caller<'_> {
 
     #[inline(always)]
     fn published(&mut self) {
-        if let Some((recorder, call)) = self.recording {
-            self.visit = recorder.begin(call);
+        if let Some((recorder, usual, call)) = &self.memo.recorded {
+            self.site = traffic::site(self.invocation);
+            if self.site != call.site {
+                self.other = recorder.prepare(&Call { site: self.site, ..*call });
+            }
+            self.visit = recorder.begin(self.other.as_ref().unwrap_or(usual));
         }
     }
-}
-
-#[inline(always)]
-fn recording(memo: &Memo) -> Option<(&'static Recorder, &Prepared<'static>)> {
-    memo.recorded.as_ref().map(|(recorder, call, _)| (*recorder, call))
 }
 
 /// # Safety
 /// The memo is of the current call, which is blocking and has its buffers at `bases`. Its way is the engine.
 #[inline(never)]
-pub unsafe fn on_engine(comm: &Communicator, memo: Recalled, collective: Collective, bases: Bases) -> c_int {
+pub unsafe fn on_engine(call: Invocation, comm: &Communicator, memo: Recalled, collective: Collective, bases: Bases) -> c_int {
     let (Ok(seat), Way::Engine(routine)) = (&comm.seat, &memo.way) else { unreachable!("a routine needs a seat") };
-    let mut caller = Caller::new(comm, &memo);
+    let mut caller = Caller::new(call, comm, &memo);
     // SAFETY: the caller's promise: the program leaves its buffers to us until we return.
     let result = unsafe { seat.service.engine.repeat(&seat.group, routine, bases, &mut caller) };
     let class = class_of(&result, false, collective, comm);
@@ -114,11 +118,11 @@ pub unsafe fn on_engine(comm: &Communicator, memo: Recalled, collective: Collect
 }
 
 #[inline(always)]
-pub fn on_host(memo: Recalled, forward: impl FnOnce() -> c_int) -> c_int {
-    let Some((recorder, call)) = recording(&memo) else { return forward() };
-    let visit = recorder.begin(call);
+pub fn on_host(call: Invocation, comm: &Communicator, memo: Recalled, forward: impl FnOnce() -> c_int) -> c_int {
+    let mut caller = Caller::new(call, comm, &memo);
+    caller.published();
     let code = forward();
-    recorder.finish(call, visit, code == SUCCESS);
+    caller.finish(code == SUCCESS);
     code
 }
 
@@ -126,6 +130,7 @@ pub fn on_host(memo: Recalled, forward: impl FnOnce() -> c_int) -> c_int {
 /// As for [`on_engine`], but the call is nonblocking, and `place` is where it wants its request.
 #[inline(never)]
 pub unsafe fn start(
+    call: Invocation,
     comm: &Communicator,
     memo: Recalled,
     collective: Collective,
@@ -133,7 +138,7 @@ pub unsafe fn start(
     place: Handles,
 ) -> c_int {
     let (Ok(seat), Way::Engine(routine)) = (&comm.seat, &memo.way) else { unreachable!("a routine needs a seat") };
-    let (engine, mut caller) = (&seat.service.engine, Caller::new(comm, &memo));
+    let (engine, mut caller) = (&seat.service.engine, Caller::new(call, comm, &memo));
     // SAFETY: the caller's promise. A request that is made fills `place`.
     let made = unsafe {
         match engine.start_routine(&seat.group, routine, bases, &mut caller) {
@@ -144,7 +149,7 @@ pub unsafe fn start(
                 let made = request::hand_out(comm, place, adopt);
                 started.into_iter().for_each(|unwanted| engine.release(unwanted));
                 if let (true, Some((_, _, origin))) = (made, &memo.recorded) {
-                    traffic::track(place.get(0), origin, caller.visit.sequence());
+                    traffic::track(place.get(0), &Call { site: caller.site, ..*origin }, caller.visit.sequence());
                 }
                 made
             }

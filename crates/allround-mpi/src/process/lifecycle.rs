@@ -2,13 +2,14 @@
 
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::time::Instant;
 
 use allround_record::{Ending, Function};
 
 use super::{Anchor, meeting, recorder};
 use crate::abi::{Address, Handle, Handles, SUCCESS, abi};
 use crate::surface::{Invocation, Pass};
-use crate::{comm, request};
+use crate::{comm, request, traffic};
 
 arguments! {
     struct Init { argc: Address, argv: Address }
@@ -35,6 +36,7 @@ static SESSIONS: AtomicUsize = AtomicUsize::new(0);
 static FINALIZING: AtomicBool = AtomicBool::new(false);
 
 unsafe fn init(call: Invocation, args: impl Pass) -> c_int {
+    let entered = Instant::now();
     meeting::publish();
     // SAFETY: the program's own call, after which the world model is usable.
     unsafe {
@@ -51,6 +53,7 @@ unsafe fn init(call: Invocation, args: impl Pass) -> c_int {
             meeting::meet(anchor);
             comm::adopt_predefined();
             crate::datatype::learn_common();
+            go_on(entered);
         }
         code
     }
@@ -76,6 +79,12 @@ unsafe fn begin(anchor: &Anchor, concurrent: bool) {
             recorder.expect_threads();
         }
     }
+}
+
+/// For when the program gets control back from a call that has started MPI.
+fn go_on(entered: Instant) {
+    traffic::start_sampling();
+    recorder().inspect(|recorder| recorder.started(entered.elapsed()));
 }
 
 /// `MPI_Finalize` first deletes the attributes of `MPI_COMM_SELF`, newest first, and their callbacks may still
@@ -127,6 +136,7 @@ fn closed(anchor: &'static Anchor) {
         crate::datatype::forget_all();
     }
     if let (None, Some(recorder)) = (Anchor::any(), recorder()) {
+        traffic::stop_sampling();
         recorder.end(Ending::Finalized);
     }
 }
@@ -146,6 +156,7 @@ unsafe fn finalize(call: Invocation, args: Finalize) -> c_int {
 }
 
 unsafe fn session_init(call: Invocation, args: SessionInit) -> c_int {
+    let entered = Instant::now();
     if !call.is_missing() {
         meeting::publish();
     }
@@ -156,6 +167,7 @@ unsafe fn session_init(call: Invocation, args: SessionInit) -> c_int {
         if code == SUCCESS && SESSIONS.fetch_add(1, SeqCst) == 0 && anchor.open_sessions(args.info).is_some() {
             // A later session may ask for more threads than this one.
             begin(anchor, true);
+            go_on(entered);
         }
         code
     }

@@ -2,6 +2,7 @@
 
 use std::ffi::c_int;
 use std::mem::MaybeUninit;
+use std::time::Instant;
 
 use allround_record::{Call, Function, Kind, Poll, Recorder};
 
@@ -140,16 +141,20 @@ pub unsafe fn complete(
             return code;
         }
         let mut entered = recorder.enter(&Call::new(function, site(call)));
-        let (mut table, mut any_known) = (pending::table(), false);
+        let (mut table, mut any_known, mut file) = (pending::table(), false, None);
         for request in before {
             let Some(pending) = table.get(*request) else { continue };
             any_known = true;
             if pending.active {
                 entered.awaits(&pending.origin, pending.sequence);
+                file = file.or_else(|| Some((pending.file()?, Instant::now())));
             }
         }
         drop(table);
         let code = work(batch.statuses);
+        if let Some(((file, direction), since)) = file {
+            recorder.count_io(file, Some(direction), 0, 0, since.elapsed());
+        }
         if any_known {
             Outcome { recorder, batch, before, moment }.settle(
                 code,
@@ -163,7 +168,7 @@ pub unsafe fn complete(
 
 #[cold]
 fn begin_poll(recorder: &Recorder, function: Function, call: Invocation) -> Poll<'_> {
-    recorder.poll(function, site(call))
+    recorder.poll(function, site(call), call.caller)
 }
 
 #[derive(Clone, Copy)]

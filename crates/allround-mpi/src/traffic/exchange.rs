@@ -3,11 +3,11 @@
 use std::ffi::c_int;
 use std::sync::Mutex;
 
-use allround_record::{Call, Function, Peer};
+use allround_record::{Call, Function, Link, Peer};
 
 use super::data::fit;
 use super::envelope::{Route, arrival, status_or};
-use super::leave;
+use super::{leave, link};
 use super::pending::{self, Pending};
 use crate::abi::{Address, Count, Family, Handle, Handles, PredefinedType, SUCCESS, Status, Statuses, abi};
 use crate::crowd::{self, Message};
@@ -89,10 +89,13 @@ unsafe fn exchange(
         let message = route.sending(args.send_count, args.send_type, args.to, args.send_tag);
         let posted = route.receiving(args.receive_count, args.receive_type, args.from, args.receive_tag);
         let mut entered = recorder.enter(&message);
+        let at = entered.start();
         if !blocks {
-            let code = leave(entered, work(args.result));
+            let code = work(args.result);
+            (code == SUCCESS).then(|| link(recorder, &message, Link::Posted));
+            leave(entered, code);
             if code == SUCCESS && posted.peer != Peer::None {
-                let receive = Pending::incoming(posted, args.comm);
+                let receive = Pending::incoming(posted, at, args.comm);
                 pending::insert(
                     request(args).get(0),
                     if abi().family == Family::OpenMpi { receive } else { receive.without_status() },
@@ -106,9 +109,11 @@ unsafe fn exchange(
         let mut own = Status::default();
         let status = status_or(Statuses(args.result), &mut own);
         let code = work(status.0);
+        (code == SUCCESS).then(|| link(recorder, &message, Link::Blocking));
         if code == SUCCESS
             && let Some(message) = arrival(&posted, route.peers, status)
         {
+            link(recorder, &message, |message| Link::Received(message, at));
             entered.operation(&message);
         }
         leave(entered, code)

@@ -3,11 +3,11 @@
 use std::ffi::c_int;
 use std::sync::LazyLock;
 
-use allround_record::{Call, Function, Peer, Recorder};
+use allround_record::{Call, Function, Link, Peer, Recorder};
 
 use super::data::fit;
 use super::envelope::{Route, arrival, status_or};
-use super::leave;
+use super::{leave, link};
 use super::pending::{self, Pending};
 use crate::abi::{Address, Count, Family, Handle, Handles, SUCCESS, Status, Statuses, abi};
 use crate::crowd::Message;
@@ -70,8 +70,13 @@ unsafe fn send(call: Invocation, mut args: Send, function: Function) -> c_int {
             false => call.forward(args),
         };
         let Some(recorder) = recorder() else { return work() };
-        let entered = recorder.enter(&Route::new(call, function, comm).sending(count, datatype, peer, tag));
-        leave(entered, work())
+        let message = Route::new(call, function, comm).sending(count, datatype, peer, tag);
+        let entered = recorder.enter(&message);
+        let code = work();
+        if code == SUCCESS {
+            link(recorder, &message, Link::Blocking);
+        }
+        leave(entered, code)
     }
 }
 
@@ -111,7 +116,10 @@ pub unsafe fn receive(
     let code = work(status);
     // SAFETY: the caller's promise.
     match (code == SUCCESS).then(|| unsafe { arrival(posted, peers, status) }).flatten() {
-        Some(message) => entered.leave_as(&message),
+        Some(message) => {
+            link(recorder, &message, |message| Link::Received(message, entered.start()));
+            entered.leave_as(&message);
+        }
         None => entered.leave_failed(),
     }
     code
@@ -125,9 +133,11 @@ unsafe fn post_send(call: Invocation, mut args: Post, function: Function, persis
         let Some(recorder) = recorder() else { return call.forward(args) };
         let message = Route::new(call, function, args.comm).sending(args.count, args.datatype, args.peer, args.tag);
         let entered = recorder.enter(&Call { size: message.size.filter(|_| !persistent), ..message });
-        let code = leave(entered, call.forward(args));
+        let code = call.forward(args);
+        let posted = (code == SUCCESS && !persistent).then(|| link(recorder, &message, Link::Posted)).flatten();
+        leave(entered, code);
         if code == SUCCESS && message.peer != Peer::None && !is_already_complete(args.request.get(0)) {
-            pending::insert(args.request.get(0), Pending::outgoing(message).persistent_if(persistent));
+            pending::insert(args.request.get(0), Pending::sending(message, posted).persistent_if(persistent));
         }
         code
     }
@@ -152,9 +162,10 @@ unsafe fn post_receive(call: Invocation, mut args: Post, function: Function, per
         let _type = fit(call, &mut args.count, &mut args.datatype);
         let Some(recorder) = recorder() else { return call.forward(args) };
         let posted = Route::new(call, function, args.comm).receiving(args.count, args.datatype, args.peer, args.tag);
-        let code = leave(recorder.enter(&posted), call.forward(args));
+        let entered = recorder.enter(&posted);
+        let (at, code) = (entered.start(), leave(entered, call.forward(args)));
         if code == SUCCESS && posted.peer != Peer::None {
-            pending::insert(args.request.get(0), Pending::incoming(posted, args.comm).persistent_if(persistent));
+            pending::insert(args.request.get(0), Pending::incoming(posted, at, args.comm).persistent_if(persistent));
         }
         code
     }

@@ -5,6 +5,7 @@ mod control;
 mod data;
 mod envelope;
 mod exchange;
+mod io;
 mod messages;
 mod one_sided;
 mod pending;
@@ -13,15 +14,14 @@ mod requests;
 mod sites;
 mod windows;
 
-use std::collections::HashMap;
 use std::ffi::c_int;
-use std::hash::{BuildHasherDefault, Hasher};
 
-use allround_record::{Call, Entered};
+use allround_record::{Call, Entered, Link, Message, Recorder};
+use allround_stack::{WordMap, word_map};
 pub use data::bytes;
 pub use envelope::bytes_unless_cancelled;
 pub use pending::{track, track_persistent};
-pub use sites::{is_in_binding, site};
+pub use sites::{site, start_sampling, stop_sampling};
 pub use windows::lost_window;
 
 use crate::abi::SUCCESS;
@@ -41,28 +41,8 @@ fn leave(mut entered: Entered, code: c_int) -> c_int {
     code
 }
 
-/// For keys that are handles and addresses, which need no defence against chosen collisions.
-type WordMap<Key, Value> = HashMap<Key, Value, BuildHasherDefault<WordHasher>>;
-
-const fn word_map<Key, Value>() -> WordMap<Key, Value> {
-    HashMap::with_hasher(BuildHasherDefault::new())
-}
-
-#[derive(Default)]
-struct WordHasher(u64);
-
-impl Hasher for WordHasher {
-    fn write(&mut self, bytes: &[u8]) {
-        bytes.iter().for_each(|byte| self.write_usize(usize::from(*byte)));
-    }
-
-    #[inline]
-    fn write_usize(&mut self, word: usize) {
-        self.0 = (self.0 ^ word as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(26);
-    }
-
-    #[inline]
-    fn finish(&self) -> u64 {
-        self.0
-    }
+/// Counts a message, and ties the current call to it in this way.
+#[inline(always)]
+fn link(recorder: &Recorder, call: &Call, way: impl FnOnce(Message) -> Link) -> Option<Message> {
+    recorder.number(call).inspect(|message| recorder.link(way(*message)))
 }

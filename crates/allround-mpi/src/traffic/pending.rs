@@ -3,12 +3,13 @@
 use std::collections::hash_map::Entry;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use allround_guest::Heap;
-use allround_record::{Call, Function, Kind, Peer, Recorder, Site};
+use allround_record::{Call, Direction, FileRef, Function, Kind, Link, Meeting, Message, Peer, Recorder, Site};
 
 use super::envelope::{arrival, bytes_unless_cancelled};
-use super::{WordMap, word_map};
+use super::{WordMap, link, word_map};
 use crate::abi::{Handle, Statuses};
 use crate::comm::{self, Shape};
 use crate::exclusive::{Exclusive, Guard};
@@ -18,6 +19,10 @@ pub struct Pending {
     pub origin: Call,
     pub sequence: Option<u64>,
     role: Role,
+    /// For a send, its message.
+    pub message: Option<Message>,
+    /// For a receive, when it was posted. For a persistent collective, how often it has been started.
+    pub posted: u64,
     /// It has started, and its completion has not been seen.
     pub active: bool,
     pub cancelling: bool,
@@ -32,6 +37,7 @@ enum Role {
     Incoming(Option<Shape>),
     /// A receive whose status says nothing, so that it can only be counted as it was posted.
     Blind,
+    File(FileRef, Direction),
 }
 
 impl Pending {
@@ -44,23 +50,36 @@ impl Pending {
 
     #[inline(always)]
     pub fn outgoing(origin: Call) -> Self {
-        Self { origin, sequence: None, role: Role::Outgoing, active: true, cancelling: false, stamp: 0 }
+        let (sequence, message, posted, cancelling, stamp) = Default::default();
+        Self { origin, sequence, role: Role::Outgoing, message, posted, active: true, cancelling, stamp }
+    }
+
+    pub fn of_file(origin: Call, sequence: Option<u64>, file: FileRef, direction: Direction) -> Self {
+        Self { sequence, role: Role::File(file, direction), ..Self::outgoing(origin) }
+    }
+
+    /// A send, with its message if it has started.
+    #[inline(always)]
+    pub fn sending(origin: Call, message: Option<Message>) -> Self {
+        Self { message, ..Self::outgoing(origin) }
+    }
+
+    pub fn file(&self) -> Option<(FileRef, Direction)> {
+        if let Role::File(file, direction) = self.role { Some((file, direction)) } else { None }
+    }
+
+    fn meeting(&self) -> Option<Meeting> {
+        let meeting = Meeting::of(&self.origin, self.sequence?);
+        Some(if self.posted == 0 { meeting } else { meeting.run(self.posted) })
     }
 
     /// # Safety
     /// The program passed `comm` to the current call, or it is `MPI_COMM_NULL`.
     #[inline(always)]
-    pub unsafe fn incoming(posted: Call, comm: Handle) -> Self {
+    pub unsafe fn incoming(posted: Call, at: u64, comm: Handle) -> Self {
         // SAFETY: the caller's promise.
         let members = (posted.peer == Peer::Any).then(|| Some(unsafe { comm::find(comm) }?.shape.clone())).flatten();
-        Self {
-            origin: posted,
-            sequence: None,
-            role: Role::Incoming(members),
-            active: true,
-            cancelling: false,
-            stamp: 0,
-        }
+        Self { role: Role::Incoming(members), posted: at, ..Self::outgoing(posted) }
     }
 
     #[inline(always)]
@@ -75,12 +94,20 @@ impl Pending {
     }
 
     pub fn awaits_message(&self) -> bool {
-        self.active && !matches!(self.role, Role::Outgoing)
+        self.active && matches!(self.role, Role::Incoming(_) | Role::Blind)
     }
 
     /// Gives the operation to count now, if any.
-    pub fn start(&mut self) -> Option<&Call> {
+    pub fn start(&mut self, recorder: &Recorder, now: u64) -> Option<&Call> {
         (self.active, self.cancelling) = (true, false);
+        if self.sequence.is_some() {
+            self.posted += 1;
+            self.meeting().inspect(|meeting| recorder.link(Link::Joined(*meeting)));
+        } else if self.origin.incoming {
+            self.posted = now;
+        } else {
+            self.message = link(recorder, &self.origin, Link::Posted);
+        }
         matches!(self.role, Role::Outgoing).then_some(&self.origin)
     }
 
@@ -91,7 +118,14 @@ impl Pending {
     #[inline(always)]
     unsafe fn finish(&mut self, recorder: &Recorder, status: Option<Statuses>) -> Option<Call> {
         std::mem::take(&mut self.active).then_some(())?;
-        match &self.role {
+        let arrived = match &self.role {
+            Role::File(file, direction) => {
+                recorder.link(Link::Left(self.meeting().unwrap_or(Meeting { ranks: 1, ..Meeting::of(&self.origin, 0) })));
+                // SAFETY: the caller's promise.
+                let read = unsafe { bytes_unless_cancelled(status.filter(|_| *direction == Direction::Read)?) }?;
+                recorder.count_io(*file, Some(*direction), 0, read, Duration::ZERO);
+                return Some(Call { size: Some(read), received: read, ..self.origin });
+            }
             // SAFETY: the caller's promise.
             Role::Incoming(shape) => unsafe {
                 arrival(&self.origin, shape.as_ref().map_or(&[], Shape::peers), status?)
@@ -102,10 +136,13 @@ impl Pending {
                 let was_cancelled = |status| self.cancelling && unsafe { bytes_unless_cancelled(status) }.is_none();
                 if status.is_none_or(was_cancelled) && self.origin.function.kind() == Kind::Send {
                     recorder.retract(&self.origin);
+                } else if let Some(link) = self.message.map(Link::Sent).or_else(|| self.meeting().map(Link::Left)) {
+                    recorder.link(link);
                 }
                 None
             }
-        }
+        };
+        arrived.inspect(|message| _ = link(recorder, message, |message| Link::Received(message, self.posted)))
     }
 }
 
@@ -184,14 +221,14 @@ impl Table {
 }
 
 #[inline(always)]
-pub fn insert(request: Handle, Pending { origin, sequence, role, active, .. }: Pending) {
+pub fn insert(request: Handle, Pending { origin, sequence, role, message, posted, active, .. }: Pending) {
     let mut table = table();
     let stamp = MADE.load(Relaxed) + 1;
     MADE.store(stamp, Relaxed);
     let Some(mut room) = table.spare.pop().or_else(|| Pending::room(&mut table)) else { return };
     // Field by field, since the whole would be built on the stack and copied twice.
     (room.origin, room.sequence, room.active, room.cancelling, room.stamp) = (origin, sequence, active, false, stamp);
-    room.role = role;
+    (room.role, room.message, room.posted) = (role, message, posted);
     table.add(request, room);
 }
 
@@ -222,8 +259,8 @@ pub fn track(request: Handle, call: &Call, sequence: Option<u64>) {
 }
 
 /// Notes a persistent collective, so that each start counts as `run`.
-pub fn track_persistent(request: Handle, run: &Call) {
+pub fn track_persistent(request: Handle, run: &Call, sequence: Option<u64>) {
     if recorder().is_some() {
-        insert(request, Pending::outgoing(*run).persistent_if(true));
+        insert(request, Pending { sequence, ..Pending::outgoing(*run) }.persistent_if(true));
     }
 }

@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 use std::sync::Mutex;
 
-use allround_record::{Call, Function, Peer};
+use allround_record::{Call, Function, Link, Peer};
 
 use super::data::{bytes, fit};
 use super::envelope::{Route, status_or};
@@ -26,7 +26,7 @@ arguments! {
 
 surface! {
     Probe: Probe => probe;
-    Iprobe: Iprobe => |call, args| poll(call, Function::Iprobe, args.flag, || call.forward(args));
+    Iprobe: Iprobe => iprobe;
     Mprobe: Mprobe => mprobe;
     Improbe: Improbe => improbe;
     Mrecv, Mrecv_c: Mrecv => mrecv;
@@ -37,29 +37,55 @@ surface! {
 static CLAIMED: Mutex<WordMap<Handle, Call>> = Mutex::new(word_map());
 
 unsafe fn probe(call: Invocation, args: Probe) -> c_int {
-    // SAFETY: the program's own call and arguments.
+    let mut own = Status::default();
+    let status = status_or(args.status, &mut own);
+    // SAFETY: the program's own call and arguments. Success fills the status.
     unsafe {
         let work = || match crowd::is_looping() {
-            true => crowd::until(|flag| host!(Iprobe(args.from, args.tag, args.comm, flag, args.status))),
-            false => call.forward(args),
+            true => crowd::until(|flag| host!(Iprobe(args.from, args.tag, args.comm, flag, status))),
+            false => call.forward(Probe { status, ..args }),
         };
-        recorded(|| Route::new(call, Function::Probe, args.comm).with(args.from, args.tag), work)
+        let describe = || Route::new(call, Function::Probe, args.comm).with(args.from, args.tag);
+        recorded(describe, || seen(call, args.comm, status, work()))
     }
 }
 
-/// Records a poll that completes no request.
+unsafe fn iprobe(call: Invocation, args: Iprobe) -> c_int {
+    let mut own = Status::default();
+    let status = status_or(args.status, &mut own);
+    // SAFETY: the program's own call and arguments. Success fills the flag, and a set flag the status.
+    unsafe {
+        let found = || _ = seen(call, args.comm, status, SUCCESS);
+        poll(call, Function::Iprobe, args.flag, || call.forward(Iprobe { status, ..args }), found)
+    }
+}
+
+/// Ties the current probe to the message that it has found, if its `code` says so. Gives that code.
+///
+/// # Safety
+/// The probe was on `comm`, and has filled `status` if it has succeeded.
+unsafe fn seen(call: Invocation, comm: Handle, status: Statuses, code: c_int) -> c_int {
+    if let (SUCCESS, Some(recorder), false) = (code, recorder(), status.is_ignored()) {
+        // SAFETY: the caller's promise.
+        let envelope = unsafe { Route::new(call, Function::Probe, comm).with(status.source(), status.tag()) };
+        recorder.next_number(&Call { incoming: true, ..envelope }).inspect(|it| recorder.link(Link::Found(*it)));
+    }
+    code
+}
+
+/// Records a poll that completes no request. `found` runs if it is recorded and sets its flag.
 ///
 /// # Safety
 /// `work` fills `flag` if it succeeds.
 #[inline(always)]
-pub unsafe fn poll(call: Invocation, function: Function, flag: *mut c_int, work: impl FnOnce() -> c_int) -> c_int {
+pub unsafe fn poll(call: Invocation, function: Function, flag: *mut c_int, work: impl FnOnce() -> c_int, found: impl FnOnce()) -> c_int {
     crowd::polled();
     let Some(recorder) = recorder() else { return work() };
-    let poll = (!recorder.count_poll(function, call.caller)).then(|| recorder.poll(function, site(call)));
+    let poll = (!recorder.count_poll(function, call.caller)).then(|| recorder.poll(function, site(call), call.caller));
     let code = work();
     // SAFETY: the caller's promise.
     if code == SUCCESS && unsafe { flag.read() } != 0 {
-        poll.unwrap_or_else(|| recorder.untimed_poll(function, site(call))).leave_with(|_| {});
+        poll.unwrap_or_else(|| recorder.untimed_poll(function, site(call))).leave_with(|_| found());
     } else if let Some(poll) = poll {
         poll.leave();
     }
@@ -72,10 +98,11 @@ unsafe fn mprobe(call: Invocation, args: Mprobe) -> c_int {
     // SAFETY: the program's own call and arguments. Success fills the message and status.
     unsafe {
         let describe = || Route::new(call, Function::Mprobe, args.comm).with(args.from, args.tag);
-        let code = recorded(describe, || match crowd::is_looping() {
+        let work = || match crowd::is_looping() {
             true => crowd::until(|flag| host!(Improbe(args.from, args.tag, args.comm, flag, args.message, status))),
             false => call.forward(Mprobe { status, ..args }),
-        });
+        };
+        let code = recorded(describe, || seen(call, args.comm, status, work()));
         if code == SUCCESS {
             claim(call, args.comm, args.message, status);
         }
@@ -88,7 +115,8 @@ unsafe fn improbe(call: Invocation, args: Improbe) -> c_int {
     let status = status_or(args.status, &mut own);
     // SAFETY: the program's own call and arguments. Success fills the flag, and a set flag the message and status.
     unsafe {
-        let code = poll(call, Function::Improbe, args.flag, || call.forward(Improbe { status, ..args }));
+        let found = || _ = seen(call, args.comm, status, SUCCESS);
+        let code = poll(call, Function::Improbe, args.flag, || call.forward(Improbe { status, ..args }), found);
         if code == SUCCESS && args.flag.read() != 0 {
             claim(call, args.comm, args.message, status);
         }
@@ -121,7 +149,7 @@ unsafe fn posted(call: Invocation, function: Function, count: Count, datatype: H
     unsafe {
         let claimed = (!message.is_null()).then(|| lock(&CLAIMED).remove(&message.get(0))).flatten();
         let Some(Call { communicator, peer, tag, .. }) = claimed else { return bare };
-        Call { communicator, peer, tag, received: bytes(count, datatype), ..bare }
+        Call { communicator, peer, tag, received: bytes(count, datatype), incoming: true, ..bare }
     }
 }
 
@@ -141,9 +169,10 @@ unsafe fn imrecv(call: Invocation, mut args: Imrecv) -> c_int {
         let _type = fit(call, &mut args.count, &mut args.datatype);
         let Some(recorder) = recorder() else { return call.forward(args) };
         let posted = posted(call, Function::Imrecv, args.count, args.datatype, args.message);
-        let code = leave(recorder.enter(&posted), call.forward(args));
+        let entered = recorder.enter(&posted);
+        let (at, code) = (entered.start(), leave(entered, call.forward(args)));
         if code == SUCCESS && posted.peer != Peer::None {
-            pending::insert(args.request.get(0), Pending::incoming(posted, abi().comm_null));
+            pending::insert(args.request.get(0), Pending::incoming(posted, at, abi().comm_null));
         }
         code
     }

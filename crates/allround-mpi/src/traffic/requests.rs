@@ -97,7 +97,7 @@ unsafe fn start(
             if let Some(moved) = (old != new).then(|| pending::table().remove(old)).flatten() {
                 pending::insert(new, moved);
             }
-            if let Some(operation) = pending::table().get(new).and_then(|pending| pending.start()) {
+            if let Some(operation) = pending::table().get(new).and_then(|it| it.start(recorder, entered.start())) {
                 entered.operation(operation);
             }
         }

@@ -1,11 +1,15 @@
-//! The file: little-endian 64-bit words, as a header and then one table after another. docs/format.md explains it.
+//! The file: little-endian 64-bit words, as a header with a directory, and then one table after another.
+//! docs/format.md explains it.
 
 mod records;
+pub(crate) mod version_1;
 
 pub(crate) use records::*;
 
+use crate::{files, journal, stacks};
+
 /// The version that this crate writes, and the newest that it reads.
-pub const VERSION: u64 = 1;
+pub const VERSION: u64 = 2;
 /// How the name of a recording ends.
 pub const EXTENSION: &str = "allround";
 
@@ -34,8 +38,8 @@ pub(crate) mod header {
     pub const TRACE_CAP: usize = 9;
     pub const BOOT: usize = 10;
     pub const LOCKED: usize = 11;
-    /// One for each section.
-    pub const CAPACITIES: usize = 12;
+    /// Seals the part of the directory that never changes.
+    pub const DIRECTORY_SEAL: usize = 12;
     /// Seals the words before it, which never change.
     pub const SEAL: usize = 23;
 
@@ -56,16 +60,35 @@ pub(crate) mod header {
     pub const POLL_EVENTS: usize = 37;
     /// How many events there have been.
     pub const EVENTS: usize = 38;
-    /// One for each section: no record lies at or after this index.
-    pub const USED: usize = 40;
+    /// The five numbers of [`crate::Resources`], in its order.
+    pub const RESOURCES: usize = 40;
+    /// Two texts.
+    pub const AFFINITY: usize = 45;
+    pub const ARGUMENTS: usize = 46;
+    /// Nanoseconds, and then the tick at which the program went on.
+    pub const STARTUP: usize = 47;
+    pub const BEGUN: usize = 48;
+    /// The ticks of a slice.
+    pub const SLICE: usize = 49;
+    pub const SAMPLING: usize = 50;
+    pub const WINDOWS: usize = 56;
     /// A text that holds the tags which are too wide for an envelope, a word each.
     pub const WIDE_TAGS: usize = 55;
-    pub const WORDS: usize = 56;
+
+    // The directory: four lists with a word for each section.
+    pub const SECTIONS: usize = 32;
+    pub const RECORD_WORDS: usize = 64;
+    /// In words from the start of the file.
+    pub const OFFSETS: usize = RECORD_WORDS + SECTIONS;
+    pub const CAPACITIES: usize = OFFSETS + SECTIONS;
+    /// No record lies at or after this index.
+    pub const USED: usize = CAPACITIES + SECTIONS;
+    pub const WORDS: usize = USED + SECTIONS;
 }
 
 pub(crate) type Header = [u64; header::WORDS];
 
-/// The tables, in the order in which they follow the header.
+/// The tables. The directory lists them in this order, so new ones go at the end.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Section {
     Lanes,
@@ -80,12 +103,20 @@ pub(crate) enum Section {
     Events,
     /// Single words, which [`crate::nccl::layout`] divides further. Empty for the other APIs.
     Nccl,
+    Journal,
+    Threads,
+    Slices,
+    Regions,
+    Files,
+    Frames,
+    Profile,
+    Positions,
 }
 
 impl Section {
-    pub const ALL: [Self; 11] = {
+    pub const ALL: [Self; 19] = {
         use Section::*;
-        [Lanes, Rows, Histograms, Communicators, Sites, Modules, Text, Samples, Peers, Events, Nccl]
+        [Lanes, Rows, Histograms, Communicators, Sites, Modules, Text, Samples, Peers, Events, Nccl, Journal, Threads, Slices, Regions, Files, Frames, Profile, Positions]
     };
 
     pub const fn record_words(self) -> usize {
@@ -95,7 +126,14 @@ impl Section {
             Self::Histograms => histogram::WORDS,
             Self::Communicators => communicator::WORDS,
             Self::Sites => site::WORDS,
-            Self::Modules | Self::Text | Self::Nccl => 1,
+            Self::Modules | Self::Text | Self::Nccl | Self::Slices => 1,
+            Self::Journal => journal::layout::WORDS,
+            Self::Threads => journal::layout::thread::WORDS,
+            Self::Regions => journal::layout::region::WORDS,
+            Self::Files => files::layout::WORDS,
+            Self::Frames => stacks::layout::FRAME_WORDS,
+            Self::Profile => stacks::layout::HOTSPOT_WORDS,
+            Self::Positions => stacks::layout::position::WORDS,
             Self::Samples => SampleRecord::WORDS,
             Self::Peers => peer::WORDS,
             Self::Events => EventRecord::WORDS,
@@ -108,29 +146,63 @@ impl Section {
             Self::Lanes | Self::Histograms | Self::Modules => 1 << 10,
             Self::Communicators | Self::Sites => 1 << 12,
             Self::Rows | Self::Samples => (1 << 16) - 1,
-            Self::Text => 1 << 20,
+            Self::Threads | Self::Regions | Self::Positions => 64,
+            Self::Slices | Self::Files => 1 << 10,
+            Self::Frames | Self::Profile => (1 << 16) - 1,
+            Self::Text | Self::Journal => 1 << 20,
             Self::Peers => MAX_RANKS as u64,
             Self::Events => 2 * MAX_TRACE as u64,
             Self::Nccl => 1 << 28,
         }
     }
 
-    /// Where the section starts, in words. Each starts on a cache line.
+    /// Where the section starts, in words.
     pub fn offset(self, header: &Header) -> usize {
-        header::WORDS + Self::ALL[..self as usize].iter().map(|section| section.words(header)).sum::<usize>()
+        header[header::OFFSETS + self as usize] as usize
     }
 
     pub fn capacity(self, header: &Header) -> usize {
         header[header::CAPACITIES + self as usize] as usize
     }
 
-    fn words(self, header: &Header) -> usize {
-        (self.capacity(header) * self.record_words()).next_multiple_of(8)
+    /// The words of a record in this file. Fields that it lacks read as 0.
+    pub fn stored_words(self, header: &Header) -> usize {
+        header[header::RECORD_WORDS + self as usize] as usize
+    }
+
+    /// Whether the directory's entry is within what a reader accepts.
+    pub fn is_sound(self, header: &Header) -> bool {
+        let capacity = self.capacity(header) as u64;
+        capacity <= self.limit()
+            && header[header::USED + self as usize] <= capacity
+            && self.offset(header) < 1 << 40
+            && self.stored_words(header) <= 1 << 10
+            && (capacity == 0 || self.stored_words(header) != 0)
+    }
+
+    fn end(self, header: &Header) -> usize {
+        self.offset(header) + (self.capacity(header) * self.stored_words(header)).next_multiple_of(8)
     }
 }
 
+/// Fills the directory. Each section starts on a cache line.
+pub(crate) fn lay_out(header: &mut Header, capacity: impl Fn(Section) -> usize) {
+    let mut offset = header::WORDS;
+    for section in Section::ALL {
+        header[header::RECORD_WORDS + section as usize] = section.record_words() as u64;
+        header[header::OFFSETS + section as usize] = offset as u64;
+        header[header::CAPACITIES + section as usize] = capacity(section) as u64;
+        offset = section.end(header);
+    }
+    header[header::DIRECTORY_SEAL] = directory_seal(header);
+}
+
+pub(crate) fn directory_seal(header: &Header) -> u64 {
+    seal(&header[header::RECORD_WORDS..header::USED])
+}
+
 pub(crate) fn file_bytes(header: &Header) -> usize {
-    8 * (Section::Nccl.offset(header) + Section::Nccl.words(header))
+    8 * Section::ALL.into_iter().map(|section| section.end(header)).max().unwrap_or(0)
 }
 
 /// A checksum that is never zero or even. It lets a reader tell a whole record from one that was being written, with

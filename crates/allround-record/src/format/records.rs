@@ -38,7 +38,16 @@ pub(crate) mod communicator {
     pub const TEXTS: usize = 2;
     pub const SEQUENCE: usize = 3;
     pub const FREED: usize = 4;
-    pub const WORDS: usize = 5;
+    /// The last sequence numbers of the series after the first.
+    pub const LATER_SERIES: usize = 5;
+    /// When this rank last entered a call that has a number on it.
+    pub const LAST_ENTRY: usize = 8;
+    pub const WORDS: usize = 9;
+
+    #[inline(always)]
+    pub fn last_sequence(series: crate::Series) -> usize {
+        (series as usize).checked_sub(1).map_or(SEQUENCE, |later| LATER_SERIES + later)
+    }
 }
 
 pub(crate) mod site {

@@ -9,10 +9,11 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use super::Recorder;
 use super::mapping::store;
 use super::prepared::{Moved, Prepared, arguments};
-use super::tables::{LANES, RING};
-use crate::format::{EventRecord, SampleRecord, header, histogram, lane, pack_awaited, pack_lane, peer, row};
-use crate::model::sample_hash;
-use crate::{Call, Function, Peer};
+use super::tables::{LANES, RING, THREADS};
+use crate::format::{EventRecord, unpack_envelope, header, histogram, lane, pack_awaited, pack_lane, peer, row};
+use super::journal::Passed;
+use crate::journal::layout::{label, thread};
+use crate::{Call, Form, Kind, Link, Meeting, Peer};
 
 type Lane = [AtomicU64; lane::WORDS];
 
@@ -67,9 +68,7 @@ impl Recorder {
         if let Some(lane) = visit.lane.take() {
             lane[lane::SEAL].store(0, Release);
         }
-        if visit.sampled {
-            self.keep_sample(&{ *call }, visit.sequence, visit.start, ticks);
-        }
+        self.follow(Sharing::Alone, call, &visit, ticks);
     }
 
     #[cold]
@@ -78,9 +77,9 @@ impl Recorder {
         if self.is_counting() {
             let ticks = self.clock.now().saturating_sub(visit.start);
             self.count(self.sharing(), call, &visit, ticks, succeeded);
-            if visit.sampled && succeeded {
-                self.keep_sample(call, visit.sequence, visit.start, ticks);
-            }
+            self.follow(self.sharing(), call, &visit, ticks);
+        } else if let Some((_, strand)) = self.strand() {
+            strand[thread::LINKS].store(0, Relaxed);
         }
         self.release_lane(&mut visit);
     }
@@ -121,8 +120,9 @@ impl Recorder {
         }
     }
 
+    /// The calling thread's number. Threads are numbered by their first call, if they may call concurrently.
     #[inline(always)]
-    pub(super) fn thread(&self) -> u32 {
+    pub fn thread(&self) -> u32 {
         if !self.is_concurrent() {
             return 0;
         }
@@ -217,14 +217,31 @@ impl Recorder {
         }
     }
 
-    #[cold]
-    #[inline(never)]
-    fn keep_sample(&self, call: &Prepared, sequence: u64, start: u64, ticks: u64) {
-        let Prepared { function, envelope, communicator, ranks, site, .. } = *call;
-        let synchronizing = function.synchronizes() && (function == Function::Barrier || !call.is_empty);
-        let sample =
-            SampleRecord { communicator, sequence, function, synchronizing, site, ranks, envelope, start, ticks };
-        self.with_books(|books| books.sampler.keep(&self.tables, sample));
+    /// Passes a call that has been counted on to the journal.
+    #[inline(always)]
+    fn follow(&self, sharing: Sharing, call: &Prepared, visit: &Visit, ticks: u64) {
+        let thread = visit.thread as usize % THREADS;
+        let Some(strand) = self.tables.threads.get(thread) else { return };
+        let passed = Passed { label: label(call.function, call.site), start: visit.start, end: visit.start + ticks };
+        if strand[thread::POLLS].load(Relaxed) != 0 {
+            self.interrupt_polls(thread, visit.start);
+        }
+        if let Some([_, last]) = call.numbering {
+            strand[thread::SILENCE].store(visit.start.saturating_sub(last.load(Relaxed)), Relaxed);
+            last.store(visit.start, Relaxed);
+        }
+        if sharing == Sharing::Threads {
+            Self::count_receiving(strand, passed.label, ticks);
+        }
+        let (&Prepared { function, communicator, envelope, ranks, .. }, sequence) = (call, visit.sequence);
+        self.pass((thread, strand), passed, move || {
+            let peer = if let (Peer::Rank(peer), _) = unpack_envelope(envelope) { Some(peer) } else { None };
+            match function.kind() {
+                Kind::OneSided | Kind::Epoch => peer.map(Link::Target),
+                Kind::Collective(_, Form::Persistent) => None,
+                _ => (sequence != 0).then_some(Link::Joined(Meeting { communicator, sequence, function, root: peer, ranks })),
+            }
+        });
     }
 }
 
@@ -232,16 +249,13 @@ impl Recorder {
 #[inline(always)]
 fn show<'a>(call: &Prepared, lane: Option<&'a Lane>, thread: u32, start: u64) -> Visit<'a> {
     // MPI forbids concurrent collectives on one communicator.
-    let sequence = call.numbering.map_or(0, |last| Sharing::Alone.add(last, 1).wrapping_add(1));
+    let sequence = call.numbering.map_or(0, |[last, _]| Sharing::Alone.add(last, 1).wrapping_add(1));
     if let Some(lane) = lane {
         lane[lane::AWAITED_COUNT].store(0, Relaxed);
         let arguments = [call.what, call.communicator, sequence, call.envelope, call.bytes];
         store(lane, pack_lane(start, thread, call.site, arguments));
     }
-    let takes = |level: &AtomicU64| {
-        sample_hash(call.communicator, sequence) <= u64::MAX.wrapping_shr(level.load(Relaxed) as u32)
-    };
-    Visit { lane, start, sequence, thread, sampled: call.sample_level.is_some_and(takes), ..Visit::NONE }
+    Visit { lane, start, sequence, thread, ..Visit::NONE }
 }
 
 /// Who may change a counter.
@@ -281,11 +295,10 @@ pub struct Visit<'a> {
     sent: u64,
     received: u64,
     thread: u32,
-    sampled: bool,
 }
 
 impl Visit<'_> {
-    pub const NONE: Self = Self { lane: None, start: 0, sequence: 0, sent: 0, received: 0, thread: 0, sampled: false };
+    pub const NONE: Self = Self { lane: None, start: 0, sequence: 0, sent: 0, received: 0, thread: 0 };
 
     /// The call's number among the ordered calls on its communicator, from 1.
     #[inline(always)]
@@ -324,6 +337,12 @@ impl Entered<'_> {
     #[inline(always)]
     pub fn sequence(&self) -> Option<u64> {
         self.visit.sequence()
+    }
+
+    /// When it began, for [`Link::Received`].
+    #[inline(always)]
+    pub fn start(&self) -> u64 {
+        self.visit.start
     }
 
     /// Shows that this call waits for the request that `origin` made, which had this sequence number.

@@ -6,13 +6,15 @@ use std::path::PathBuf;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
+use super::frames::LiveFrame;
 use super::mapping::store;
+use crate::stacks::layout::CALLER_SHIFT;
 use super::modules::locate;
 use super::tables::Tables;
 use crate::format::{
     MAX_NAME, MAX_RUNS, MAX_TEXT, Section, communicator, cut, halves, pack_members, site, split, text_words,
 };
-use crate::{CommunicatorRef, Members, Module, Site};
+use crate::{CommunicatorRef, Members, Module, Series, Site};
 
 /// The first communicators keep their records for good, so that rows can name them. Later ones share the rest.
 pub(super) const LABELLED_COMMUNICATORS: usize = 512;
@@ -21,11 +23,11 @@ pub(super) const LABELLED_COMMUNICATORS: usize = 512;
 pub(super) struct Catalog {
     pub program: PathBuf,
     texts: BTreeMap<Vec<u8>, u32>,
-    /// The words taken by communicators' names and members, which must leave room for paths.
-    communicator_words: usize,
+    name_words: usize,
     modules: BTreeMap<u64, usize>,
-    addresses: BTreeMap<u64, u16>,
-    sources: BTreeMap<(u64, u32), u16>,
+    /// The module of each page of code, and what the loader has added to its addresses.
+    pages: BTreeMap<u64, (usize, u64)>,
+    sites: BTreeMap<[u64; 2], u16>,
     free_communicators: Vec<u16>,
 }
 
@@ -47,34 +49,58 @@ impl Catalog {
         start as u32
     }
 
+    /// A text that the program has chosen. Together those may take half of the room, and leave the rest to paths.
+    pub fn name(&mut self, tables: &Tables, bytes: &[u8]) -> u32 {
+        if !self.texts.contains_key(bytes) && !bytes.is_empty() {
+            let words = self.name_words + text_words(bytes).count();
+            if words > tables.text.len() / 2 {
+                return 0;
+            }
+            self.name_words = words;
+        }
+        self.text(tables, bytes)
+    }
+
+    pub fn known(&self, bytes: &[u8]) -> Option<u32> {
+        self.texts.get(bytes).copied()
+    }
+
     /// The index of a site in the file, or 0 if there is no room.
     pub fn site(&mut self, tables: &Tables, Site(address): Site) -> u16 {
         if address == 0 || address & Site::LISTED != 0 {
             return address as u16;
         }
-        if let Some(known) = self.addresses.get(&address) {
-            return *known;
-        }
-        let (module, place) = locate(address)
-            .and_then(|(module, offset)| Some((self.module(tables, module)?, offset)))
-            .unwrap_or((0, address));
-        let index = tables.append(Section::Sites, &tables.sites, [module as u64, place]).unwrap_or(0) as u16;
-        self.addresses.insert(address, index);
-        index
+        let frame = LiveFrame::Code { address: address as usize, function: address as usize };
+        self.called_site(tables, frame, 0, true).map_or(0, |Site(index)| index as u16)
     }
 
-    pub fn source_site(&mut self, tables: &Tables, file: &str, line: u32, function: &str) -> Site {
-        let file = self.text(tables, cut(file, MAX_TEXT));
-        if file == 0 {
-            return Site::UNKNOWN;
-        }
-        let place = halves(self.text(tables, cut(function, MAX_NAME)), file);
-        let index = self.sources.get(&(place, line)).copied().or_else(|| {
-            let index = tables.append(Section::Sites, &tables.sites, [site::IS_SOURCE | u64::from(line), place])?;
-            self.sources.insert((place, line), index as u16);
-            Some(index as u16)
+    /// The site at a frame whose caller is this one of the tree. `None` if it is new and cannot be added.
+    pub fn called_site(&mut self, tables: &Tables, frame: LiveFrame, caller: u16, may_add: bool) -> Option<Site> {
+        let [origin, place] = self.place(tables, frame);
+        let record = [u64::from(caller) << CALLER_SHIFT | origin, place];
+        let index = self.sites.get(&record).copied().or_else(|| {
+            let index = may_add.then(|| tables.append(Section::Sites, &tables.sites, record))?? as u16;
+            self.sites.insert(record, index);
+            Some(index)
         });
-        index.map_or(Site::UNKNOWN, |index| Site(Site::LISTED | u64::from(index)))
+        Some(Site(Site::LISTED | u64::from(index?)))
+    }
+
+    /// A site's `ORIGIN` and `PLACE` for a frame.
+    pub fn place(&mut self, tables: &Tables, frame: LiveFrame) -> [u64; 2] {
+        let address = match frame {
+            LiveFrame::Code { address, .. } => address as u64,
+            LiveFrame::Source { file, line, function } => {
+                let (file, function) = (self.text(tables, cut(file, MAX_TEXT)), self.text(tables, cut(function, MAX_NAME)));
+                return if file == 0 { [0, 0] } else { [site::IS_SOURCE | u64::from(line), halves(function, file)] };
+            }
+        };
+        let page = address.wrapping_sub(1) >> 12;
+        let (module, bias) = self.pages.get(&page).copied().unwrap_or_else(|| {
+            let found = locate(address).and_then(|(module, offset)| Some((self.module(tables, module)?, address.wrapping_sub(offset))));
+            *self.pages.entry(page).or_insert(found.unwrap_or_default())
+        });
+        [module as u64, address.wrapping_sub(bias)]
     }
 
     fn module(&mut self, tables: &Tables, Module { path, mut build_id }: Module) -> Option<usize> {
@@ -103,13 +129,16 @@ impl Catalog {
         let reused = self.free_communicators.pop().map(usize::from);
         let entry = reused.or_else(|| tables.append(Section::Communicators, &tables.communicators, [])).unwrap_or(0);
         if entry != 0 {
-            let members = self.communicator_text(tables, &pack_members(members));
-            let name = self.communicator_text(tables, cut(name, MAX_NAME));
+            let members = self.name(tables, &pack_members(members));
+            let name = self.name(tables, cut(name, MAX_NAME));
             let record = &tables.communicators[entry];
             record[communicator::RANKS].store(0, Relaxed);
             // The release stores keep this order, so that a kill never leaves one communicator's id with another's size.
             record[communicator::ID].store(id, Release);
             store(&record[communicator::TEXTS..], [halves(members, name), 0, 0]);
+            for series in Series::ALL {
+                record[communicator::last_sequence(series)].store(series.origin(), Relaxed);
+            }
             record[communicator::RANKS].store(ranks.into(), Release);
         }
         let label = if entry <= LABELLED_COMMUNICATORS { entry as u16 } else { 0 };
@@ -119,7 +148,7 @@ impl Catalog {
     pub fn rename(&mut self, tables: &Tables, which: CommunicatorRef, name: &str) {
         if let Some(record) = live_record(tables, which) {
             let (members, _) = split(record[communicator::TEXTS].load(Relaxed));
-            let name = self.communicator_text(tables, cut(name, MAX_NAME));
+            let name = self.name(tables, cut(name, MAX_NAME));
             record[communicator::TEXTS].store(halves(members, name), Release);
         }
     }
@@ -131,17 +160,6 @@ impl Catalog {
                 self.free_communicators.push(which.entry);
             }
         }
-    }
-
-    fn communicator_text(&mut self, tables: &Tables, bytes: &[u8]) -> u32 {
-        if !self.texts.contains_key(bytes) && !bytes.is_empty() {
-            let words = self.communicator_words + text_words(bytes).count();
-            if words > tables.text.len() / 2 {
-                return 0;
-            }
-            self.communicator_words = words;
-        }
-        self.text(tables, bytes)
     }
 }
 

@@ -5,6 +5,13 @@ mod calls;
 mod catalog;
 mod clock;
 mod copier;
+mod files;
+mod frames;
+mod journal;
+mod links;
+mod profile;
+mod regions;
+mod resources;
 mod mapping;
 mod modules;
 pub(crate) mod nccl;
@@ -21,13 +28,15 @@ use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::atomic::Ordering::{Relaxed, Release};
-use std::sync::atomic::{AtomicU8, AtomicU32};
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex, Once};
 
 use allround_guest::Heap;
 pub use background::{Background, Stop};
 pub use calls::{Entered, Visit};
+pub use frames::LiveFrame;
 pub use polls::Poll;
+pub use profile::{Observation, Profiler};
 pub use prepared::Prepared;
 pub use tallies::{Tallies, Tally, Timed};
 pub use wide_tags::WideTags;
@@ -39,8 +48,8 @@ use self::rows::{Histograms, Index};
 use self::sampler::Sampler;
 use self::tables::Tables;
 use self::watcher::Watcher;
-use crate::format::{self, Header, MAX_RANKS, MAX_TEXT, MAX_TRACE, Section, header};
-use crate::{Api, CommunicatorRef, Ending, Site, host};
+use crate::format::{self, Header, MAX_RANKS, MAX_TEXT, MAX_TRACE, header};
+use crate::{Api, CommunicatorRef, Ending, Site, Windows, host};
 
 /// How many calls a trace keeps, unless `ALLROUND_TRACE_CALLS` says otherwise. Each takes 64 bytes.
 pub const TRACE_CALLS: u32 = 500_000;
@@ -91,6 +100,10 @@ pub struct Recorder {
     /// By row, when a poll was last timed.
     poll_times: Table<1>,
     recent_polls: polls::Recent,
+    recent_gaps: profile::RecentGaps,
+    links: links::Links,
+    /// From this length on the journal keeps a call wherever it is.
+    long_ticks: AtomicU64,
     books: Mutex<Books>,
     mapping: Arc<Mapping>,
     watcher: Arc<Watcher>,
@@ -102,6 +115,9 @@ struct Books {
     catalog: Catalog,
     histograms: Histograms,
     sampler: Sampler,
+    frames: frames::Frames,
+    windows: Windows,
+    regions: Vec<regions::Open>,
 }
 
 impl Recorder {
@@ -116,6 +132,7 @@ impl Recorder {
         }
         let index = Index::new()?;
         let poll_times = Table::private(tables::ROWS)?;
+        let (recent_gaps, links) = (profile::RecentGaps::new()?, links::Links::new(options.ranks as usize)?);
         // A GPU's stamps are nanoseconds, and go into the same totals.
         let clock = if options.api == Api::Nccl { Clock::in_nanoseconds() } else { Clock::start() };
         let mut fixed = fixed_header(options, clock);
@@ -129,7 +146,13 @@ impl Recorder {
         books.catalog.program = std::env::current_exe().unwrap_or_default();
         let tables = Tables::new(&mapping, &fixed);
         let (host, program) = (host::name(), books.catalog.program.to_string_lossy().into_owned());
-        for (word, text) in [(header::HOST, &*host), (header::PROGRAM, &program), (header::LIBRARY, options.library)] {
+        let (affinity, arguments) = (resources::affinity(), resources::arguments());
+        let periods = (tables.journal.len() / 256).clamp(8, 32).ilog2() as u8;
+        books.windows = Windows { origin: fixed[header::STARTED_UNIX], periods, ..Windows::default() };
+        store(&tables.header()[header::WINDOWS..], crate::journal::layout::pack_windows(&books.windows));
+        tables.header()[header::SLICE].store(journal::FIRST_SLICE, Relaxed);
+        let texts = [(header::HOST, &*host), (header::PROGRAM, &program), (header::LIBRARY, options.library)];
+        for (word, text) in texts.into_iter().chain([(header::AFFINITY, &*affinity), (header::ARGUMENTS, &arguments)]) {
             tables.header()[word].store(books.catalog.text(&tables, format::cut(text, MAX_TEXT)).into(), Relaxed);
         }
         let recorder = Self {
@@ -144,13 +167,17 @@ impl Recorder {
             clock_overhead: clock.overhead(),
             poll_times,
             recent_polls: polls::Recent::new(),
+            recent_gaps,
+            links,
+            long_ticks: AtomicU64::new(0),
             tables,
             books: Mutex::new(books),
             watcher: Watcher::new(&mapping, clock),
             mapping,
         };
         let header = recorder.tables.header();
-        (1..=header::SEAL).for_each(|word| header[word].store(fixed[word], Relaxed));
+        let unchanging = (1..=header::SEAL).chain(header::RECORD_WORDS..header::USED);
+        unchanging.for_each(|word| header[word].store(fixed[word], Relaxed));
         store(&header[header::RATE..], [clock.rate(), clock.now()]);
         // Release: a reader that sees the magic number sees a whole header.
         header[header::MAGIC].store(format::MAGIC, Release);
@@ -190,7 +217,7 @@ impl Recorder {
 
     /// The site of a line in an interpreted program. This takes a lock, so callers keep the result.
     pub fn source_site(&self, file: &str, line: u32, function: &str) -> Site {
-        self.with_books(|books| books.catalog.source_site(&self.tables, file, line, function)).unwrap_or(Site::UNKNOWN)
+        self.stack_site(&[LiveFrame::Source { file, line, function }], u32::MAX).unwrap_or_else(|site| site)
     }
 
     /// Notes why the engine serves nothing in this process.
@@ -303,12 +330,10 @@ fn fixed_header(options: &Options, clock: Clock) -> Header {
     words[header::STARTED_UNIX] = clock.origin_unix();
     words[header::TRACE_CAP] = trace.into();
     words[header::BOOT] = host::boot();
-    for section in Section::ALL {
-        words[header::CAPACITIES + section as usize] = match options.api {
-            Api::Nccl => nccl::capacity(section, trace),
-            _ => tables::capacity(section, options.ranks, trace),
-        } as u64;
-    }
+    format::lay_out(&mut words, |section| match options.api {
+        Api::Nccl => nccl::capacity(section, trace),
+        _ => tables::capacity(section, options.api, options.ranks, trace),
+    });
     words
 }
 

@@ -5,7 +5,10 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Recorder;
+use super::journal::{Passed, Strand};
+use super::mapping::store;
 use super::rows::Place;
+use crate::journal::layout::{label, thread};
 use crate::format::{EventRecord, header, row};
 use crate::{Call, Function, Site};
 
@@ -43,7 +46,10 @@ impl Recorder {
             && let Some(row) = self.tables.rows.get(usize::from(entry as u16))
             && self.is_counting()
             && !row[row::CALLS].load(Relaxed).is_multiple_of(STRIDE)
+            && let Some((_, strand)) = self.strand()
+            && let polls @ 1.. = strand[thread::POLLS].load(Relaxed)
         {
+            strand[thread::POLLS].store(polls + 1, Relaxed);
             self.add(&row[row::CALLS], 1);
             return true;
         }
@@ -57,17 +63,26 @@ impl Recorder {
         Poll { recorder: self, function, place, timed: None }
     }
 
-    /// Counts a poll that is about to be made.
+    /// Counts a poll that is about to be made, from this return address.
     #[inline]
-    pub fn poll(&self, function: Function, site: Site) -> Poll<'_> {
+    pub fn poll(&self, function: Function, site: Site, caller: usize) -> Poll<'_> {
         let mut poll = self.untimed_poll(function, site);
         if let Some(place) = poll.place
             && let Some(row) = self.tables.rows.get(place.row())
         {
             let earlier = self.add(&row[row::CALLS], 1);
-            if earlier >= TIMED_IN_FULL && site.0 >> (u64::BITS - Recent::ROW_BITS) == 0 {
-                let entry = site.0 << Recent::ROW_BITS | place.row() as u64;
-                self.recent_polls.slot(function, site.0 as usize).store(entry, Relaxed);
+            let is_quick = earlier >= TIMED_IN_FULL && caller >> (u64::BITS - Recent::ROW_BITS) == 0;
+            let entry = if is_quick { (caller as u64) << Recent::ROW_BITS | place.row() as u64 } else { u64::MAX };
+            self.recent_polls.slot(function, caller).store(entry, Relaxed);
+            if let Some((_, strand)) = self.strand() {
+                let (polls, row) = (strand[thread::POLLS].load(Relaxed), place.row() as u64);
+                if polls == 0 {
+                    store(&strand[thread::POLLS_SINCE..], [self.clock.now(), 0, 0, row]);
+                } else if strand[thread::POLL_ROW].load(Relaxed) != row {
+                    strand[thread::POLL_ROW].store(thread::MIXED | row, Relaxed);
+                }
+                strand[thread::POLLS].store(polls + 1, Relaxed);
+                strand[thread::POLL_LABEL].store(label(function, place.site()), Relaxed);
             }
             if earlier < TIMED_IN_FULL || earlier.is_multiple_of(STRIDE) {
                 poll.timed = Some(Timed { start: self.clock.now(), stands_for_many: earlier >= TIMED_IN_FULL });
@@ -87,7 +102,14 @@ impl Recorder {
         let since_previous = now.saturating_sub(previous.swap(now, Relaxed));
         // One poll that was interrupted must not stand for more time than there was.
         let estimate = ticks.saturating_mul(STRIDE).min(since_previous.max(ticks));
-        self.add(&row[row::TICKS], if timed.stands_for_many { estimate } else { ticks });
+        let counted = if timed.stands_for_many { estimate } else { ticks };
+        self.add(&row[row::TICKS], counted);
+        if let Some((_, strand)) = self.strand() {
+            let cost = strand[thread::POLL_COST].load(Relaxed);
+            strand[thread::POLL_COST].store(if cost == 0 { ticks } else { (7 * cost + ticks.min(16 * cost)) / 8 + 1 }, Relaxed);
+            self.add(&strand[thread::POLL_TICKS], counted);
+            self.add(&strand[thread::TICKS], counted);
+        }
 
         let header: &[AtomicU64; header::WORDS] = self.tables.header();
         let events = header[header::EVENTS].load(Relaxed);
@@ -98,6 +120,37 @@ impl Recorder {
         header[header::POLL_LAST].store(now, Relaxed);
         header[header::POLL_ROW].store(place.row() as u64 + 1, Relaxed);
         ticks
+    }
+
+    /// Ends a thread's run of polls, at an instant. If it has done next to nothing between them, they were a wait: all
+    /// their time then counts as theirs, and this gives their start.
+    fn end_polls(&self, strand: &Strand, end: u64) -> Option<u64> {
+        /// What a loop may take besides its poll: about half a microsecond, which an interpreter needs.
+        const LOOP_TICKS: u64 = 1500;
+        let word = |index: usize| strand[index].load(Relaxed);
+        let (polls, since, counted) = (word(thread::POLLS), word(thread::POLLS_SINCE), word(thread::POLL_TICKS));
+        strand[thread::POLLS].store(0, Relaxed);
+        let ticks = end.saturating_sub(since);
+        (polls > 2 && (ticks / polls < 2 * word(thread::POLL_COST) + LOOP_TICKS || counted > ticks / 2 && polls > 4 * STRIDE)).then_some(())?;
+        // An estimate that was too high can be taken back only from the row that got it.
+        let row = word(thread::POLL_ROW);
+        let more = if row & thread::MIXED == 0 { ticks.wrapping_sub(counted) } else { ticks.saturating_sub(counted) };
+        self.add(&self.tables.rows.get(row as u16 as usize)?[row::TICKS], more);
+        self.add(&strand[thread::TICKS], more.wrapping_sub(ticks));
+        Self::count_receiving(strand, word(thread::POLL_LABEL), ticks);
+        Some(since)
+    }
+
+    /// For polls that have found nothing, when the thread goes on to another call.
+    #[inline(never)]
+    pub(super) fn interrupt_polls(&self, thread: usize, end: u64) {
+        let strand = &self.tables.threads[thread];
+        if let Some(start) = self.end_polls(strand, end) {
+            // What has been linked by now belongs to the other call.
+            let links = [thread::LINKS, thread::SILENCE].map(|word| strand[word].swap(0, Relaxed));
+            self.pass((thread, strand), Passed { label: strand[thread::POLL_LABEL].load(Relaxed), start, end }, || None);
+            store(&strand[thread::LINKS..], links);
+        }
     }
 }
 
@@ -140,6 +193,15 @@ impl Poll<'_> {
             }
         });
         if let Some((site, start, ticks)) = timing {
+            if let Some((thread, strand)) = recorder.strand() {
+                let end = start + ticks;
+                let start = recorder.end_polls(strand, end).unwrap_or_else(|| {
+                    // Its time has been counted, or estimated.
+                    recorder.add(&strand[thread::TICKS], ticks.wrapping_neg());
+                    start
+                });
+                recorder.pass((thread, strand), Passed { label: label(function, site), start, end }, || None);
+            }
             let (thread, communicator, sequence, envelope) = (recorder.thread() as u16, 0, 0, 0);
             recorder.log(EventRecord {
                 function,

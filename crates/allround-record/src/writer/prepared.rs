@@ -3,18 +3,16 @@
 use std::sync::atomic::AtomicU64;
 
 use super::Recorder;
-use crate::format::{EventRecord, communicator, histogram, pack_arguments, peer, row, site};
-use crate::{Arguments, Call, CommunicatorRef, Form, Function, Kind, Peer};
+use crate::format::{EventRecord, communicator, histogram, pack_arguments, peer, row};
+use crate::{Arguments, Call, CommunicatorRef, Function, Kind, Peer, Series};
 
 /// For [`Recorder::begin`] of the recorder that made it.
 #[derive(Clone, Copy)]
 pub struct Prepared<'a> {
     pub(super) row: &'a [AtomicU64; row::WORDS],
     pub(super) histogram: Option<&'a [AtomicU64; histogram::WORDS]>,
-    /// Its communicator's last sequence number, if it takes one.
-    pub(super) numbering: Option<&'a AtomicU64>,
-    /// Its site's level, if it may be sampled.
-    pub(super) sample_level: Option<&'a AtomicU64>,
+    /// Its communicator's last sequence number and last entry, if it takes a number.
+    pub(super) numbering: Option<[&'a AtomicU64; 2]>,
     /// As [`pack_arguments`] gives them, less the sequence number.
     pub(super) what: u64,
     pub(super) communicator: u64,
@@ -26,7 +24,6 @@ pub struct Prepared<'a> {
     pub(super) ranks: u32,
     pub(super) site: u16,
     pub(super) function: Function,
-    pub(super) is_empty: bool,
 }
 
 /// What a call adds to the totals of its row and of its peer.
@@ -70,20 +67,18 @@ impl Recorder {
         let (place, function, tables) = (self.place(call)?, call.function, &self.tables);
         let [what, communicator, _, envelope, bytes] = pack_arguments(&arguments(call, 0));
         let CommunicatorRef { entry, label, ranks, .. } = call.communicator;
-        let (mut histogram, mut numbering, mut sample_level) = (None, None, None);
+        let (mut histogram, mut numbering) = (None, None);
         if function.is_ordered() {
             histogram = tables.histograms.get(place.histogram());
-            let record = tables.communicators.get(usize::from(entry)).filter(|_| entry != 0);
-            numbering = record.map(|record| &record[communicator::SEQUENCE]);
-            let blocks = !matches!(function.kind(), Kind::Collective(_, Form::Nonblocking | Form::Persistent));
-            let site = tables.sites.get(usize::from(place.site())).filter(|_| entry != 0 && blocks && ranks > 1);
-            sample_level = site.map(|site| &site[site::SAMPLE_LEVEL]);
+            let series = Series::of(function, call.size).filter(|_| entry != 0);
+            let record = tables.communicators.get(usize::from(entry));
+            let words = series.map(|series| [communicator::last_sequence(series), communicator::LAST_ENTRY]);
+            numbering = record.zip(words).map(|(record, words)| words.map(|word| &record[word]));
         }
         Some(Prepared {
             row: tables.rows.get(place.row())?,
             histogram,
             numbering,
-            sample_level,
             what,
             communicator,
             envelope,
@@ -93,7 +88,6 @@ impl Recorder {
             ranks,
             site: place.site(),
             function,
-            is_empty: call.size == Some(0),
         })
     }
 }

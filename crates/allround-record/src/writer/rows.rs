@@ -18,10 +18,10 @@ type Fold = fn(&mut Call);
 /// Each step drops labels, and may make new rows while there are fewer than its limit. A step that changes nothing
 /// still raises the limit, so a flood of tags or peers cannot take the rows that collectives need.
 const FOLDS: [(Fold, usize); 6] = [
-    (|_| {}, 1536),
-    (|call| call.tag = if call.tag == Tag::None { Tag::None } else { Tag::Other }, 2304),
-    (|call| call.peer = if call.peer == Peer::None { Peer::None } else { Peer::Other }, 2816),
-    (|call| call.communicator.label = 0, 3200),
+    (|_| {}, 3072),
+    (|call| call.tag = if call.tag == Tag::None { Tag::None } else { Tag::Other }, 4608),
+    (|call| call.peer = if call.peer == Peer::None { Peer::None } else { Peer::Other }, 5632),
+    (|call| call.communicator.label = 0, 6400),
     (|call| (call.size, call.communicator) = (None, CommunicatorRef::NONE), ROWS - 2 * Function::ALL.len()),
     (|call| (call.site, call.served) = (Site::UNKNOWN, without_text(call.served)), ROWS),
 ];

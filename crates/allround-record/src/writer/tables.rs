@@ -5,28 +5,40 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::mapping::{Mapping, Table, store};
+use crate::{Api, files, journal, stacks};
 use crate::format::{
     EventRecord, Header, SampleRecord, Section, communicator, header, histogram, lane, peer, row, site,
 };
 
 pub(super) const LANES: usize = 64;
-pub(super) const ROWS: usize = 4096;
+pub(super) const ROWS: usize = 8192;
+pub(super) const THREADS: usize = 64;
 pub(super) const RING: usize = 512;
+pub(super) const SAMPLES: usize = 3072;
 
-/// Together they stay within 1 MiB up to 4,096 ranks, without a trace.
-pub(super) fn capacity(section: Section, ranks: u32, trace: u32) -> usize {
+/// Together they stay within 4 MiB up to 32,768 ranks, without a trace.
+pub(super) fn capacity(section: Section, api: Api, ranks: u32, trace: u32) -> usize {
     match section {
+        _ if api != Api::Mpi && section as usize > Section::Nccl as usize => 0,
+        Section::Samples | Section::Nccl => 0,
+        // A report holds the journals of all ranks at once.
+        Section::Journal => ((1 << 22) / ranks.next_power_of_two() as usize).clamp(1 << 11, 1 << 16),
+        Section::Threads => THREADS,
+        Section::Slices => 256,
+        Section::Regions => 64,
+        Section::Files => 128,
+        Section::Frames => 8192,
+        Section::Profile => 4096,
+        Section::Positions => 8,
         Section::Lanes => LANES,
         Section::Rows => ROWS,
         Section::Histograms => 128,
         Section::Communicators => 1024,
-        Section::Sites => 2048,
+        Section::Sites => 4096,
         Section::Modules => 256,
-        Section::Text => 8192,
-        Section::Samples => 3072,
+        Section::Text => 16384,
         Section::Peers => ranks as usize,
         Section::Events => trace as usize + RING,
-        Section::Nccl => 0,
     }
 }
 
@@ -42,6 +54,14 @@ pub(super) struct Tables {
     pub samples: Table<{ SampleRecord::WORDS }>,
     pub peers: Table<{ peer::WORDS }>,
     pub events: Table<{ EventRecord::WORDS }>,
+    pub journal: Table<{ journal::layout::WORDS }>,
+    pub threads: Table<{ journal::layout::thread::WORDS }>,
+    pub slices: Table<1>,
+    pub regions: Table<{ journal::layout::region::WORDS }>,
+    pub files: Table<{ files::layout::WORDS }>,
+    pub frames: Table<{ stacks::layout::FRAME_WORDS }>,
+    pub profile: Table<{ stacks::layout::HOTSPOT_WORDS }>,
+    pub positions: Table<{ stacks::layout::position::WORDS }>,
 }
 
 impl Tables {
@@ -61,10 +81,21 @@ impl Tables {
             samples: table(mapping, header, Section::Samples),
             peers: table(mapping, header, Section::Peers),
             events: table(mapping, header, Section::Events),
+            journal: table(mapping, header, Section::Journal),
+            threads: table(mapping, header, Section::Threads),
+            slices: table(mapping, header, Section::Slices),
+            regions: table(mapping, header, Section::Regions),
+            files: table(mapping, header, Section::Files),
+            frames: table(mapping, header, Section::Frames),
+            profile: table(mapping, header, Section::Profile),
+            positions: table(mapping, header, Section::Positions),
         };
         for section in Section::ALL {
             let used = match section {
                 Section::Rows | Section::Histograms | Section::Samples | Section::Nccl => 0,
+                Section::Journal | Section::Profile => 0,
+                Section::Regions | Section::Files | Section::Frames => section.capacity(header).min(1),
+                Section::Threads | Section::Slices | Section::Positions => section.capacity(header),
                 // Index 0 means "none".
                 Section::Communicators | Section::Sites | Section::Modules | Section::Text => 1,
                 Section::Lanes | Section::Peers | Section::Events => section.capacity(header),

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use super::background::{Background, Stop};
 use super::clock::Clock;
 use super::mapping::{Mapping, Table};
+use super::resources::Gauge;
 use crate::format::header;
 
 /// No call has finished for this long: the rank waits, or is the one that others wait for.
@@ -23,6 +24,7 @@ pub(super) struct Watcher {
     header: Table<{ header::WORDS }>,
     clock: Clock,
     pid: u32,
+    gauge: Gauge,
     thread: Mutex<Option<Background>>,
 }
 
@@ -30,7 +32,7 @@ impl Watcher {
     pub fn new(mapping: &Arc<Mapping>, clock: Clock) -> Arc<Self> {
         let header = Table::new(mapping, 0, 1);
         let pid = std::process::id();
-        let watcher = Arc::new(Self { mapping: mapping.clone(), header, clock, pid, thread: Mutex::new(None) });
+        let watcher = Arc::new(Self { mapping: mapping.clone(), header, clock, pid, gauge: Gauge::new(), thread: Mutex::new(None) });
         if mapping.is_copied() {
             stop_at_exit(&watcher);
         }
@@ -50,7 +52,10 @@ impl Watcher {
     pub fn stop(&self) {
         match self.thread.lock().unwrap_or_else(PoisonError::into_inner).take() {
             Some(thread) => thread.stop(),
-            None => drop(self.mapping.write_out()),
+            None => {
+                self.show_life();
+                let _ = self.mapping.write_out();
+            }
         }
     }
 
@@ -80,6 +85,9 @@ impl Watcher {
 
     fn show_life(&self) {
         let header = &self.header[0];
+        for (word, value) in header[header::RESOURCES..].iter().zip(self.gauge.read()) {
+            word.fetch_max(value, Relaxed);
+        }
         if header[header::ENDING].load(Relaxed) == 0 {
             header[header::RATE].store(self.clock.rate(), Relaxed);
             header[header::LAST_SEEN].store(self.clock.now(), Relaxed);

@@ -1,24 +1,36 @@
 //! Folds the recordings of one job into a [`Job`].
 //!
-//! The first pass adds up totals and finds each sampled call's quickest rank. The second measures every rank against it.
+//! The first pass adds up totals, and keeps each rank's journal for the [`replay`]. Recordings of NCCL and of format 1 have
+//! samples instead: the first pass finds each sampled call's quickest rank, and a second measures every rank against it.
 
 mod calls;
 mod clocks;
+mod efficiency;
 mod ending;
+mod files;
+mod machine;
+mod profile;
+mod replay;
+mod span;
 mod speed;
 mod tally;
 mod waiting;
 
 use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
 use std::path::Path;
 
-use allround_record::{Communicator, Kind, Liveness, Recording};
+use allround_record::{Api, Communicator, Kind, Liveness, Recording};
 
 use self::clocks::Clocks;
+pub use self::files::{FileUse, IoSiteUse};
+pub(crate) use self::profile::name_functions;
+use self::replay::Replay;
 use self::tally::Tally;
 use self::waiting::Waiting;
 use crate::hang::{self, RankState};
 use crate::symbols::{Places, SiteMap};
+use crate::text::duration;
 use crate::ucx::Tags;
 use crate::{Exit, Job, Lateness, OneSided, Pair, RankSet, RankUse};
 
@@ -27,6 +39,10 @@ pub(crate) struct Analysis {
     job: Job,
     tally: Tally,
     waiting: Waiting,
+    replay: Replay,
+    files: files::Files,
+    /// The part of the run that is asked about, if not all.
+    pub span: Option<Range<u64>>,
     communicators: Communicators,
     clocks: Clocks,
     nccl: crate::nccl::Totals,
@@ -38,22 +54,42 @@ pub(crate) struct Analysis {
 }
 
 impl Analysis {
+    pub fn of(span: Option<Range<u64>>) -> Self {
+        Self { span, ..Self::default() }
+    }
+
+    /// Whether there is anything left to learn from the files.
+    pub fn needs_second_pass(&self) -> bool {
+        self.replay.is_empty() || !self.job.missing_ranks.is_empty()
+    }
+
     pub fn files(&self) -> usize {
         self.states.len()
     }
 
-    pub fn first_pass(&mut self, path: &Path, recording: &Recording, sites: &SiteMap) {
-        let (job, rank) = (&mut self.job, recording.rank);
+    pub fn first_pass(&mut self, path: &Path, mut recording: Recording, sites: &SiteMap) {
+        let mut journal = recording.journal.take();
+        if let (Some(span), Some(journal)) = (&self.span, &mut journal) {
+            span::narrow(&mut recording, journal, span);
+        }
+        let (job, rank, recording) = (&mut self.job, recording.rank, &recording);
         if self.states.is_empty() || rank == 0 {
             (job.api, job.ranks) = (recording.api, recording.ranks);
             (job.program, job.library) = (recording.program.clone(), recording.library.clone());
+            job.arguments.clone_from(&recording.arguments);
         }
         job.traced |= recording.traced;
         self.paused.extend((recording.paused > 0).then_some(rank));
         self.failed.extend(recording.failed.then_some(rank));
         self.communicators.learn(recording);
         self.nccl.add(recording);
-        self.waiting.first_pass(recording, sites);
+        self.files.add(recording, sites);
+        let span = self.span.clone().filter(|_| journal.is_some()).unwrap_or(0..u64::MAX);
+        let (has_journal, resources) = (journal.is_some(), &recording.resources);
+        match journal {
+            Some(journal) => self.replay.add(recording, journal, sites, span.clone()),
+            None => self.waiting.first_pass(recording, sites),
+        }
         self.starts.push(self.clocks.start_of(recording));
 
         for peer in &recording.peers {
@@ -76,7 +112,12 @@ impl Analysis {
             rank,
             host: recording.host.clone(),
             pid: recording.pid,
-            elapsed_seconds: seconds(recording.elapsed),
+            elapsed_seconds: seconds(recording.elapsed.min(span.end).saturating_sub(span.start)),
+            cpu_seconds: seconds(resources.cpu),
+            core_wait_seconds: seconds(resources.core_wait),
+            threads: resources.most_threads,
+            peak_bytes: resources.peak_bytes,
+            affinity: resources.affinity.clone(),
             calls: usage.calls,
             bytes_sent: usage.bytes_sent,
             bytes_received: usage.bytes_received,
@@ -95,6 +136,10 @@ impl Analysis {
             row.time.unfinished_seconds = seconds(unfinished).min(outside + polled);
             row.time.compute_seconds = outside + polled - row.time.unfinished_seconds;
             row.time.other_seconds -= polled;
+        }
+        if has_journal {
+            // The replay divides the rest.
+            row.time.unfinished_seconds = if span.end < recording.elapsed { 0.0 } else { seconds(unfinished) };
         }
         job.by_rank.push(row);
         self.states.push(RankState::new(recording, sites));
@@ -117,7 +162,8 @@ impl Analysis {
         }
     }
 
-    pub fn finish(self, places: &Places, exit: Option<Exit>, tags: Tags) -> Job {
+    pub fn finish(self, places: &mut Places, exit: Option<Exit>, tags: Tags) -> Job {
+        places.tell_apart();
         let Self { mut job, mut tally, mut states, .. } = self;
         let first_start = self.starts.iter().copied().min().unwrap_or(0);
         for (row, start) in job.by_rank.iter_mut().zip(self.starts) {
@@ -142,6 +188,10 @@ impl Analysis {
             }
             estimate.caused.into_iter().for_each(|(rank, seconds)| *caused.entry(rank).or_default() += seconds);
         });
+        let has_journals = !self.replay.is_empty();
+        if has_journals {
+            caused = self.replay.finish(&mut job, &mut tally, places);
+        }
         for row in &mut job.by_rank {
             row.caused_seconds = caused.get(&row.rank).copied().unwrap_or(0.0);
             job.time += row.time;
@@ -149,6 +199,11 @@ impl Analysis {
         }
         job.late = ranked(caused);
         tally.fill(&mut job, places, &self.communicators, tags);
+        self.files.fill(&mut job, places);
+        if has_journals {
+            (job.efficiency, job.savings) = Some(efficiency::of(&job)).unzip();
+            job.machine = machine::lack_of_cores(&job).filter(|_| self.span.is_none()).or(job.machine);
+        }
 
         job.exit = exit;
         // Once the command has ended, a rank on another host is not just slow to write.
@@ -164,6 +219,14 @@ impl Analysis {
         ];
         let notes = notes.iter().filter(|(ranks, _)| !ranks.is_empty());
         job.notes = notes.map(|(ranks, what)| format!("{ranks} {what}")).collect();
+        if let Some(span) = self.span {
+            let end = if span.end == u64::MAX { "the end".into() } else { duration(seconds(span.end)) };
+            job.notes.push(match (has_journals, job.api) {
+                (true, _) => format!("this is the run from {} to {end}; its counts are estimates", duration(seconds(span.start))),
+                (_, Api::Mpi) => "a recording of format 1 cannot be cut by time: this is the whole run".into(),
+                (_, api) => format!("a recording of {} cannot be cut by time: this is the whole run", api.title()),
+            });
+        }
         self.nccl.finish(&mut job, &self.communicators);
         job
     }

@@ -6,7 +6,7 @@ use allround_plan::rules::credited_rule;
 use allround_record::{Function, Kind, Peer, Recording, Row, Served, SizeClass, Tag};
 
 use super::speed::Meter;
-use super::waiting::Estimate;
+use super::waiting::{Estimate, Key};
 use super::{Communicators, ranked, seconds};
 use crate::symbols::{PlaceId, Places, SiteMap};
 use crate::ucx::Tags;
@@ -84,15 +84,17 @@ impl Tally {
     }
 
     pub fn add_estimate(&mut self, estimate: &Estimate) {
-        let site = self.sites.entry((estimate.key.function, estimate.key.place)).or_default();
-        let (_, communicator) = self.communicators.entry(estimate.key.communicator).or_default();
-        for &(_, breakdown) in &estimate.by_rank {
-            site.breakdown += breakdown;
-            *communicator += breakdown;
-        }
-        for (&rank, &seconds) in &estimate.caused {
-            *site.caused.entry(rank).or_default() += seconds;
-        }
+        let mut breakdown = Breakdown::default();
+        estimate.by_rank.iter().for_each(|(_, part)| breakdown += *part);
+        self.add_division(estimate.key, breakdown, estimate.caused.clone());
+    }
+
+    /// `late` is the waiting for each rank.
+    pub fn add_division(&mut self, key: Key, breakdown: Breakdown, late: BTreeMap<u32, f64>) {
+        let site = self.sites.entry((key.function, key.place)).or_default();
+        site.breakdown += breakdown;
+        self.communicators.entry(key.communicator).or_default().1 += breakdown;
+        late.into_iter().for_each(|(rank, seconds)| *site.caused.entry(rank).or_default() += seconds);
     }
 
     pub fn fill(self, job: &mut Job, places: &Places, known: &Communicators, tags: Tags) {

@@ -97,8 +97,7 @@ impl<'a> Graph<'a> {
             let Node::Collective { communicator, sequence } = target else { continue };
             graph.not_arrived.entry(target).or_insert_with(|| {
                 let members = scene.communicators.get(communicator).into_iter().flat_map(|known| known.members.iter());
-                let behind =
-                    |rank| scene.state(rank).is_none_or(|state| state.sequence(communicator).unwrap_or(0) < sequence);
+                let behind = |rank| scene.state(rank).is_none_or(|state| !state.has_entered(communicator, sequence));
                 members.filter(|&rank| rank < scene.ranks && behind(rank)).collect()
             });
         }

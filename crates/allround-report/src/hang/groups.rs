@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use allround_record::{Arguments, Ending, Function, Kind, Op, Peer, Tag};
+use allround_record::{Arguments, Ending, Function, Kind, Op, Peer, Series, Tag};
 use serde::Serialize;
 
 use super::Scene;
@@ -154,7 +154,8 @@ fn arguments(scene: &Scene, like: &Likeness, peers: &BTreeSet<Peer>, tags: &BTre
         },
         like.bytes.map(|bytes| counted(bytes, "byte")),
         like.op.map(|op| op.name().into()),
-        communicator.map(|on| like.sequence.map_or(on.clone(), |sequence| format!("call {sequence} {on}"))),
+        communicator
+            .map(|on| like.sequence.map_or(on.clone(), |sequence| format!("call {} {on}", Series::split(sequence).1))),
     ];
     parts.into_iter().flatten().collect::<Vec<String>>().join(", ")
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use allround_plan::Collective::*;
-use allround_record::{Arguments, Ending, Function, Kind, Op, Peer};
+use allround_record::{Arguments, Ending, Function, Kind, Op, Peer, Series};
 
 use super::state::{Doing, needs};
 use super::{Diagnosis, Scene};
@@ -63,7 +63,8 @@ pub(super) fn find(scene: &Scene, diagnosis: &mut Diagnosis) {
 
     let (mut explained, mut odd) = (BTreeSet::new(), Vec::new());
     for (&(communicator, sequence), versions) in &calls {
-        if explained.contains(&communicator) {
+        let (series, sequence) = Series::split(sequence);
+        if explained.contains(&communicator) || series.is_optional() {
             continue;
         }
         let Some((what, sides)) = difference(scene, versions) else { continue };

@@ -1,6 +1,6 @@
 //! What one rank is doing, or was doing when it ended.
 
-use allround_record::{Api, Arguments, Ending, Event, Function, InProgress, Kind, Liveness, Peer, Recording};
+use allround_record::{Api, Arguments, Ending, Event, Function, InProgress, Kind, Liveness, Peer, Recording, Series};
 
 use crate::symbols::{PlaceId, SiteMap};
 
@@ -21,7 +21,7 @@ pub struct RankState {
     /// The last ordered calls that returned.
     pub history: Vec<Past>,
     /// How many ordered calls it has entered on each communicator, ascending by id.
-    sequences: Vec<(u64, u64)>,
+    sequences: Vec<(u64, [u64; Series::ALL.len()])>,
 }
 
 pub struct Activity {
@@ -83,7 +83,8 @@ impl RankState {
                 place: sites.get(event.site),
             })
         });
-        let mut sequences: Vec<_> = recording.communicators.iter().map(|known| (known.id, known.sequence)).collect();
+        let known = recording.communicators.iter();
+        let mut sequences: Vec<_> = known.map(|it| (it.id, Series::ALL.map(|series| it.entered(series)))).collect();
         sequences.sort_unstable();
         Self {
             api: recording.api,
@@ -102,8 +103,16 @@ impl RankState {
         self.liveness != Liveness::Gone
     }
 
-    pub fn sequence(&self, communicator: u64) -> Option<u64> {
-        self.sequences.binary_search_by_key(&communicator, |&(id, _)| id).ok().map(|index| self.sequences[index].1)
+    /// Whether it has entered this call. A rank that has left optional calls out knows it by a lower number.
+    pub fn has_entered(&self, communicator: u64, sequence: u64) -> bool {
+        let (series, number) = Series::split(sequence);
+        let found = self.sequences.binary_search_by_key(&communicator, |&(id, _)| id);
+        let is_like = |need: &Arguments| {
+            need.communicator == Some(communicator) && need.sequence.is_some_and(|own| Series::split(own).0 == series)
+        };
+        let is_in = |activity: &Activity| matches!(&activity.doing, Doing::Call(call) if needs(call).any(is_like));
+        found.is_ok_and(|index| self.sequences[index].1[series as usize] >= number)
+            || (series.is_optional() && self.activities.iter().any(is_in))
     }
 
     /// The calls that hold this rank up. While the job lives, those of a dead rank do not: its death does.

@@ -51,8 +51,16 @@ impl Sources {
 
     /// As [`Recording::read_with_events`], with world ranks for peers, and with NCCL's operations as calls.
     pub fn read(&self, path: &Path, events: usize) -> Result<Recording, ReadError> {
-        let imported = self.imported.get(path).cloned();
-        let mut recording = imported.map_or_else(|| Recording::read_with_events(path, events), Ok)?;
+        self.adapted(path, || Recording::read_with_events(path, events))
+    }
+
+    /// The same for [`Recording::read_state`].
+    pub fn read_state(&self, path: &Path) -> Result<Recording, ReadError> {
+        self.adapted(path, || Recording::read_state(path))
+    }
+
+    fn adapted(&self, path: &Path, read: impl FnOnce() -> Result<Recording, ReadError>) -> Result<Recording, ReadError> {
+        let mut recording = self.imported.get(path).cloned().map_or_else(read, Ok)?;
         if recording.nccl.is_some() {
             adapt::adapt(path, &mut recording, &self.roster);
         }

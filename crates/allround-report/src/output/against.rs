@@ -1,4 +1,4 @@
-//! One run beside a baseline. Times are the mean of a rank, so that jobs of different sizes compare.
+//! One run beside a baseline, and all runs by their size. Times are the mean of a rank, so that jobs of different sizes compare.
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -6,6 +6,7 @@ use std::io::{self, Write};
 use serde::Serialize;
 
 use super::json;
+use super::scaling::Scaling;
 use super::summary::headline;
 use super::table::{Builder, Cell, Table};
 use crate::text::{duration, percent, printable, ratio};
@@ -22,6 +23,11 @@ pub struct Comparison {
     /// The largest change first.
     functions: Vec<Row>,
     sites: Vec<Row>,
+    #[serde(flatten)]
+    scaling: Scaling,
+    /// Whether there are several baselines, so that the first says little by itself.
+    #[serde(skip)]
+    is_series: bool,
 }
 
 #[derive(Default, Serialize)]
@@ -46,9 +52,12 @@ impl Row {
 }
 
 impl Comparison {
-    pub const TABLES: [&str; 3] = ["time", "functions", "sites"];
+    pub const TABLES: [&str; 5] = ["runs", "growing_sites", "time", "functions", "sites"];
 
-    pub fn new(run: &Job, baseline: &Job) -> Self {
+    /// Each job comes with the name of its folder. There is at least one baseline.
+    pub fn new(run: (String, &Job), baselines: Vec<(String, &Job)>) -> Self {
+        let (own, baseline, is_series) = (run.1, baselines[0].1, baselines.len() > 1);
+        let (scaling, run) = (Scaling::new(baselines.into_iter().chain([run]).collect()), own);
         let parts = |job: &Job| {
             let parts = job.time.parts().map(|(name, seconds)| (name, ratio(seconds, job.by_rank.len() as f64)));
             let all = [("elapsed", job.elapsed_seconds)].into_iter().chain(parts);
@@ -64,38 +73,49 @@ impl Comparison {
             job.functions.iter().map(|row| (row.name.into(), row.usage, row.breakdown)).collect()
         });
         let sites = join([baseline, run], |job| {
-            let name = |site: &crate::SiteUse| format!("{} at {}", site.function, site.place.brief());
-            job.sites.iter().map(|site| (name(site), site.usage, site.breakdown)).collect()
+            job.sites.iter().map(|site| (site.place.identity(site.function), site.usage, site.breakdown)).collect()
         });
         Self {
             format: json::FORMAT,
-            verdict: verdict(&time),
+            verdict: if is_series && !scaling.is_of_one_size() { scaling.verdict() } else { verdict(&time) },
             baseline: headline(baseline),
             run: headline(run),
             time,
             functions,
             sites,
+            scaling,
+            is_series,
         }
     }
 
     /// In the order of [`Self::TABLES`].
-    pub fn tables(&self) -> [Table<'_>; 3] {
+    pub fn tables(&self) -> [Table<'_>; 5] {
+        let [runs, growing_sites] = self.scaling.tables();
         [
+            runs,
+            growing_sites,
             table("time", "Time per rank", &self.time),
             table("functions", "Functions", &self.functions),
             table("sites", "Call sites", &self.sites),
         ]
     }
 
+    /// The tables that a person is shown.
+    fn shown(&self) -> Vec<Table<'_>> {
+        let is_shown = |table: &Table| if self.is_series { Self::TABLES[..2].contains(&table.name) } else { table.name != "growing_sites" };
+        self.tables().into_iter().filter(is_shown).collect()
+    }
+
     pub fn write(&self, out: &mut impl Write) -> io::Result<()> {
-        writeln!(
-            out,
-            "{}\n  baseline  {}\n  this run  {}",
-            self.verdict,
-            printable(&self.baseline),
-            printable(&self.run)
-        )?;
-        self.tables().iter().try_for_each(|table| writeln!(out).and_then(|()| table.write(out)))
+        writeln!(out, "{}", printable(&self.verdict))?;
+        if !self.is_series {
+            writeln!(out, "  baseline  {}\n  this run  {}", printable(&self.baseline), printable(&self.run))?;
+        }
+        self.shown().iter().try_for_each(|table| writeln!(out).and_then(|()| table.write(out)))
+    }
+
+    pub fn write_html(&self, out: impl Write) -> io::Result<()> {
+        self.scaling.write_html(&self.verdict, &self.shown(), out)
     }
 
     pub fn write_json(&self, out: impl Write) -> io::Result<()> {

@@ -1,7 +1,11 @@
 //! One module for each way of showing a [`Report`](crate::Report).
 
 pub mod against;
+mod batch;
 pub mod csv;
+mod files;
+pub mod scaling;
+mod verdict;
 pub mod html;
 pub mod inspector;
 pub mod json;

@@ -1,4 +1,4 @@
-//! The verdict, and the few lines that `allround run` ends with.
+//! The few lines that `allround run` ends with.
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -6,12 +6,18 @@ use std::io::{self, Write};
 use allround_record::Api;
 
 use super::table::{Builder, Cell};
-use super::{tables, ucx};
+pub use super::verdict::verdict;
+use super::verdict::{NOTABLE, groups, saving};
+use super::{batch, files, tables, ucx};
 use crate::text::{count, counted, duration, file_name, percent, printable, ratio, shortened};
-use crate::{Job, Outcome, RankSet, Report, SiteUse};
+use crate::{Job, Outcome, Phase, Report};
 
-/// Below this share of the run, communication is not what to work on.
-const NOTABLE: f64 = 0.05;
+const MOST_LINES: usize = 25;
+const STEPS_SHOWN: usize = 6;
+const CAUSES_SHOWN: usize = 3;
+const PHASES_SHOWN: usize = 4;
+/// Of each table, in the report that has them all.
+const ROWS_SHOWN: usize = 10;
 const SITES_SHOWN: usize = 5;
 const REASONS_SHOWN: usize = 2;
 const RULES_SHOWN: usize = 3;
@@ -21,45 +27,58 @@ const WIDEST_LINE: usize = 320;
 /// At most 25 lines, about the main job.
 pub fn write(report: &Report, out: &mut impl Write) -> io::Result<()> {
     let job = report.main_job();
+    let steps = if report.jobs.len() > 1 { batch::steps(report, STEPS_SHOWN) } else { Vec::new() };
+    let mut last: Vec<_> = steps.iter().map(|(label, step)| item(label, step)).collect();
+    last.extend(report.problems.iter().take(PROBLEMS_SHOWN).map(|problem| item("problem", problem)));
+    if let Some(more @ 1..) = report.problems.len().checked_sub(PROBLEMS_SHOWN) {
+        last.push(item("", format!("and {} more", count(more as u64))));
+    }
+    last.push(item("more", format!("allround report {}", quoted(&report.folder.to_string_lossy()))));
     let mut lines = match job.unseen_mpi {
         Some(_) => vec![verdict(job), item("job", format!("{}, of which only UCX is recorded", headline(job)))],
-        None => lines(job),
+        None => lines(job, MOST_LINES - last.len()),
     };
-    if report.jobs.len() > 1 {
-        let jobs = report.jobs.len();
-        lines.push(item(
-            "jobs",
-            format!("this is job {}, the largest of {jobs} in the folder; the report keeps them apart", job.number),
-        ));
-    }
-    lines.extend(report.problems.iter().take(PROBLEMS_SHOWN).map(|problem| item("problem", problem)));
-    if let Some(more @ 1..) = report.problems.len().checked_sub(PROBLEMS_SHOWN) {
-        lines.push(item("", format!("and {} more", count(more as u64))));
-    }
-    lines.push(item("more", format!("allround report {}", quoted(&report.folder.to_string_lossy()))));
+    lines.append(&mut last);
+    lines[0].insert_str(0, &batch::warning(report).unwrap_or_default());
     lines[0].insert_str(0, "allround: ");
     lines.iter().try_for_each(|line| writeln!(out, "{line}"))
 }
 
-/// Each job's summary and all of its tables.
+/// Each job's summary and the top of each of its tables.
 pub fn write_with_tables(report: &Report, out: &mut impl Write) -> io::Result<()> {
     for (index, job) in report.jobs.iter().enumerate() {
         if report.jobs.len() > 1 {
             writeln!(out, "{}== Job {} ==", if index == 0 { "" } else { "\n" }, job.number)?;
         }
-        lines(job).iter().try_for_each(|line| writeln!(out, "{line}"))?;
-        for table in tables::of(job).iter().filter(|table| !table.is_empty()) {
+        lines(job, MOST_LINES).iter().try_for_each(|line| writeln!(out, "{line}"))?;
+        for mut table in tables::of(job).into_iter().filter(|table| !table.is_empty()) {
+            let more = table.rows.saturating_sub(ROWS_SHOWN);
+            table.rows -= more;
             writeln!(out)?;
             table.write(out)?;
+            if more > 0 {
+                writeln!(out, "  and {} more, which --table {} shows", count(more as u64), table.name)?;
+            }
         }
     }
     Ok(())
 }
 
-fn lines(job: &Job) -> Vec<String> {
+/// At most `room` of them.
+fn lines(job: &Job, room: usize) -> Vec<String> {
+    const LEAST_NEEDED: [&str; 8] = ["top pair", "regions", "rules", "beneath", "phases", "efficiency", "engine", "cause"];
+    let mut facts = facts(job);
+    for label in LEAST_NEEDED {
+        while let Some(last) = facts.iter().rposition(|fact| fact.0 == label).filter(|_| facts.len() >= room) {
+            facts.remove(last);
+        }
+    }
     let mut lines = vec![shortened(&printable(&verdict(job)), WIDEST_LINE).into()];
-    lines.extend(facts(job).into_iter().map(|(label, fact)| item(label, fact)));
-    let top = &job.sites[..job.sites.len().min(SITES_SHOWN)];
+    let mut previous = "";
+    let label = |label| if std::mem::replace(&mut previous, label) == label && label != "note" { "" } else { label };
+    lines.extend(facts.iter().map(|fact| fact.0).map(label).zip(&facts).map(|(label, fact)| item(label, &fact.1)));
+    lines.truncate(room);
+    let top = &job.sites[..job.sites.len().min(SITES_SHOWN).min((room - lines.len()).saturating_sub(1))];
     if !top.is_empty() {
         let table = Builder::new("sites", "", top)
             .column("", "top sites", |site| Cell::text(site.function))
@@ -77,83 +96,37 @@ fn lines(job: &Job) -> Vec<String> {
 }
 
 fn item(label: &str, text: impl AsRef<str>) -> String {
-    format!("  {label:9} {}", shortened(&printable(text.as_ref()), WIDEST_LINE))
-}
-
-/// The one sentence that matters most.
-pub fn verdict(job: &Job) -> String {
-    let time = &job.time;
-    let share = |seconds: f64| percent(ratio(seconds, time.total()));
-    let largest = time.parts()[1..].iter().map(|&(_, seconds)| seconds).fold(0.0, f64::max);
-    let most_at = |part: fn(&SiteUse) -> f64| {
-        let site = job.sites.iter().max_by(|a, b| part(a).total_cmp(&part(b)));
-        site.map_or(String::new(), |site| format!(", most in {}", site.place.call(site.function)))
-    };
-    let stuck = job.stuck.findings.first().filter(|_| job.stuck.waiting || !job.stuck.odd_ranks.is_empty());
-    if let Some(sentence) = &job.unseen_mpi {
-        sentence.clone()
-    } else if let Some(finding) =
-        stuck.filter(|_| largest == time.unfinished_seconds || !job.stuck.odd_ranks.is_empty())
-    {
-        finding.clone()
-    } else if job.functions.is_empty() {
-        format!("no {} call has been recorded", job.api.title())
-    } else if ratio(largest, time.total()) < NOTABLE {
-        format!("communication is not the problem: {} of the run is compute", share(time.compute_seconds))
-    } else if largest == time.waiting_seconds {
-        let place = most_at(|site| site.breakdown.waiting_seconds);
-        format!("{}: {} of waiting, {} of the run{place}", culprits(job), duration(largest), share(largest))
-    } else if largest == time.transfer_seconds {
-        format!(
-            "collectives move data for {} of the run{}",
-            share(largest),
-            most_at(|site| site.breakdown.transfer_seconds)
-        )
-    } else if largest == time.other_seconds {
-        let rest =
-            |site: &SiteUse| site.usage.seconds - site.breakdown.waiting_seconds - site.breakdown.transfer_seconds;
-        let calls = if job.api == Api::Ucx { "UCX calls and polling" } else { "calls other than blocking collectives" };
-        format!("{calls} take {} of the run{}", share(largest), most_at(rest))
-    } else {
-        format!("{} of the run is in calls that have not returned", share(largest))
-    }
-}
-
-/// Blames the few ranks that caused most of the waiting, and far more than an even share.
-fn culprits(job: &Job) -> String {
-    let (total, mut caused) = (job.time.waiting_seconds, 0.0);
-    if job.late.iter().map(|late| late.seconds).sum::<f64>() < total / 2.0 {
-        return "ranks arrive at different times".into();
-    }
-    let needed = job.late.iter().take_while(|late| {
-        caused += late.seconds;
-        caused - late.seconds < total * 2.0 / 3.0
-    });
-    let mut few = needed.count();
-    // Those that are nearly as late belong with them.
-    few += job.late[few..].iter().take_while(|late| late.seconds > job.late[0].seconds * 0.6).count();
-    if 2 * few > job.by_rank.len() {
-        return "ranks take turns at being late".into();
-    }
-    job.late[..few].iter().map(|late| late.rank).collect::<RankSet>().with("is late", "are late")
+    format!("  {label:10} {}", shortened(&printable(text.as_ref()), WIDEST_LINE))
 }
 
 /// The labelled lines under the verdict.
 pub(super) fn facts(job: &Job) -> Vec<(&'static str, String)> {
     let mut facts = vec![("job", headline(job)), ("time", shares(job))];
+    facts.extend(job.efficiency.map(|it| {
+        let [parallel, balance, order, transfer] = [it.parallel, it.load_balance, it.serialization, it.transfer].map(percent);
+        ("efficiency", format!("{parallel}: load balance {balance}, serialisation {order}, transfer {transfer}"))
+    }));
     facts.push(if job.api == Api::Ucx { ("traffic", ucx::traffic(&job.functions)) } else { ("at best", savings(job)) });
-    if !job.late.is_empty() {
-        let late = job.late.iter().take(3).map(|late| format!("{} for rank {}", duration(late.seconds), late.rank));
-        let basis = match job.sample {
-            sample if !sample.sampled => "every call compared".into(),
-            sample => format!(
-                "~ estimated from a sample of {} in {} calls",
-                count(sample.compared_calls),
-                count(sample.comparable_calls)
-            ),
-        };
-        facts.push(("waiting", format!("{} ({basis})", late.collect::<Vec<_>>().join(", "))));
+    facts.extend(waiting(job).map(|waiting| ("waiting", waiting)));
+    let is_notable = |seconds: f64| seconds > 0.01 * job.time.total() && seconds > 0.05 * job.time.waiting_seconds;
+    for group in groups(job).iter().take(CAUSES_SHOWN).filter(|group| is_notable(group.seconds)) {
+        facts.push(("cause", format!("{} of waiting: {}", duration(group.seconds), group.sentence(job))));
     }
+    if job.phases.len() > 1 {
+        let mut longest: Vec<_> = job.phases.iter().collect();
+        longest.sort_by(|a, b| b.time.total().total_cmp(&a.time.total()));
+        longest.truncate(PHASES_SHOWN);
+        longest.sort_by(|a, b| a.from_seconds.total_cmp(&b.from_seconds));
+        facts.push(("phases", longest.into_iter().map(phase).collect::<Vec<_>>().join("; ")));
+    }
+    if !job.regions.is_empty() {
+        let region = |it: &crate::RegionUse| {
+            let [run, waiting] = [ratio(it.seconds, job.time.total()).min(1.0), ratio(it.waiting_seconds, it.seconds)].map(percent);
+            format!("{} {run} of the run, {waiting} of it waiting", it.name)
+        };
+        facts.push(("regions", job.regions.iter().take(3).map(region).collect::<Vec<_>>().join("; ")));
+    }
+    facts.extend(files::fact(job).map(|fact| ("I/O", fact)));
     if let Some(pair) = job.pairs.iter().rev().max_by_key(|pair| (pair.bytes, pair.messages)) {
         let (messages, bytes) = (counted(pair.messages, "message"), counted(pair.bytes, "byte"));
         facts.push(("top pair", format!("rank {} to rank {}: {messages}, {bytes}", pair.from, pair.to)));
@@ -182,32 +155,55 @@ pub(super) fn headline(job: &Job) -> String {
 
 pub(super) fn shares(job: &Job) -> String {
     let share = |seconds| percent(ratio(seconds, job.time.total()));
-    let [compute, waiting, transfer, other, unfinished] = job.time.parts().map(|(_, seconds)| share(seconds));
+    let [compute, waiting, transfer, io, other, unfinished] = job.time.parts().map(|(_, seconds)| share(seconds));
+    let divided = format!("{compute} compute, {waiting} waiting, {transfer} transfer");
     let mut shares = match job.api {
         Api::Ucx => format!("{compute} compute, {other} in UCX calls and polling (estimated from a sample)"),
-        api => format!(
-            "{compute} compute, {waiting} waiting, {transfer} transfer, {other} point-to-point and other {}",
-            api.title()
-        ),
+        _ if job.efficiency.is_some() => format!("{divided}, {io} I/O, {other} other"),
+        api => format!("{divided}, {other} point-to-point and other {}", api.title()),
     };
     if ratio(job.time.unfinished_seconds, job.time.total()) >= 0.005 {
         shares += &format!(", {unfinished} in unfinished calls");
+    }
+    if job.startup_seconds > 0.0 {
+        shares += &format!("; apart from {} to start MPI", duration(job.startup_seconds));
+        shares.extend((job.finalize_seconds > 0.0).then(|| format!(" and {} to end it", duration(job.finalize_seconds))));
     }
     shares
 }
 
 fn savings(job: &Job) -> String {
-    let saving = |seconds: f64| {
-        format!(
-            "{} ({})",
-            duration(ratio(seconds, job.by_rank.len() as f64)),
-            percent(ratio(seconds, job.time.total()))
-        )
-    };
-    let (balance, speed) = (saving(job.time.waiting_seconds), saving(job.time.transfer_seconds));
+    if let Some(it) = job.savings {
+        let [balance, network, collectives] = [it.balance_seconds, it.network_seconds, it.collectives_seconds].map(|it| saving(job, it));
+        return format!("balancing the work would save {balance}; an ideal network {network}; faster collectives {collectives}");
+    }
+    let of_mean = |seconds: f64| saving(job, ratio(seconds, job.by_rank.len() as f64));
+    let (balance, speed) = (of_mean(job.time.waiting_seconds), of_mean(job.time.transfer_seconds));
     let hidden = ratio(job.time.other_seconds, job.time.total()) >= NOTABLE;
     let more = if hidden { " and what waiting there is in other calls" } else { "" };
     format!("balancing the work would save {balance}{more}; faster collectives {speed}")
+}
+
+fn waiting(job: &Job) -> Option<String> {
+    job.late.first()?;
+    let late = job.late.iter().take(3).map(|late| format!("{} for rank {}", duration(late.seconds), late.rank));
+    let basis = match job.sample {
+        sample if !sample.sampled => "every call compared".into(),
+        sample => format!("~ estimated from a sample of {} in {} calls", count(sample.compared_calls), count(sample.comparable_calls)),
+    };
+    Some(format!("{} ({basis})", late.collect::<Vec<_>>().join(", ")))
+}
+
+pub(super) fn phase(phase: &Phase) -> String {
+    let losses = phase.time.parts().into_iter().skip(1);
+    let (loss, seconds) = losses.max_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or_default();
+    let (share, late) = (ratio(seconds, phase.time.total()), phase.late_rank.filter(|_| loss == "waiting"));
+    let what = match (loss, late) {
+        _ if share < NOTABLE => format!("{} compute", percent(ratio(phase.time.compute_seconds, phase.time.total()))),
+        (_, Some(rank)) => format!("{} waiting for rank {rank}", percent(share)),
+        (loss, _) => format!("{} {}", percent(share), if loss == "io" { "I/O" } else { loss }),
+    };
+    format!("{:.digits$}-{:.digits$} s {what}", phase.from_seconds, phase.to_seconds, digits = usize::from(phase.to_seconds < 100.0) + usize::from(phase.to_seconds < 10.0))
 }
 
 fn served(job: &Job) -> Option<String> {

@@ -18,6 +18,7 @@ pub enum Cell {
     Estimate(f64),
     BytesPerSecond(f64),
     Fraction(f64),
+    Factor(f64),
     /// A relative difference.
     Change(f64),
 }
@@ -41,6 +42,7 @@ impl Cell {
             Self::Estimate(seconds) => format!("~{}", text::duration(seconds)),
             Self::BytesPerSecond(rate) => format!("{}/s", text::volume(rate)),
             Self::Fraction(fraction) => text::percent(fraction),
+            Self::Factor(factor) => format!("{factor:.2}"),
             Self::Change(fraction) => format!("{}{}", if fraction > 0.0 { "+" } else { "" }, text::percent(fraction)),
         }
     }
@@ -49,7 +51,7 @@ impl Cell {
         match *self {
             Self::Empty | Self::Text(_) => None,
             Self::Label(number) | Self::Count(number) => Some(number as f64),
-            Self::Seconds(x) | Self::Estimate(x) | Self::BytesPerSecond(x) | Self::Fraction(x) | Self::Change(x) => {
+            Self::Seconds(x) | Self::Estimate(x) | Self::BytesPerSecond(x) | Self::Fraction(x) | Self::Factor(x) | Self::Change(x) => {
                 Some(x)
             }
         }

@@ -1,17 +1,24 @@
 //! The complete tables of a job.
 
+use std::sync::Arc;
+
 use allround_record::Api;
 
 use super::table::Cell::{self, *};
 use super::table::{Builder, Table};
 use super::ucx;
-use crate::text::ratio;
-use crate::{Breakdown, Job, Speed, TagUse, Usage};
+use crate::text::{file_name, ratio};
+use crate::{Breakdown, CallAt, Job, Place, RankUse, Speed, TagUse, Usage};
 
-pub const NAMES: [&str; 16] = [
+pub const NAMES: [&str; 21] = [
     "functions",
     "sites",
     "late",
+    "causes",
+    "phases",
+    "regions",
+    "files",
+    "io_sites",
     "sizes",
     "communicators",
     "paths",
@@ -42,8 +49,7 @@ pub fn of(job: &Job) -> [Table<'_>; NAMES.len()] {
             .usage(|row| row.usage)
             .breakdown(|row| row.breakdown)
             .column("latest_rank", "late rank", move |row| Cell::maybe(row.late.first(), |late| rank(late.rank)))
-            .column("site", "site", |row| Cell::text(&row.place))
-            .column("caller", "caller", |row| Cell::maybe(row.place.caller.as_ref(), Cell::text))
+            .place(|row| &row.place)
             .done(),
         Builder::new("late", "Waiting caused by each rank", &job.late)
             .column("rank", "rank", move |row| rank(row.rank))
@@ -52,6 +58,34 @@ pub fn of(job: &Job) -> [Table<'_>; NAMES.len()] {
             })
             .column("share", "share", |row| Fraction(ratio(row.seconds, job.time.waiting_seconds)))
             .done(),
+        Builder::new("causes", "Where the waiting began", &job.causes)
+            .column("rank", "rank", move |row| rank(row.rank))
+            .column("seconds", "others waited", |row| Seconds(row.seconds))
+            .column("delay_seconds", "delay", |row| Seconds(row.delay_seconds))
+            .column("function", "in", |row| Cell::maybe(row.function.as_ref(), Cell::text))
+            .column("line", "line", |row| Cell::maybe(row.file.as_ref().zip(row.line), |(file, line)| Text(format!("{}:{line}", file_name(file)))))
+            .column("after", "after", |row| if row.in_call { Empty } else { call_at(&row.after) })
+            .column("before", "before", |row| call_at(&row.before))
+            .done(),
+        Builder::new("phases", "Phases", &job.phases)
+            .column("from_seconds", "from", |row| Seconds(row.from_seconds))
+            .column("to_seconds", "to", |row| Seconds(row.to_seconds))
+            .column("compute", "compute", |row| Fraction(ratio(row.time.compute_seconds, row.time.total())))
+            .column("waiting", "waiting", |row| Fraction(ratio(row.time.waiting_seconds, row.time.total())))
+            .column("transfer", "transfer", |row| Fraction(ratio(row.time.transfer_seconds, row.time.total())))
+            .column("io", "I/O", |row| Fraction(ratio(row.time.io_seconds, row.time.total())))
+            .column("late_rank", "late rank", move |row| Cell::maybe(row.late_rank, rank))
+            .done(),
+        Builder::new("regions", "Regions", &job.regions)
+            .column("name", "name", |row| Cell::text(&row.name))
+            .column("ranks", "ranks", |row| Count(row.ranks.into()))
+            .column("visits", "visits", |row| Count(row.visits))
+            .column("seconds", "time", |row| Seconds(row.seconds))
+            .column("mpi_seconds", "in MPI", |row| Seconds(row.mpi_seconds))
+            .column("waiting_seconds", "waiting", |row| Seconds(row.waiting_seconds))
+            .done(),
+        super::files::files(job),
+        super::files::sites(job),
         Builder::new("sizes", "Sizes", &job.sizes)
             .column("function", "function", |row| Cell::text(row.function))
             .column("smallest_bytes", "from bytes", |row| Cell::maybe(row.smallest_bytes, Count))
@@ -89,12 +123,18 @@ pub fn of(job: &Job) -> [Table<'_>; NAMES.len()] {
             .column("compute_seconds", "compute", |row| Seconds(row.time.compute_seconds))
             .column("waiting_seconds", "waiting", |row| Seconds(row.time.waiting_seconds))
             .column("transfer_seconds", "transfer", |row| Seconds(row.time.transfer_seconds))
+            .column("io_seconds", "I/O", |row| Cell::maybe(Some(row.time.io_seconds).filter(|it| *it > 0.0), Seconds))
             .column("other_seconds", "other calls", |row| Seconds(row.time.other_seconds))
             .column("unfinished_seconds", "unfinished", |row| Seconds(row.time.unfinished_seconds))
             .column("caused_seconds", "caused", |row| Seconds(row.caused_seconds))
             .column("calls", "calls", |row| Count(row.calls))
             .column("bytes_sent", "bytes sent", |row| Count(row.bytes_sent))
             .column("bytes_received", "received", |row| Count(row.bytes_received))
+            .column("cpu_seconds", "CPU", |row| known(row, Seconds(row.cpu_seconds)))
+            .column("core_wait_seconds", "no core", |row| known(row, Seconds(row.core_wait_seconds)))
+            .column("affinity", "CPUs", |row| known(row, Cell::text(&row.affinity)))
+            .column("threads", "threads", |row| known(row, Count(row.threads.into())))
+            .column("peak_bytes", "peak bytes", |row| known(row, Count(row.peak_bytes)))
             .done(),
         Builder::new("pairs", "Point-to-point traffic", &job.pairs)
             .column("from", "from", move |row| rank(row.from))
@@ -117,6 +157,15 @@ pub fn of(job: &Job) -> [Table<'_>; NAMES.len()] {
     ]
 }
 
+fn call_at(call: &CallAt) -> Cell {
+    Text(if call.function == "MPI_Init" { call.function.into() } else { call.place.call(call.function) })
+}
+
+/// Empty where the recording has nothing on the machine.
+fn known(rank: &RankUse, cell: Cell) -> Cell {
+    if rank.threads == 0 { Empty } else { cell }
+}
+
 fn tags<'a>(name: &'static str, title: &'static str, rows: &'a [TagUse], api: Api) -> Table<'a> {
     // UCX's are made of bit fields.
     let cell = move |tag: u64| if api == Api::Ucx { Text(format!("{tag:#x}")) } else { Label(tag) };
@@ -135,6 +184,13 @@ impl<'a, T: 'a> Builder<'a, T> {
             .column("bytes_sent", "bytes sent", move |row| Count(of(row).bytes_sent))
             .column("bytes_received", "received", move |row| Count(of(row).bytes_received))
             .column("seconds", "time", move |row| Seconds(of(row).seconds))
+    }
+
+    pub(super) fn place(self, of: fn(&T) -> &Arc<Place>) -> Self {
+        self.column("site", "site", move |row| Cell::text(of(row)))
+            .column("caller", "", move |row| Cell::maybe(of(row).caller.as_ref(), Cell::text))
+            .column("", "in", move |row| Cell::maybe(of(row).function(), Cell::text))
+            .column("called_from", "called from", move |row| Cell::maybe(of(row).route(), Text))
     }
 
     fn breakdown(self, of: fn(&T) -> Breakdown) -> Self {

@@ -196,7 +196,8 @@ fn analyse(
         let read = Recording::read_with_events(&process.path, 0).map_err(|error| problems.push(error.to_string()));
         let Ok(mut recording) = read else { continue };
         roster.adopt(&mut recording, rank);
-        analysis.first_pass(&process.path, &recording, &places.of(&recording));
+        let sites = places.of(&recording);
+        analysis.first_pass(&process.path, recording, &sites);
     }
     // UCX has no collectives, which are what the second pass is for.
     analysis.end_first_pass();

@@ -1,76 +1,76 @@
-//! Finds the program's own line behind a call, which a language binding may have made on its behalf.
+//! Finds the site of a call: the stack of the program's own frames, without those of a language binding.
 
-mod bindings;
-mod python;
+mod sampling;
 
+use std::cell::RefCell;
 use std::ffi::CStr;
 use std::sync::Mutex;
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
 
-use allround_record::Site;
+use allround_record::{LiveFrame, Recorder, Site};
+use allround_stack::{Callers, Frame, Name, Origin};
+pub use sampling::{start_sampling, stop_sampling};
 
 use super::{WordMap, word_map};
 use crate::lock;
+use crate::process::recorder;
 use crate::surface::Invocation;
+
+thread_local! {
+    static CALLERS: RefCell<Callers<Site>> = {
+        sampling::enlist_this_thread();
+        RefCell::default()
+    };
+}
 
 /// Where the program made this call.
 #[inline(always)]
 pub fn site(call: Invocation) -> Site {
-    if owner(call.caller) == Owner::Program { Site::returning_to(call.caller) } else { behind_binding(call) }
-}
-
-/// Whether the site of this call is only that of the binding which made it.
-pub fn is_in_binding(site: Site, call: Invocation) -> bool {
-    site == Site::returning_to(call.caller) && owner(call.caller) != Owner::Program
-}
-
-#[inline(never)]
-fn behind_binding(call: Invocation) -> Site {
-    let found = match owner(call.caller) {
-        Owner::Mpi4py => python::current_line(),
-        _ => bindings::caller_outside(call).map(Site::returning_to),
-    };
+    let found = recorder().and_then(|recorder| of_stack(recorder, call.caller, call.stack));
     found.unwrap_or(Site::returning_to(call.caller))
 }
 
-/// Whose code lies at an address.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Owner {
-    Program,
-    /// An MPI's library for Fortran or C++.
-    Binding,
-    Mpi4py,
+/// `None` once the thread has begun to exit, and during a fork.
+#[inline(never)]
+fn of_stack(recorder: &Recorder, return_address: usize, stack_pointer: usize) -> Option<Site> {
+    let identify = |callers: &RefCell<Callers<Site>>| {
+        let origin = Origin { return_address, stack_pointer };
+        // SAFETY: the stub has passed on the origin of the call that this thread is in.
+        unsafe { callers.try_borrow_mut().ok()?.identify(origin, |frames, calls| name(recorder, frames, calls)) }
+    };
+    recorder.guard(|| CALLERS.try_with(identify).ok()?)?
 }
 
-#[inline(always)]
-fn owner(address: usize) -> Owner {
-    /// A page number, and its owner in the two lowest bits.
-    static RECENT: [AtomicUsize; 1024] = [const { AtomicUsize::new(0) }; _];
-    let page = address >> 12;
-    let slot = &RECENT[page % RECENT.len()];
-    let mut entry = slot.load(Relaxed);
-    if entry >> 2 != page {
-        entry = page << 2 | look_up(address) as usize;
-        slot.store(entry, Relaxed);
-    }
-    match entry & 3 {
-        0 => Owner::Program,
-        1 => Owner::Binding,
-        _ => Owner::Mpi4py,
-    }
-}
-
-/// Asks the loader once for each page, since it searches all the symbols of the object.
 #[cold]
-fn look_up(address: usize) -> Owner {
-    static PAGES: Mutex<WordMap<usize, Owner>> = Mutex::new(word_map());
+fn name(recorder: &Recorder, frames: &[Frame], calls: u32) -> Name<Site> {
+    let first = frames.iter().position(|frame| !is_in_binding(frame)).unwrap_or(0);
+    match recorder.stack_site(&live(&frames[first..]), calls) {
+        Ok(site) => Name::Final(site),
+        Err(site) => Name::ForNow(site),
+    }
+}
+
+fn live(frames: &[Frame]) -> Vec<LiveFrame<'_>> {
+    let frames = frames.iter().map(|frame| match *frame {
+        Frame::Code { address, function } => LiveFrame::Code { address, function },
+        Frame::Source(ref line) => LiveFrame::Source { file: &line.file, line: line.line, function: &line.function },
+    });
+    frames.collect()
+}
+
+/// Whether the frame is of mpi4py, or of an MPI's library for Fortran or C++.
+fn is_in_binding(frame: &Frame) -> bool {
+    /// The loader is asked once for each page, since it searches all the symbols of the object.
+    static PAGES: Mutex<WordMap<usize, bool>> = Mutex::new(word_map());
+    let address = match frame {
+        Frame::Code { address, .. } => *address,
+        Frame::Source(line) => return line.file.contains("/mpi4py/util/"),
+    };
     if let Some(known) = lock(&PAGES).get(&(address >> 12)) {
         return *known;
     }
-    let owner = object_of(address).map_or(Owner::Program, |path| owner_of_file(&path.to_string_lossy()));
-    lock(&PAGES).insert(address >> 12, owner);
-    owner
+    let is_binding = object_of(address).is_some_and(|path| is_binding_file(&path.to_string_lossy()));
+    lock(&PAGES).insert(address >> 12, is_binding);
+    is_binding
 }
 
 /// The path of the object that holds code which is now running.
@@ -83,17 +83,12 @@ fn object_of<'a>(address: usize) -> Option<&'a CStr> {
     }
 }
 
-fn owner_of_file(path: &str) -> Owner {
+fn is_binding_file(path: &str) -> bool {
     const BINDINGS: [&str; 4] = ["mpifh", "usempi", "fort", "cxx"];
     let (folder, name) = path.rsplit_once('/').unwrap_or(("", path));
     let stem = name.split('.').next().unwrap_or_default();
-    if stem == "MPI" && folder.ends_with("mpi4py") {
-        Owner::Mpi4py
-    } else if stem.starts_with("libmpi") && BINDINGS.iter().any(|language| stem.contains(language)) {
-        Owner::Binding
-    } else {
-        Owner::Program
-    }
+    stem == "MPI" && folder.ends_with("mpi4py")
+        || stem.starts_with("libmpi") && BINDINGS.iter().any(|language| stem.contains(language))
 }
 
 #[cfg(test)]
@@ -103,9 +98,9 @@ mod tests {
     #[test]
     fn bindings_are_known_by_their_files() {
         let bindings = ["libmpi_mpifh.so.40", "/lib/libmpi_usempif08.so", "libmpichfort.so.12", "libmpifort_gnu.so.12"];
-        assert!(bindings.into_iter().all(|path| owner_of_file(path) == Owner::Binding));
-        assert!(owner_of_file("/site-packages/mpi4py/MPI.mpich.cpython-311-x86_64-linux-gnu.so") == Owner::Mpi4py);
+        assert!(bindings.into_iter().all(is_binding_file));
+        assert!(is_binding_file("/site-packages/mpi4py/MPI.mpich.cpython-311-x86_64-linux-gnu.so"));
         let programs = ["", "/opt/fort/app", "libgfortran.so.5", "/libmpifort/libsolver.so", "/app/MPI.so"];
-        assert!(programs.into_iter().all(|path| owner_of_file(path) == Owner::Program));
+        assert!(!programs.into_iter().any(is_binding_file));
     }
 }

@@ -23,7 +23,7 @@ use crate::format::{Header, MAX_NAME, MAX_RANKS, Section, communicator, halves, 
 use crate::nccl::layout::{self, channel, head, lag, member, name, operation, tally};
 use crate::nccl::read::Decoder;
 use crate::nccl::{Datatype, InspectorFilter, InspectorLog, Membership, Operation};
-use crate::{Api, Communicator, Ending, Function, Members, Options};
+use crate::{Api, Communicator, Ending, Function, Options};
 
 /// A function, algorithm or protocol as NCCL spells it.
 #[derive(Clone, Copy, Debug, Default)]
@@ -110,7 +110,8 @@ pub(super) fn capacity(section: Section, trace: u32) -> usize {
         // The sample is thinned by site, and a communicator stands for one.
         Section::Sites | Section::Communicators => layout::MEMBERS,
         Section::Nccl => layout::section_words(log_capacity(trace)),
-        _ => super::tables::capacity(section, 0, 0),
+        Section::Samples => super::tables::SAMPLES,
+        _ => super::tables::capacity(section, Api::Nccl, 0, 0),
     }
 }
 
@@ -263,12 +264,12 @@ impl Recorder {
     fn communicators(&self) -> Vec<(usize, Communicator)> {
         let tables = &self.file.tables;
         let describe = |entry: usize| {
-            let [id, ranks, texts, sequence, freed] = tables.communicators[entry].each_ref().map(|it| it.load(Acquire));
+            let [id, ranks, texts, sequence, freed, ..] = tables.communicators[entry].each_ref().map(|it| it.load(Acquire));
             let text = &tables.text[split(texts).1 as usize..];
             let bytes = text[1..].iter().flat_map(|[word]| word.load(Relaxed).to_le_bytes());
             let bytes: Vec<_> = bytes.take(MAX_NAME.min(text[0][0].load(Relaxed) as usize)).collect();
             let (name, ranks, freed) = (String::from_utf8_lossy(&bytes).into_owned(), ranks as u32, freed != 0);
-            (entry, Communicator { id, name, ranks, sequence, freed, members: Members::default() })
+            (entry, Communicator { id, name, ranks, sequence, freed, ..Communicator::default() })
         };
         (1..tables.used(Section::Communicators)).map(describe).collect()
     }

@@ -12,7 +12,7 @@ use super::{stuck, summary, tables};
 use crate::{Job, Outcome, Reader, Report, printable};
 
 const TEMPLATE: &str = include_str!("page.html");
-const STYLE: &str = include_str!("page.css");
+pub(super) const STYLE: &str = include_str!("page.css");
 const SCRIPT: &str = include_str!("page.js");
 
 /// The page says when a table has more, and where to find them.

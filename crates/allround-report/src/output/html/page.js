@@ -6,7 +6,8 @@ const PARTS = [
   ["compute", "#b4bfcd"],
   ["waiting", "#e4572e"],
   ["transfer", "#2e86de"],
-  ["point-to-point and other calls", "#29a587"],
+  ["I/O", "#e0a800"],
+  ["other calls", "#29a587"],
   ["unfinished calls", "#8e5bd0"],
 ];
 const SERIES = ["#2e86de", "#e4572e", "#29a587", "#8e5bd0", "#e0a800", "#d6569b", "#7a5c3e", "#17b3d1"];

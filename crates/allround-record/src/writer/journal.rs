@@ -1,0 +1,183 @@
+//! Follows each thread from call to call, and keeps those that the [journal](crate::Journal) wants.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::Recorder;
+use super::mapping::store;
+use super::tables::{THREADS, Tables};
+use crate::format::{RATE_PLACES, Section, header};
+use crate::journal::EPOCHS;
+use crate::journal::layout::{CallRecord, Record, pack_link, pack_windows, thread, unlabel};
+use crate::{Kind, Link, Windows};
+
+/// A thread's record.
+pub(super) type Strand = [AtomicU64; thread::WORDS];
+
+/// The first slices are about a millisecond long.
+pub(super) const FIRST_SLICE: u64 = 1 << 20;
+
+/// A call that has ended, in ticks.
+#[derive(Clone, Copy)]
+pub(super) struct Passed {
+    pub label: u64,
+    pub start: u64,
+    pub end: u64,
+}
+
+impl Recorder {
+    /// The calling thread's number in the journal, and its record. `None` for an API that has no journal.
+    #[inline(always)]
+    pub(super) fn strand(&self) -> Option<(usize, &Strand)> {
+        let thread = self.thread() as usize % THREADS;
+        Some((thread, self.tables.threads.get(thread).filter(|_| self.is_own_process())?))
+    }
+
+    /// Notes that the library has taken so long to start, and that the program goes on from now.
+    pub fn started(&self, startup: std::time::Duration) {
+        let (header, now) = (self.tables.header(), self.clock.now());
+        if let (Some((_, strand)), 0) = (self.strand(), header[header::BEGUN].load(Relaxed)) {
+            store(&header[header::STARTUP..], [startup.as_nanos() as u64, now]);
+            store(&strand[thread::FIRST..], [now, now]);
+        }
+    }
+
+    /// Notes a call whose time its row has counted. `own` gives its link as a collective, if it has one.
+    #[inline(always)]
+    pub(super) fn pass(&self, (thread, strand): (usize, &Strand), call: Passed, own: impl FnOnce() -> Option<Link>) {
+        let word = |index: usize| strand[index].load(Relaxed);
+        let (previous, ticks) = (word(thread::PREVIOUS), call.end.saturating_sub(call.start));
+        let gap = call.start.saturating_sub(word(thread::LAST));
+        self.recent_gaps.note(thread as u32, [previous, call.label].map(|label| label as u16 & 0xfff), call.start, gap);
+        strand[thread::TICKS].store(word(thread::TICKS).wrapping_add(ticks), Relaxed);
+        let longest = ticks.max(gap).max(word(thread::SILENCE));
+        if call.end >= word(thread::QUIET_UNTIL) || longest >= self.long_ticks.load(Relaxed) {
+            self.consider(thread, call, own());
+        }
+        strand[thread::LAST].store(call.end, Relaxed);
+        strand[thread::PREVIOUS].store(call.label, Relaxed);
+        store(&strand[thread::LINKS..], [0, 0]);
+    }
+
+    /// Only threads can be listeners, so only where there are any is this counted.
+    pub(super) fn count_receiving(strand: &Strand, label: u64, ticks: u64) {
+        if unlabel(label).is_some_and(|(it, _)| matches!(it.kind(), Kind::Receive | Kind::Probe | Kind::Wait | Kind::Poll)) {
+            strand[thread::RECEIVING].fetch_add(ticks, Relaxed);
+        }
+    }
+
+    #[inline(never)]
+    fn consider(&self, thread: usize, Passed { label, start, end }: Passed, own: Option<Link>) {
+        let (tables, strand) = (&self.tables, &self.tables.threads[thread]);
+        let word = |index: usize| strand[index].load(Relaxed);
+        let rate = Rate(tables.header()[header::RATE].load(Relaxed).max(1));
+        if word(thread::FIRST) == 0 {
+            store(&strand[thread::FIRST..], [start, start]);
+        }
+        let gap = start.saturating_sub(word(thread::LAST));
+        let length = rate.nanoseconds(end.saturating_sub(start).max(gap).max(word(thread::SILENCE))).max(1).ilog2() as u8;
+        let (previous, region) = (word(thread::PREVIOUS), word(thread::REGION) as u8);
+        let call = CallRecord { start, end, gap, label, previous, thread: thread as u8, region, length };
+        self.with_books(|books| {
+            let (windows, now) = (&mut books.windows, rate.nanoseconds(end));
+            let slice_end = slice(tables, strand, start, end);
+            let links = self.links.of(thread, word(thread::LINKS));
+            if tables.used(Section::Journal) + links.len() + 2 > tables.journal.len() {
+                thin(tables, windows, rate, now);
+            }
+            if is_kept(windows, rate, &call) {
+                let (used, records) = (tables.used(Section::Journal), [call.pack()].into_iter().chain(own.map(pack_link)));
+                let written = tables.journal[used..].iter().zip(records.chain(links)).map(|(to, record)| store(to, record));
+                tables.set_used(Section::Journal, used + written.count());
+            }
+            let next_window = if windows.touches(now, now) { 0 } else { rate.ticks(windows.next(now)) };
+            strand[thread::QUIET_UNTIL].store(next_window.min(slice_end), Relaxed);
+            self.long_ticks.store(rate.ticks(1 << windows.long), Relaxed);
+        });
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Rate(u64);
+
+impl Rate {
+    fn nanoseconds(self, ticks: u64) -> u64 {
+        ((u128::from(ticks) * u128::from(self.0)) >> RATE_PLACES) as u64
+    }
+
+    fn ticks(self, nanoseconds: u64) -> u64 {
+        (nanoseconds as f64 * (1_u64 << RATE_PLACES) as f64 / self.0 as f64) as u64
+    }
+
+    /// From the end of the previous call to that of this one.
+    fn span(self, call: &CallRecord) -> (u64, u64) {
+        (self.nanoseconds(call.start.saturating_sub(call.gap)), self.nanoseconds(call.end))
+    }
+}
+
+fn is_kept(windows: &Windows, rate: Rate, call: &CallRecord) -> bool {
+    let (from, to) = rate.span(call);
+    call.length >= windows.long || windows.touches(from, to)
+}
+
+/// Adds to the slices what a thread has spent in calls since it last did, of which this call is the last. Gives the end
+/// of the slice that the call ends in.
+fn slice(tables: &Tables, strand: &Strand, start: u64, end: u64) -> u64 {
+    let (length, slices) = (&tables.header()[header::SLICE], &tables.slices);
+    let get = |index: usize| slices.get(index).map_or(0, |[ticks]| ticks.load(Relaxed));
+    while end / length.load(Relaxed) >= slices.len() as u64 {
+        (0..slices.len()).for_each(|index| store(&slices[index], [get(2 * index) + get(2 * index + 1)]));
+        length.store(2 * length.load(Relaxed), Relaxed);
+    }
+    let (length, total) = (length.load(Relaxed), strand[thread::TICKS].load(Relaxed));
+    let add = |index: u64, ticks: u64| slices.get(index as usize).map(|slice| store(slice, [get(index as usize) + ticks]));
+    // The earlier calls were all in one slice. Estimates for polls may be taken back, so the total may have fallen.
+    let earlier = total.wrapping_sub(strand[thread::SLICED].load(Relaxed)).wrapping_sub(end.saturating_sub(start)) as i64;
+    strand[thread::SLICED].store(total.wrapping_sub(earlier.min(0) as u64), Relaxed);
+    add(strand[thread::LAST].load(Relaxed) / length, earlier.max(0) as u64);
+    for index in start / length..=end / length {
+        add(index, end.min((index + 1) * length).saturating_sub(start.max(index * length)));
+    }
+    (end / length + 1) * length
+}
+
+/// Frees at least a quarter of the journal. Long calls may keep a quarter. The rest is shared evenly over the run, by
+/// narrowing the windows of whichever epoch has most records for its length.
+#[cold]
+fn thin(tables: &Tables, windows: &mut Windows, rate: Rate, now: u64) {
+    const DEPTHS: usize = u64::BITS as usize + 1;
+    let (used, capacity) = (tables.used(Section::Journal), tables.journal.len());
+    let read = |index: usize| -> Record { tables.journal[index].each_ref().map(|word| word.load(Relaxed)) };
+    // Each record with its call.
+    let records = || {
+        let with_call = |call: &mut Option<CallRecord>, index| {
+            *call = CallRecord::unpack(read(index)).or(*call);
+            Some((index, (*call)?))
+        };
+        (0..used).scan(None, with_call)
+    };
+    let mut by_length = [0; 64];
+    records().for_each(|(_, call)| by_length[usize::from(call.length)] += 1);
+    while windows.long < 63 && by_length[usize::from(windows.long)..].iter().sum::<usize>() > capacity / 4 {
+        windows.long += 1;
+    }
+    let mut by_depth = vec![[0; DEPTHS]; EPOCHS];
+    for (from, to) in records().filter(|(_, call)| call.length < windows.long).map(|(_, call)| rate.span(&call)) {
+        by_depth[Windows::epoch(to)][windows.depth(from, to) as usize] += 1;
+    }
+    let kept = |windows: &Windows, epoch: usize| by_depth[epoch][windows.levels[epoch].into()..].iter().sum::<usize>();
+    while (0..EPOCHS).map(|epoch| kept(windows, epoch)).sum::<usize>() > capacity / 2 {
+        let density = |epoch: usize| {
+            let span = Windows::epoch_span(epoch);
+            kept(windows, epoch) as f64 / (span.end.min(now).saturating_sub(span.start) + windows.period(span.start)) as f64
+        };
+        let open = (0..EPOCHS).filter(|epoch| windows.levels[*epoch] < 40 && kept(windows, *epoch) > 0);
+        let Some(densest) = open.max_by(|a, b| density(*a).total_cmp(&density(*b))) else { break };
+        windows.levels[densest] += 1;
+    }
+    store(&tables.header()[header::WINDOWS..], pack_windows(windows));
+    // Only calls with very many links could still leave no room. The latest then go.
+    let survivors = records().filter(|(_, call)| is_kept(windows, rate, call)).take(capacity * 3 / 4);
+    let moved = survivors.enumerate().map(|(to, (from, _))| store(&tables.journal[to], read(from)));
+    tables.set_used(Section::Journal, moved.count());
+}

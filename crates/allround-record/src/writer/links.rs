@@ -1,0 +1,88 @@
+//! Ties calls to those of other ranks. Both ends count a pair's messages, so nothing is added to the wire.
+
+use std::io;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::Recorder;
+use super::mapping::{Table, store};
+use super::tables::THREADS;
+use crate::journal::layout::{self, Record, pack_link, thread};
+use crate::{Call, Link, Meeting, Message, Peer, Tag, mix};
+
+/// A call that has more keeps the last ones.
+const MOST_LINKS: usize = 64;
+
+/// Messages with different communicators or tags may overtake each other, so they are mostly counted apart.
+const STREAMS: u64 = 7;
+
+pub(super) struct Links {
+    /// For each peer and direction, each stream's count and then the time of the last message.
+    counts: Table<{ STREAMS as usize + 1 }>,
+    /// Those of each thread's call in progress.
+    noted: Table<{ layout::WORDS }>,
+}
+
+impl Links {
+    pub fn new(ranks: usize) -> io::Result<Self> {
+        Ok(Self { counts: Table::private(2 * ranks.max(1))?, noted: Table::private(THREADS * MOST_LINKS)? })
+    }
+
+    pub fn of(&self, thread: usize, count: u64) -> impl ExactSizeIterator<Item = Record> {
+        let records = &self.noted[thread * MOST_LINKS..][..MOST_LINKS.min(count as usize)];
+        records.iter().map(|record| record.each_ref().map(|word| word.load(Relaxed)))
+    }
+}
+
+impl Meeting {
+    /// For a call with this sequence number.
+    #[inline(always)]
+    pub fn of(call: &Call, sequence: u64) -> Self {
+        let root = if let Peer::Rank(root) = call.peer { Some(root) } else { None };
+        let (communicator, ranks) = (call.communicator.id, call.communicator.ranks);
+        Self { communicator, sequence, function: call.function, root, ranks }
+    }
+
+    /// The `start`-th run of this persistent call.
+    pub fn run(self, start: u64) -> Self {
+        Self { communicator: mix(self.communicator ^ self.sequence), sequence: start, ..self }
+    }
+}
+
+impl Recorder {
+    /// Counts a message that this rank is sending or has received. `None` if its peer is not known.
+    #[inline(always)]
+    pub fn number(&self, call: &Call) -> Option<Message> {
+        self.message(call, 1)
+    }
+
+    /// The same for one that a probe has seen, and that is yet to be received.
+    pub fn next_number(&self, call: &Call) -> Option<Message> {
+        self.message(call, 0)
+    }
+
+    #[inline(always)]
+    fn message(&self, call: &Call, step: u64) -> Option<Message> {
+        let (Peer::Rank(peer), Tag::Value(tag)) = (call.peer, call.tag) else { return None };
+        let counts = self.links.counts.get(2 * peer as usize + usize::from(call.incoming))?;
+        let hash = (call.communicator.id ^ u64::from(tag)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
+        let stream = (hash * STREAMS) >> 32;
+        let count = self.add(counts.get(stream as usize)?, step);
+        // A peer may have waited for this message ever since the last, so both ends keep one that ends a silence.
+        let (strand, last) = (self.strand()?.1, &counts[STREAMS as usize]);
+        let now = strand[thread::LAST].load(Relaxed);
+        strand[thread::SILENCE].store(strand[thread::SILENCE].load(Relaxed).max(now.saturating_sub(last.load(Relaxed))), Relaxed);
+        last.store(now, Relaxed);
+        Some(Message { peer, number: (stream << 29 | count & 0x1fff_ffff) as u32, bytes: call.size.unwrap_or(0) })
+    }
+
+    /// Adds a link to this thread's call in progress.
+    #[inline(always)]
+    pub fn link(&self, link: Link) {
+        let Some((thread, strand)) = self.strand() else { return };
+        let count = strand[thread::LINKS].load(Relaxed);
+        strand[thread::LINKS].store(count + 1, Relaxed);
+        if let Some(record) = self.links.noted.get(thread * MOST_LINKS + count as usize % MOST_LINKS) {
+            store(record, pack_link(link));
+        }
+    }
+}
