@@ -5,7 +5,7 @@
 //! Where the default is the host, brackets show what the best hierarchical algorithm would gain.
 
 use allround_plan::Collective::{self, *};
-use allround_plan::rules::Unit;
+use allround_plan::rules::{Network, Unit};
 use allround_plan::simulate::{Conditions, Machine, Schedule, host_algorithms};
 use allround_plan::{Placement, Query, Rules, Shape, algorithms};
 
@@ -33,12 +33,13 @@ fn or<T: Clone>(asked: Vec<T>, usual: &[T]) -> Vec<T> {
 }
 
 fn compare(collective: Collective, placement: &Placement) {
-    let (rules, query) = (Rules::builtin(), Query::new(collective, 0, 0).on(placement));
+    let query = Query::new(collective, 0, 0).on(placement);
     let shape = Shape { placement: Some(placement), ..Shape::new(collective, query.ranks, 0) };
     let hosts: Vec<_> = host_algorithms(&query).filter_map(|it| Schedule::new(it, &shape)).collect();
     let placed = algorithms(collective).filter(|it| it.follows_placement() && it.fits(&query));
     let ours: Vec<_> = placed.filter_map(|it| Some((it, Schedule::new(it, &shape)?))).collect();
-    for name in Machine::NAMES {
+    for (name, network) in [("infiniband", Network::Rdma), ("ethernet", Network::Tcp)] {
+        let rules = Rules::builtin().on(network);
         let machine = Machine::built_in(name).expect("it is built in");
         let cell = |&bytes: &u64| {
             let chosen = rules.choose(&Query { bytes, ..query }).target.algorithm();

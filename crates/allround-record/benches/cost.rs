@@ -46,7 +46,7 @@ fn main() -> std::io::Result<()> {
         measure("allreduce, 64 sites in turn", |turn| allreduce(site(turn % 64)));
         measure("send", |_| send(0));
         measure("send with a new tag each time (folded)", send);
-        measure("poll that finds nothing", |_| recorder.poll(Function::Testany, site(0)).leave());
+        measure("poll that finds nothing", |_| recorder.poll(Function::Testany, site(0), 0).leave());
     }
     Ok(())
 }

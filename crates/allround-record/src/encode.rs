@@ -116,7 +116,13 @@ impl<'a> Encoder<'a> {
         ];
         words.into_iter().for_each(|(position, word)| self.header[position] = word);
         let Resources { cpu, main_cpu, core_wait, most_threads, peak_bytes, .. } = recording.resources;
-        self.header[header::RESOURCES..][..5].copy_from_slice(&[cpu, main_cpu, core_wait, most_threads.into(), peak_bytes]);
+        self.header[header::RESOURCES..][..5].copy_from_slice(&[
+            cpu,
+            main_cpu,
+            core_wait,
+            most_threads.into(),
+            peak_bytes,
+        ]);
     }
 
     fn journal(&mut self, journal: &Journal) {

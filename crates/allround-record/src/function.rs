@@ -278,7 +278,10 @@ impl Function {
     pub const fn blocks(self) -> bool {
         use Function::*;
         !matches!(self.kind(), Kind::Collective(_, Form::Nonblocking | Form::Persistent))
-            && !matches!(self, CommIdup | CommIdupWithInfo | FileIreadAll | FileIreadAtAll | FileIwriteAll | FileIwriteAtAll)
+            && !matches!(
+                self,
+                CommIdup | CommIdupWithInfo | FileIreadAll | FileIreadAtAll | FileIwriteAll | FileIwriteAtAll
+            )
     }
 
     /// Whether it is MPI-IO, whose bytes sent and received are those written and read.

@@ -22,17 +22,18 @@ mod writer;
 
 pub use call::{Call, CommunicatorRef, Site};
 pub use files::{Direction, FileRef, FileTraffic};
-pub use journal::{Journal, JournalCall, Link, Meeting, Message, Region, Resources, ThreadTime, Windows};
-pub use stacks::{Frame, Hotspot, Position, Sampling, Stacks};
 pub use format::{EXTENSION, VERSION};
 pub use function::{Api, Form, Function, Kind, Op};
 pub use host::boot as boot_id;
+pub use journal::{Journal, JournalCall, Link, Meeting, Message, Region, Resources, ThreadTime, Windows};
 pub use launch::Launch;
 pub use model::*;
 pub use read::{Problem, ReadError, files_in};
 pub use series::Series;
+pub use stacks::{Frame, Hotspot, Position, Sampling, Stacks};
 pub use writer::{
-    Background, Entered, LiveFrame, Observation, Profiler, Options, Poll, Prepared, Recorder, Stop, TRACE_CALLS, Tallies, Tally, Timed, Visit, WideTags,
+    Background, Entered, LiveFrame, Observation, Options, Poll, Prepared, Profiler, Recorder, Stop, TRACE_CALLS,
+    Tallies, Tally, Timed, Visit, WideTags,
 };
 
 /// A bijection in which every bit of the input moves about half the bits of the output (SplitMix64's finaliser).

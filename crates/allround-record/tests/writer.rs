@@ -144,7 +144,7 @@ fn threads_lose_no_counts() {
         outer.leave();
         for turn in 0..5000 {
             recorder.enter(&send(world, 1, turn % 50, 3)).leave();
-            recorder.poll(Function::Test, site(0)).leave();
+            recorder.poll(Function::Test, site(0), 0).leave();
         }
     };
     std::thread::scope(|scope| (0..80).for_each(|_| drop(scope.spawn(work))));
@@ -246,10 +246,10 @@ fn a_cancelled_send_keeps_its_call_and_loses_its_bytes() {
 #[test]
 fn polling_shows_until_something_happens() {
     let (_directory, recorder) = start(Options::default());
-    (0..5000).for_each(|_| recorder.poll(Function::Iprobe, site(0)).leave());
+    (0..5000).for_each(|_| recorder.poll(Function::Iprobe, site(0), 0).leave());
     let recording = read(&recorder);
     assert_eq!((recording.polling.unwrap().function, recording.events.len()), (Function::Iprobe, 0));
-    recorder.poll(Function::Iprobe, site(0)).leave_with(|_| {});
+    recorder.poll(Function::Iprobe, site(0), 0).leave_with(|_| {});
     let recording = read(&recorder);
     assert_eq!((recording.polling, recording.events.len(), total(&recording, Function::Iprobe).calls), (None, 1, 5001));
 }
@@ -259,8 +259,9 @@ fn communicators_come_and_go_within_bounds() {
     let (_directory, recorder) = start(Options::default());
     for id in 1..=100_000 {
         let made = recorder.communicator(id, &format!("number {id}"), &[0, 1]);
-        assert_eq!(recorder.enter(&barrier(made, site(0))).sequence(), Some(1));
-        recorder.enter(&barrier(made, site(0))).leave();
+        let call = recorder.enter(&barrier(made, site(0)));
+        assert_eq!(call.sequence(), Some(1));
+        call.leave();
         recorder.free(made);
     }
     let last = recorder.communicator(0, "", &[0, 1]);
@@ -313,7 +314,7 @@ fn a_pause_stops_the_counts_but_not_the_sequence() {
     for paused in [false, true, true, false, false] {
         recorder.pause(paused);
         recorder.enter(&call).leave();
-        recorder.poll(Function::Test, site(0)).leave();
+        recorder.poll(Function::Test, site(0), 0).leave();
     }
     let recording = read(&recorder);
     assert_eq!(recording.events.iter().flat_map(|event| event.sequence).collect::<Vec<_>>(), [1, 4, 5]);

@@ -66,7 +66,8 @@ impl Reader {
                 continue;
             }
             let claimants = claims.entry((recording.api, recording.job, recording.ranks));
-            let claimants = claimants.or_insert_with(|| Claimants { analysis: Analysis::of(self.span.clone()), files: Vec::new() });
+            let claimants =
+                claimants.or_insert_with(|| Claimants { analysis: Analysis::of(self.span.clone()), files: Vec::new() });
             claimants.files.push((recording.started_unix, recording.rank, path.clone()));
             let sites = self.places.of(&recording);
             claimants.analysis.first_pass(&path, recording, &sites);

@@ -14,14 +14,13 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     text.chars().map(|c| if acts(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
 }
 
-/// At most `width` characters, with the middle left out.
+/// At most `width` characters, with the end left out.
 pub(crate) fn shortened(text: &str, width: usize) -> Cow<'_, str> {
     let length = text.chars().count();
     if length <= width {
         return text.into();
     }
-    let (head, tail) = ((width - 3).div_ceil(2), (width - 3) / 2);
-    text.chars().take(head).chain("...".chars()).chain(text.chars().skip(length - tail)).collect()
+    text.chars().take(width - 3).chain("...".chars()).collect()
 }
 
 pub(crate) fn file_name(path: &str) -> &str {
@@ -73,7 +72,8 @@ pub(crate) fn counted(number: u64, noun: &str) -> String {
 
 pub(crate) fn percent(fraction: f64) -> String {
     let decimals = usize::from(fraction != 0.0 && fraction.abs() < 0.0995);
-    format!("{:.decimals$}%", fraction * 100.0)
+    // An empty sum is negative zero, which adding zero makes positive.
+    format!("{:.decimals$}%", fraction * 100.0 + 0.0)
 }
 
 /// A quotient that is 0 where there is nothing to divide by.

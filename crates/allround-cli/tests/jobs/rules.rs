@@ -1,6 +1,8 @@
 //! `--rules` and `--reproducible` in real jobs, and the `rules` command.
 
 use std::fs;
+
+use allround_plan::rules::{DEFAULTS, Network};
 use std::path::PathBuf;
 
 use allround_plan::rules::RuleFile;
@@ -157,5 +159,12 @@ fn the_rules_command_checks_and_converts() {
         assert_eq!(command(&folder, words).0, Some(1));
     }
     assert_eq!(fs::read_to_string(folder.path().join("tuned.conf")).unwrap(), CLASSIC);
-    assert_eq!(command(&folder, "rules defaults").1, allround_plan::rules::DEFAULTS);
+    for network in Network::ALL {
+        let printed = command(&folder, &format!("rules defaults --network {}", network.name())).1;
+        let rules: Vec<_> = printed.split("[[rule]]").skip(1).map(str::trim).collect();
+        let built_in = [network.text(), DEFAULTS].into_iter().flat_map(|text| text.split("[[rule]]").skip(1));
+        assert_eq!(rules, built_in.map(str::trim).collect::<Vec<_>>());
+        fs::write(folder.path().join("defaults.toml"), printed).unwrap();
+        assert_eq!(command(&folder, "rules check defaults.toml").0, Some(0));
+    }
 }

@@ -253,12 +253,7 @@ unsafe fn repeated<A: Arguments>(
 }
 
 #[inline(never)]
-unsafe fn in_full<A: Arguments>(
-    call: Invocation,
-    collective: Collective,
-    comm: &Communicator,
-    args: A,
-) -> c_int {
+unsafe fn in_full<A: Arguments>(call: Invocation, collective: Collective, comm: &Communicator, args: A) -> c_int {
     // SAFETY: the program's own arguments.
     unsafe {
         let function = Function::collective(collective, Form::Blocking);

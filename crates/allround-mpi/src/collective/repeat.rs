@@ -80,7 +80,11 @@ impl<'a> Caller<'a> {
     #[inline(always)]
     fn finish(&mut self, succeeded: bool) {
         if let Some((recorder, usual, _)) = &self.memo.recorded {
-            recorder.finish(self.other.as_ref().unwrap_or(usual), std::mem::replace(&mut self.visit, Visit::NONE), succeeded);
+            recorder.finish(
+                self.other.as_ref().unwrap_or(usual),
+                std::mem::replace(&mut self.visit, Visit::NONE),
+                succeeded,
+            );
         }
     }
 }
@@ -106,7 +110,13 @@ impl Host for Caller<'_> {
 /// # Safety
 /// The memo is of the current call, which is blocking and has its buffers at `bases`. Its way is the engine.
 #[inline(never)]
-pub unsafe fn on_engine(call: Invocation, comm: &Communicator, memo: Recalled, collective: Collective, bases: Bases) -> c_int {
+pub unsafe fn on_engine(
+    call: Invocation,
+    comm: &Communicator,
+    memo: Recalled,
+    collective: Collective,
+    bases: Bases,
+) -> c_int {
     let (Ok(seat), Way::Engine(routine)) = (&comm.seat, &memo.way) else { unreachable!("a routine needs a seat") };
     let mut caller = Caller::new(call, comm, &memo);
     // SAFETY: the caller's promise: the program leaves its buffers to us until we return.

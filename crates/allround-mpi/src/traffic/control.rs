@@ -41,7 +41,8 @@ fn region_name(address: Address) -> Option<String> {
     let in_page = (4096 - address.addr() % 4096).min(LONGEST);
     let from = [part(address, in_page), part(address.wrapping_add(in_page), LONGEST - in_page)];
     // SAFETY: it writes only to our array, and no more than that holds.
-    let read = unsafe { libc::process_vm_readv(libc::getpid(), &part(bytes.as_mut_ptr(), LONGEST), 1, from.as_ptr(), 2, 0) };
+    let read =
+        unsafe { libc::process_vm_readv(libc::getpid(), &part(bytes.as_mut_ptr(), LONGEST), 1, from.as_ptr(), 2, 0) };
     let name = std::ffi::CStr::from_bytes_until_nul(&bytes[..read.try_into().ok()?]).ok()?.to_str().ok()?;
     (!name.is_empty() && !name.contains(char::is_control)).then(|| name.into())
 }

@@ -7,8 +7,8 @@ use allround_record::{Call, Function, Link, Peer};
 
 use super::data::fit;
 use super::envelope::{Route, arrival, status_or};
-use super::{leave, link};
 use super::pending::{self, Pending};
+use super::{leave, link};
 use crate::abi::{Address, Count, Family, Handle, Handles, PredefinedType, SUCCESS, Status, Statuses, abi};
 use crate::crowd::{self, Message};
 use crate::lock;

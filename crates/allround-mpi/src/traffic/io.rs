@@ -184,7 +184,8 @@ impl Operation {
         let (entered, started) = (recorder.enter(&Call { received: room, ..self.call }), Instant::now());
         let code = work(status);
         // SAFETY: the caller's promise.
-        let read = (code == SUCCESS && !status.is_ignored()).then(|| unsafe { bytes_unless_cancelled(status) }.unwrap_or(0));
+        let read =
+            (code == SUCCESS && !status.is_ignored()).then(|| unsafe { bytes_unless_cancelled(status) }.unwrap_or(0));
         match read {
             Some(read) => entered.leave_as(&Call { size: Some(read), received: read, ..self.call }),
             None => entered.leave_failed(),
@@ -221,7 +222,8 @@ unsafe fn open(call: Invocation, args: Open) -> c_int {
         let Some(recorder) = recorder() else { return call.forward(args) };
         let path = text(args.path);
         let totals = recorder.file(&path);
-        let (entered, started) = (recorder.enter(&Route::new(call, Function::FileOpen, args.comm).call), Instant::now());
+        let (entered, started) =
+            (recorder.enter(&Route::new(call, Function::FileOpen, args.comm).call), Instant::now());
         let turn = entered.sequence().unwrap_or(0);
         let code = leave(entered, call.forward(args));
         recorder.count_io(totals, None, 1, 0, started.elapsed());

@@ -120,7 +120,8 @@ impl Pending {
         std::mem::take(&mut self.active).then_some(())?;
         let arrived = match &self.role {
             Role::File(file, direction) => {
-                recorder.link(Link::Left(self.meeting().unwrap_or(Meeting { ranks: 1, ..Meeting::of(&self.origin, 0) })));
+                recorder
+                    .link(Link::Left(self.meeting().unwrap_or(Meeting { ranks: 1, ..Meeting::of(&self.origin, 0) })));
                 // SAFETY: the caller's promise.
                 let read = unsafe { bytes_unless_cancelled(status.filter(|_| *direction == Direction::Read)?) }?;
                 recorder.count_io(*file, Some(*direction), 0, read, Duration::ZERO);

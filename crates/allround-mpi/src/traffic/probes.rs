@@ -78,7 +78,13 @@ unsafe fn seen(call: Invocation, comm: Handle, status: Statuses, code: c_int) ->
 /// # Safety
 /// `work` fills `flag` if it succeeds.
 #[inline(always)]
-pub unsafe fn poll(call: Invocation, function: Function, flag: *mut c_int, work: impl FnOnce() -> c_int, found: impl FnOnce()) -> c_int {
+pub unsafe fn poll(
+    call: Invocation,
+    function: Function,
+    flag: *mut c_int,
+    work: impl FnOnce() -> c_int,
+    found: impl FnOnce(),
+) -> c_int {
     crowd::polled();
     let Some(recorder) = recorder() else { return work() };
     let poll = (!recorder.count_poll(function, call.caller)).then(|| recorder.poll(function, site(call), call.caller));

@@ -45,7 +45,8 @@ fn check(collective: Collective, placement: &Placement, rng: &mut Rng) {
         let label = || format!("{collective}={}, root {root}, fan-out {fanout}, on {placement:?}", algorithm.name);
         let order = verify(&shapes, &plans(algorithm, &shapes)).unwrap_or_else(|flaw| panic!("{}: {flaw}", label()));
         let fits = |commutative, reproducible| {
-            algorithm.fits(&Query { commutative, reproducible, ..Query::new(collective, ranks, 8).on(placement) })
+            // A small vector must also stay whole, which is no matter of order.
+            algorithm.fits(&Query { commutative, reproducible, ..Query::new(collective, ranks, 1 << 20).on(placement) })
         };
         let (claimed, proved) = (
             [fits(true, true), fits(false, false), fits(true, false)],

@@ -1,6 +1,9 @@
 //! The simulator against closed forms, and its machine files and calibration.
 
+use std::cell::LazyCell;
+
 use allround_plan::Collective::{self, *};
+use allround_plan::rules::Network;
 use allround_plan::simulate::{Benchmark, Channel, Conditions, Machine, Measurement, Schedule, host_algorithms};
 use allround_plan::{Placement, Query, Rules, Shape, algorithms};
 use fastrand::Rng;
@@ -115,31 +118,28 @@ fn extrapolation_comes_close_to_the_whole_simulation() {
 
 #[test]
 fn where_a_default_takes_a_call_from_the_host_the_model_expects_a_gain() {
-    let machines = Machine::NAMES.map(|name| Machine::built_in(name).unwrap());
-    for placement in [2, 4, 16].map(|nodes| Placement::by_slot(8 * nodes, nodes)) {
+    let machines = [("infiniband", Network::Rdma), ("ethernet", Network::Tcp)];
+    let machines = machines.map(|(name, network)| (Machine::built_in(name).unwrap(), Rules::builtin().on(network)));
+    let mut served = 0;
+    for (nodes, width) in [(2, 8), (3, 4), (4, 8), (5, 3), (9, 6), (10, 7), (16, 8)] {
+        let placement = Placement::by_slot(nodes * width, nodes);
         for collective in dense_collectives() {
             let (shape, query) = (shape(collective, &placement), Query::new(collective, 0, 0).on(&placement));
             let schedule = |algorithm| Schedule::new(algorithm, &shape).unwrap();
-            let (mut hosts, mut gains) = (Vec::new(), Vec::new());
-            for bytes in [8, 512, 8 << 10, 2 << 20] {
-                let Some(algorithm) = Rules::builtin().choose(&Query { bytes, ..query }).target.algorithm() else {
-                    continue;
-                };
-                if hosts.is_empty() {
-                    hosts.extend(host_algorithms(&query).map(schedule));
-                }
-                let ours = schedule(algorithm);
-                gains.extend(machines.iter().map(Conditions::on).map(|on| {
-                    let host = hosts.iter().map(|host| host.seconds(&Conditions { by_host: true, ..on }, bytes));
-                    (host.fold(f64::INFINITY, f64::min) / ours.seconds(&on, bytes)).ln()
-                }));
+            let hosts = LazyCell::new(|| host_algorithms(&query).map(schedule).collect::<Vec<_>>());
+            for ((machine, rules), bytes) in
+                machines.iter().flat_map(|it| [8, 100, 512, 8 << 10, 2 << 20].map(|n| (it, n)))
+            {
+                let Some(algorithm) = rules.choose(&Query { bytes, ..query }).target.algorithm() else { continue };
+                let on = Conditions::on(machine);
+                let host = hosts.iter().map(|host| host.seconds(&Conditions { by_host: true, ..on }, bytes));
+                let gain = host.fold(f64::INFINITY, f64::min) / schedule(algorithm).seconds(&on, bytes);
+                assert!(gain >= 0.99, "{collective} of {bytes} bytes on {nodes} nodes of {width}: {gain}");
+                served += 1;
             }
-            assert!(
-                gains.iter().sum::<f64>() >= 0.0 && gains.iter().all(|gain| gain.exp() > 0.7),
-                "{query:?}: {gains:?}"
-            );
         }
     }
+    assert!(served > 200, "only {served} calls were taken from the host");
 }
 
 #[test]

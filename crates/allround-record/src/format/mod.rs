@@ -116,7 +116,27 @@ pub(crate) enum Section {
 impl Section {
     pub const ALL: [Self; 19] = {
         use Section::*;
-        [Lanes, Rows, Histograms, Communicators, Sites, Modules, Text, Samples, Peers, Events, Nccl, Journal, Threads, Slices, Regions, Files, Frames, Profile, Positions]
+        [
+            Lanes,
+            Rows,
+            Histograms,
+            Communicators,
+            Sites,
+            Modules,
+            Text,
+            Samples,
+            Peers,
+            Events,
+            Nccl,
+            Journal,
+            Threads,
+            Slices,
+            Regions,
+            Files,
+            Frames,
+            Profile,
+            Positions,
+        ]
     };
 
     pub const fn record_words(self) -> usize {

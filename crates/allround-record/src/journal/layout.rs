@@ -72,7 +72,12 @@ const IS_CALL: u64 = 1 << 63;
 impl CallRecord {
     pub fn pack(self) -> Record {
         let [thread, region, length] = [self.thread, self.region, self.length].map(|field| u64::from(field) & 63);
-        [self.start, self.end, self.gap, IS_CALL | length << 56 | region << 50 | thread << 44 | self.previous << 22 | self.label]
+        [
+            self.start,
+            self.end,
+            self.gap,
+            IS_CALL | length << 56 | region << 50 | thread << 44 | self.previous << 22 | self.label,
+        ]
     }
 
     pub fn unpack([start, end, gap, what]: Record) -> Option<Self> {

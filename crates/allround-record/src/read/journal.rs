@@ -49,12 +49,17 @@ impl Reader {
     /// A journal that is being thinned shows some calls twice, and may show one with another's links.
     fn journal_calls(&self, journal: &mut Journal) -> io::Result<()> {
         let (Journal { calls, links, regions, .. }, ranks) = (journal, self.header[header::RANKS]);
-        let named = |label| unlabel(label).map(|(function, site)| (function, self.index(Section::Sites, site).map(|it| it as u16)));
+        let named = |label| {
+            unlabel(label).map(|(function, site)| (function, self.index(Section::Sites, site).map(|it| it as u16)))
+        };
         self.visit(Section::Journal, 0..self.used(Section::Journal), |_, record: &layout::Record| {
-            if let Some(CallRecord { start, end, gap, label, previous, thread, region, length }) = CallRecord::unpack(*record) {
+            if let Some(CallRecord { start, end, gap, label, previous, thread, region, length }) =
+                CallRecord::unpack(*record)
+            {
                 let Some((function, site)) = named(label).filter(|_| start <= end && gap <= start) else { return };
                 let [from, start, end] = [start - gap, start, end].map(|ticks| self.nanoseconds(ticks).min(1 << 61));
-                let (region, first) = (region.checked_sub(1).filter(|it| usize::from(*it) < regions.len()), links.len() as u32);
+                let (region, first) =
+                    (region.checked_sub(1).filter(|it| usize::from(*it) < regions.len()), links.len() as u32);
                 let (after, gap, links) = (named(previous), start - from, first..first);
                 calls.push(JournalCall { function, site, after, thread, region, length, gap, start, end, links });
             } else if let Some((link, call)) = unpack_link(*record).zip(calls.last_mut()) {
@@ -88,7 +93,8 @@ impl Reader {
     }
 
     pub(super) fn resources(&self) -> Result<Resources, Problem> {
-        let [cpu, main_cpu, core_wait, threads, peak_bytes] = std::array::from_fn(|word| self.header[header::RESOURCES + word]);
+        let [cpu, main_cpu, core_wait, threads, peak_bytes] =
+            std::array::from_fn(|word| self.header[header::RESOURCES + word]);
         let affinity = self.string(self.header[header::AFFINITY] as u32, MAX_TEXT)?;
         Ok(Resources { cpu, main_cpu, core_wait, most_threads: threads as u32, peak_bytes, affinity })
     }

@@ -18,8 +18,10 @@ impl Reader {
         let hotspot = |record| {
             let (key, weight) = unpack_hotspot(record);
             let [after, before] = [key.after, key.before].map(|site| self.index(Section::Sites, site));
-            let (frame, gaps) = (self.index(Section::Frames, key.frame)?, Some(weight.gaps).filter(|it| it.is_finite())?);
-            let (offset, gap_class, samples, nanoseconds) = (key.offset, key.gap_class, weight.samples.into(), weight.nanoseconds);
+            let (frame, gaps) =
+                (self.index(Section::Frames, key.frame)?, Some(weight.gaps).filter(|it| it.is_finite())?);
+            let (offset, gap_class, samples, nanoseconds) =
+                (key.offset, key.gap_class, weight.samples.into(), weight.nanoseconds);
             Some(Hotspot { frame, offset, after, before, gap_class, samples, nanoseconds, gaps })
         };
         let position = |words: &[u64; position::WORDS]| {
@@ -36,10 +38,21 @@ impl Reader {
         let (frames, positions) = (self.records(Section::Frames)?, self.records(Section::Positions)?);
         Ok(Stacks {
             frames: frames[1..].iter().enumerate().map(frame).collect::<Result<_, Problem>>()?,
-            callers: sites.iter().skip(1).map(|it| self.index(Section::Frames, it[site::ORIGIN] >> CALLER_SHIFT)).collect(),
-            sampling: [Sampling::Granted, Sampling::Denied].into_iter().find(|it| *it as u64 == self.header[header::SAMPLING]).unwrap_or_default(),
+            callers: sites
+                .iter()
+                .skip(1)
+                .map(|it| self.index(Section::Frames, it[site::ORIGIN] >> CALLER_SHIFT))
+                .collect(),
+            sampling: [Sampling::Granted, Sampling::Denied]
+                .into_iter()
+                .find(|it| *it as u64 == self.header[header::SAMPLING])
+                .unwrap_or_default(),
             profile: self.records(Section::Profile)?.into_iter().filter_map(hotspot).collect(),
-            positions: positions.iter().filter(|words| is_sealed(*words)).map(position).collect::<Result<_, Problem>>()?,
+            positions: positions
+                .iter()
+                .filter(|words| is_sealed(*words))
+                .map(position)
+                .collect::<Result<_, Problem>>()?,
         })
     }
 }

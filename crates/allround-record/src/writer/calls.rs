@@ -7,11 +7,11 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::Recorder;
+use super::journal::Passed;
 use super::mapping::store;
 use super::prepared::{Moved, Prepared, arguments};
 use super::tables::{LANES, RING, THREADS};
-use crate::format::{EventRecord, unpack_envelope, header, histogram, lane, pack_awaited, pack_lane, peer, row};
-use super::journal::Passed;
+use crate::format::{EventRecord, header, histogram, lane, pack_awaited, pack_lane, peer, row, unpack_envelope};
 use crate::journal::layout::{label, thread};
 use crate::{Call, Form, Kind, Link, Meeting, Peer};
 
@@ -239,7 +239,13 @@ impl Recorder {
             match function.kind() {
                 Kind::OneSided | Kind::Epoch => peer.map(Link::Target),
                 Kind::Collective(_, Form::Persistent) => None,
-                _ => (sequence != 0).then_some(Link::Joined(Meeting { communicator, sequence, function, root: peer, ranks })),
+                _ => (sequence != 0).then_some(Link::Joined(Meeting {
+                    communicator,
+                    sequence,
+                    function,
+                    root: peer,
+                    ranks,
+                })),
             }
         });
     }

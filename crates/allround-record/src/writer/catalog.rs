@@ -8,12 +8,12 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::frames::LiveFrame;
 use super::mapping::store;
-use crate::stacks::layout::CALLER_SHIFT;
 use super::modules::locate;
 use super::tables::Tables;
 use crate::format::{
     MAX_NAME, MAX_RUNS, MAX_TEXT, Section, communicator, cut, halves, pack_members, site, split, text_words,
 };
+use crate::stacks::layout::CALLER_SHIFT;
 use crate::{CommunicatorRef, Members, Module, Series, Site};
 
 /// The first communicators keep their records for good, so that rows can name them. Later ones share the rest.
@@ -91,13 +91,15 @@ impl Catalog {
         let address = match frame {
             LiveFrame::Code { address, .. } => address as u64,
             LiveFrame::Source { file, line, function } => {
-                let (file, function) = (self.text(tables, cut(file, MAX_TEXT)), self.text(tables, cut(function, MAX_NAME)));
+                let (file, function) =
+                    (self.text(tables, cut(file, MAX_TEXT)), self.text(tables, cut(function, MAX_NAME)));
                 return if file == 0 { [0, 0] } else { [site::IS_SOURCE | u64::from(line), halves(function, file)] };
             }
         };
         let page = address.wrapping_sub(1) >> 12;
         let (module, bias) = self.pages.get(&page).copied().unwrap_or_else(|| {
-            let found = locate(address).and_then(|(module, offset)| Some((self.module(tables, module)?, address.wrapping_sub(offset))));
+            let found = locate(address)
+                .and_then(|(module, offset)| Some((self.module(tables, module)?, address.wrapping_sub(offset))));
             *self.pages.entry(page).or_insert(found.unwrap_or_default())
         });
         [module as u64, address.wrapping_sub(bias)]

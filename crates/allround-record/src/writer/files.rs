@@ -16,7 +16,11 @@ impl Recorder {
             // The end of a path tells more than its start.
             let end = &path[path.ceil_char_boundary(path.len().saturating_sub(MAX_NAME))..];
             let has_room = tables.used(Section::Files) < tables.files.len();
-            let text = if has_room { books.catalog.name(tables, end.as_bytes()) } else { books.catalog.known(end.as_bytes())? };
+            let text = if has_room {
+                books.catalog.name(tables, end.as_bytes())
+            } else {
+                books.catalog.known(end.as_bytes())?
+            };
             let mut known = tables.files[..tables.used(Section::Files)].iter();
             let found = known.position(|record| record[layout::PATH].load(Relaxed) == u64::from(text));
             found.or_else(|| tables.append(Section::Files, &tables.files, [text.into()]))

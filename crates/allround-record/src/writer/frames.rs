@@ -12,8 +12,15 @@ use crate::format::{Section, halves};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LiveFrame<'a> {
     /// Like a return address, each is one more than an address within the instruction that it means.
-    Code { address: usize, function: usize },
-    Source { file: &'a str, line: u32, function: &'a str },
+    Code {
+        address: usize,
+        function: usize,
+    },
+    Source {
+        file: &'a str,
+        line: u32,
+        function: &'a str,
+    },
 }
 
 /// Who adds a frame. Each has half of the table, so that neither can crowd the other out.

@@ -61,7 +61,9 @@ impl Recorder {
 
     /// Only threads can be listeners, so only where there are any is this counted.
     pub(super) fn count_receiving(strand: &Strand, label: u64, ticks: u64) {
-        if unlabel(label).is_some_and(|(it, _)| matches!(it.kind(), Kind::Receive | Kind::Probe | Kind::Wait | Kind::Poll)) {
+        if unlabel(label)
+            .is_some_and(|(it, _)| matches!(it.kind(), Kind::Receive | Kind::Probe | Kind::Wait | Kind::Poll))
+        {
             strand[thread::RECEIVING].fetch_add(ticks, Relaxed);
         }
     }
@@ -75,7 +77,8 @@ impl Recorder {
             store(&strand[thread::FIRST..], [start, start]);
         }
         let gap = start.saturating_sub(word(thread::LAST));
-        let length = rate.nanoseconds(end.saturating_sub(start).max(gap).max(word(thread::SILENCE))).max(1).ilog2() as u8;
+        let length =
+            rate.nanoseconds(end.saturating_sub(start).max(gap).max(word(thread::SILENCE))).max(1).ilog2() as u8;
         let (previous, region) = (word(thread::PREVIOUS), word(thread::REGION) as u8);
         let call = CallRecord { start, end, gap, label, previous, thread: thread as u8, region, length };
         self.with_books(|books| {
@@ -86,8 +89,10 @@ impl Recorder {
                 thin(tables, windows, rate, now);
             }
             if is_kept(windows, rate, &call) {
-                let (used, records) = (tables.used(Section::Journal), [call.pack()].into_iter().chain(own.map(pack_link)));
-                let written = tables.journal[used..].iter().zip(records.chain(links)).map(|(to, record)| store(to, record));
+                let (used, records) =
+                    (tables.used(Section::Journal), [call.pack()].into_iter().chain(own.map(pack_link)));
+                let written =
+                    tables.journal[used..].iter().zip(records.chain(links)).map(|(to, record)| store(to, record));
                 tables.set_used(Section::Journal, used + written.count());
             }
             let next_window = if windows.touches(now, now) { 0 } else { rate.ticks(windows.next(now)) };
@@ -130,9 +135,11 @@ fn slice(tables: &Tables, strand: &Strand, start: u64, end: u64) -> u64 {
         length.store(2 * length.load(Relaxed), Relaxed);
     }
     let (length, total) = (length.load(Relaxed), strand[thread::TICKS].load(Relaxed));
-    let add = |index: u64, ticks: u64| slices.get(index as usize).map(|slice| store(slice, [get(index as usize) + ticks]));
+    let add =
+        |index: u64, ticks: u64| slices.get(index as usize).map(|slice| store(slice, [get(index as usize) + ticks]));
     // The earlier calls were all in one slice. Estimates for polls may be taken back, so the total may have fallen.
-    let earlier = total.wrapping_sub(strand[thread::SLICED].load(Relaxed)).wrapping_sub(end.saturating_sub(start)) as i64;
+    let earlier =
+        total.wrapping_sub(strand[thread::SLICED].load(Relaxed)).wrapping_sub(end.saturating_sub(start)) as i64;
     strand[thread::SLICED].store(total.wrapping_sub(earlier.min(0) as u64), Relaxed);
     add(strand[thread::LAST].load(Relaxed) / length, earlier.max(0) as u64);
     for index in start / length..=end / length {
@@ -169,7 +176,8 @@ fn thin(tables: &Tables, windows: &mut Windows, rate: Rate, now: u64) {
     while (0..EPOCHS).map(|epoch| kept(windows, epoch)).sum::<usize>() > capacity / 2 {
         let density = |epoch: usize| {
             let span = Windows::epoch_span(epoch);
-            kept(windows, epoch) as f64 / (span.end.min(now).saturating_sub(span.start) + windows.period(span.start)) as f64
+            kept(windows, epoch) as f64
+                / (span.end.min(now).saturating_sub(span.start) + windows.period(span.start)) as f64
         };
         let open = (0..EPOCHS).filter(|epoch| windows.levels[*epoch] < 40 && kept(windows, *epoch) > 0);
         let Some(densest) = open.max_by(|a, b| density(*a).total_cmp(&density(*b))) else { break };

@@ -70,7 +70,8 @@ impl Recorder {
         // A peer may have waited for this message ever since the last, so both ends keep one that ends a silence.
         let (strand, last) = (self.strand()?.1, &counts[STREAMS as usize]);
         let now = strand[thread::LAST].load(Relaxed);
-        strand[thread::SILENCE].store(strand[thread::SILENCE].load(Relaxed).max(now.saturating_sub(last.load(Relaxed))), Relaxed);
+        strand[thread::SILENCE]
+            .store(strand[thread::SILENCE].load(Relaxed).max(now.saturating_sub(last.load(Relaxed))), Relaxed);
         last.store(now, Relaxed);
         Some(Message { peer, number: (stream << 29 | count & 0x1fff_ffff) as u32, bytes: call.size.unwrap_or(0) })
     }

@@ -8,8 +8,8 @@ use super::Recorder;
 use super::journal::{Passed, Strand};
 use super::mapping::store;
 use super::rows::Place;
-use crate::journal::layout::{label, thread};
 use crate::format::{EventRecord, header, row};
+use crate::journal::layout::{label, thread};
 use crate::{Call, Function, Site};
 
 /// A site's first polls are all timed.
@@ -106,7 +106,8 @@ impl Recorder {
         self.add(&row[row::TICKS], counted);
         if let Some((_, strand)) = self.strand() {
             let cost = strand[thread::POLL_COST].load(Relaxed);
-            strand[thread::POLL_COST].store(if cost == 0 { ticks } else { (7 * cost + ticks.min(16 * cost)) / 8 + 1 }, Relaxed);
+            strand[thread::POLL_COST]
+                .store(if cost == 0 { ticks } else { (7 * cost + ticks.min(16 * cost)) / 8 + 1 }, Relaxed);
             self.add(&strand[thread::POLL_TICKS], counted);
             self.add(&strand[thread::TICKS], counted);
         }
@@ -131,7 +132,9 @@ impl Recorder {
         let (polls, since, counted) = (word(thread::POLLS), word(thread::POLLS_SINCE), word(thread::POLL_TICKS));
         strand[thread::POLLS].store(0, Relaxed);
         let ticks = end.saturating_sub(since);
-        (polls > 2 && (ticks / polls < 2 * word(thread::POLL_COST) + LOOP_TICKS || counted > ticks / 2 && polls > 4 * STRIDE)).then_some(())?;
+        (polls > 2
+            && (ticks / polls < 2 * word(thread::POLL_COST) + LOOP_TICKS || counted > ticks / 2 && polls > 4 * STRIDE))
+            .then_some(())?;
         // An estimate that was too high can be taken back only from the row that got it.
         let row = word(thread::POLL_ROW);
         let more = if row & thread::MIXED == 0 { ticks.wrapping_sub(counted) } else { ticks.saturating_sub(counted) };
@@ -148,7 +151,9 @@ impl Recorder {
         if let Some(start) = self.end_polls(strand, end) {
             // What has been linked by now belongs to the other call.
             let links = [thread::LINKS, thread::SILENCE].map(|word| strand[word].swap(0, Relaxed));
-            self.pass((thread, strand), Passed { label: strand[thread::POLL_LABEL].load(Relaxed), start, end }, || None);
+            self.pass((thread, strand), Passed { label: strand[thread::POLL_LABEL].load(Relaxed), start, end }, || {
+                None
+            });
             store(&strand[thread::LINKS..], links);
         }
     }

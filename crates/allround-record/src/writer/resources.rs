@@ -27,7 +27,8 @@ impl Gauge {
     }
 
     fn times(&self) -> [u64; 3] {
-        let [process, thread] = ["/proc/self/stat".as_ref(), &*self.schedule].map(|path| fs::read_to_string(path).unwrap_or_default());
+        let [process, thread] =
+            ["/proc/self/stat".as_ref(), &*self.schedule].map(|path| fs::read_to_string(path).unwrap_or_default());
         let process = process.rsplit(')').next().unwrap_or_default();
         [(number(process, 11) + number(process, 12)) * NANOSECONDS_PER_JIFFY, number(&thread, 0), number(&thread, 1)]
     }

@@ -5,10 +5,10 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::mapping::{Mapping, Table, store};
-use crate::{Api, files, journal, stacks};
 use crate::format::{
     EventRecord, Header, SampleRecord, Section, communicator, header, histogram, lane, peer, row, site,
 };
+use crate::{Api, files, journal, stacks};
 
 pub(super) const LANES: usize = 64;
 pub(super) const ROWS: usize = 8192;

@@ -32,7 +32,14 @@ impl Watcher {
     pub fn new(mapping: &Arc<Mapping>, clock: Clock) -> Arc<Self> {
         let header = Table::new(mapping, 0, 1);
         let pid = std::process::id();
-        let watcher = Arc::new(Self { mapping: mapping.clone(), header, clock, pid, gauge: Gauge::new(), thread: Mutex::new(None) });
+        let watcher = Arc::new(Self {
+            mapping: mapping.clone(),
+            header,
+            clock,
+            pid,
+            gauge: Gauge::new(),
+            thread: Mutex::new(None),
+        });
         if mapping.is_copied() {
             stop_at_exit(&watcher);
         }

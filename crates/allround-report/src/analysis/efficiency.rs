@@ -6,7 +6,8 @@ use crate::{Efficiency, Job, Savings};
 pub fn of(job: &Job) -> (Efficiency, Savings) {
     let mean = |seconds: f64| ratio(seconds, job.by_rank.len() as f64);
     let most = |of: fn(&crate::Split) -> f64| job.by_rank.iter().map(|rank| of(&rank.time)).fold(0.0, f64::max);
-    let (run, longest, compute) = (most(crate::Split::total), most(|it| it.compute_seconds), mean(job.time.compute_seconds));
+    let (run, longest, compute) =
+        (most(crate::Split::total), most(|it| it.compute_seconds), mean(job.time.compute_seconds));
     // On an ideal network the transfers would go, and so would the waiting for ranks that were in them.
     let network = mean(job.time.transfer_seconds + job.waiting_for_transfers).min(run - longest);
     let ideal = (run - network - mean(job.time.io_seconds + job.time.other_seconds)).max(longest);

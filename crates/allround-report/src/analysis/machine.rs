@@ -16,7 +16,8 @@ pub fn lack_of_cores(job: &Job) -> Option<MachineFault> {
     let share = ratio(job.by_rank.iter().map(|it| weight(it) * lost(it)).sum(), job.by_rank.iter().map(weight).sum());
     (share >= STARVED).then_some(())?;
     let worst = job.by_rank.iter().max_by(|a, b| (weight(a) * lost(a)).total_cmp(&(weight(b) * lost(b))))?;
-    let neighbours: BTreeMap<_, _> = job.by_rank.iter().filter(|it| it.host == worst.host).map(|it| (it.rank, cpus(&it.affinity))).collect();
+    let neighbours: BTreeMap<_, _> =
+        job.by_rank.iter().filter(|it| it.host == worst.host).map(|it| (it.rank, cpus(&it.affinity))).collect();
     let own = &neighbours[&worst.rank];
     let rivals = neighbours.iter().filter(|(_, theirs)| !theirs.is_empty() && theirs.is_subset(own));
     let (ranks, cores) = (rivals.map(|(rank, _)| *rank).collect::<crate::RankSet>(), own.len() as u32);

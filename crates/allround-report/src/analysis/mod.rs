@@ -222,7 +222,9 @@ impl Analysis {
         if let Some(span) = self.span {
             let end = if span.end == u64::MAX { "the end".into() } else { duration(seconds(span.end)) };
             job.notes.push(match (has_journals, job.api) {
-                (true, _) => format!("this is the run from {} to {end}; its counts are estimates", duration(seconds(span.start))),
+                (true, _) => {
+                    format!("this is the run from {} to {end}; its counts are estimates", duration(seconds(span.start)))
+                }
                 (_, Api::Mpi) => "a recording of format 1 cannot be cut by time: this is the whole run".into(),
                 (_, api) => format!("a recording of {} cannot be cut by time: this is the whole run", api.title()),
             });

@@ -39,7 +39,8 @@ pub fn name_functions(job: &mut Job, places: &mut Places, read: impl Fn(&RankUse
     let stride = job.by_rank.len().div_ceil(PEERS_COMPARED + 1).max(1);
     let is_late = |rank: u32| job.causes.iter().take(CAUSES_NAMED).any(|cause| cause.rank == rank);
     let peers: Vec<u32> = job.by_rank.iter().step_by(stride).map(|row| row.rank).collect();
-    for row in job.by_rank.iter().filter(|row| is_late(row.rank) || !job.causes.is_empty() && peers.contains(&row.rank)) {
+    for row in job.by_rank.iter().filter(|row| is_late(row.rank) || !job.causes.is_empty() && peers.contains(&row.rank))
+    {
         let recording = read(row);
         is_denied |= recording.as_ref().is_some_and(|recording| recording.stacks.sampling == Sampling::Denied);
         profiles.insert(row.rank, recording.map(|recording| spots(&recording, places)));
@@ -65,9 +66,14 @@ pub fn name_functions(job: &mut Job, places: &mut Places, read: impl Fn(&RankUse
 /// A function may be reached between several pairs of calls. The pair with most of its waiting stands for all.
 fn merge_by_function(causes: &mut Vec<Cause>) {
     for cause in std::mem::take(causes) {
-        let is_same = |other: &&mut Cause| !cause.in_call && cause.function.is_some() && (other.rank, &other.function) == (cause.rank, &cause.function);
+        let is_same = |other: &&mut Cause| {
+            !cause.in_call && cause.function.is_some() && (other.rank, &other.function) == (cause.rank, &cause.function)
+        };
         match causes.iter_mut().find(is_same) {
-            Some(kept) => (kept.seconds, kept.delay_seconds) = (kept.seconds + cause.seconds, kept.delay_seconds + cause.delay_seconds),
+            Some(kept) => {
+                (kept.seconds, kept.delay_seconds) =
+                    (kept.seconds + cause.seconds, kept.delay_seconds + cause.delay_seconds)
+            }
             None => causes.push(cause),
         }
     }

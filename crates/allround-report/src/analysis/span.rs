@@ -38,11 +38,17 @@ pub fn narrow(recording: &mut Recording, journal: &mut Journal, span: &Range<u64
     let [messages, io] = kinds.map(|[left, all]| ratio(left, all));
     for it in &mut recording.peers {
         let counts = [&mut it.messages_sent, &mut it.bytes_sent, &mut it.messages_received, &mut it.bytes_received];
-        counts.into_iter().chain([&mut it.one_sided_calls, &mut it.bytes_put, &mut it.bytes_got]).for_each(|it| scale(it, messages));
+        counts
+            .into_iter()
+            .chain([&mut it.one_sided_calls, &mut it.bytes_put, &mut it.bytes_got])
+            .for_each(|it| scale(it, messages));
     }
     for it in &mut recording.files {
         let times = [&mut it.reading_nanoseconds, &mut it.writing_nanoseconds, &mut it.managing_nanoseconds];
-        times.into_iter().chain([&mut it.calls, &mut it.bytes_read, &mut it.bytes_written]).for_each(|it| scale(it, io));
+        times
+            .into_iter()
+            .chain([&mut it.calls, &mut it.bytes_read, &mut it.bytes_written])
+            .for_each(|it| scale(it, io));
     }
     recording.files.retain(|file| file.calls > 0);
     scale(&mut recording.paused, usual);

@@ -59,7 +59,11 @@ impl Sources {
         self.adapted(path, || Recording::read_state(path))
     }
 
-    fn adapted(&self, path: &Path, read: impl FnOnce() -> Result<Recording, ReadError>) -> Result<Recording, ReadError> {
+    fn adapted(
+        &self,
+        path: &Path,
+        read: impl FnOnce() -> Result<Recording, ReadError>,
+    ) -> Result<Recording, ReadError> {
         let mut recording = self.imported.get(path).cloned().map_or_else(read, Ok)?;
         if recording.nccl.is_some() {
             adapt::adapt(path, &mut recording, &self.roster);

@@ -102,7 +102,9 @@ impl Comparison {
 
     /// The tables that a person is shown.
     fn shown(&self) -> Vec<Table<'_>> {
-        let is_shown = |table: &Table| if self.is_series { Self::TABLES[..2].contains(&table.name) } else { table.name != "growing_sites" };
+        let is_shown = |table: &Table| {
+            if self.is_series { Self::TABLES[..2].contains(&table.name) } else { table.name != "growing_sites" }
+        };
         self.tables().into_iter().filter(is_shown).collect()
     }
 

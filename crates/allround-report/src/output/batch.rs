@@ -42,7 +42,10 @@ pub(super) fn steps(report: &Report, room: usize) -> Vec<(String, String)> {
     if !left_out.is_empty() {
         let failed = left_out.iter().filter(|job| has_failed(job)).count();
         let failed = if failed == 0 { "none".into() } else { failed.to_string() };
-        lines.push((String::new(), format!("and {}, of which {failed} failed", counted(left_out.len() as u64, "more job"))));
+        lines.push((
+            String::new(),
+            format!("and {}, of which {failed} failed", counted(left_out.len() as u64, "more job")),
+        ));
     }
     lines
 }
@@ -50,7 +53,8 @@ pub(super) fn steps(report: &Report, room: usize) -> Vec<(String, String)> {
 /// What the summary's first line must say before all else, if a step other than the one described has failed.
 pub(super) fn warning(report: &Report) -> Option<String> {
     let main = report.main_job();
-    let mut failed = report.jobs.iter().filter(|job| has_failed(job) && job.number != main.number && job.api == main.api);
+    let mut failed =
+        report.jobs.iter().filter(|job| has_failed(job) && job.number != main.number && job.api == main.api);
     let first = failed.next()?;
     let others = Some(failed.count() as u64).filter(|count| *count > 0);
     let others = others.map_or(String::new(), |count| format!(", like {}", counted(count, "other")));

@@ -4,20 +4,20 @@ pub mod against;
 mod batch;
 pub mod csv;
 mod files;
-pub mod scaling;
-mod verdict;
 pub mod html;
 pub mod inspector;
 pub mod json;
 mod nccl;
 pub mod perfetto;
 pub mod prometheus;
+pub mod scaling;
 pub mod stuck;
 pub mod summary;
 pub mod table;
 pub mod tables;
 pub mod top;
 mod ucx;
+mod verdict;
 
 use allround_record::{Event, Recording};
 

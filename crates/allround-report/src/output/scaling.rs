@@ -57,7 +57,8 @@ impl Scaling {
                 times[index] += ratio(site.usage.seconds, job.by_rank.len() as f64);
             }
         }
-        let mut growing_sites: Vec<_> = sites.into_iter().map(|(name, seconds_per_rank)| Site { name, seconds_per_rank }).collect();
+        let mut growing_sites: Vec<_> =
+            sites.into_iter().map(|(name, seconds_per_rank)| Site { name, seconds_per_rank }).collect();
         growing_sites.retain(|site| site.growth() > 0.0);
         growing_sites.sort_by(|a, b| b.growth().total_cmp(&a.growth()));
         growing_sites.truncate(SITES_SHOWN);
@@ -76,7 +77,9 @@ impl Scaling {
 
     pub fn verdict(&self) -> String {
         let (first, last) = (&self.runs[0], &self.runs[self.runs.len() - 1]);
-        let fall = |of: fn(&Efficiency) -> f64| first.efficiency.zip(last.efficiency).map_or(1.0, |(a, b)| ratio(of(&b), of(&a)));
+        let fall = |of: fn(&Efficiency) -> f64| {
+            first.efficiency.zip(last.efficiency).map_or(1.0, |(a, b)| ratio(of(&b), of(&a)))
+        };
         let losses = [
             ("load balance", fall(|it| it.load_balance)),
             ("serialisation", fall(|it| it.serialization)),
@@ -91,7 +94,10 @@ impl Scaling {
             last.speedup,
             percent(last.scaling_efficiency),
             worst.map_or(String::new(), |(loss, _)| format!("; most is lost to {loss}")),
-            self.growing_sites.first().filter(|_| worst.is_some()).map_or(String::new(), |site| format!("; {} grows most", site.name)),
+            self.growing_sites
+                .first()
+                .filter(|_| worst.is_some())
+                .map_or(String::new(), |site| format!("; {} grows most", site.name)),
         )
     }
 
@@ -113,7 +119,9 @@ impl Scaling {
             Builder::new("growing_sites", "Sites that grow", &self.growing_sites)
                 .column("growth_seconds_per_rank", "growth", |site| Cell::Seconds(site.growth()))
                 .column("seconds_per_rank", "a rank's time in each run", |site| {
-                    Cell::Text(site.seconds_per_rank.iter().map(|seconds| duration(*seconds)).collect::<Vec<_>>().join(", "))
+                    Cell::Text(
+                        site.seconds_per_rank.iter().map(|seconds| duration(*seconds)).collect::<Vec<_>>().join(", "),
+                    )
                 })
                 .column("name", "site", |site| Cell::text(&site.name))
                 .done(),
@@ -123,8 +131,16 @@ impl Scaling {
     /// A page without a script: a chart of the speed-up, and these tables.
     pub fn write_html(&self, verdict: &str, tables: &[Table], mut out: impl Write) -> io::Result<()> {
         let text = |text: &str| html_escape::encode_text(&printable(text)).into_owned();
-        write!(out, "<!doctype html><html lang=en><meta charset=utf-8><meta name=viewport content='width=device-width'>")?;
-        write!(out, "<title>allround: runs side by side</title><style>{}</style><main><h1>{}</h1>", super::html::STYLE, text(verdict))?;
+        write!(
+            out,
+            "<!doctype html><html lang=en><meta charset=utf-8><meta name=viewport content='width=device-width'>"
+        )?;
+        write!(
+            out,
+            "<title>allround: runs side by side</title><style>{}</style><main><h1>{}</h1>",
+            super::html::STYLE,
+            text(verdict)
+        )?;
         out.write_all(self.chart().as_bytes())?;
         for table in tables.iter().filter(|table| !table.is_empty()) {
             let columns = table.shown();
@@ -132,7 +148,9 @@ impl Scaling {
             columns.iter().try_for_each(|column| write!(out, "<th>{}</th>", column.heading))?;
             for row in 0..table.rows {
                 write!(out, "<tr>")?;
-                columns.iter().try_for_each(|column| write!(out, "<td>{}</td>", text(&(column.cell)(row).readable())))?;
+                columns
+                    .iter()
+                    .try_for_each(|column| write!(out, "<td>{}</td>", text(&(column.cell)(row).readable())))?;
             }
             write!(out, "</table>")?;
         }
@@ -151,7 +169,11 @@ impl Scaling {
         for run in &self.runs {
             let (x, y) = point(run.ranks.into(), run.speedup);
             line += &format!("{x:.1},{y:.1} ");
-            marks += &format!("<circle cx={x:.1} cy={y:.1} r=4 fill=#2e86de /><text x={x:.1} y={:.1}>{:.2}</text>", y - 9.0, run.speedup);
+            marks += &format!(
+                "<circle cx={x:.1} cy={y:.1} r=4 fill=#2e86de /><text x={x:.1} y={:.1}>{:.2}</text>",
+                y - 9.0,
+                run.speedup
+            );
             marks += &format!("<text x={x:.1} y=228>{}</text>", run.ranks);
         }
         format!(

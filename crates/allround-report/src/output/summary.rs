@@ -66,7 +66,8 @@ pub fn write_with_tables(report: &Report, out: &mut impl Write) -> io::Result<()
 
 /// At most `room` of them.
 fn lines(job: &Job, room: usize) -> Vec<String> {
-    const LEAST_NEEDED: [&str; 8] = ["top pair", "regions", "rules", "beneath", "phases", "efficiency", "engine", "cause"];
+    const LEAST_NEEDED: [&str; 8] =
+        ["top pair", "regions", "rules", "beneath", "phases", "efficiency", "engine", "cause"];
     let mut facts = facts(job);
     for label in LEAST_NEEDED {
         while let Some(last) = facts.iter().rposition(|fact| fact.0 == label).filter(|_| facts.len() >= room) {
@@ -78,17 +79,18 @@ fn lines(job: &Job, room: usize) -> Vec<String> {
     let label = |label| if std::mem::replace(&mut previous, label) == label && label != "note" { "" } else { label };
     lines.extend(facts.iter().map(|fact| fact.0).map(label).zip(&facts).map(|(label, fact)| item(label, &fact.1)));
     lines.truncate(room);
-    let top = &job.sites[..job.sites.len().min(SITES_SHOWN).min((room - lines.len()).saturating_sub(1))];
+    let of_the_run = job.sites.iter().filter(|site| site.function != "MPI_Finalize" || job.efficiency.is_none());
+    let top: Vec<_> = of_the_run.take(SITES_SHOWN.min((room - lines.len()).saturating_sub(1))).collect();
     if !top.is_empty() {
-        let table = Builder::new("sites", "", top)
+        let table = Builder::new("sites", "", &top)
             .column("", "top sites", |site| Cell::text(site.function))
-            .column("", "at", |site| Cell::text(site.place.brief()))
             .column("", "calls", |site| Cell::Count(site.usage.calls))
             .column("", "time", |site| Cell::Seconds(site.usage.seconds))
             .column("", "waiting", |site| tables::part(site.breakdown, site.breakdown.waiting_seconds))
             .column("", "most for", |site| {
                 Cell::maybe(site.late.first(), |late| Cell::Text(format!("rank {}", late.rank)))
             })
+            .column("", "at", |site| Cell::text(site.place.brief()))
             .done();
         lines.extend(table.lines());
     }
@@ -103,7 +105,8 @@ fn item(label: &str, text: impl AsRef<str>) -> String {
 pub(super) fn facts(job: &Job) -> Vec<(&'static str, String)> {
     let mut facts = vec![("job", headline(job)), ("time", shares(job))];
     facts.extend(job.efficiency.map(|it| {
-        let [parallel, balance, order, transfer] = [it.parallel, it.load_balance, it.serialization, it.transfer].map(percent);
+        let [parallel, balance, order, transfer] =
+            [it.parallel, it.load_balance, it.serialization, it.transfer].map(percent);
         ("efficiency", format!("{parallel}: load balance {balance}, serialisation {order}, transfer {transfer}"))
     }));
     facts.push(if job.api == Api::Ucx { ("traffic", ucx::traffic(&job.functions)) } else { ("at best", savings(job)) });
@@ -121,7 +124,8 @@ pub(super) fn facts(job: &Job) -> Vec<(&'static str, String)> {
     }
     if !job.regions.is_empty() {
         let region = |it: &crate::RegionUse| {
-            let [run, waiting] = [ratio(it.seconds, job.time.total()).min(1.0), ratio(it.waiting_seconds, it.seconds)].map(percent);
+            let [run, waiting] =
+                [ratio(it.seconds, job.time.total()).min(1.0), ratio(it.waiting_seconds, it.seconds)].map(percent);
             format!("{} {run} of the run, {waiting} of it waiting", it.name)
         };
         facts.push(("regions", job.regions.iter().take(3).map(region).collect::<Vec<_>>().join("; ")));
@@ -167,15 +171,19 @@ pub(super) fn shares(job: &Job) -> String {
     }
     if job.startup_seconds > 0.0 {
         shares += &format!("; apart from {} to start MPI", duration(job.startup_seconds));
-        shares.extend((job.finalize_seconds > 0.0).then(|| format!(" and {} to end it", duration(job.finalize_seconds))));
+        shares
+            .extend((job.finalize_seconds > 0.0).then(|| format!(" and {} to end it", duration(job.finalize_seconds))));
     }
     shares
 }
 
 fn savings(job: &Job) -> String {
     if let Some(it) = job.savings {
-        let [balance, network, collectives] = [it.balance_seconds, it.network_seconds, it.collectives_seconds].map(|it| saving(job, it));
-        return format!("balancing the work would save {balance}; an ideal network {network}; faster collectives {collectives}");
+        let [balance, network, collectives] =
+            [it.balance_seconds, it.network_seconds, it.collectives_seconds].map(|it| saving(job, it));
+        return format!(
+            "balancing the work would save {balance}; an ideal network {network}; faster collectives {collectives}"
+        );
     }
     let of_mean = |seconds: f64| saving(job, ratio(seconds, job.by_rank.len() as f64));
     let (balance, speed) = (of_mean(job.time.waiting_seconds), of_mean(job.time.transfer_seconds));
@@ -189,7 +197,11 @@ fn waiting(job: &Job) -> Option<String> {
     let late = job.late.iter().take(3).map(|late| format!("{} for rank {}", duration(late.seconds), late.rank));
     let basis = match job.sample {
         sample if !sample.sampled => "every call compared".into(),
-        sample => format!("~ estimated from a sample of {} in {} calls", count(sample.compared_calls), count(sample.comparable_calls)),
+        sample => format!(
+            "~ estimated from a sample of {} in {} calls",
+            count(sample.compared_calls),
+            count(sample.comparable_calls)
+        ),
     };
     Some(format!("{} ({basis})", late.collect::<Vec<_>>().join(", ")))
 }
@@ -203,7 +215,12 @@ pub(super) fn phase(phase: &Phase) -> String {
         (_, Some(rank)) => format!("{} waiting for rank {rank}", percent(share)),
         (loss, _) => format!("{} {}", percent(share), if loss == "io" { "I/O" } else { loss }),
     };
-    format!("{:.digits$}-{:.digits$} s {what}", phase.from_seconds, phase.to_seconds, digits = usize::from(phase.to_seconds < 100.0) + usize::from(phase.to_seconds < 10.0))
+    format!(
+        "{:.digits$}-{:.digits$} s {what}",
+        phase.from_seconds,
+        phase.to_seconds,
+        digits = usize::from(phase.to_seconds < 100.0) + usize::from(phase.to_seconds < 10.0)
+    )
 }
 
 fn served(job: &Job) -> Option<String> {

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use crate::text::{self, printable, shortened};
 
 /// C++ names can run to thousands of characters. JSON and CSV have them whole.
-const WIDEST_TEXT: usize = 120;
+const WIDEST_TEXT: usize = 160;
 
 pub enum Cell {
     Empty,
@@ -51,9 +51,12 @@ impl Cell {
         match *self {
             Self::Empty | Self::Text(_) => None,
             Self::Label(number) | Self::Count(number) => Some(number as f64),
-            Self::Seconds(x) | Self::Estimate(x) | Self::BytesPerSecond(x) | Self::Fraction(x) | Self::Factor(x) | Self::Change(x) => {
-                Some(x)
-            }
+            Self::Seconds(x)
+            | Self::Estimate(x)
+            | Self::BytesPerSecond(x)
+            | Self::Fraction(x)
+            | Self::Factor(x)
+            | Self::Change(x) => Some(x),
         }
     }
 }

@@ -63,7 +63,9 @@ pub fn of(job: &Job) -> [Table<'_>; NAMES.len()] {
             .column("seconds", "others waited", |row| Seconds(row.seconds))
             .column("delay_seconds", "delay", |row| Seconds(row.delay_seconds))
             .column("function", "in", |row| Cell::maybe(row.function.as_ref(), Cell::text))
-            .column("line", "line", |row| Cell::maybe(row.file.as_ref().zip(row.line), |(file, line)| Text(format!("{}:{line}", file_name(file)))))
+            .column("line", "line", |row| {
+                Cell::maybe(row.file.as_ref().zip(row.line), |(file, line)| Text(format!("{}:{line}", file_name(file))))
+            })
             .column("after", "after", |row| if row.in_call { Empty } else { call_at(&row.after) })
             .column("before", "before", |row| call_at(&row.before))
             .done(),

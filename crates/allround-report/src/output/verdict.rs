@@ -18,12 +18,17 @@ pub fn verdict(job: &Job) -> String {
     let stuck = job.stuck.findings.first().filter(|_| job.stuck.waiting || !job.stuck.odd_ranks.is_empty());
     if let Some(sentence) = &job.unseen_mpi {
         sentence.clone()
-    } else if let Some(finding) = stuck.filter(|_| largest == time.unfinished_seconds || !job.stuck.odd_ranks.is_empty()) {
+    } else if let Some(finding) =
+        stuck.filter(|_| largest == time.unfinished_seconds || !job.stuck.odd_ranks.is_empty())
+    {
         finding.clone()
     } else if job.functions.is_empty() {
         format!("no {} call has been recorded", job.api.title())
     } else if job.efficiency.is_some() && ratio(time.total(), job.by_rank.len() as f64) < SHORTEST_JUDGED {
-        format!("the run is too short to judge: {} after MPI had started", duration(ratio(time.total(), job.by_rank.len() as f64)))
+        format!(
+            "the run is too short to judge: {} after MPI had started",
+            duration(ratio(time.total(), job.by_rank.len() as f64))
+        )
     } else if let Some(fault) = &job.machine {
         machine(fault)
     } else if ratio(largest, time.total()) < NOTABLE {
@@ -33,13 +38,18 @@ pub fn verdict(job: &Job) -> String {
     } else if largest == time.transfer_seconds {
         let place = most_at(job, |site| site.breakdown.transfer_seconds);
         match job.savings {
-            Some(savings) => format!("moving data takes {} of the run{place}; an ideal network would save {}", share(largest), saving(job, savings.network_seconds)),
+            Some(savings) => format!(
+                "moving data takes {} of the run{place}; an ideal network would save {}",
+                share(largest),
+                saving(job, savings.network_seconds)
+            ),
             None => format!("collectives move data for {} of the run{place}", share(largest)),
         }
     } else if largest == time.io_seconds {
         files::verdict(job, ratio(largest, time.total()))
     } else if largest == time.other_seconds {
-        let rest = |site: &SiteUse| site.usage.seconds - site.breakdown.waiting_seconds - site.breakdown.transfer_seconds;
+        let rest =
+            |site: &SiteUse| site.usage.seconds - site.breakdown.waiting_seconds - site.breakdown.transfer_seconds;
         let calls = match job.api {
             Api::Ucx => "UCX calls and polling",
             _ if job.efficiency.is_some() => "making and freeing communicators and windows",
@@ -65,7 +75,12 @@ fn most_at(job: &Job, part: fn(&SiteUse) -> f64) -> String {
 
 fn waiting(job: &Job) -> String {
     let (waited, total) = (job.time.waiting_seconds, job.time.total());
-    let amount = format!("{} of waiting, {} of the run{}", duration(waited), percent(ratio(waited, total)), most_at(job, |it| it.breakdown.waiting_seconds));
+    let amount = format!(
+        "{} of waiting, {} of the run{}",
+        duration(waited),
+        percent(ratio(waited, total)),
+        most_at(job, |it| it.breakdown.waiting_seconds)
+    );
     let groups = groups(job);
     let Some((first, savings)) = groups.first().zip(job.savings) else {
         let who = if job.efficiency.is_some() { "the recording cannot tell who is late".into() } else { culprits(job) };
@@ -77,8 +92,17 @@ fn waiting(job: &Job) -> String {
     let gain = if first.causes[0].in_call { f64::MAX } else { savings.balance_seconds };
     let gain = saving(job, ratio(first.seconds, job.by_rank.len() as f64).min(gain));
     match first.seconds >= waited / 3.0 {
-        true => format!("{}; {} would save {gain}", first.sentence(job), if first.causes[0].in_call { "without that delay the run" } else { "balancing it" }),
-        false => format!("{}, for several reasons; balancing all would save {}. The largest: {}", culprits(job), saving(job, savings.balance_seconds), first.sentence(job)),
+        true => format!(
+            "{}; {} would save {gain}",
+            first.sentence(job),
+            if first.causes[0].in_call { "without that delay the run" } else { "balancing it" }
+        ),
+        false => format!(
+            "{}, for several reasons; balancing all would save {}. The largest: {}",
+            culprits(job),
+            saving(job, savings.balance_seconds),
+            first.sentence(job)
+        ),
     }
 }
 
@@ -157,10 +181,16 @@ fn machine(fault: &MachineFault) -> String {
         ),
         MachineFault::Starved { rank, cores, threads, share } => {
             let rivals = threads.map_or("other processes use".into(), |threads| format!("its {threads} threads share"));
-            format!("rank {rank} waits for a core for {} of the run, since {rivals} its {}", percent(*share), counted((*cores).into(), "core"))
+            format!(
+                "rank {rank} waits for a core for {} of the run, since {rivals} its {}",
+                percent(*share),
+                counted((*cores).into(), "core")
+            )
         }
         MachineFault::SlowHost { host, factor } => {
-            format!("the node {host} is slow: its ranks take {factor:.2} times as long as the others over every part of the code")
+            format!(
+                "the node {host} is slow: its ranks take {factor:.2} times as long as the others over every part of the code"
+            )
         }
     }
 }
@@ -183,4 +213,3 @@ fn culprits(job: &Job) -> String {
     }
     job.late[..few].iter().map(|late| late.rank).collect::<RankSet>().with("is late", "are late")
 }
-

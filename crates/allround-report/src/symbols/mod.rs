@@ -224,7 +224,10 @@ impl Resolver<'_> {
             CallSite::Code { module: Some(module), address } if module < self.modules.len() => {
                 let is_libc = library_name(&self.places.modules[self.modules[module]].path) == "libc";
                 if is_libc && self.is_at_root(beyond) {
-                    return (Beyond { starts_program: beyond.starts_program || beyond.depth == 1, ..Beyond::default() }, 0);
+                    return (
+                        Beyond { starts_program: beyond.starts_program || beyond.depth == 1, ..Beyond::default() },
+                        0,
+                    );
                 }
                 // A return address may already belong to the next line, or the next function.
                 self.address(module, address.saturating_sub(1), into_function, beyond.starts_program)

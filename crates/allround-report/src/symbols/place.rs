@@ -59,8 +59,18 @@ impl Frame {
     /// Whether it belongs to a language's runtime, where a user would rather hear of its caller.
     pub(crate) fn is_runtime(&self) -> bool {
         const LIBRARIES: [&str; 12] = [
-            "libc", "libm", "libmvec", "libpthread", "librt", "ld", "linux", "libstdc++", "libgcc_s", "libgfortran",
-            "libgomp", "libomp",
+            "libc",
+            "libm",
+            "libmvec",
+            "libpthread",
+            "librt",
+            "ld",
+            "linux",
+            "libstdc++",
+            "libgcc_s",
+            "libgfortran",
+            "libgomp",
+            "libomp",
         ];
         let (module, file) = (self.module.as_deref().unwrap_or(""), self.file.as_deref().unwrap_or(""));
         LIBRARIES.contains(&library_name(module)) || module.contains("-packages/") || file.starts_with("/usr/include/")
@@ -193,7 +203,8 @@ mod tests {
     fn a_stack_is_told_by_the_frames_where_it_parts_from_others() {
         assert_eq!(told(&["Dot Step Main"]), [""]);
         assert_eq!(told(&["Dot Pressure Step", "Dot Velocity Step"]), ["Pressure", "Velocity"]);
-        let solvers = ["wait halo mul cg solve", "wait halo mul grid down", "wait halo mul grid up", "wait halo smooth"];
+        let solvers =
+            ["wait halo mul cg solve", "wait halo mul grid down", "wait halo mul grid up", "wait halo smooth"];
         assert_eq!(told(&solvers), ["mul cg", "mul grid down", "mul grid up", "smooth"]);
     }
 

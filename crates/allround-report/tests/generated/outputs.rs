@@ -149,7 +149,7 @@ fn names_reach_a_terminal_as_text() {
         text(|out| summary::write(&report, out)),
         text(|out| summary::write_with_tables(&report, out)),
         text(|out| stuck::write(job, 9, out)),
-        text(|out| Comparison::new(job, job).write(out)),
+        text(|out| Comparison::new(("run".into(), job), vec![("baseline".into(), job)]).write(out)),
         top::lines(job, None).join("\n"),
     ] {
         assert_says(&output, r"\n\u{1b}[2J");
@@ -187,13 +187,19 @@ fn a_comparison_says_what_changed() {
         Simulation::new(3).play(Calls::of(Allreduce, 100), |rank, _| if rank == 1 { delay } else { MILLISECOND }).job()
     };
     let (mut balanced, unbalanced) = (run(MILLISECOND), run(4 * MILLISECOND));
-    assert_says(&text(|out| Comparison::new(&balanced, &balanced).write(out)), "the runs took the same time");
-    let output = text(|out| Comparison::new(&balanced, &unbalanced).write(out));
+    assert_says(
+        &text(|out| Comparison::new(("run".into(), &balanced), vec![("baseline".into(), &balanced)]).write(out)),
+        "the runs took the same time",
+    );
+    let output =
+        text(|out| Comparison::new(("run".into(), &balanced), vec![("baseline".into(), &unbalanced)]).write(out));
     assert_says(&output, "this run took 75% less time, 100 ms against 400 ms; most of the change is in waiting");
 
     balanced.functions[0].name = "MPI_Barrier";
-    let document: Value =
-        serde_json::from_str(&text(|out| Comparison::new(&balanced, &unbalanced).write_json(out))).unwrap();
+    let document: Value = serde_json::from_str(&text(|out| {
+        Comparison::new(("run".into(), &balanced), vec![("baseline".into(), &unbalanced)]).write_json(out)
+    }))
+    .unwrap();
     let calls = |row: &Value| json!([row["name"], row["baseline"]["calls"], row["run"]["calls"]]);
     let rows: Vec<_> = document["functions"].as_array().unwrap().iter().map(calls).collect();
     assert_eq!(rows, [json!(["MPI_Allreduce", 300, 0]), json!(["MPI_Barrier", 0, 300])]);

@@ -264,7 +264,8 @@ impl Recorder {
     fn communicators(&self) -> Vec<(usize, Communicator)> {
         let tables = &self.file.tables;
         let describe = |entry: usize| {
-            let [id, ranks, texts, sequence, freed, ..] = tables.communicators[entry].each_ref().map(|it| it.load(Acquire));
+            let [id, ranks, texts, sequence, freed, ..] =
+                tables.communicators[entry].each_ref().map(|it| it.load(Acquire));
             let text = &tables.text[split(texts).1 as usize..];
             let bytes = text[1..].iter().flat_map(|[word]| word.load(Relaxed).to_le_bytes());
             let bytes: Vec<_> = bytes.take(MAX_NAME.min(text[0][0].load(Relaxed) as usize)).collect();

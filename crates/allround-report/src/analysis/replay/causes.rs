@@ -51,7 +51,8 @@ impl Profile {
         let overlap = |start: u64, end: u64| end.min(to).saturating_sub(start.max(from)) as f64;
         let recent = calls.iter().enumerate().rev().take(LOOK_BACK).take_while(|(_, call)| call.end > from);
         for (index, call) in recent.filter(|(_, call)| call.thread == calls[last].thread) {
-            let (weight, label) = (if is_whole { 1.0 } else { f64::from(rank.weights[index]).max(1.0) }, rank.label(call));
+            let (weight, label) =
+                (if is_whole { 1.0 } else { f64::from(rank.weights[index]).max(1.0) }, rank.label(call));
             self.spent.push((Code::Gap(rank.after(call), label), weight * overlap(call.start - call.gap, call.start)));
             self.spent.push((Code::Call(label), weight * overlap(waits[index].until, call.end)));
             self.waits.push((index, weight * overlap(call.start, waits[index].until)));
@@ -82,7 +83,13 @@ impl Profile {
 pub fn follow(ranks: &[Rank], waits: &[Vec<Wait>], shares: &[Shares], timeline: &mut Timeline) -> Blame {
     let mut order = Vec::new();
     for (waits, rank) in waits.iter().zip(0..) {
-        order.extend(waits.iter().zip(0..).filter(|(wait, _)| wait.late.is_some()).map(|(wait, call)| (wait.until, Spot { rank, call })));
+        order.extend(
+            waits
+                .iter()
+                .zip(0..)
+                .filter(|(wait, _)| wait.late.is_some())
+                .map(|(wait, call)| (wait.until, Spot { rank, call })),
+        );
     }
     // Latest first, so that a wait has been charged with all that followed from it when its turn comes.
     order.sort_unstable_by_key(|(until, _)| std::cmp::Reverse(*until));
@@ -91,7 +98,8 @@ pub fn follow(ranks: &[Rank], waits: &[Vec<Wait>], shares: &[Shares], timeline: 
     for (until, Spot { rank, call }) in order {
         let (index, call_index) = (rank as usize, call as usize);
         let (waiter, Some(late)) = (&ranks[index], waits[index][call_index].late) else { continue };
-        let (call, culprit, their_waits) = (&waiter.calls()[call_index], &ranks[late.rank as usize], &waits[late.rank as usize]);
+        let (call, culprit, their_waits) =
+            (&waiter.calls()[call_index], &ranks[late.rank as usize], &waits[late.rank as usize]);
         let direct = f64::from(shares[index].counts[call_index]) * seconds(waiter.within(call.start, until));
         let cost = direct + f64::from(inherited[index][call_index]);
         if cost <= 0.0 {
@@ -145,7 +153,9 @@ fn last_met(waiter: &Rank, waits: &[Wait], call: usize, (late, late_index): (u32
     let meets = |link: &Link| match link {
         Link::Received(message, _) => message.peer == late,
         Link::Left(it) => Some(it.communicator) == communicator,
-        Link::Joined(it) => it.function.synchronizes() && (Some(it.communicator) == communicator || it.ranks as usize >= ranks),
+        Link::Joined(it) => {
+            it.function.synchronizes() && (Some(it.communicator) == communicator || it.ranks as usize >= ranks)
+        }
         _ => false,
     };
     let earlier = (0..call).rev().take(LOOK_BACK).take_while(|index| calls[*index].end >= since);
@@ -168,7 +178,9 @@ impl Blame {
         let at = |(function, place): Label| CallAt { function: function.name(), place: places.get(place).clone() };
         let cause = |(&(rank, code), (seconds, by_waiter)): (_, &(f64, HashMap<u32, f64>))| {
             let (after, before, in_call) = match code {
-                Code::Gap(after, before) => (after.map_or(CallAt { function: "MPI_Init", ..CallAt::default() }, at), at(before), false),
+                Code::Gap(after, before) => {
+                    (after.map_or(CallAt { function: "MPI_Init", ..CallAt::default() }, at), at(before), false)
+                }
                 Code::Call(label) => (at(label), at(label), true),
             };
             let delay_seconds = by_waiter.values().copied().fold(0.0, f64::max);

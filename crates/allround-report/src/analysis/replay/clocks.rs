@@ -95,7 +95,9 @@ fn gather(ranks: &[Rank], meetings: &Meetings, local: impl Fn(&Rank, u64) -> f64
             for link in received() {
                 let Link::Received(message, posted) = link else { continue };
                 let sender = index_of(ranks, message.peer).map(|index| &ranks[index]);
-                let Some(sender) = sender.filter(|it| it.host != rank.host && it.is_in_step_with(rank)) else { continue };
+                let Some(sender) = sender.filter(|it| it.host != rank.host && it.is_in_step_with(rank)) else {
+                    continue;
+                };
                 let find = |end| sender.find(end, rank.rank, message).map(|index| &sender.calls()[index]);
                 let (is_alone, has_waited) = (received().count() == 1, call.end - call.start > WAITED);
                 if let Some(send) = find(End::Posted) {
@@ -114,7 +116,8 @@ fn gather(ranks: &[Rank], meetings: &Meetings, local: impl Fn(&Rank, u64) -> f64
         }
     }
     for members in meetings.synchronizing() {
-        let mut calls = members.iter().map(|it| (&ranks[it.rank as usize], &ranks[it.rank as usize].calls()[it.call as usize]));
+        let mut calls =
+            members.iter().map(|it| (&ranks[it.rank as usize], &ranks[it.rank as usize].calls()[it.call as usize]));
         let Some((first, reference)) = calls.next() else { continue };
         let mut last_host = first.host;
         for (rank, call) in calls.filter(|(rank, _)| std::mem::replace(&mut last_host, rank.host) != rank.host) {
@@ -137,7 +140,8 @@ fn fit_all(mut all: BTreeMap<[usize; 2], Evidence>, first: usize, hosts: usize) 
             for host in Vec::from_iter(near.map(|([_, host], _)| *host)) {
                 if let (None, Some(evidence)) = (lines[host], all.remove(&[host, known])) {
                     let own = fit(evidence);
-                    lines[host] = Some(Line { offset: own.offset + theirs.at(own.offset), drift: own.drift + theirs.drift });
+                    lines[host] =
+                        Some(Line { offset: own.offset + theirs.at(own.offset), drift: own.drift + theirs.drift });
                     queue.push_back(host);
                 }
             }
@@ -150,10 +154,14 @@ fn fit(Evidence { mut about, at_least, at_most }: Evidence) -> Line {
     /// Far beyond any quartz. A steeper fit has followed noise.
     const MOST_DRIFT: f64 = 0.02;
     about.sort_by(|a, b| a.0.total_cmp(&b.0));
-    let middle = |points: &[(f64, f64)]| (quantile(points.iter().map(|it| it.0), 0.5), quantile(points.iter().map(|it| it.1), 0.5));
+    let middle = |points: &[(f64, f64)]| {
+        (quantile(points.iter().map(|it| it.0), 0.5), quantile(points.iter().map(|it| it.1), 0.5))
+    };
     let third = about.len() / 3;
     let drift = match (middle(&about[..third]), middle(&about[about.len() - third..])) {
-        ((Some(early), Some(from)), (Some(late), Some(to))) if third >= 4 && late - early > 1e8 => (to - from) / (late - early),
+        ((Some(early), Some(from)), (Some(late), Some(to))) if third >= 4 && late - early > 1e8 => {
+            (to - from) / (late - early)
+        }
         _ => 0.0,
     };
     let drift = if drift.abs() < MOST_DRIFT { drift } else { 0.0 };

@@ -61,7 +61,8 @@ impl Replay {
         let epoch = clocks::align(&mut self.ranks, &meetings, self.hosts.len());
         job.started_unix_seconds = seconds(epoch);
         let waits = waits::judge(&self.ranks, meetings);
-        let shares: Vec<_> = self.ranks.iter().zip(&waits).map(|(rank, waits)| shares::of(&self.ranks, rank, waits, tally)).collect();
+        let shares: Vec<_> =
+            self.ranks.iter().zip(&waits).map(|(rank, waits)| shares::of(&self.ranks, rank, waits, tally)).collect();
         let mut timeline = phases::Timeline::new(&self.ranks);
         let blame = causes::follow(&self.ranks, &waits, &shares, &mut timeline);
 

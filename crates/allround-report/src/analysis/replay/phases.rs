@@ -11,7 +11,7 @@ use crate::text::ratio;
 use crate::{Phase, Split};
 
 const BINS: usize = 128;
-const SHORTEST_PHASE: usize = 3;
+const SHORTEST_PHASE: usize = 5;
 const MOST_PHASES: usize = 8;
 /// Two phases differ by this much in some share of the run.
 const DISTINCT: f64 = 0.12;
@@ -28,8 +28,14 @@ impl Timeline {
     pub fn new(ranks: &[Rank]) -> Self {
         let start = ranks.iter().map(|rank| rank.span.start).min().unwrap_or(0);
         // The end of MPI_Finalize is no part of the run.
-        let finalize = |rank: &Rank| rank.calls().last().filter(|it| it.function == allround_record::Function::Finalize).map(|it| it.start);
-        let end = ranks.iter().map(|rank| finalize(rank).map_or(rank.span.end, |it| it.min(rank.span.end))).max().unwrap_or(0);
+        let finalize = |rank: &Rank| {
+            rank.calls().last().filter(|it| it.function == allround_record::Function::Finalize).map(|it| it.start)
+        };
+        let end = ranks
+            .iter()
+            .map(|rank| finalize(rank).map_or(rank.span.end, |it| it.min(rank.span.end)))
+            .max()
+            .unwrap_or(0);
         Self { span: start..end.max(start + BINS as u64), bins: vec![Split::default(); BINS], caused: HashMap::new() }
     }
 
@@ -39,7 +45,8 @@ impl Timeline {
 
     /// The bins that a time overlaps, each with its share of that time.
     fn spread(&self, from: u64, to: u64) -> impl Iterator<Item = (usize, f64)> + use<> {
-        let [from, to] = [from, to.max(from + 1)].map(|instant| (instant as f64 - self.span.start as f64) / self.width());
+        let [from, to] =
+            [from, to.max(from + 1)].map(|instant| (instant as f64 - self.span.start as f64) / self.width());
         let share = move |bin: usize| ratio(to.min(bin as f64 + 1.0) - from.max(bin as f64), to - from);
         (from.max(0.0) as usize..(to.ceil().max(0.0) as usize).min(BINS)).map(move |bin| (bin, share(bin)))
     }
@@ -62,16 +69,20 @@ impl Timeline {
     /// Adds a rank whose whole `time` is this, and gives the shares of each bin.
     pub fn add_rank(&mut self, rank: &Rank, waits: &[Wait], shares: &Shares, time: &Split) -> Vec<[u8; 4]> {
         let mut kept = [Split::default(); BINS];
-        for (index, (call, wait)) in rank.calls().iter().zip(waits).enumerate().filter(|(index, _)| shares.counts[*index] > 0.0) {
+        for (index, (call, wait)) in
+            rank.calls().iter().zip(waits).enumerate().filter(|(index, _)| shares.counts[*index] > 0.0)
+        {
             for (from, to, waits) in [(call.start, wait.until, 1.0), (wait.until, call.end, 0.0)] {
-                let part = divide(call.function, wait.is_io, waits, 1.0 - waits) * (f64::from(shares.counts[index]) * seconds(rank.within(from, to)));
+                let part = divide(call.function, wait.is_io, waits, 1.0 - waits)
+                    * (f64::from(shares.counts[index]) * seconds(rank.within(from, to)));
                 let (from, to) = self.reach(rank, index, from, to);
                 self.spread(from, to).for_each(|(bin, share)| kept[bin] += part * share);
             }
         }
         let (mut in_calls, mut alive) = ([0.0; BINS], [0.0; BINS]);
         for (slice, index) in rank.journal.slices.iter().zip(0_u64..).filter(|(slice, _)| **slice > 0) {
-            let [from, to] = [index, index + 1].map(|it| rank.origin + it.saturating_mul(rank.journal.slice).min(1 << 61));
+            let [from, to] =
+                [index, index + 1].map(|it| rank.origin + it.saturating_mul(rank.journal.slice).min(1 << 61));
             self.spread(from, to).for_each(|(bin, share)| in_calls[bin] += share * seconds(*slice));
         }
         let life = seconds(rank.span.end.saturating_sub(rank.span.start));
@@ -93,7 +104,8 @@ impl Timeline {
 
     /// Cuts the run where its shares or its late rank change most, for as long as the two sides are distinct.
     pub fn phases(&self) -> Vec<Phase> {
-        let mut latest: Vec<_> = self.caused.iter().map(|(rank, bins)| (bins.iter().sum::<f32>(), rank, bins)).collect();
+        let mut latest: Vec<_> =
+            self.caused.iter().map(|(rank, bins)| (bins.iter().sum::<f32>(), rank, bins)).collect();
         latest.sort_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(b.1)));
         let features = |bin: usize| {
             let Split { waiting_seconds, transfer_seconds, io_seconds, other_seconds, .. } = self.bins[bin];
@@ -114,18 +126,27 @@ impl Timeline {
     fn phase(&self, bins: Range<usize>) -> Phase {
         let mut time = Split::default();
         self.bins[bins.clone()].iter().for_each(|bin| time += *bin);
-        let caused: BTreeMap<_, f32> = self.caused.iter().map(|(rank, of)| (*rank, of[bins.clone()].iter().sum())).collect();
+        let caused: BTreeMap<_, f32> =
+            self.caused.iter().map(|(rank, of)| (*rank, of[bins.clone()].iter().sum())).collect();
         let latest = caused.iter().max_by(|a, b| a.1.total_cmp(b.1));
-        let stands_out = |seconds: f32| seconds > 0.6 * caused.values().sum::<f32>() && f64::from(seconds) > 0.01 * time.total();
-        let [from_seconds, to_seconds] = [bins.start, bins.end].map(|bin| (self.span.start as f64 + bin as f64 * self.width()) / 1e9);
-        Phase { from_seconds, to_seconds, time, late_rank: latest.filter(|(_, it)| stands_out(**it)).map(|(rank, _)| *rank) }
+        let stands_out =
+            |seconds: f32| seconds > 0.6 * caused.values().sum::<f32>() && f64::from(seconds) > 0.01 * time.total();
+        let [from_seconds, to_seconds] =
+            [bins.start, bins.end].map(|bin| (self.span.start as f64 + bin as f64 * self.width()) / 1e9);
+        Phase {
+            from_seconds,
+            to_seconds,
+            time,
+            late_rank: latest.filter(|(_, it)| stands_out(**it)).map(|(rank, _)| *rank),
+        }
     }
 }
 
 /// The cut that explains most of the variance in these bins, and how much. It must stand out from their noise.
 fn best_cut(features: &[Vec<f64>], bins: Range<usize>) -> Option<(f64, usize)> {
     const SIGNIFICANT: f64 = 30.0;
-    let mean = |bins: Range<usize>, at: usize| features[bins.clone()].iter().map(|it| it[at]).sum::<f64>() / bins.len() as f64;
+    let mean =
+        |bins: Range<usize>, at: usize| features[bins.clone()].iter().map(|it| it[at]).sum::<f64>() / bins.len() as f64;
     let all = 0..features[0].len();
     // Neighbouring bins differ by noise alone, but for the few places where phases meet.
     let step = |[one, next]: &[Vec<f64>; 2]| one.iter().zip(next).map(|(a, b)| (a - b).powi(2)).sum::<f64>() / 2.0;
@@ -134,7 +155,8 @@ fn best_cut(features: &[Vec<f64>], bins: Range<usize>) -> Option<(f64, usize)> {
     let noise = ratio(steps[..steps.len().saturating_sub(2)].iter().sum(), steps.len() as f64);
     let gain = |cut: usize| {
         let gaps = all.clone().map(|at| (mean(bins.start..cut, at) - mean(cut..bins.end, at)).abs());
-        let gain = gaps.clone().map(|gap| gap * gap).sum::<f64>() * ((cut - bins.start) * (bins.end - cut)) as f64 / bins.len() as f64;
+        let gain = gaps.clone().map(|gap| gap * gap).sum::<f64>() * ((cut - bins.start) * (bins.end - cut)) as f64
+            / bins.len() as f64;
         (gain, cut, gaps.fold(0.0, f64::max))
     };
     let cuts = bins.start + SHORTEST_PHASE..(bins.end + 1).saturating_sub(SHORTEST_PHASE);

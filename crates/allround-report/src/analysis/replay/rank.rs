@@ -64,8 +64,12 @@ impl Rank {
             let own = [row.totals.nanoseconds, row.totals.calls, row.totals.bytes_sent.max(row.totals.bytes_received)];
             *sums = std::array::from_fn(|index| sums[index].saturating_add(own[index]));
         }
-        let exact = exact.into_iter().map(|((label, communicator), [nanoseconds, calls, bytes])| {
-            Exact { label, communicator, nanoseconds, calls, bytes }
+        let exact = exact.into_iter().map(|((label, communicator), [nanoseconds, calls, bytes])| Exact {
+            label,
+            communicator,
+            nanoseconds,
+            calls,
+            bytes,
         });
         let exact: Vec<_> = exact.collect();
         let (mut ends, mut unbroken_since) = (Vec::new(), Vec::with_capacity(journal.calls.len()));

@@ -54,15 +54,18 @@ pub fn of(ranks: &[Rank], rank: &Rank, waits: &[Wait], tally: &mut Tally) -> Sha
     };
     for (index, call) in rank.calls().iter().enumerate() {
         let (class, weight) = class(index);
-        sites.entry(rank.label(call)).or_default().classes[class as usize] += weight * seconds(rank.within(call.start, call.end));
+        sites.entry(rank.label(call)).or_default().classes[class as usize] +=
+            weight * seconds(rank.within(call.start, call.end));
     }
     sites.iter_mut().for_each(|((function, _), site)| site.scale(*function));
 
     let (threads, mut counts) = (thread_shares(rank), Vec::with_capacity(waits.len()));
     for (index, (call, wait)) in rank.calls().iter().zip(waits).enumerate() {
         let ((class, weight), site) = (class(index), sites.entry(rank.label(call)).or_default());
-        let (count, share) = (weight * site.classes[class as usize], threads.get(usize::from(call.thread)).unwrap_or(&1.0));
-        let [waited, rest] = [(call.start, wait.until), (wait.until, call.end)].map(|(from, to)| count * seconds(rank.within(from, to)));
+        let (count, share) =
+            (weight * site.classes[class as usize], threads.get(usize::from(call.thread)).unwrap_or(&1.0));
+        let [waited, rest] =
+            [(call.start, wait.until), (wait.until, call.end)].map(|(from, to)| count * seconds(rank.within(from, to)));
         site.divided += divide(call.function, wait.is_io, waited, rest);
         site.in_rank += divide(call.function, wait.is_io, share * waited, share * rest);
         site.is_sampled |= count > 0.0 && (class != Class::Certain || !wait.is_judged);
@@ -87,9 +90,14 @@ pub fn of(ranks: &[Rank], rank: &Rank, waits: &[Wait], tally: &mut Tally) -> Sha
         shares.time += site.in_rank;
         for exact in of_site {
             let part = ratio(seconds(exact.nanoseconds), site.exact);
-            let [waiting_seconds, transfer_seconds] = [site.divided.waiting_seconds, site.divided.transfer_seconds].map(|it| it * part);
+            let [waiting_seconds, transfer_seconds] =
+                [site.divided.waiting_seconds, site.divided.transfer_seconds].map(|it| it * part);
             let breakdown = Breakdown { waiting_seconds, transfer_seconds, sampled: site.is_sampled };
-            tally.add_division(Key { function, place, communicator: exact.communicator }, breakdown, std::mem::take(&mut site.late));
+            tally.add_division(
+                Key { function, place, communicator: exact.communicator },
+                breakdown,
+                std::mem::take(&mut site.late),
+            );
         }
     }
     shares
@@ -100,7 +108,8 @@ impl Site {
         let [certain, judged, guessed, spare] = self.classes;
         let rest = (self.exact - certain).max(0.0);
         // Much of a site's time may be in polls that found nothing, and that no kept call is like.
-        let factor = |sample| if function.kind() == Kind::Poll { ratio(rest, sample).min(2.0) } else { ratio(rest, sample) };
+        let factor =
+            |sample| if function.kind() == Kind::Poll { ratio(rest, sample).min(2.0) } else { ratio(rest, sample) };
         let own = ratio(self.exact, certain).min(1.0);
         self.classes = match (judged >= guessed, judged + guessed > 0.0) {
             (true, true) => [own, factor(judged), 0.0, 0.0],
@@ -127,7 +136,8 @@ fn thread_shares(rank: &Rank) -> Vec<f64> {
     let threads = &rank.journal.threads;
     let run = threads.iter().map(|thread| thread.last).max().unwrap_or(0).saturating_sub(rank.journal.begun) as f64;
     let life = |thread: &ThreadTime| thread.last.saturating_sub(thread.first) as f64;
-    let main_works = threads.first().is_some_and(|main| rank.main_cpu as f64 > 0.2 * run || main.in_calls as f64 > 0.2 * run);
+    let main_works =
+        threads.first().is_some_and(|main| rank.main_cpu as f64 > 0.2 * run || main.in_calls as f64 > 0.2 * run);
     let listens = |(number, thread): (usize, &ThreadTime)| {
         number > 0 && main_works && life(thread) > 0.5 * run && thread.receiving as f64 > 0.9 * life(thread)
     };
@@ -135,13 +145,18 @@ fn thread_shares(rank: &Rank) -> Vec<f64> {
     let busiest = workers().map(|thread| thread.in_calls).max().unwrap_or(0);
     let side_by_side = ratio(workers().filter(|it| it.in_calls >= busiest / 10).map(life).sum(), run);
     let overlap = ratio(workers().map(|it| it.in_calls as f64).sum(), run);
-    threads.iter().enumerate().map(|it| if listens(it) { 0.0 } else { 1.0 / side_by_side.max(overlap).max(1.0) }).collect()
+    threads
+        .iter()
+        .enumerate()
+        .map(|it| if listens(it) { 0.0 } else { 1.0 / side_by_side.max(overlap).max(1.0) })
+        .collect()
 }
 
 impl Shares {
     /// All of the rank's time, given how long its oldest unfinished call has lasted.
     pub fn split(&self, rank: &Rank, unfinished: f64) -> Split {
-        let run = seconds(rank.span.end.saturating_sub(rank.span.start).saturating_sub(rank.paused)) - self.finalize_seconds;
+        let run =
+            seconds(rank.span.end.saturating_sub(rank.span.start).saturating_sub(rank.paused)) - self.finalize_seconds;
         let time = self.time * ratio(run.max(0.0), self.time.total()).min(1.0);
         let outside = (run - time.total()).max(0.0);
         let unfinished_seconds = unfinished.min(outside);
@@ -151,11 +166,15 @@ impl Shares {
     pub fn add_regions<'a>(&self, rank: &'a Rank, waits: &[Wait], all: &mut BTreeMap<&'a str, RegionUse>) {
         for (region, index) in rank.journal.regions.iter().zip(0..).filter(|(region, _)| region.visits > 0) {
             let (mut time, mut waited) = (0.0, 0.0);
-            for ((call, wait), count) in rank.calls().iter().zip(waits).zip(&self.counts).filter(|((call, _), _)| call.region == Some(index)) {
+            for ((call, wait), count) in
+                rank.calls().iter().zip(waits).zip(&self.counts).filter(|((call, _), _)| call.region == Some(index))
+            {
                 time += f64::from(*count) * seconds(call.end - call.start);
                 waited += f64::from(*count) * seconds(wait.until - call.start);
             }
-            let total = all.entry(&region.name).or_insert_with(|| RegionUse { name: region.name.clone(), ..RegionUse::default() });
+            let total = all
+                .entry(&region.name)
+                .or_insert_with(|| RegionUse { name: region.name.clone(), ..RegionUse::default() });
             total.ranks += 1;
             total.visits = total.visits.saturating_add(region.visits);
             total.seconds += seconds(region.nanoseconds);

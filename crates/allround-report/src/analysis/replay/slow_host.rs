@@ -24,12 +24,14 @@ pub fn find(ranks: &[Rank], hosts: &[String], caused: &BTreeMap<u32, f64>) -> Op
     let [here, elsewhere] = [&own, &others].map(|ranks| mean_gaps(ranks));
     let total: f64 = here.values().sum();
     let large = here.iter().filter(|(_, time)| **time > LARGE * total);
-    let mut factors: Vec<_> = large.map(|(code, time)| ratio(*time, elsewhere.get(code).copied().unwrap_or(0.0))).collect();
+    let mut factors: Vec<_> =
+        large.map(|(code, time)| ratio(*time, elsewhere.get(code).copied().unwrap_or(0.0))).collect();
     let (parts, usual) = (factors.len(), elsewhere.values().sum());
     factors.extend(own.iter().map(|rank| ratio(mean_gaps(&[rank]).values().sum(), usual)));
     let factor = ratio(total, usual);
     let are_alike = factors.iter().all(|each| (each - factor).abs() < ALIKE * (factor - 1.0) / 2.0);
-    (factor > SLOW && are_alike && (parts > 1 || own.len() >= MANY_RANKS)).then(|| MachineFault::SlowHost { host: hosts[host].clone(), factor })
+    (factor > SLOW && are_alike && (parts > 1 || own.len() >= MANY_RANKS))
+        .then(|| MachineFault::SlowHost { host: hosts[host].clone(), factor })
 }
 
 /// A rank's time in each gap, on average.

@@ -109,7 +109,8 @@ impl Case<'_> {
                 Link::Posted(_) => {}
             }
         }
-        let may_wait = matches!(kind, Kind::Epoch | Kind::Poll | Kind::Wait | Kind::Probe) || self.call.function == Function::Recv;
+        let may_wait =
+            matches!(kind, Kind::Epoch | Kind::Poll | Kind::Wait | Kind::Probe) || self.call.function == Function::Recv;
         if links.is_empty() && (may_wait || self.call.function.is_ordered() && self.call.function.blocks()) {
             self.missing = Missing::Unknown;
         }
@@ -141,7 +142,9 @@ impl Case<'_> {
         let sender = index_of(self.ranks, message.peer).filter(|index| self.ranks[*index].is_in_step_with(self.own));
         let Some(index) = sender else { return self.lacks(message.peer, false) };
         let (sender, end) = (&self.ranks[index], self.call.end);
-        let Some(post) = sender.find(End::Posted, self.own.rank, message) else { return self.lacks(message.peer, true) };
+        let Some(post) = sender.find(End::Posted, self.own.rank, message) else {
+            return self.lacks(message.peer, true);
+        };
         let posted = sender.calls()[post].start;
         self.needed(posted, index, post);
         // Some transports move a large message only while its sender is in MPI. It then ends soon after he is back.
@@ -168,7 +171,9 @@ impl Case<'_> {
         };
         let call = &receiver.calls()[completion];
         let posted = receiver.links(call).iter().find_map(|link| match link {
-            Link::Received(theirs, posted) if (theirs.peer, theirs.number) == (self.own.rank, message.number) => Some(*posted),
+            Link::Received(theirs, posted) if (theirs.peer, theirs.number) == (self.own.rank, message.number) => {
+                Some(*posted)
+            }
             _ => None,
         });
         if call.start + message.bytes / FASTEST <= self.deadline(index) {
@@ -205,7 +210,9 @@ impl Case<'_> {
         let (source, needs_all) = match meeting.function.kind() {
             Kind::Collective(Bcast | Scatter | Scatterv, _) => (meeting.root.filter(|it| *it != self.own.rank), false),
             Kind::Collective(Reduce | Gather | Gatherv, _) => (None, meeting.root == Some(self.own.rank)),
-            Kind::Collective(collective, _) => (None, Function::collective(collective, allround_record::Form::Blocking).synchronizes()),
+            Kind::Collective(collective, _) => {
+                (None, Function::collective(collective, allround_record::Form::Blocking).synchronizes())
+            }
             _ => (None, meeting.function.synchronizes()),
         };
         // Ranks may leave before others have entered, and then only those that entered in time can have been awaited.
@@ -221,7 +228,9 @@ impl Case<'_> {
         if members.len() < meeting.ranks as usize {
             match source.filter(|_| root.is_none()) {
                 Some(root) => self.lacks(root, true),
-                None if meeting.ranks == 2 && ranks.len() == 2 && !members.is_empty() => self.lacks(1 - self.own.rank.min(1), true),
+                None if meeting.ranks == 2 && ranks.len() == 2 && !members.is_empty() => {
+                    self.lacks(1 - self.own.rank.min(1), true)
+                }
                 None => self.missing = Missing::Unknown,
             }
         }
@@ -230,6 +239,11 @@ impl Case<'_> {
     fn verdict(self, spans_hosts: bool) -> Wait {
         let JournalCall { start, end, .. } = *self.call;
         let (until, late) = self.latest.map_or((start, None), |(until, spot)| (until.min(end), Some(spot)));
+        // What the late rank lost in its last access to a file is the file system's time on every rank.
+        let late_call =
+            late.filter(|_| self.is_io).map(|spot| &self.ranks[spot.rank as usize].calls()[spot.call as usize]);
+        let after_io = late_call.filter(|call| call.after.is_some_and(|(function, _)| function.is_io()));
+        let until = after_io.map_or(until, |call| until.min(start + call.gap));
         // Whoever is missing can then have been only a little later.
         let is_judged = self.missing == Missing::Nothing || end - until < (end - start) / 8;
         let wait = Wait { until, late, is_judged, is_io: self.is_io };
