@@ -7,6 +7,7 @@ mod install;
 mod launch;
 mod library;
 mod loader;
+mod mismatch_lines;
 mod report;
 mod rules;
 mod run;
@@ -53,6 +54,9 @@ enum Command {
     Doctor,
     /// Write the command, its libraries, shell completions and manual pages into a prefix
     Install(install::Arguments),
+    /// Print the source lines of a call that has failed; the MPI library runs this for its error message
+    #[command(hide = true)]
+    MismatchLines(mismatch_lines::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -66,6 +70,7 @@ fn main() -> ExitCode {
         Command::Tune(arguments) => tune::main(arguments),
         Command::Rules(arguments) => rules::main(arguments),
         Command::Launch(arguments) => launch::main(arguments),
+        Command::MismatchLines(arguments) => mismatch_lines::main(arguments),
         Command::Doctor => doctor::main(),
         Command::Install(arguments) => install::main(arguments),
     };

@@ -14,7 +14,7 @@ use crate::{Function, Journal, Resources};
 impl Recording {
     /// Writes a new file with no spare room. Reading it gives this value back, except that the rank is
     /// [`Liveness::Gone`], buckets move to the format's bounds, a site's samples share their lowest level, and a row or
-    /// event names only a communicator that is listed. Stacks, files and what only NCCL has are left out.
+    /// event names only a communicator that is listed. Stacks, files, a mismatch and what only NCCL has are left out.
     pub fn write(&self, path: &Path) -> io::Result<()> {
         let bytes = Encoder::new(self).encode()?;
         std::fs::OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)?.write_all(&bytes)
@@ -103,6 +103,7 @@ impl<'a> Encoder<'a> {
             (header::TRACE_CAP, if recording.traced { recording.events.len().max(1) as u64 } else { 0 }),
             (header::RATE, 1 << RATE_PLACES),
             (header::LAST_SEEN, recording.elapsed),
+            (header::NEXT_SIGN, recording.sign_period.unwrap_or(0)),
             (header::ENDING, pack_ending(recording.ending)),
             (header::FAILED, recording.failed.into()),
             (header::PAUSED, recording.paused),
@@ -234,10 +235,10 @@ impl<'a> Encoder<'a> {
         for call in &recording.in_progress {
             let head = pack_lane(call.since, call.thread, index(call.site), pack_arguments(&call.call));
             let count = call.awaited.len() as u64 + u64::from(call.more_awaited);
-            let awaited =
-                call.awaited.iter().take(lane::MAX_AWAITED).flat_map(|request| pack_awaited(call.since, request));
-            let words = head.into_iter().chain([count]).chain(awaited).chain(std::iter::repeat(0));
-            self.push(Section::Lanes, words.take(lane::WORDS));
+            let mut awaited = call.awaited.iter().map(|request| pack_awaited(call.since, request));
+            let words = head.into_iter().chain([count]).chain(awaited.by_ref().take(lane::MAX_AWAITED).flatten());
+            self.push(Section::Lanes, words.chain(std::iter::repeat(0)).take(lane::WORDS));
+            self.push(Section::Requests, awaited.flatten());
         }
         if let Some(Polling { function, site, since, last }) = recording.polling {
             self.row(&Row { site, ..Row::new(function) });
@@ -245,6 +246,8 @@ impl<'a> Encoder<'a> {
             self.header[header::POLL_SINCE] = since;
             self.header[header::POLL_LAST] = last;
             self.header[header::POLL_EVENTS] = self.header[header::EVENTS];
+            let stamp = !self.header[header::EVENTS];
+            self.push(Section::Requests, recording.polled.iter().flat_map(|request| pack_awaited(stamp, request)));
         }
         for event in &recording.events {
             let record = EventRecord {

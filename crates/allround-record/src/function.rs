@@ -265,6 +265,7 @@ functions! {
         FileWriteAtAllEnd "MPI_File_write_at_all_end", FileWriteOrderedBegin "MPI_File_write_ordered_begin",
         FileWriteOrderedEnd "MPI_File_write_ordered_end",
     }
+    Other { Init "MPI_Init", }
 }
 
 impl Function {

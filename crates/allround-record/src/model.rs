@@ -32,6 +32,10 @@ pub struct Recording {
     pub paused: u64,
     pub ending: Ending,
     pub liveness: Liveness,
+    /// The part of `elapsed` since the last sign of life, for a rank that runs on the reader's host.
+    pub silence: u64,
+    /// The longest that a healthy rank goes without one. `None` if it leaves none.
+    pub sign_period: Option<u64>,
     /// The recorder met a bug of its own and stopped, so the totals end early.
     pub failed: bool,
     /// Every finished call is in exactly one row. Rows may share all their labels.
@@ -54,6 +58,12 @@ pub struct Recording {
     pub in_progress: Vec<InProgress>,
     /// Set when the rank has only polled since its last event.
     pub polling: Option<Polling>,
+    /// The requests and messages that those polls look for.
+    pub polled: Vec<Arguments>,
+    /// Whether most of the time between those polls is the program's own.
+    pub polls_are_sparse: bool,
+    /// What the engine found, if the ranks' calls differed.
+    pub mismatch: Option<Mismatch>,
     /// The most recent calls, after the first ones up to the cap if `traced`. Ascending by start.
     pub events: Vec<Event>,
     pub traced: bool,
@@ -381,6 +391,14 @@ impl Arguments {
     pub const fn new(function: Function) -> Self {
         Self { function, communicator: None, sequence: None, peer: Peer::None, tag: Tag::None, op: None, bytes: 0 }
     }
+}
+
+/// Calls that should have been alike on all ranks, and were not.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mismatch {
+    pub message: String,
+    /// The call of this rank that failed.
+    pub call: Option<InProgress>,
 }
 
 /// A run of polls that found nothing.

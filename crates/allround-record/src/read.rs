@@ -2,6 +2,7 @@
 
 mod journal;
 mod nccl;
+mod open_calls;
 mod stacks;
 
 use std::ffi::OsString;
@@ -205,11 +206,13 @@ impl Reader {
             modules: self.modules()?,
             samples: self.samples(&sites)?,
             in_progress: self.in_progress()?,
-            polling: self.polling(&rows),
+            mismatch: self.mismatch()?,
+            sign_period: Some(header[header::NEXT_SIGN]).filter(|period| *period != 0),
             events: self.events(&ids, event_limit)?,
             traced: header[header::TRACE_CAP] != 0,
             ..Recording::default()
         };
+        self.add_polling(&mut recording, &rows)?;
         recording.dropped_events = header[header::EVENTS].saturating_sub(recording.events.len() as u64);
         if recording.api == Api::Nccl {
             self.add_nccl(&mut recording, &communicators, event_limit)?;
@@ -241,6 +244,7 @@ impl Reader {
         };
         let runs_here = unfinished && same_host && recording.liveness == Liveness::Running;
         recording.elapsed = if runs_here { last_seen.max(age) } else { last_seen };
+        recording.silence = recording.elapsed - last_seen;
         let still_paused = match header[header::PAUSED_SINCE] {
             0 => 0,
             since => recording.elapsed.saturating_sub(self.nanoseconds(since)),
@@ -386,46 +390,6 @@ impl Reader {
         let mut samples: Vec<_> = self.records(Section::Samples)?.iter().filter_map(sample).collect();
         samples.sort_by_key(|sample| sample.start);
         Ok(samples)
-    }
-
-    fn in_progress(&self) -> io::Result<Vec<InProgress>> {
-        let arguments = |words: &[u64]| {
-            let arguments = unpack_arguments(words)?;
-            Some(Arguments { peer: self.envelope(pack_envelope(arguments.peer, Tag::None)).0, ..arguments })
-        };
-        let call = |words: &[u64; lane::WORDS]| {
-            is_sealed(&words[..=lane::SEAL]).then_some(())?;
-            let (since, count, (thread, site)) =
-                (words[lane::SINCE], words[lane::AWAITED_COUNT], split(words[lane::PLACE]));
-            let awaited: Vec<_> = words[lane::AWAITED..]
-                .chunks_exact(lane::AWAITED_WORDS)
-                .take(count as usize)
-                .filter(|words| unpack_arguments(words).is_some_and(|request| pack_awaited(since, &request) == **words))
-                .filter_map(arguments)
-                .collect();
-            Some(InProgress {
-                thread,
-                site: self.index(Section::Sites, site),
-                since: self.nanoseconds(since),
-                call: arguments(&words[lane::ARGUMENTS..])?,
-                more_awaited: (count - awaited.len() as u64).try_into().unwrap_or(u32::MAX),
-                awaited,
-            })
-        };
-        let mut calls: Vec<_> = self.records(Section::Lanes)?.iter().filter_map(call).collect();
-        calls.sort_by_key(|call| call.since);
-        Ok(calls)
-    }
-
-    fn polling(&self, rows: &[[u64; row::WORDS]]) -> Option<Polling> {
-        let header = &self.header;
-        let row = rows.get((header[header::POLL_ROW] as usize).checked_sub(1)?)?;
-        (header[header::POLL_EVENTS] == header[header::EVENTS]).then_some(Polling {
-            function: Shape::unpack(row[0])?.function,
-            site: self.index(Section::Sites, row[2] as u32),
-            since: self.nanoseconds(header[header::POLL_SINCE]),
-            last: self.nanoseconds(header[header::POLL_LAST]),
-        })
     }
 
     fn events(&self, ids: &[Option<u64>], limit: usize) -> io::Result<Vec<Event>> {

@@ -275,25 +275,42 @@ fn communicators_come_and_go_within_bounds() {
 }
 
 #[test]
-fn the_sample_spans_the_run_and_keeps_rare_sites_whole() {
-    let sequences = |other_calls: u32| {
-        let (_directory, recorder) = start(Options::default());
-        let (world, other) = (recorder.communicator(1, "", &[0, 1]), recorder.communicator(2, "", &[0, 2]));
-        for turn in 1..=200_000 {
-            recorder.enter(&barrier(world, site(usize::from(turn % 10_000 == 0)))).leave();
-            (0..other_calls).for_each(|number| recorder.enter(&barrier(other, site(2 + number as usize))).leave());
+fn the_journal_spans_the_run_in_a_fixed_size_and_keeps_long_calls() {
+    let (_directory, recorder) = start(Options::default());
+    let (world, size) = (recorder.communicator(1, "", &[0, 1]), recorder.path().metadata().unwrap().len());
+    for turn in 1..=1_000_000 {
+        let call = recorder.enter(&barrier(world, site(usize::from(turn % 200_000 == 0))));
+        if turn % 200_000 == 0 {
+            std::thread::sleep(Duration::from_millis(5));
         }
-        let samples = read(&recorder).samples.into_iter().filter(|sample| sample.communicator == 1);
-        let (rare, busy): (Vec<_>, Vec<_>) = samples.partition(|sample| sample.sequence % 10_000 == 0);
-        assert_eq!((rare.len(), rare[0].level, rare[0].synchronizing), (20, 0, true));
-        let is_due = |sequence: &u64| !sequence.is_multiple_of(10_000) && sample_depth(1, *sequence) >= busy[0].level;
-        let kept: BTreeSet<u64> = busy.iter().map(|sample| sample.sequence).collect();
-        assert_eq!(kept, (1..=200_000).filter(is_due).collect());
-        kept
-    };
-    let (roomy, crowded) = (sequences(0), sequences(3));
-    assert!(crowded.is_subset(&roomy) && crowded.len() < roomy.len());
-    assert!((0..10).all(|tenth| crowded.range(tenth * 20_000..(tenth + 1) * 20_000).count() > 15));
+        call.leave();
+    }
+    assert!(size == recorder.path().metadata().unwrap().len() && size <= 3 << 20);
+    let journal = read(&recorder).journal.unwrap();
+    let numbers =
+        journal.links.iter().filter_map(|it| if let Link::Joined(it) = it { Some(it.sequence) } else { None });
+    let kept: BTreeSet<u64> = numbers.collect();
+    assert!(kept.len() < 50_000 && (1..=5).all(|long| kept.contains(&(long * 200_000))));
+    assert!((0..4).all(|quarter| kept.range(quarter * 250_000..(quarter + 1) * 250_000).count() > 15));
+}
+
+#[test]
+fn a_wait_shows_all_its_requests_and_a_poll_what_it_looks_for() {
+    let (_directory, recorder) = start(Options::default());
+    let request = |tag| send(recorder.communicator(u64::from(tag) % 2 + 1, "", &[0, 1]), 1, tag, 8);
+    let (requests, wait) = ((0..500).map(request).collect::<Vec<_>>(), Call::new(Function::Waitall, site(1)));
+    let entered = recorder.enter(&wait);
+    requests.iter().for_each(|request| entered.awaits(request, None));
+    let tags = |requests: &[Arguments]| requests.iter().map(|request| request.tag).collect::<Vec<_>>();
+    assert_eq!(tags(&read(&recorder).in_progress[0].awaited), (0..500).map(Tag::Value).collect::<Vec<_>>());
+    entered.leave();
+
+    let poll = recorder.poll(Function::Test, site(2), 0);
+    poll.awaits(0, &requests[7], None);
+    poll.leave();
+    assert_eq!(tags(&read(&recorder).polled), [Tag::Value(7)]);
+    recorder.enter(&wait).leave();
+    assert_eq!(read(&recorder).polled, []);
 }
 
 #[test]

@@ -18,7 +18,7 @@ mod unseen;
 
 pub use analysis::{FileUse, IoSiteUse};
 pub use exit::{Exit, NOTES_FOLDER};
-pub use hang::{Diagnosis, RankGroup};
+pub use hang::{Diagnosis, RankGroup, mismatch_lines};
 pub use model::*;
 pub use nccl::{AlgorithmUse, ChannelUse, NcclUse};
 pub use read::{Error, Reader, has_long_wait, holds_recording};

@@ -97,6 +97,13 @@ pub struct Job {
     pub notes: Vec<String>,
 }
 
+impl Job {
+    /// With the waits that have not ended.
+    pub(crate) fn all_waiting(&self) -> f64 {
+        self.time.waiting_seconds + self.stuck.waited_seconds
+    }
+}
+
 pub(crate) fn api_name<S: Serializer>(api: &Api, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_str(api.name())
 }
@@ -270,6 +277,9 @@ pub struct Usage {
     pub bytes_sent: u64,
     pub bytes_received: u64,
     pub seconds: f64,
+    /// Calls that have not returned, which are not among `calls`, and their part of `seconds`.
+    pub unfinished_calls: u64,
+    pub unfinished_seconds: f64,
 }
 
 impl AddAssign for Usage {
@@ -280,6 +290,8 @@ impl AddAssign for Usage {
         self.bytes_sent = self.bytes_sent.saturating_add(other.bytes_sent);
         self.bytes_received = self.bytes_received.saturating_add(other.bytes_received);
         self.seconds += other.seconds;
+        self.unfinished_calls += other.unfinished_calls;
+        self.unfinished_seconds += other.unfinished_seconds;
     }
 }
 
@@ -416,10 +428,12 @@ pub struct OneSided {
 }
 
 /// The time that other ranks spent waiting for one.
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct Lateness {
     pub rank: u32,
     pub seconds: f64,
+    /// The part of that in waits that have not ended.
+    pub unfinished_seconds: f64,
 }
 
 #[derive(Default, Serialize)]
@@ -441,9 +455,9 @@ pub struct RankUse {
     pub peak_bytes: u64,
     /// The CPUs that it may use, such as `0-3,8`.
     pub affinity: String,
-    /// For equal parts of the job's phases: the shares of waiting, transfer, I/O and other calls, in 255ths.
+    /// For equal parts of the job's phases: the shares of all parts of a [`Split`] but compute, in 255ths.
     #[serde(skip)]
-    pub over_time: Vec<[u8; 4]>,
+    pub over_time: Vec<[u8; 5]>,
     #[serde(skip)]
     pub(crate) file: PathBuf,
     /// Nanoseconds from the start of the job to the start of this rank's recording.

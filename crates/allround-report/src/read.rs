@@ -153,9 +153,8 @@ pub fn holds_recording(folder: &Path) -> bool {
     files_in(folder).is_ok_and(|files| !files.is_empty())
 }
 
-/// Whether a live rank has been in one call for this long, or all of them have only polled. It needs no analysis.
+/// Whether a live rank has been in one call for this long, or has only polled. It needs no analysis.
 pub fn has_long_wait(folder: &Path, patience: Duration) -> bool {
-    let (mut live, mut polling) = (0, 0);
     let files = files_in(folder).unwrap_or_default();
     let sources = Sources::of_files(&files);
     for path in files {
@@ -163,12 +162,10 @@ pub fn has_long_wait(folder: &Path, patience: Duration) -> bool {
             continue;
         };
         let long = |from: u64, to: u64| Duration::from_nanos(to.saturating_sub(from)) >= patience;
-        if rank.in_progress.iter().any(|call| long(call.since, rank.elapsed)) {
+        let polls = rank.polling.is_some_and(|polls| long(polls.since, polls.last));
+        if polls || rank.in_progress.iter().any(|call| long(call.since, rank.elapsed)) {
             return true;
         }
-        // UCX shows its polling as a call, and beneath MPI not at all.
-        live += usize::from(rank.api != Api::Ucx);
-        polling += usize::from(rank.polling.is_some_and(|polls| long(polls.since, polls.last)));
     }
-    live > 0 && polling == live
+    false
 }

@@ -129,7 +129,9 @@ fn claim_folder(arguments: &Arguments, seat: Option<Seat>, speaks: bool) -> Opti
 }
 
 fn configure(command: &mut Command, arguments: &Arguments, folder: &Option<Folder>) {
+    let own = std::env::current_exe().ok();
     let settings = [
+        ("ALLROUND_COMMAND", own.as_ref().map(|path| path.as_os_str())),
         ("ALLROUND_OUTPUT", folder.as_ref().map(|folder| folder.absolute.as_os_str())),
         ("ALLROUND_OBSERVE", arguments.observe.then_some("1".as_ref())),
         ("ALLROUND_TRACE", arguments.trace.then_some("1".as_ref())),

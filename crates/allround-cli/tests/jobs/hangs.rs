@@ -83,7 +83,7 @@ fn requests_cycles_and_differing_calls_are_explained() {
 #[test]
 fn top_follows_a_job_that_is_slow_but_not_stuck() {
     let mut job = Job::new(Library::main()[0], 2, "straggler.c").arg("endless").spawn();
-    wait_to_see(&mut job, "top", "rank 1 is late");
+    wait_to_see(&mut job, "top", "rank 1 spends ");
     wait_to_see(&mut job, "stuck", "Verdict: not stuck");
     let screens = look("top", job.recording(), &["-n", "3", "--interval", "0.1"]);
     assert_eq!(screens.matches("still running").count(), 3, "{screens}");

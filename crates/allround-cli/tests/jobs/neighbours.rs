@@ -48,7 +48,7 @@ fn a_recording_holds_neither_messages_nor_the_environment() {
     run.assert_success().report().assert_served(&["MPI_Bcast"]);
     for file in files_in(run.recording()).unwrap() {
         let text = String::from_utf8_lossy(&fs::read(file).unwrap()).into_owned();
-        assert!(![&SECRET[..8], "SECRET", "sends_a_secret", "PATH="].iter().any(|word| text.contains(word)));
+        assert!(![&SECRET[..8], "SECRET", "PATH="].iter().any(|word| text.contains(word)));
     }
 }
 

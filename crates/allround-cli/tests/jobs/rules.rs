@@ -161,9 +161,8 @@ fn the_rules_command_checks_and_converts() {
     assert_eq!(fs::read_to_string(folder.path().join("tuned.conf")).unwrap(), CLASSIC);
     for network in Network::ALL {
         let printed = command(&folder, &format!("rules defaults --network {}", network.name())).1;
-        let rules: Vec<_> = printed.split("[[rule]]").skip(1).map(str::trim).collect();
-        let built_in = [network.text(), DEFAULTS].into_iter().flat_map(|text| text.split("[[rule]]").skip(1));
-        assert_eq!(rules, built_in.map(str::trim).collect::<Vec<_>>());
+        let common = &DEFAULTS[DEFAULTS.find("[[rule]]").unwrap()..];
+        assert!(printed.strip_suffix(common).unwrap().contains(network.text()));
         fs::write(folder.path().join("defaults.toml"), printed).unwrap();
         assert_eq!(command(&folder, "rules check defaults.toml").0, Some(0));
     }

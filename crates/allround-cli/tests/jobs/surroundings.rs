@@ -114,10 +114,12 @@ fn an_output_folder_that_takes_nothing_leaves_the_job_unrecorded() {
         ("mount -t tmpfs -o ro none recording", "Read-only"),
         ("mount -t tmpfs -o size=4k none recording && head -c 4096 /dev/zero >recording/full", "No space"),
         ("mount -t tmpfs -o size=64k none recording", "No space"),
-        ("mount -t tmpfs -o size=5000k none recording", "is not recorded, and others may not be"),
     ] {
         assert_one_remark(&after_mounting(&format!("mkdir recording && {setup}")).run(), reason);
     }
+    // Ranks that cannot reserve their whole file write only the pages that they use.
+    let run = after_mounting("mkdir recording && mount -t tmpfs -o size=4m none recording").run();
+    assert!(remarks(&run).is_empty() && run.stderr.contains("served 120 of 120 collective calls"));
 }
 
 #[test]

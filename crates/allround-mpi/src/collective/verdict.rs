@@ -1,6 +1,7 @@
 //! From the engine's results to MPI's error classes.
 
 use std::ffi::c_int;
+use std::process::Command;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -10,7 +11,7 @@ use allround_record::{Function, Served};
 
 use crate::abi::{SUCCESS, abi};
 use crate::comm::Communicator;
-use crate::process::{is_switched_on, process};
+use crate::process::{is_switched_on, process, recorder};
 use crate::warn;
 
 /// Prints what the program's error handler cannot know, and gives the class to raise.
@@ -31,14 +32,20 @@ pub fn class_of(
 fn unusual(result: &Result<Outcome, Error>, truncated: bool, collective: Collective, comm: &Communicator) -> c_int {
     static SHORT_REPORTED: AtomicBool = AtomicBool::new(false);
     let (name, rank) = (collective.name(), process().map_or(0, |process| process.rank));
-    let complain = |message: &dyn std::fmt::Display| {
+    // `sides` has a rank for each way in which the call was made, if that is what is wrong.
+    let complain = |message: &dyn std::fmt::Display, sides: Option<&[u32]>| {
         if !comm.complained.swap(true, Relaxed) {
-            warn(message);
+            let lines = sides.and_then(|sides| record_mismatch(&message.to_string(), sides));
+            warn(format_args!("{message}{}", lines.unwrap_or_default()));
         }
     };
     match result {
         Err(error) => {
-            complain(error);
+            match error {
+                Error::Mismatch(mismatch) => complain(error, Some(&mismatch.sides)),
+                Error::Truncated { .. } => complain(error, Some(&[rank])),
+                _ => complain(error, None),
+            }
             match error {
                 Error::Mismatch(mismatch) if mismatch.field == Field::Root => abi().err_root,
                 Error::Mismatch(mismatch) if mismatch.field == Field::Op => abi().err_op,
@@ -49,7 +56,8 @@ fn unusual(result: &Result<Outcome, Error>, truncated: bool, collective: Collect
             }
         }
         Ok(_) if truncated => {
-            complain(&format_args!("the sizes differ in {name}: rank {rank} sends larger blocks than it receives"));
+            let message = format_args!("the sizes differ in {name}: rank {rank} sends larger blocks than it receives");
+            complain(&message, Some(&[rank]));
             abi().err_truncate
         }
         Ok(outcome) => {
@@ -61,6 +69,17 @@ fn unusual(result: &Result<Outcome, Error>, truncated: bool, collective: Collect
             SUCCESS
         }
     }
+}
+
+/// Gives the source lines of these ranks' calls. Reading debug information is left to the command, which gives up
+/// after a few seconds.
+fn record_mismatch(message: &str, ranks: &[u32]) -> Option<String> {
+    let recorder = recorder()?;
+    recorder.note_mismatch(message);
+    let mut command = Command::new(std::env::var_os("ALLROUND_COMMAND")?);
+    command.env_clear().arg("mismatch-lines").arg(recorder.path()).args(ranks.iter().map(u32::to_string));
+    let lines = String::from_utf8(command.output().ok()?.stdout).ok()?;
+    (!lines.is_empty()).then(|| format!("; {}", lines.trim_end()))
 }
 
 /// Says once that a reduction has gone to the host although `--reproducible` was asked for.

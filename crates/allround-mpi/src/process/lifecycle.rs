@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use allround_record::{Ending, Function};
 
+use super::slow_start::SlowStart;
 use super::{Anchor, meeting, recorder};
 use crate::abi::{Address, Handle, Handles, SUCCESS, abi};
 use crate::surface::{Invocation, Pass};
@@ -40,7 +41,9 @@ unsafe fn init(call: Invocation, args: impl Pass) -> c_int {
     meeting::publish();
     // SAFETY: the program's own call, after which the world model is usable.
     unsafe {
+        let slow_start = SlowStart::watch(call.caller);
         let code = call.forward(args);
+        drop(slow_start);
         let anchor = Anchor::of_world();
         // What we have forwarded to may be a stand-in that leaves the host alone.
         let mut has_started: c_int = 0;

@@ -9,6 +9,7 @@ pub mod meeting;
 mod network;
 pub mod progress_hook;
 mod roll_call;
+mod slow_start;
 mod trial;
 
 use std::ffi::c_int;

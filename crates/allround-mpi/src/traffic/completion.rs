@@ -136,6 +136,7 @@ pub unsafe fn complete(
                 let poll = poll.unwrap_or_else(|| recorder.untimed_poll(function, site(call)));
                 poll.leave_with(move |count| Outcome { recorder, batch, before, moment }.settle(code, count));
             } else if let Some(poll) = poll {
+                show_polled(&poll, before);
                 poll.leave();
             }
             return code;
@@ -163,6 +164,14 @@ pub unsafe fn complete(
             );
         }
         leave(entered, code)
+    }
+}
+
+#[cold]
+fn show_polled(poll: &Poll, requests: &[Handle]) {
+    let mut table = pending::table();
+    for (index, request) in requests.iter().enumerate().take(poll.requests_wanted()) {
+        table.get(*request).filter(|it| it.active).inspect(|it| poll.awaits(index, &it.origin, it.sequence));
     }
 }
 

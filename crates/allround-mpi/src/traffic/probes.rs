@@ -56,7 +56,8 @@ unsafe fn iprobe(call: Invocation, args: Iprobe) -> c_int {
     // SAFETY: the program's own call and arguments. Success fills the flag, and a set flag the status.
     unsafe {
         let found = || _ = seen(call, args.comm, status, SUCCESS);
-        poll(call, Function::Iprobe, args.flag, || call.forward(Iprobe { status, ..args }), found)
+        let wanted = || Route::new(call, Function::Probe, args.comm).with(args.from, args.tag);
+        poll(call, Function::Iprobe, args.flag, wanted, || call.forward(Iprobe { status, ..args }), found)
     }
 }
 
@@ -73,7 +74,7 @@ unsafe fn seen(call: Invocation, comm: Handle, status: Statuses, code: c_int) ->
     code
 }
 
-/// Records a poll that completes no request. `found` runs if it is recorded and sets its flag.
+/// Records a poll that completes no request, and looks for what is `wanted`. `found` runs if it is recorded and sets its flag.
 ///
 /// # Safety
 /// `work` fills `flag` if it succeeds.
@@ -82,6 +83,7 @@ pub unsafe fn poll(
     call: Invocation,
     function: Function,
     flag: *mut c_int,
+    wanted: impl FnOnce() -> Call,
     work: impl FnOnce() -> c_int,
     found: impl FnOnce(),
 ) -> c_int {
@@ -93,6 +95,9 @@ pub unsafe fn poll(
     if code == SUCCESS && unsafe { flag.read() } != 0 {
         poll.unwrap_or_else(|| recorder.untimed_poll(function, site(call))).leave_with(|_| found());
     } else if let Some(poll) = poll {
+        if code == SUCCESS {
+            poll.awaits(0, &wanted(), None);
+        }
         poll.leave();
     }
     code
@@ -122,7 +127,8 @@ unsafe fn improbe(call: Invocation, args: Improbe) -> c_int {
     // SAFETY: the program's own call and arguments. Success fills the flag, and a set flag the message and status.
     unsafe {
         let found = || _ = seen(call, args.comm, status, SUCCESS);
-        let code = poll(call, Function::Improbe, args.flag, || call.forward(Improbe { status, ..args }), found);
+        let wanted = || Route::new(call, Function::Mprobe, args.comm).with(args.from, args.tag);
+        let code = poll(call, Function::Improbe, args.flag, wanted, || call.forward(Improbe { status, ..args }), found);
         if code == SUCCESS && args.flag.read() != 0 {
             claim(call, args.comm, args.message, status);
         }

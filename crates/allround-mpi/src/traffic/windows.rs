@@ -62,7 +62,10 @@ surface! {
     Win_start: OfGroup => epoch!(WinStart);
     Win_complete: Whole => epoch!(WinComplete);
     Win_wait: Whole => epoch!(WinWait);
-    Win_test: Test => |call, args| poll(call, Function::WinTest, args.flag, || call.forward(args), || {});
+    Win_test: Test => |call, args| {
+        let wanted = || route(call, Function::WinWait, args.window).call;
+        poll(call, Function::WinTest, args.flag, wanted, || call.forward(args), || {})
+    };
     Win_lock: Lock => epoch!(WinLock, rank);
     Win_unlock: OfRank => epoch!(WinUnlock, rank);
     Win_lock_all: Asserting => epoch!(WinLockAll);

@@ -130,6 +130,7 @@ fn where_a_default_takes_a_call_from_the_host_the_model_expects_a_gain() {
             for ((machine, rules), bytes) in
                 machines.iter().flat_map(|it| [8, 100, 512, 8 << 10, 2 << 20].map(|n| (it, n)))
             {
+                let bytes = if collective == Barrier { 0 } else { bytes };
                 let Some(algorithm) = rules.choose(&Query { bytes, ..query }).target.algorithm() else { continue };
                 let on = Conditions::on(machine);
                 let host = hosts.iter().map(|host| host.seconds(&Conditions { by_host: true, ..on }, bytes));

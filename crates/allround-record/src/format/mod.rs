@@ -71,6 +71,11 @@ pub(crate) mod header {
     /// The ticks of a slice.
     pub const SLICE: usize = 49;
     pub const SAMPLING: usize = 50;
+    /// Two texts: what the engine said of calls that differ, and the lane of the call that then failed.
+    pub const MISMATCH: usize = 51;
+    pub const FAILED_CALL: usize = 52;
+    /// The nanoseconds within which the file will show a later `LAST_SEEN`, unless the process stops.
+    pub const NEXT_SIGN: usize = 53;
     pub const WINDOWS: usize = 56;
     /// A text that holds the tags which are too wide for an envelope, a word each.
     pub const WIDE_TAGS: usize = 55;
@@ -111,10 +116,12 @@ pub(crate) enum Section {
     Frames,
     Profile,
     Positions,
+    /// The requests that a lane has no room for, or those that are being polled.
+    Requests,
 }
 
 impl Section {
-    pub const ALL: [Self; 19] = {
+    pub const ALL: [Self; 20] = {
         use Section::*;
         [
             Lanes,
@@ -136,6 +143,7 @@ impl Section {
             Frames,
             Profile,
             Positions,
+            Requests,
         ]
     };
 
@@ -154,6 +162,7 @@ impl Section {
             Self::Frames => stacks::layout::FRAME_WORDS,
             Self::Profile => stacks::layout::HOTSPOT_WORDS,
             Self::Positions => stacks::layout::position::WORDS,
+            Self::Requests => lane::AWAITED_WORDS,
             Self::Samples => SampleRecord::WORDS,
             Self::Peers => peer::WORDS,
             Self::Events => EventRecord::WORDS,
@@ -168,7 +177,7 @@ impl Section {
             Self::Rows | Self::Samples => (1 << 16) - 1,
             Self::Threads | Self::Regions | Self::Positions => 64,
             Self::Slices | Self::Files => 1 << 10,
-            Self::Frames | Self::Profile => (1 << 16) - 1,
+            Self::Frames | Self::Profile | Self::Requests => (1 << 16) - 1,
             Self::Text | Self::Journal => 1 << 20,
             Self::Peers => MAX_RANKS as u64,
             Self::Events => 2 * MAX_TRACE as u64,

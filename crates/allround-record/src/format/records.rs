@@ -252,7 +252,8 @@ pub(crate) fn pack_lane(since: u64, thread: u32, site: u16, [a, b, c, d, e]: [u6
     sealed([since, halves(thread, site.into()), a, b, c, d, e, 0])
 }
 
-/// Sealing with `since` tells this call's requests from those that an earlier call left in the lane.
+/// Sealing with `since` tells this call's requests from those that an earlier call left in the lane. Polled requests
+/// are sealed with the complement of the number of events instead.
 #[inline]
 pub(crate) fn pack_awaited(since: u64, arguments: &Arguments) -> [u64; lane::AWAITED_WORDS] {
     let [a, b, c, d, e] = pack_arguments(arguments);

@@ -13,7 +13,7 @@ use super::prepared::{Moved, Prepared, arguments};
 use super::tables::{LANES, RING, THREADS};
 use crate::format::{EventRecord, header, histogram, lane, pack_awaited, pack_lane, peer, row, unpack_envelope};
 use crate::journal::layout::{label, thread};
-use crate::{Call, Form, Kind, Link, Meeting, Peer};
+use crate::{Call, Form, Function, Kind, Link, Meeting, Peer};
 
 type Lane = [AtomicU64; lane::WORDS];
 
@@ -356,11 +356,19 @@ impl Entered<'_> {
     pub fn awaits(&self, origin: &Call, sequence: Option<u64>) {
         let Visit { lane: Some(lane), start, .. } = self.visit else { return };
         let count = lane[lane::AWAITED_COUNT].load(Relaxed) as usize;
-        if count < lane::MAX_AWAITED {
-            let words = pack_awaited(start, &arguments(origin, sequence.unwrap_or(0)));
-            store(&lane[lane::AWAITED + count * lane::AWAITED_WORDS..], words);
-        }
+        let room = match count.checked_sub(lane::MAX_AWAITED) {
+            None => Some(&lane[lane::AWAITED + count * lane::AWAITED_WORDS..]),
+            Some(beyond) => self.further_request(beyond),
+        };
+        room.inspect(|room| store(room, pack_awaited(start, &arguments(origin, sequence.unwrap_or(0)))));
         lane[lane::AWAITED_COUNT].store(count as u64 + 1, Relaxed);
+    }
+
+    /// A call that waits for any one of its requests is made again for each, and a few say why it hangs.
+    #[inline(always)]
+    fn further_request(&self, index: usize) -> Option<&[AtomicU64]> {
+        self.call.as_ref().filter(|call| call.function == Function::Waitall)?;
+        Some(self.recorder.tables.requests.get(index)?)
     }
 
     /// Empties the list of what this call waits for.

@@ -9,9 +9,9 @@ use std::ops::Deref;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::ptr::NonNull;
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, LazyLock};
 
 use memmap2::{Advice, MmapOptions, MmapRaw};
 use rustix::fs::{FallocateFlags, FlockOperation};
@@ -20,6 +20,10 @@ use rustix::process::{Resource, getrlimit};
 
 use super::copier::Copier;
 use crate::format::EXTENSION;
+
+/// Whether the user allows the file to be mapped.
+pub(super) static IS_WANTED: LazyLock<bool> =
+    LazyLock::new(|| std::env::var_os("ALLROUND_MAP_RECORDING").is_none_or(|value| value != "0"));
 
 pub(crate) struct Mapping {
     map: MmapRaw,
@@ -93,8 +97,7 @@ impl Mapping {
 /// and a network file system asks its server.
 fn may_be_mapped(file: &File) -> bool {
     let kind = rustix::fs::fstatfs(file).map(|system| system.f_type);
-    std::env::var_os("ALLROUND_MAP_RECORDING").is_none_or(|value| value != "0")
-        && kind.is_ok_and(|kind| kind == libc::EXT4_SUPER_MAGIC || kind == libc::TMPFS_MAGIC)
+    *IS_WANTED && kind.is_ok_and(|kind| kind == libc::EXT4_SUPER_MAGIC || kind == libc::TMPFS_MAGIC)
 }
 
 fn exceeds_size_limit(bytes: usize) -> bool {

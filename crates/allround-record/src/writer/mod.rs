@@ -48,7 +48,7 @@ use self::rows::{Histograms, Index};
 use self::sampler::Sampler;
 use self::tables::Tables;
 use self::watcher::Watcher;
-use crate::format::{self, Header, MAX_RANKS, MAX_TEXT, MAX_TRACE, header};
+use crate::format::{self, Header, MAX_RANKS, MAX_TEXT, MAX_TRACE, header, lane};
 use crate::{Api, CommunicatorRef, Ending, Site, Windows, host};
 
 /// How many calls a trace keeps, unless `ALLROUND_TRACE_CALLS` says otherwise. Each takes 64 bytes.
@@ -170,9 +170,9 @@ impl Recorder {
             recent_gaps,
             links,
             long_ticks: AtomicU64::new(0),
+            watcher: Watcher::new(&mapping, tables.rows.clone(), clock),
             tables,
             books: Mutex::new(books),
-            watcher: Watcher::new(&mapping, clock),
             mapping,
         };
         let header = recorder.tables.header();
@@ -184,6 +184,11 @@ impl Recorder {
         recorder.flush().inspect_err(|_| drop(std::fs::remove_file(recorder.path())))?;
         recorder.watcher.start();
         Ok(recorder)
+    }
+
+    /// Reads the variables that [`Self::create`] needs, which then may run while another thread changes the environment.
+    pub fn read_environment() {
+        std::sync::LazyLock::force(&mapping::IS_WANTED);
     }
 
     /// Sets [`Options::concurrent`], while no other thread is in a call.
@@ -226,6 +231,27 @@ impl Recorder {
             let text = books.catalog.text(&self.tables, format::cut(reason, MAX_TEXT));
             self.tables.header()[header::ENGINE_OFF].store(text.into(), Release);
         });
+    }
+
+    /// Keeps the first finding that the ranks' calls differ, with the call that this thread is in.
+    pub fn note_mismatch(&self, message: &str) {
+        let (header, thread) = (self.tables.header(), self.thread());
+        let lanes = self.tables.lanes.iter().map(|lane| lane.each_ref().map(|word| word.load(Relaxed)));
+        let own =
+            lanes.filter(|it| format::is_sealed(&it[..=lane::SEAL]) && format::split(it[lane::PLACE]).0 == thread);
+        let call = own.max_by_key(|it| it[lane::SINCE]);
+        self.with_books(|books| {
+            if header[header::MISMATCH].load(Relaxed) == 0 {
+                let call: Vec<u8> = call.iter().flatten().flat_map(|word| word.to_le_bytes()).collect();
+                for (word, text) in
+                    [(header::FAILED_CALL, &call[..]), (header::MISMATCH, format::cut(message, MAX_TEXT))]
+                {
+                    header[word].store(books.catalog.text(&self.tables, text).into(), Release);
+                }
+            }
+        });
+        // The error handler is about to end the process.
+        let _ = self.flush();
     }
 
     /// While paused, calls are still shown as in progress, but those that end are not counted.

@@ -7,8 +7,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::Recorder;
 use super::journal::{Passed, Strand};
 use super::mapping::store;
+use super::prepared::arguments;
 use super::rows::Place;
-use crate::format::{EventRecord, header, row};
+use crate::format::{EventRecord, header, pack_awaited, row, seal};
 use crate::journal::layout::{label, thread};
 use crate::{Call, Function, Site};
 
@@ -77,7 +78,9 @@ impl Recorder {
             if let Some((_, strand)) = self.strand() {
                 let (polls, row) = (strand[thread::POLLS].load(Relaxed), place.row() as u64);
                 if polls == 0 {
-                    store(&strand[thread::POLLS_SINCE..], [self.clock.now(), 0, 0, row]);
+                    let now = self.clock.now();
+                    store(&strand[thread::POLLS_SINCE..], [now, 0, 0, row]);
+                    self.show_polling(place, now, now);
                 } else if strand[thread::POLL_ROW].load(Relaxed) != row {
                     strand[thread::POLL_ROW].store(thread::MIXED | row, Relaxed);
                 }
@@ -111,16 +114,20 @@ impl Recorder {
             self.add(&strand[thread::POLL_TICKS], counted);
             self.add(&strand[thread::TICKS], counted);
         }
+        self.show_polling(place, timed.start, now);
+        ticks
+    }
 
+    #[inline(always)]
+    fn show_polling(&self, place: Place, start: u64, now: u64) {
         let header: &[AtomicU64; header::WORDS] = self.tables.header();
         let events = header[header::EVENTS].load(Relaxed);
         if header[header::POLL_EVENTS].load(Relaxed) != events || header[header::POLL_ROW].load(Relaxed) == 0 {
-            header[header::POLL_SINCE].store(timed.start, Relaxed);
+            header[header::POLL_SINCE].store(start, Relaxed);
             header[header::POLL_EVENTS].store(events, Relaxed);
         }
         header[header::POLL_LAST].store(now, Relaxed);
         header[header::POLL_ROW].store(place.row() as u64 + 1, Relaxed);
-        ticks
     }
 
     /// Ends a thread's run of polls, at an instant. If it has done next to nothing between them, they were a wait: all
@@ -175,6 +182,30 @@ pub struct Poll<'a> {
 }
 
 impl Poll<'_> {
+    /// How many of the requests of this poll, which has found nothing, are worth [showing](Self::awaits).
+    #[inline(always)]
+    pub fn requests_wanted(&self) -> usize {
+        const FEW: usize = 4;
+        const LONG_RUN: u64 = 16;
+        match self.recorder.strand().filter(|_| self.place.is_some()) {
+            Some((_, strand)) if strand[thread::POLLS].load(Relaxed) >= LONG_RUN => self.recorder.tables.requests.len(),
+            Some(_) => FEW,
+            None => 0,
+        }
+    }
+
+    /// Shows what it looked for, at this index of its array, until the next event. A loop over several requests soon
+    /// has shown them all.
+    #[inline(never)]
+    pub fn awaits(&self, index: usize, origin: &Call, sequence: Option<u64>) {
+        let (tables, request) = (&self.recorder.tables, arguments(origin, sequence.unwrap_or(0)));
+        let words = pack_awaited(!tables.header()[header::EVENTS].load(Relaxed), &request);
+        // An array takes neighbouring records, and single requests are spread by what they are.
+        let slot = if index == 0 { crate::mix(seal(&words[..words.len() - 1])) as usize } else { index };
+        let record = slot.checked_rem(tables.requests.len()).map(|slot| &tables.requests[slot]);
+        record.inspect(|record| store(*record, words));
+    }
+
     /// Ends a poll that found nothing.
     #[inline(always)]
     pub fn leave(self) {

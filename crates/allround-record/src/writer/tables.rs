@@ -16,13 +16,13 @@ pub(super) const THREADS: usize = 64;
 pub(super) const RING: usize = 512;
 pub(super) const SAMPLES: usize = 3072;
 
-/// Together they stay within 4 MiB up to 32,768 ranks, without a trace.
+/// Those of MPI and of UCX beneath it together stay within 4 MiB up to 8,192 ranks, without a trace.
 pub(super) fn capacity(section: Section, api: Api, ranks: u32, trace: u32) -> usize {
     match section {
         _ if api != Api::Mpi && section as usize > Section::Nccl as usize => 0,
         Section::Samples | Section::Nccl => 0,
         // A report holds the journals of all ranks at once.
-        Section::Journal => ((1 << 22) / ranks.next_power_of_two() as usize).clamp(1 << 11, 1 << 16),
+        Section::Journal => ((1 << 22) / ranks.next_power_of_two() as usize).clamp(2048, 40_960),
         Section::Threads => THREADS,
         Section::Slices => 256,
         Section::Regions => 64,
@@ -30,12 +30,15 @@ pub(super) fn capacity(section: Section, api: Api, ranks: u32, trace: u32) -> us
         Section::Frames => 8192,
         Section::Profile => 4096,
         Section::Positions => 8,
+        Section::Requests => 4096,
         Section::Lanes => LANES,
         Section::Rows => ROWS,
         Section::Histograms => 128,
         Section::Communicators => 1024,
+        Section::Sites if api != Api::Mpi => 2048,
         Section::Sites => 4096,
         Section::Modules => 256,
+        Section::Text if api != Api::Mpi => 8192,
         Section::Text => 16384,
         Section::Peers => ranks as usize,
         Section::Events => trace as usize + RING,
@@ -62,6 +65,7 @@ pub(super) struct Tables {
     pub frames: Table<{ stacks::layout::FRAME_WORDS }>,
     pub profile: Table<{ stacks::layout::HOTSPOT_WORDS }>,
     pub positions: Table<{ stacks::layout::position::WORDS }>,
+    pub requests: Table<{ lane::AWAITED_WORDS }>,
 }
 
 impl Tables {
@@ -89,6 +93,7 @@ impl Tables {
             frames: table(mapping, header, Section::Frames),
             profile: table(mapping, header, Section::Profile),
             positions: table(mapping, header, Section::Positions),
+            requests: table(mapping, header, Section::Requests),
         };
         for section in Section::ALL {
             let used = match section {
@@ -98,7 +103,7 @@ impl Tables {
                 Section::Threads | Section::Slices | Section::Positions => section.capacity(header),
                 // Index 0 means "none".
                 Section::Communicators | Section::Sites | Section::Modules | Section::Text => 1,
-                Section::Lanes | Section::Peers | Section::Events => section.capacity(header),
+                Section::Lanes | Section::Peers | Section::Events | Section::Requests => section.capacity(header),
             };
             tables.set_used(section, used);
         }

@@ -8,7 +8,7 @@ use super::background::{Background, Stop};
 use super::clock::Clock;
 use super::mapping::{Mapping, Table};
 use super::resources::Gauge;
-use crate::format::header;
+use crate::format::{header, row};
 
 /// No call has finished for this long: the rank waits, or is the one that others wait for.
 const QUIET: Duration = Duration::from_secs(2);
@@ -22,6 +22,7 @@ const COPY_PERIOD: Duration = Duration::from_secs(1);
 pub(super) struct Watcher {
     mapping: Arc<Mapping>,
     header: Table<{ header::WORDS }>,
+    rows: Table<{ row::WORDS }>,
     clock: Clock,
     pid: u32,
     gauge: Gauge,
@@ -29,12 +30,13 @@ pub(super) struct Watcher {
 }
 
 impl Watcher {
-    pub fn new(mapping: &Arc<Mapping>, clock: Clock) -> Arc<Self> {
+    pub fn new(mapping: &Arc<Mapping>, rows: Table<{ row::WORDS }>, clock: Clock) -> Arc<Self> {
         let header = Table::new(mapping, 0, 1);
         let pid = std::process::id();
         let watcher = Arc::new(Self {
             mapping: mapping.clone(),
             header,
+            rows,
             clock,
             pid,
             gauge: Gauge::new(),
@@ -71,23 +73,43 @@ impl Watcher {
         let started = Instant::now();
         let mut schedule = SyncSchedule::default();
         let mut copy_due = COPY_PERIOD / 4;
+        let mut polls = None;
         // The last sign of life then gives a killed rank's run time to within a few percent.
-        while stop.pause((started.elapsed() / 32).clamp(Duration::from_millis(20), Duration::from_millis(500))) {
+        let period = || (started.elapsed() / 32).clamp(Duration::from_millis(20), Duration::from_millis(500));
+        let promise = |delay: Duration| header[header::NEXT_SIGN].store((period() + delay).as_nanos() as u64, Relaxed);
+        let mut copying = if self.mapping.is_copied() { COPY_PERIOD } else { Duration::ZERO };
+        while stop.pause(period()) {
             self.show_life();
+            self.follow_polls(&mut polls);
             let now = started.elapsed();
             let syncs = schedule.is_due(now, header[header::EVENTS].load(Relaxed));
+            promise(copying);
             if syncs || now >= copy_due {
                 // A full disk may have room again next time.
                 let _ = self.mapping.write_out();
                 // A long trace takes a while to go through.
                 copy_due = now + COPY_PERIOD.max(20 * (started.elapsed() - now)).min(REPEAT);
+                copying = if self.mapping.is_copied() { copy_due - now } else { copying };
             }
             if syncs {
+                promise(REPEAT);
                 self.mapping.sync();
+                self.show_life();
+                promise(copying);
             }
         }
         self.show_life();
         let _ = self.mapping.write_out();
+    }
+
+    /// Few polls read the clock, so a loop that sleeps between them would seem to have ended.
+    fn follow_polls(&self, seen: &mut Option<(u64, u64)>) {
+        let header = &self.header[0];
+        let number = header[header::POLL_ROW].load(Relaxed);
+        let calls = self.rows.get((number as usize).wrapping_sub(1)).map(|it| (number, it[row::CALLS].load(Relaxed)));
+        if std::mem::replace(seen, calls).zip(calls).is_some_and(|(then, now)| then.0 == now.0 && then.1 != now.1) {
+            header[header::POLL_LAST].fetch_max(self.clock.now(), Relaxed);
+        }
     }
 
     fn show_life(&self) {

@@ -32,7 +32,7 @@ use crate::hang::{self, RankState};
 use crate::symbols::{Places, SiteMap};
 use crate::text::duration;
 use crate::ucx::Tags;
-use crate::{Exit, Job, Lateness, OneSided, Pair, RankSet, RankUse};
+use crate::{Exit, Job, Lateness, OneSided, Outcome, Pair, RankSet, RankUse};
 
 #[derive(Default)]
 pub(crate) struct Analysis {
@@ -126,7 +126,12 @@ impl Analysis {
         };
         // Threads overlap, so their calls can add up to more than the time that passed.
         let outside = (seconds(recording.elapsed.saturating_sub(recording.paused)) - usage.seconds).max(0.0);
-        let unfinished = recording.in_progress.first().map_or(0, |call| recording.elapsed.saturating_sub(call.since));
+        let state = RankState::new(recording, sites);
+        let open = || state.calls().filter(|(_, call)| recording.in_progress.contains(call));
+        let unfinished = open().map(|(activity, _)| activity.nanoseconds).max().unwrap_or(0);
+        for (activity, call) in open().filter(|_| span.end >= recording.elapsed) {
+            self.tally.add_unfinished(&call.call, activity.place, activity.nanoseconds);
+        }
         row.time.unfinished_seconds = seconds(unfinished).min(outside);
         row.time.compute_seconds = outside - row.time.unfinished_seconds;
         row.time.other_seconds = usage.seconds;
@@ -142,7 +147,7 @@ impl Analysis {
             row.time.unfinished_seconds = if span.end < recording.elapsed { 0.0 } else { seconds(unfinished) };
         }
         job.by_rank.push(row);
-        self.states.push(RankState::new(recording, sites));
+        self.states.push(state);
     }
 
     pub fn end_first_pass(&mut self) {
@@ -211,7 +216,11 @@ impl Analysis {
             state.liveness = Liveness::Gone;
         }
         (job.outcome, job.ending) = ending::describe(job.api, &states, exit);
-        job.stuck = hang::diagnose(&states, job.ranks, &self.communicators, places, tags);
+        job.stuck = hang::diagnose(&job, &mut states, &self.communicators, places, tags);
+        if job.outcome == Outcome::Interrupted && job.stuck.progressing {
+            job.ending += "; it was making progress";
+        }
+        charge_unfinished(&mut job);
         let notes = [
             (job.missing_ranks.clone(), "left no readable recording: the figures are those of the others"),
             (self.failed.into_iter().collect(), "stopped recording early, after a fault in the recorder"),
@@ -271,10 +280,24 @@ pub(crate) fn seconds(nanoseconds: u64) -> f64 {
     nanoseconds as f64 / 1e9
 }
 
+/// Adds the waits that have not ended to what their culprits have caused.
+fn charge_unfinished(job: &mut Job) {
+    let (culprits, waited) = (&job.stuck.culprit_ranks, job.stuck.waited_seconds);
+    let mut late: BTreeMap<_, _> = job.late.iter().map(|late| (late.rank, *late)).collect();
+    for &rank in culprits.iter().filter(|_| waited > 0.0) {
+        let late = late.entry(rank).or_insert(Lateness { rank, ..Lateness::default() });
+        late.unfinished_seconds = waited / culprits.len() as f64;
+        late.seconds += late.unfinished_seconds;
+    }
+    job.by_rank.iter_mut().for_each(|row| row.caused_seconds = late.get(&row.rank).map_or(0.0, |late| late.seconds));
+    job.late = late.into_values().collect();
+    job.late.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
+}
+
 /// Largest first, without what is only rounding.
 fn ranked(caused: BTreeMap<u32, f64>) -> Vec<Lateness> {
     let late = caused.into_iter().filter(|&(_, seconds)| seconds >= 1e-9);
-    let mut late: Vec<_> = late.map(|(rank, seconds)| Lateness { rank, seconds }).collect();
+    let mut late: Vec<_> = late.map(|(rank, seconds)| Lateness { rank, seconds, unfinished_seconds: 0.0 }).collect();
     late.sort_by(|a, b| b.seconds.total_cmp(&a.seconds));
     late
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use allround_plan::rules::credited_rule;
-use allround_record::{Function, Kind, Peer, Recording, Row, Served, SizeClass, Tag};
+use allround_record::{Arguments, Function, Kind, Peer, Recording, Row, Served, SizeClass, Tag};
 
 use super::speed::Meter;
 use super::waiting::{Estimate, Key};
@@ -53,6 +53,7 @@ impl Tally {
             bytes_sent: totals.bytes_sent,
             bytes_received: totals.bytes_received,
             seconds: seconds(totals.nanoseconds),
+            ..Usage::default()
         };
         self.sites.entry((function, place)).or_default().usage += usage;
         self.communicators.entry(row.communicator).or_default().0 += usage;
@@ -81,6 +82,14 @@ impl Tally {
             }
         }
         usage
+    }
+
+    pub fn add_unfinished(&mut self, call: &Arguments, place: PlaceId, nanoseconds: u64) {
+        // The polls of a wait that goes on have been counted one by one.
+        let time = if call.function.kind() == Kind::Poll { 0.0 } else { seconds(nanoseconds) };
+        let usage = Usage { seconds: time, unfinished_calls: 1, unfinished_seconds: time, ..Usage::default() };
+        self.sites.entry((call.function, place)).or_default().usage += usage;
+        self.communicators.entry(call.communicator).or_default().0 += usage;
     }
 
     pub fn add_estimate(&mut self, estimate: &Estimate) {

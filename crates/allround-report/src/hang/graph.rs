@@ -1,57 +1,52 @@
-//! Follows who waits for whom, to a rank that waits for nobody or round a cycle.
+//! Who waits for whom, counting only what is still pending.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 
-use allround_record::{Arguments, Function, Kind, Peer, Tag};
+use allround_record::{Arguments, Function, InProgress, Kind, Peer, Tag};
 
-use super::state::{Doing, needs};
-use super::{Diagnosis, Scene, groups};
-use crate::RankSet;
+use super::Scene;
+use super::ledger::{Outstanding, outstanding};
+use super::state::needs;
 use crate::symbols::PlaceId;
-use crate::text::counted;
-
-const STEPS_SHOWN: usize = 6;
 
 /// A collective is a node of its own, which keeps the edges linear in the number of ranks.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-enum Node {
+pub enum Node {
     Rank(u32),
     Collective { communicator: u64, sequence: u64 },
 }
 
-/// A rank's need for a message or a collective.
+/// How far an operation has come. Of a call's operations, those that are least far hold it up.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stage {
+    /// The other side has not done its part.
+    Pending,
+    /// It may be complete by now.
+    Doubtful,
+    /// Both sides have done theirs.
+    Matched,
+}
+
+/// A rank's need for a message, a lock or a collective.
 #[derive(Clone, Copy)]
-struct Need<'a> {
-    rank: u32,
+pub struct Need<'a> {
+    pub rank: u32,
     /// The call that it is in, and where.
-    call: (Function, PlaceId),
-    operation: &'a Arguments,
-    /// Of several requests in one wait, any may be complete by now.
-    certain: bool,
+    pub call: (Function, PlaceId),
+    pub operation: &'a Arguments,
+    pub stage: Stage,
 }
 
 #[derive(Default)]
-struct Graph<'a> {
-    needs: BTreeMap<u32, Vec<Need<'a>>>,
+pub struct Graph<'a> {
+    /// Has an entry for each rank that is held up, even if it is not known by what.
+    pub needs: BTreeMap<u32, Vec<Need<'a>>>,
     /// The members that have not reached each collective.
-    not_arrived: HashMap<Node, Vec<u32>>,
-}
-
-pub(super) fn find(scene: &Scene, diagnosis: &mut Diagnosis) {
-    let graph = Graph::new(scene);
-    graph.find_absent(scene, diagnosis);
-    let doubtful = || diagnosis.absent_ranks.is_empty().then(|| graph.find_cycle(false)).flatten();
-    if let Some(cycle) = graph.find_cycle(true).or_else(doubtful) {
-        diagnosis.findings.push(describe_cycle(scene, &cycle));
-        diagnosis.cycle = cycle.iter().map(|need| need.rank).collect();
-    }
-    if diagnosis.findings.is_empty() && diagnosis.waiting {
-        diagnosis.findings = graph.describe_unexplained(scene);
-    }
+    pub not_arrived: HashMap<Node, Vec<u32>>,
 }
 
 impl Need<'_> {
-    fn target(&self) -> Option<Node> {
+    pub fn target(&self) -> Option<Node> {
         match *self.operation {
             Arguments { function, communicator, sequence, .. } if function.is_ordered() => {
                 Some(Node::Collective { communicator: communicator?, sequence: sequence? })
@@ -62,11 +57,11 @@ impl Need<'_> {
     }
 
     /// An exchange lists its receiving half apart.
-    fn sends(&self) -> bool {
+    pub fn sends(&self) -> bool {
         matches!(self.operation.function.kind(), Kind::Send | Kind::Exchange)
     }
 
-    fn receives(&self) -> bool {
+    pub fn receives(&self) -> bool {
         matches!(self.operation.function.kind(), Kind::Receive | Kind::Probe)
     }
 
@@ -79,93 +74,81 @@ impl Need<'_> {
 }
 
 impl<'a> Graph<'a> {
-    fn new(scene: &Scene<'a>) -> Self {
+    pub fn new(scene: &Scene<'a>) -> Self {
         let mut graph = Self::default();
-        for state in scene.states {
-            for (activity, call) in state.blocked(scene.alive) {
-                let (rank, certain) = (state.rank, needs(call).count() == 1 && call.more_awaited == 0);
-                let own = needs(call).map(|operation| Need {
-                    rank,
-                    call: (call.call.function, activity.place),
-                    operation,
-                    certain,
-                });
-                graph.needs.entry(rank).or_default().extend(own);
+        let listed = |rank, place, call: &'a InProgress| {
+            needs(call).map(move |operation| Need {
+                rank,
+                call: (call.call.function, place),
+                operation,
+                stage: Stage::Pending,
+            })
+        };
+        // By the rank that each is to or from, or for any rank.
+        let mut messages = HashMap::<_, Vec<_>>::new();
+        for (state, (activity, call)) in scene.states.iter().flat_map(|it| it.calls().map(move |call| (it, call))) {
+            for need in listed(state.rank, activity.place, call) {
+                messages.entry((need.rank, need.operation.peer, need.sends())).or_default().push(need);
             }
         }
-        for target in graph.needs.values().flatten().filter_map(Need::target) {
-            let Node::Collective { communicator, sequence } = target else { continue };
-            graph.not_arrived.entry(target).or_insert_with(|| {
-                let members = scene.communicators.get(communicator).into_iter().flat_map(|known| known.members.iter());
-                let behind = |rank| scene.state(rank).is_none_or(|state| !state.has_entered(communicator, sequence));
-                members.filter(|&rank| rank < scene.ranks && behind(rank)).collect()
-            });
+        let is_matched = |need: &Need, peer: u32| {
+            let theirs = [Peer::Rank(need.rank), Peer::Any].map(|own| messages.get(&(peer, own, !need.sends())));
+            // A nonblocking send has been counted, and may have gone to another receive.
+            let is_blocking = |send: &Need| send.operation.function == send.call.0 || !need.receives();
+            theirs
+                .into_iter()
+                .flatten()
+                .flatten()
+                .any(|it| need.is_taken_by(it) || it.is_taken_by(need) && is_blocking(it))
+        };
+        for state in scene.states {
+            for (activity, call) in state.blocked() {
+                let mut own: Vec<_> = listed(state.rank, activity.place, call).collect();
+                let (is_only, mut counts) = (own.len() == 1 && call.more_awaited == 0, Counts::default());
+                for index in 0..own.len() {
+                    let need = &own[index];
+                    own[index].stage = match need.target() {
+                        Some(Node::Rank(peer)) if is_matched(need, peer) => Stage::Matched,
+                        Some(Node::Rank(peer)) if need.receives() || need.sends() => {
+                            counts.stage(scene, need, peer, &own)
+                        }
+                        Some(node @ Node::Collective { .. }) if graph.absent_from(scene, node).is_empty() => {
+                            Stage::Matched
+                        }
+                        _ if need.operation.function.synchronizes() => Stage::Pending,
+                        _ => Stage::Doubtful,
+                    };
+                }
+                let least = own.iter().map(|need| need.stage).min();
+                own.retain(|need| Some(need.stage) == least);
+                // A call that has one doubtful operation left is held up by that.
+                if least == Some(Stage::Doubtful) && (is_only || own.len() == 1 && call.more_awaited == 0) {
+                    own[0].stage = Stage::Pending;
+                }
+                graph.needs.entry(state.rank).or_default().extend(own);
+            }
         }
         graph
     }
 
-    /// A send and a receive that match are moving data, however slowly.
-    fn is_matched(&self, need: &Need) -> bool {
-        let Some(Node::Rank(peer)) = need.target() else { return false };
-        self.needs.get(&peer).into_iter().flatten().any(|other| need.is_taken_by(other) || other.is_taken_by(need))
+    fn absent_from(&mut self, scene: &Scene, node: Node) -> &[u32] {
+        let Node::Collective { communicator, sequence } = node else { return &[] };
+        self.not_arrived.entry(node).or_insert_with(|| {
+            let behind = |rank: &u32| scene.state(*rank).is_none_or(|state| !state.has_entered(communicator, sequence));
+            scene.members(Some(communicator)).filter(behind).collect()
+        })
     }
 
-    fn find_absent(&self, scene: &Scene, diagnosis: &mut Diagnosis) {
-        /// The absent ranks, those that wait for them, and the collectives already counted.
-        type Parties = (BTreeSet<u32>, Vec<u32>, HashSet<Node>);
-        let mut by_call: BTreeMap<(u8, (Function, PlaceId), Function), Parties> = BTreeMap::new();
-        let is_free = |rank: &u32| !self.needs.contains_key(rank);
-        let free: HashMap<Node, Vec<u32>> = self
-            .not_arrived
-            .iter()
-            .map(|(&node, ranks)| (node, ranks.iter().copied().filter(is_free).collect()))
-            .collect();
-        for need in self.needs.values().flatten() {
-            let Some(target) = need.target() else { continue };
-            let (order, absent) = match &target {
-                Node::Rank(peer) if is_free(peer) => (1 + u8::from(!need.receives()), std::slice::from_ref(peer)),
-                Node::Collective { .. } if !free[&target].is_empty() => (0, free[&target].as_slice()),
-                _ => continue,
-            };
-            let parties = by_call.entry((order, need.call, need.operation.function)).or_default();
-            parties.1.push(need.rank);
-            if parties.2.insert(target) {
-                parties.0.extend(absent);
-            }
-        }
-
-        diagnosis.absent_ranks = by_call.values().flat_map(|(absent, ..)| absent).copied().collect();
-        for ((_, (function, place), operation), (absent, waiting, _)) in by_call {
-            let (absent, waiting) = (RankSet::from_iter(absent), RankSet::from_iter(waiting));
-            let (wait, call) = (
-                if scene.alive { waiting.with("waits", "wait") } else { format!("{waiting} waited") },
-                scene.call_at(function, place),
-            );
-            let finding = match operation.kind() {
-                _ if operation.is_ordered() && operation == function => {
-                    format!("{absent} never arrived at {call}, where {wait}")
-                }
-                _ if operation.is_ordered() => {
-                    format!("{absent} never started the {} for which {wait} in {call}", operation.name())
-                }
-                Kind::Receive | Kind::Probe => format!("{absent} never sent the message for which {wait} in {call}"),
-                Kind::Send | Kind::Exchange => {
-                    format!("{absent} never received the message with which {wait} in {call}")
-                }
-                _ => format!("{wait} for {absent} in {call}"),
-            };
-            diagnosis.findings.push(format!("{finding}; {}", whereabouts(scene, &absent)));
-        }
-    }
-
-    /// A depth-first search with a stack of its own, since a ring of ranks can be as long as the job.
-    fn find_cycle(&self, certain_only: bool) -> Option<Vec<Need<'a>>> {
+    /// A cycle of needs that have come no further than `stage`. It is a depth-first search with a stack of its own,
+    /// since a ring of ranks can be as long as the job.
+    pub fn find_cycle(&self, stage: Stage) -> Option<Vec<Need<'a>>> {
         let edges = |node: Node| -> Vec<(Node, Option<Need<'a>>)> {
             let Node::Rank(rank) = node else {
                 return self.not_arrived[&node].iter().rev().map(|&rank| (Node::Rank(rank), None)).collect();
             };
-            let open = self.needs.get(&rank).into_iter().flatten();
-            let open = open.filter(|need| (need.certain || !certain_only) && !self.is_matched(need));
+            let open = self.needs.get(&rank).into_iter().flatten().filter(|need| need.stage <= stage);
+            // The target of a one-sided call has done its part by being in MPI.
+            let open = open.filter(|need| need.sends() || need.receives() || need.operation.function.is_ordered());
             open.rev().filter_map(|&need| Some((need.target()?, Some(need)))).collect()
         };
         // The place on the path of each node that is on it, and `None` for those that are done.
@@ -195,82 +178,39 @@ impl<'a> Graph<'a> {
         }
         None
     }
+}
 
-    fn describe_unexplained(&self, scene: &Scene) -> Vec<String> {
-        let mut by_call: BTreeMap<(&str, (Function, PlaceId)), Vec<u32>> = BTreeMap::new();
-        for state in scene.states {
-            for activity in state.activities.iter().filter(|activity| activity.is_long()) {
-                let (function, why) = match &activity.doing {
-                    Doing::Call(call) if self.needs.contains_key(&state.rank) => (
-                        call.call.function,
-                        self.needs[&state.rank].first().map_or(unasked(call.call.function), |need| self.why(need)),
-                    ),
-                    Doing::Polling(function) => (*function, "polling, which does not say for whom"),
-                    _ => continue,
-                };
-                by_call.entry((why, (function, activity.place))).or_default().push(state.rank);
-            }
-        }
-        let finding = |((why, (function, place)), ranks)| {
-            format!(
-                "{} in {}, {why}",
-                RankSet::from_iter::<Vec<u32>>(ranks).with("waits", "wait"),
-                scene.call_at(function, place)
-            )
+/// The outstanding messages between one rank and its peers, by sender and receiver, which its receives take in turn.
+#[derive(Default)]
+struct Counts(HashMap<(u32, u32), Option<Outstanding>>);
+
+impl Counts {
+    fn stage(&mut self, scene: &Scene, need: &Need, peer: u32, all: &[Need]) -> Stage {
+        let (from, to) = if need.receives() { (peer, need.rank) } else { (need.rank, peer) };
+        let Some(left) = self.0.entry((from, to)).or_insert_with(|| outstanding(scene, from, to)) else {
+            return Stage::Doubtful;
         };
-        by_call.into_iter().map(finding).collect()
-    }
-
-    fn why(&self, need: &Need) -> &'static str {
-        match need.target() {
-            None if need.operation.peer == Peer::Any => "for a message from any rank, and none has come",
-            None => UNRECORDED,
-            Some(Node::Rank(_)) if self.is_matched(need) => {
-                "although the other side is there: the transfer is slow, or one is stopped"
+        let Arguments { function, communicator, tag, bytes, .. } = *need.operation;
+        let fits = |envelope: &(_, _)| envelope.0 == communicator && [Tag::Any, envelope.1].contains(&tag);
+        let waiting = left.by_envelope.as_mut().map(|all| all.iter_mut().find(|(key, it)| fits(key) && it.count > 0));
+        if need.sends() {
+            /// Up to this size every MPI library sends without the receiver.
+            const EAGER: u64 = 4000;
+            let is_synchronous = matches!(function, Function::Issend | Function::SsendInit);
+            let (is_counted, is_received) = (function != need.call.0, left.count == 0 || matches!(waiting, Some(None)));
+            let has_gone = is_counted && (is_received || bytes <= EAGER && !is_synchronous && all.len() > 1);
+            return if has_gone { Stage::Matched } else { Stage::Doubtful };
+        }
+        match waiting {
+            Some(Some((_, messages))) => {
+                messages.count -= 1;
+                Stage::Matched
             }
-            Some(node) if self.not_arrived.get(&node).is_some_and(Vec::is_empty) => {
-                "although every member has entered it: the transfer is slow, or one is stopped"
+            Some(None) => Stage::Pending,
+            None => {
+                let wanted = all.iter().filter(|it| it.receives() && it.target() == Some(Node::Rank(peer))).count();
+                if left.count >= wanted as u64 { Stage::Matched } else { Stage::Doubtful }
             }
-            Some(_) => "for ranks that are waiting themselves",
         }
     }
-}
-
-const UNRECORDED: &str = "for something that is not recorded";
-
-/// Why a call waits that has no request.
-fn unasked(function: Function) -> &'static str {
-    match function {
-        Function::UcpWorkerProgress | Function::UcpWorkerWait => {
-            "with no request outstanding: for an active message, a put or a connection, which may come from anyone"
-        }
-        _ => UNRECORDED,
-    }
-}
-
-fn whereabouts(scene: &Scene, absent: &RankSet) -> String {
-    let first = absent.iter().next().unwrap_or_default();
-    let Some(state) = scene.state(first) else { return format!("rank {first} has no readable recording") };
-    format!("rank {first} (on {}): {}", state.host, groups::describe(scene, state, &state.activities[0]))
-}
-
-fn describe_cycle(scene: &Scene, cycle: &[Need]) -> String {
-    let steps = cycle.iter().zip(cycle.iter().cycle().skip(1)).take(STEPS_SHOWN).map(|(need, next)| {
-        let on = need.operation.communicator.map(|id| format!("on {}", scene.communicators.name(id)));
-        let tag = if let Tag::Value(tag) = need.operation.tag {
-            Some(scene.tags.name(need.operation.function, tag))
-        } else {
-            None
-        };
-        let envelope = tag.into_iter().chain(on).collect::<Vec<_>>().join(" ");
-        format!(
-            "rank {} waits for rank {} in {} ({envelope})",
-            need.rank,
-            next.rank,
-            scene.call_at(need.call.0, need.call.1)
-        )
-    });
-    let rest = (cycle.len() > STEPS_SHOWN).then(|| format!("and so on, back to rank {}", cycle[0].rank));
-    let steps: Vec<_> = steps.chain(rest).collect();
-    format!("deadlock, in a cycle of {}: {}", counted(cycle.len() as u64, "rank"), steps.join("; "))
 }

@@ -1,16 +1,18 @@
 //! Gathers the ranks that are doing the same thing.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use allround_record::{Arguments, Ending, Function, Kind, Op, Peer, Series, Tag};
+use allround_record::{Api, Arguments, Ending, Function, Kind, Op, Peer, Series, Tag};
 use serde::Serialize;
 
 use super::Scene;
 use super::mismatch::shared_size;
-use super::state::{Activity, Doing, RankState, needs};
-use crate::RankSet;
+use super::position::Position;
+use super::state::{Activity, Doing, Life, RankState, needs};
 use crate::analysis::seconds;
 use crate::text::counted;
+use crate::{Frame, RankSet};
 
 const REQUESTS_SHOWN: usize = 4;
 
@@ -22,6 +24,8 @@ pub struct RankGroup {
     pub activity: String,
     /// The call's arguments, or what it waits for.
     pub detail: String,
+    /// Of the first of them, innermost first.
+    pub stack: Vec<String>,
     /// The least and the most time that one of them has spent so, where that is known.
     pub seconds: Option<[f64; 2]>,
 }
@@ -43,21 +47,41 @@ struct Gathered<'a> {
     nanoseconds: Vec<u64>,
     envelopes: BTreeMap<Likeness, (BTreeSet<Peer>, BTreeSet<Tag>)>,
     unlisted_requests: bool,
+    activity: String,
+    stack: &'a [Arc<Frame>],
 }
 
-pub(super) fn group(scene: &Scene) -> Vec<RankGroup> {
-    let mut gathered: BTreeMap<(String, BTreeSet<Likeness>), Gathered> = BTreeMap::new();
+pub(super) fn group<'a>(scene: &Scene<'a>) -> Vec<RankGroup> {
+    let mut gathered: BTreeMap<(String, Vec<String>, BTreeSet<Likeness>), Gathered<'a>> = BTreeMap::new();
     for state in scene.states {
         for activity in &state.activities {
             let call = match &activity.doing {
-                Doing::Call(call) if state.ending != Ending::Finalized => Some(call),
+                Doing::Call(call) | Doing::Listening(call) if state.ending != Ending::Finalized => Some(call),
                 _ => None,
             };
             // Ranks that are merely passing through a call are alike whatever its number.
             let passing = state.alive() && !activity.is_long();
             let operations = || call.into_iter().flat_map(needs);
-            let key = (describe(scene, state, activity), operations().map(|it| likeness(it, passing)).collect());
-            let group = gathered.entry(key).or_default();
+            let stack = match &activity.position {
+                _ if state.ending == Ending::Finalized => &[],
+                Some(position) => &position.stack[..],
+                None if call.is_some() => &scene.places.get(activity.place).stack,
+                None => &[],
+            };
+            // Ranks that run in the same functions are alike, whichever lines they have come to.
+            let blocked = activity.position.as_ref().is_some_and(|position| position.is_blocked);
+            let functions = stack.iter().skip_while(|frame| frame.is_runtime()).map(|frame| frame.name());
+            let functions = functions.chain(blocked.then(String::new)).collect();
+            let key = (
+                describe_call(scene, state, activity),
+                functions,
+                operations().map(|it| likeness(it, passing)).collect(),
+            );
+            let group = gathered.entry(key).or_insert_with(|| Gathered {
+                activity: describe(scene, state, activity),
+                stack,
+                ..Gathered::default()
+            });
             group.states.push(state);
             // A dead rank leaves no sign of life while it computes.
             if state.ending == Ending::Unfinished && (state.alive() || !matches!(activity.doing, Doing::Outside(_))) {
@@ -71,16 +95,26 @@ pub(super) fn group(scene: &Scene) -> Vec<RankGroup> {
             }
         }
     }
-    let mut groups: Vec<_> = gathered.into_iter().map(|((activity, _), group)| group.finish(scene, activity)).collect();
+    let mut groups: Vec<_> = gathered.into_values().map(|group| group.finish(scene)).collect();
     groups.sort_by_key(|group| group.ranks.iter().next());
     groups
 }
 
 pub(super) fn describe(scene: &Scene, state: &RankState, activity: &Activity) -> String {
+    let position = activity.position.as_ref().filter(|_| state.ending == Ending::Unfinished);
+    let position = position.filter(|it| state.life == Life::Active || !it.stack.is_empty()).map(Position::describe);
+    let call = describe_call(scene, state, activity);
+    position.map_or(call.clone(), |position| format!("{position}, {call}"))
+}
+
+fn describe_call(scene: &Scene, state: &RankState, activity: &Activity) -> String {
     let at = |function| scene.call_at(function, activity.place);
     let doing = match &activity.doing {
+        Doing::Call(call) if call.call.function.kind() == Kind::Poll && state.api == Api::Mpi => {
+            format!("polling with {}", at(call.call.function))
+        }
         Doing::Call(call) => format!("in {}", at(call.call.function)),
-        Doing::Polling(function) => format!("polling with {}", at(*function)),
+        Doing::Listening(call) => format!("a thread listens in {}", at(call.call.function)),
         Doing::Queued(function) => format!("has enqueued {}, which its GPU has not begun", at(*function)),
         Doing::Outside(Some(function)) => format!("outside {}, after {}", state.api.title(), at(*function)),
         Doing::Outside(None) => format!("outside {}, with no call yet", state.api.title()),
@@ -88,6 +122,7 @@ pub(super) fn describe(scene: &Scene, state: &RankState, activity: &Activity) ->
     match state.ending {
         Ending::Finalized => "finished".into(),
         Ending::Aborted(code) => format!("called MPI_Abort with code {code}, {doing}"),
+        Ending::Unfinished if matches!(state.life, Life::Stopped(_)) => format!("stopped {doing}"),
         Ending::Unfinished if state.alive() => doing,
         Ending::Unfinished => format!("ended {doing}"),
     }
@@ -107,7 +142,8 @@ fn likeness(operation: &Arguments, passing: bool) -> Likeness {
 }
 
 impl Gathered<'_> {
-    fn finish(self, scene: &Scene, activity: String) -> RankGroup {
+    fn finish(self, scene: &Scene) -> RankGroup {
+        let activity = self.activity;
         let ranks: RankSet = self.states.iter().map(|state| state.rank).collect();
         let hosts: BTreeSet<&str> = self.states.iter().map(|state| state.host.as_str()).collect();
         let location = match (self.states[0], hosts.len()) {
@@ -128,6 +164,7 @@ impl Gathered<'_> {
             location,
             activity,
             detail,
+            stack: self.stack.iter().map(ToString::to_string).collect(),
             seconds: extremes.map(|(&least, &most)| [least, most].map(seconds)),
         }
     }

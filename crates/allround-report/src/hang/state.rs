@@ -1,10 +1,15 @@
 //! What one rank is doing, or was doing when it ended.
 
-use allround_record::{Api, Arguments, Ending, Event, Function, InProgress, Kind, Liveness, Peer, Recording, Series};
+use allround_record::{
+    Api, Arguments, Ending, Event, Function, InProgress, Kind, Liveness, Peer, Polling, Recording, Series,
+};
 
+use super::drift::{self, Lines};
+use super::ledger::Ledger;
+use super::position::{Position, Threads};
 use crate::symbols::{PlaceId, SiteMap};
 
-/// In a live job, a call that began less than this many nanoseconds ago is ordinary progress.
+/// A call that began less than this many nanoseconds ago is ordinary progress.
 const PATIENCE: u64 = 500_000_000;
 /// How far back to look for the call at which the ranks parted ways.
 const HISTORY: usize = 32;
@@ -15,13 +20,33 @@ pub struct RankState {
     pub host: String,
     pub pid: u32,
     pub liveness: Liveness,
+    pub life: Life,
     pub ending: Ending,
-    /// One for each thread in a call. Never empty.
+    /// One for each thread in a call, after one for a thread that works while those listen. Never empty.
     pub activities: Vec<Activity>,
     /// The last ordered calls that returned.
     pub history: Vec<Past>,
+    /// What the engine said of calls that differ, and the call that then failed.
+    pub mismatch: Option<(String, Option<(InProgress, PlaceId)>)>,
+    pub ledger: Ledger,
+    pub lines: Lines,
     /// How many ordered calls it has entered on each communicator, ascending by id.
     sequences: Vec<(u64, [u64; Series::ALL.len()])>,
+    elapsed: u64,
+    silence: u64,
+    sign_period: Option<u64>,
+}
+
+/// How a rank that has not finished compares with the rest of its job.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Life {
+    Active,
+    /// Its process exists, and has not run for so many nanoseconds.
+    Stopped(u64),
+    /// Its process has gone, and the job goes on.
+    Dead,
+    /// It was stopped or dead for so long before the job ended.
+    Silent(u64),
 }
 
 pub struct Activity {
@@ -29,11 +54,17 @@ pub struct Activity {
     pub place: PlaceId,
     /// For how long.
     pub nanoseconds: u64,
+    /// The longest that the same has lately taken, and ended.
+    usual: u64,
+    /// Where the thread is, if it is outside the library and has been sampled.
+    pub position: Option<Position>,
 }
 
 pub enum Doing {
+    /// A run of polls is one call, which awaits all that they look for.
     Call(InProgress),
-    Polling(Function),
+    /// A thread awaits a message while another works.
+    Listening(InProgress),
     /// An operation of NCCL waits behind other work on its stream.
     Queued(Function),
     /// Outside MPI, after this call.
@@ -50,27 +81,6 @@ pub struct Past {
 
 impl RankState {
     pub fn new(recording: &Recording, sites: &SiteMap) -> Self {
-        let activity = |doing, site, since: u64| Activity {
-            doing,
-            place: sites.get(site),
-            nanoseconds: recording.elapsed.saturating_sub(since),
-        };
-        let calls = recording.in_progress.iter().map(|call| activity(Doing::Call(call.clone()), call.site, call.since));
-        let mut activities: Vec<_> = calls.collect();
-        if let Some((function, site, since)) = crate::nccl::queued(recording).filter(|_| activities.is_empty()) {
-            activities.push(activity(Doing::Queued(function), site, since));
-        }
-        if activities.is_empty() {
-            let end = |event: &Event| event.start.saturating_add(event.nanoseconds);
-            activities.push(match (recording.polling, recording.events.iter().max_by_key(|event| end(event))) {
-                (Some(polls), _) if recording.elapsed.saturating_sub(polls.last) < PATIENCE => {
-                    activity(Doing::Polling(polls.function), polls.site, polls.since)
-                }
-                (Some(polls), _) => activity(Doing::Outside(Some(polls.function)), polls.site, polls.last),
-                (None, Some(last)) => activity(Doing::Outside(Some(last.function)), last.site, end(last)),
-                (None, None) => activity(Doing::Outside(None), None, 0),
-            });
-        }
         // A wait's event may carry the number of the collective that it completed.
         let ordered = recording.events.iter().rev().filter(|event| event.function.is_ordered());
         let history = ordered.filter_map(|event| {
@@ -86,16 +96,24 @@ impl RankState {
         let known = recording.communicators.iter();
         let mut sequences: Vec<_> = known.map(|it| (it.id, Series::ALL.map(|series| it.entered(series)))).collect();
         sequences.sort_unstable();
+        let with_place = |call: &InProgress| (call.clone(), sites.get(call.site));
         Self {
             api: recording.api,
             rank: recording.rank,
             host: recording.host.clone(),
             pid: recording.pid,
             liveness: recording.liveness,
+            life: Life::Active,
             ending: recording.ending,
-            activities,
+            activities: activities(recording, sites),
             history: history.take(HISTORY).collect(),
+            mismatch: recording.mismatch.as_ref().map(|it| (it.message.clone(), it.call.as_ref().map(with_place))),
+            ledger: Ledger::of(recording, sites),
+            lines: drift::lines(recording, sites),
             sequences,
+            elapsed: recording.elapsed,
+            silence: recording.silence,
+            sign_period: recording.sign_period,
         }
     }
 
@@ -110,24 +128,109 @@ impl RankState {
         let is_like = |need: &Arguments| {
             need.communicator == Some(communicator) && need.sequence.is_some_and(|own| Series::split(own).0 == series)
         };
-        let is_in = |activity: &Activity| matches!(&activity.doing, Doing::Call(call) if needs(call).any(is_like));
         found.is_ok_and(|index| self.sequences[index].1[series as usize] >= number)
-            || (series.is_optional() && self.activities.iter().any(is_in))
+            || (series.is_optional() && self.calls().flat_map(|(_, call)| needs(call)).any(is_like))
     }
 
-    /// The calls that hold this rank up. While the job lives, those of a dead rank do not: its death does.
-    pub fn blocked(&self, job_alive: bool) -> impl Iterator<Item = (&Activity, &InProgress)> {
-        self.activities.iter().filter_map(move |activity| match &activity.doing {
-            Doing::Call(_) if self.ending != Ending::Unfinished => None,
-            Doing::Call(call) if !job_alive || (self.alive() && activity.is_long()) => Some((activity, call)),
-            _ => None,
-        })
+    /// Those that have not returned, but for the ones that only listen.
+    pub fn calls(&self) -> impl Iterator<Item = (&Activity, &InProgress)> {
+        self.activities.iter().filter_map(|it| if let Doing::Call(call) = &it.doing { Some((it, call)) } else { None })
+    }
+
+    /// The calls that hold this rank up. Those of a rank that is stopped or dead do not.
+    pub fn blocked(&self) -> impl Iterator<Item = (&Activity, &InProgress)> {
+        let is_active = self.ending == Ending::Unfinished && self.life == Life::Active;
+        self.calls().filter(move |(activity, _)| is_active && activity.is_long())
+    }
+
+    pub fn is_in(&self, function: Function) -> bool {
+        self.calls().any(|(_, call)| call.call.function == function)
+    }
+
+    /// Whether it is getting on: it has made a call lately, or is not known to be asleep and would be if it were.
+    pub fn is_working(&self) -> bool {
+        let works = |it: &Activity| match it.doing {
+            Doing::Call(_) => !it.is_long(),
+            Doing::Outside(_) => it.position.as_ref().is_some_and(|position| !position.is_blocked || !it.is_long()),
+            Doing::Listening(_) | Doing::Queued(_) => false,
+        };
+        self.ending == Ending::Unfinished && self.life == Life::Active && self.activities.iter().any(works)
     }
 }
 
+/// Sets the [`Life`] of each rank of a job, which is `alive` or has ended.
+pub fn find_the_lost(states: &mut [RankState], alive: bool) {
+    // A provisional recording has begun earlier than the others.
+    let end = states.iter().filter(|state| !state.is_in(Function::Init)).map(|state| state.elapsed).max().unwrap_or(0);
+    for state in states.iter_mut().filter(|state| state.ending == Ending::Unfinished) {
+        let is_long = |silence: u64| state.sign_period.is_some_and(|period| silence > period.saturating_add(PATIENCE));
+        state.life = match (alive, state.alive(), end.saturating_sub(state.elapsed)) {
+            (true, false, _) => Life::Dead,
+            (true, true, _) if is_long(state.silence) => Life::Stopped(state.silence),
+            (false, _, silence) if is_long(silence) => Life::Silent(silence),
+            _ => Life::Active,
+        };
+    }
+}
+
+fn activities(recording: &Recording, sites: &SiteMap) -> Vec<Activity> {
+    let end = |event: &Event| event.start.saturating_add(event.nanoseconds);
+    let activity = |doing, site, since: u64, usual| Activity {
+        doing,
+        place: sites.get(site),
+        nanoseconds: recording.elapsed.saturating_sub(since),
+        usual,
+        position: None,
+    };
+    let threads = Threads::of(recording, sites);
+    let in_call = |call: &InProgress| {
+        let earlier = recording.events.iter().filter(|it| (it.function, it.site) == (call.call.function, call.site));
+        let only_receives = needs(call).all(|it| matches!(it.function.kind(), Kind::Receive | Kind::Probe));
+        let listens = only_receives && threads.working_beside(call, PATIENCE).is_some();
+        let doing = if listens { Doing::Listening } else { Doing::Call };
+        activity(doing(call.clone()), call.site, call.since, earlier.map(|it| it.nanoseconds).max().unwrap_or(0))
+    };
+    let mut all: Vec<_> = recording.in_progress.iter().map(in_call).collect();
+    if all.iter().any(Activity::is_wait) {
+        return all;
+    }
+    if let Some((function, site, since)) = crate::nccl::queued(recording) {
+        return vec![activity(Doing::Queued(function), site, since, 0)];
+    }
+    let worker = recording.in_progress.first().and_then(|call| threads.working_beside(call, PATIENCE));
+    let position = threads.position(worker.unwrap_or_else(|| threads.last_caller()));
+    let last_sign = recording.elapsed - recording.silence;
+    let outside = |function, site, since| {
+        let gaps = recording.events.array_windows().map(|[one, next]| next.start.saturating_sub(end(one)));
+        Activity {
+            position: position.clone(),
+            ..activity(Doing::Outside(function), site, since, gaps.max().unwrap_or(0))
+        }
+    };
+    let is_idle = !recording.polls_are_sparse || position.as_ref().is_none_or(Position::is_idle);
+    let lately = PATIENCE.saturating_add(recording.sign_period.unwrap_or(0).min(PATIENCE));
+    let own = match (recording.polling, recording.events.iter().max_by_key(|event| end(event))) {
+        (Some(Polling { function, site, since, last }), _) if is_idle && last_sign.saturating_sub(last) < lately => {
+            let (call, awaited) = (Arguments::new(function), recording.polled.clone());
+            let polls = InProgress { thread: threads.last_caller(), site, since, call, awaited, more_awaited: 0 };
+            activity(Doing::Call(polls), site, since, 0)
+        }
+        (Some(polls), _) => outside(Some(polls.function), polls.site, polls.last),
+        (None, Some(last)) => outside(Some(last.function), last.site, end(last)),
+        (None, None) => outside(None, None, 0),
+    };
+    all.insert(0, own);
+    all
+}
+
 impl Activity {
+    /// Whether it has lasted longer than is ordinary for this program.
     pub fn is_long(&self) -> bool {
-        self.nanoseconds >= PATIENCE
+        self.nanoseconds >= PATIENCE.max(self.usual.saturating_mul(2))
+    }
+
+    pub fn is_wait(&self) -> bool {
+        matches!(self.doing, Doing::Call(_))
     }
 }
 

@@ -79,7 +79,10 @@ fn lines(job: &Job, room: usize) -> Vec<String> {
     let label = |label| if std::mem::replace(&mut previous, label) == label && label != "note" { "" } else { label };
     lines.extend(facts.iter().map(|fact| fact.0).map(label).zip(&facts).map(|(label, fact)| item(label, &fact.1)));
     lines.truncate(room);
-    let of_the_run = job.sites.iter().filter(|site| site.function != "MPI_Finalize" || job.efficiency.is_none());
+    let of_the_run = job
+        .sites
+        .iter()
+        .filter(|site| site.function != "MPI_Finalize" || job.efficiency.is_none() || job.stuck.waiting);
     let top: Vec<_> = of_the_run.take(SITES_SHOWN.min((room - lines.len()).saturating_sub(1))).collect();
     if !top.is_empty() {
         let table = Builder::new("sites", "", &top)
@@ -87,6 +90,7 @@ fn lines(job: &Job, room: usize) -> Vec<String> {
             .column("", "calls", |site| Cell::Count(site.usage.calls))
             .column("", "time", |site| Cell::Seconds(site.usage.seconds))
             .column("", "waiting", |site| tables::part(site.breakdown, site.breakdown.waiting_seconds))
+            .column("", "unfinished", |site| tables::unfinished(site.usage.unfinished_seconds))
             .column("", "most for", |site| {
                 Cell::maybe(site.late.first(), |late| Cell::Text(format!("rank {}", late.rank)))
             })
@@ -194,7 +198,11 @@ fn savings(job: &Job) -> String {
 
 fn waiting(job: &Job) -> Option<String> {
     job.late.first()?;
-    let late = job.late.iter().take(3).map(|late| format!("{} for rank {}", duration(late.seconds), late.rank));
+    let late = job.late.iter().take(3).map(|late| {
+        let unfinished = Some(late.unfinished_seconds).filter(|seconds| *seconds > 0.0);
+        let unfinished = unfinished.map(|seconds| format!(" with {} unfinished", duration(seconds)));
+        format!("{} for rank {}{}", duration(late.seconds), late.rank, unfinished.unwrap_or_default())
+    });
     let basis = match job.sample {
         sample if !sample.sampled => "every call compared".into(),
         sample => format!(

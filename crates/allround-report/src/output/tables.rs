@@ -43,6 +43,7 @@ pub fn of(job: &Job) -> [Table<'_>; NAMES.len()] {
             .usage(|row| row.usage)
             .breakdown(|row| row.breakdown)
             .speed(|row| row.speed)
+            .column("unfinished_seconds", "unfinished", |row| unfinished(row.usage.unfinished_seconds))
             .done(),
         Builder::new("sites", "Call sites", &job.sites)
             .column("function", "function", |row| Cell::text(row.function))
@@ -50,13 +51,15 @@ pub fn of(job: &Job) -> [Table<'_>; NAMES.len()] {
             .breakdown(|row| row.breakdown)
             .column("latest_rank", "late rank", move |row| Cell::maybe(row.late.first(), |late| rank(late.rank)))
             .place(|row| &row.place)
+            .column("unfinished_seconds", "unfinished", |row| unfinished(row.usage.unfinished_seconds))
             .done(),
         Builder::new("late", "Waiting caused by each rank", &job.late)
             .column("rank", "rank", move |row| rank(row.rank))
             .column("seconds", "others waited", |row| {
                 if job.sample.sampled { Estimate(row.seconds) } else { Seconds(row.seconds) }
             })
-            .column("share", "share", |row| Fraction(ratio(row.seconds, job.time.waiting_seconds)))
+            .column("share", "share", |row| Fraction(ratio(row.seconds, job.all_waiting())))
+            .column("unfinished_seconds", "unfinished", |row| unfinished(row.unfinished_seconds))
             .done(),
         Builder::new("causes", "Where the waiting began", &job.causes)
             .column("rank", "rank", move |row| rank(row.rank))
@@ -157,6 +160,11 @@ pub fn of(job: &Job) -> [Table<'_>; NAMES.len()] {
         super::nccl::algorithms(job),
         super::nccl::channels(job),
     ]
+}
+
+/// The part of a row's time that is in calls which have not returned.
+pub(super) fn unfinished(seconds: f64) -> Cell {
+    if seconds > 0.0 { Seconds(seconds) } else { Empty }
 }
 
 fn call_at(call: &CallAt) -> Cell {

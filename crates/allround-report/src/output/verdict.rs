@@ -15,12 +15,11 @@ pub fn verdict(job: &Job) -> String {
     let time = &job.time;
     let share = |seconds: f64| percent(ratio(seconds, time.total()));
     let largest = time.parts()[1..].iter().map(|&(_, seconds)| seconds).fold(0.0, f64::max);
-    let stuck = job.stuck.findings.first().filter(|_| job.stuck.waiting || !job.stuck.odd_ranks.is_empty());
+    let is_mostly_stuck = job.stuck.waited_seconds.max(time.unfinished_seconds) >= 0.9 * largest;
+    let stuck = job.stuck.findings.first().filter(|_| job.stuck.hung || job.stuck.waiting && is_mostly_stuck);
     if let Some(sentence) = &job.unseen_mpi {
         sentence.clone()
-    } else if let Some(finding) =
-        stuck.filter(|_| largest == time.unfinished_seconds || !job.stuck.odd_ranks.is_empty())
-    {
+    } else if let Some(finding) = stuck {
         finding.clone()
     } else if job.functions.is_empty() {
         format!("no {} call has been recorded", job.api.title())
@@ -48,8 +47,12 @@ pub fn verdict(job: &Job) -> String {
     } else if largest == time.io_seconds {
         files::verdict(job, ratio(largest, time.total()))
     } else if largest == time.other_seconds {
-        let rest =
-            |site: &SiteUse| site.usage.seconds - site.breakdown.waiting_seconds - site.breakdown.transfer_seconds;
+        let rest = |site: &SiteUse| {
+            site.usage.seconds
+                - site.usage.unfinished_seconds
+                - site.breakdown.waiting_seconds
+                - site.breakdown.transfer_seconds
+        };
         let calls = match job.api {
             Api::Ucx => "UCX calls and polling",
             _ if job.efficiency.is_some() => "making and freeing communicators and windows",
@@ -157,15 +160,16 @@ impl Group<'_> {
 
 /// Where a delay lies, as exactly as is known, but for the line within a function.
 fn code(cause: &Cause) -> String {
-    let at = |call: &crate::CallAt| match call.function {
-        "MPI_Init" => call.function.into(),
-        function => format!("{function} at {}", call.place.brief_line()),
-    };
     match &cause.function {
         _ if cause.in_call => format!("in {}", cause.before.place.call(cause.before.function)),
         Some(function) => format!("in {function}"),
-        None => format!("between {} and {}", at(&cause.after), cause.before.place.call(cause.before.function)),
+        None => between(cause),
     }
+}
+
+pub(super) fn between(Cause { after, before, .. }: &Cause) -> String {
+    let at = if after.function == "MPI_Init" { String::new() } else { format!(" at {}", after.place.brief_line()) };
+    format!("between {}{at} and {}", after.function, before.place.call(before.function))
 }
 
 fn machine(fault: &MachineFault) -> String {

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 use std::sync::Arc;
 
-use allround_record::{CallSite, Module, Recording};
+use allround_record::{CallSite, Ending, Module, Recording};
 pub use place::{Frame, Place};
 
 use self::code::{Code, SourceLine};
@@ -72,13 +72,17 @@ struct KnownModule {
 /// The number of an address's line, and those of its frames, innermost first.
 type Resolved = (usize, Vec<usize>);
 
-/// The places of one recording's sites.
+/// The places of one recording's sites, and the stacks at which its threads are if it has not finished.
 #[derive(Clone)]
-pub(crate) struct SiteMap(Vec<PlaceId>);
+pub(crate) struct SiteMap(Vec<PlaceId>, Vec<Vec<Arc<Frame>>>);
 
 impl SiteMap {
     pub fn get(&self, site: Option<usize>) -> PlaceId {
         site.and_then(|site| self.0.get(site).copied()).unwrap_or_default()
+    }
+
+    pub fn positions(&self) -> &[Vec<Arc<Frame>>] {
+        &self.1
     }
 }
 
@@ -96,7 +100,9 @@ impl Places {
 
     pub fn of(&mut self, recording: &Recording) -> SiteMap {
         let mut resolver = self.resolver(recording);
-        SiteMap((0..recording.sites.len()).map(|site| resolver.site(site)).collect())
+        let sites = (0..recording.sites.len()).map(|site| resolver.site(site)).collect();
+        let positions = recording.stacks.positions.iter().filter(|_| recording.ending == Ending::Unfinished);
+        SiteMap(sites, positions.map(|position| resolver.stack(&position.frames)).collect())
     }
 
     pub fn resolver<'a>(&'a mut self, recording: &'a Recording) -> Resolver<'a> {
@@ -191,8 +197,9 @@ impl Resolver<'_> {
     }
 
     /// The stack of these frames, which are innermost first.
-    pub fn stack(&mut self, frames: &[CallSite]) -> StackId {
-        frames.iter().rev().fold(Beyond::default(), |beyond, frame| self.push(beyond, frame, 0).0).stack
+    fn stack(&mut self, frames: &[CallSite]) -> Vec<Arc<Frame>> {
+        let stack = frames.iter().rev().fold(Beyond::default(), |beyond, frame| self.push(beyond, frame, 0).0).stack;
+        self.places.frames(stack)
     }
 
     fn site(&mut self, index: usize) -> PlaceId {

@@ -104,7 +104,13 @@ impl Place {
         }
     }
 
-    /// The same without callers.
+    /// The same with the function's name, also where there is a line.
+    pub(crate) fn in_function(&self) -> String {
+        let function = self.function().filter(|_| self.line.is_some());
+        function.map_or_else(|| self.brief(), |function| format!("{function}, {}", self.brief()))
+    }
+
+    /// [`Self::brief`] without callers.
     pub(crate) fn brief_line(&self) -> String {
         match (self.position(file_name), self.function()) {
             (position, Some(function)) if self.line.is_none() => format!("{position} ({function})"),

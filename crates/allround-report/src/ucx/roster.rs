@@ -107,6 +107,8 @@ impl Roster {
         for row in &recording.rows {
             let totals = row.totals;
             *usages.entry(row.communicator).or_default() += Usage {
+                unfinished_calls: 0,
+                unfinished_seconds: 0.0,
                 calls: totals.calls,
                 engine_calls: 0,
                 operations: totals.operations,

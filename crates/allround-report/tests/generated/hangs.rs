@@ -61,7 +61,7 @@ fn a_chain_of_waits_ends_at_the_rank_that_waits_for_nobody() {
         _ => vec![collective(Barrier)],
     });
     assert_eq!((diagnosis.absent_ranks.to_string(), diagnosis.cycle), ("rank 3".into(), vec![]));
-    assert_says(&diagnosis.findings[1], "rank 3 never sent the message for which rank 2 waited in MPI_Recv");
+    assert_says(&diagnosis.findings[0], "rank 3 never sent the message for which rank 2 waited in MPI_Recv");
 }
 
 #[test]
@@ -130,10 +130,38 @@ fn a_send_and_its_receive_are_a_cycle_only_if_they_do_not_match() {
 }
 
 #[test]
-fn requests_that_may_be_complete_make_no_cycle_while_a_rank_is_absent() {
+fn requests_whose_messages_were_sent_make_no_cycle() {
     let halo =
         |rank| vec![Arguments::new(Waitall), message(Irecv, (rank + 1) % 4, 0), message(Irecv, (rank + 3) % 4, 0)];
-    let diagnosis = diagnose(4, |rank| if rank == 2 { vec![] } else { halo(rank) });
-    assert_eq!((diagnosis.absent_ranks.to_string(), diagnosis.cycle), ("rank 2".into(), vec![]));
+    let mut simulation = killed(4, |rank| if rank == 2 { vec![] } else { halo(rank) });
+    for (from, to) in [(0, 1), (0, 3), (1, 0), (3, 0)] {
+        simulation.ranks[from].peers.push(PeerTraffic { rank: to, messages_sent: 1, ..Default::default() });
+    }
+    let diagnosis = simulation.job().stuck;
+    assert_eq!((diagnosis.culprit_ranks, diagnosis.cycle), (vec![2], vec![]));
     assert!(!diagnose(4, halo).cycle.is_empty());
+}
+
+#[test]
+fn a_job_that_is_killed_in_short_or_usual_waits_was_making_progress() {
+    for (waited, usual) in [(MILLISECOND, 0), (3 * SECOND, 2 * SECOND)] {
+        let mut simulation = killed(3, |rank| if rank == 1 { vec![] } else { vec![collective(Barrier)] });
+        for rank in simulation.ranks.iter_mut().filter(|rank| rank.rank != 1) {
+            rank.in_progress[0].since = rank.elapsed - waited;
+            (rank.events[0].site, rank.events[0].nanoseconds) = (rank.in_progress[0].site, usual);
+        }
+        let job = simulation.job();
+        assert!(job.stuck.findings.is_empty() && !job.stuck.waiting && job.stuck.culprit_ranks.is_empty());
+        assert_says(&job.ending, "it was making progress");
+    }
+}
+
+#[test]
+fn a_rank_that_fell_silent_is_the_culprit_whatever_call_it_is_in() {
+    let mut simulation = killed(3, |_| vec![collective(Allreduce)]);
+    simulation.ranks.iter_mut().for_each(|rank| rank.sign_period = Some(SECOND / 2));
+    simulation.ranks[2].elapsed -= 50 * SECOND;
+    let diagnosis = simulation.job().stuck;
+    assert_eq!(diagnosis.culprit_ranks, [2]);
+    assert_says(&diagnosis.findings[0], "rank 2 had died or been stopped 50.0 s before the others");
 }

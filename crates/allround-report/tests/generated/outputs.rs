@@ -108,7 +108,7 @@ fn the_fullest_summary_has_at_most_25_lines_and_tables_are_complete() {
         rank.in_progress.push(InProgress {
             thread: 0,
             site: None,
-            since: rank.elapsed,
+            since: rank.elapsed - SECOND,
             call,
             awaited: vec![],
             more_awaited: 0,
@@ -120,24 +120,16 @@ fn the_fullest_summary_has_at_most_25_lines_and_tables_are_complete() {
     let report = read(&folder);
     let summary = text(|out| summary::write(&report, out));
     assert!(summary.lines().count() <= 25, "{summary}");
-    for label in [
-        "job",
-        "time",
-        "at best",
-        "waiting",
-        "top pair",
-        "engine",
-        "ending",
-        "by then",
-        "note",
-        "top sites",
-        "jobs",
-        "problem",
-    ] {
+    assert_says(summary.lines().next().unwrap(), "rank 39 never sent the message");
+    for label in
+        ["job", "time", "at best", "waiting", "top pair", "engine", "ending", "note", "top sites", "job 2", "problem"]
+    {
         assert_says(&summary, &format!("\n  {label} "));
     }
     let full = text(|out| summary::write_with_tables(&report, out));
-    (0..30).for_each(|index| assert_says(&full, &format!("app.c:{}", 100 + index)));
+    assert_says(&full, "and 21 more, which --table sites shows");
+    let sites = text(|out| tables::of(&report.jobs[0])[1].write(out));
+    (0..30).for_each(|index| assert_says(&sites, &format!("app.c:{}", 100 + index)));
     assert_eq!(tables::of(&report.jobs[0]).map(|table| table.name), tables::NAMES);
 }
 
@@ -170,7 +162,7 @@ fn names_reach_other_programs_as_text() {
             names += record.unwrap().iter().filter(|field| field.starts_with("'=1+1,\"a\\b\"")).count();
         }
     }
-    assert_eq!(names, 6, "the site, its caller, the communicator, the reason and two hosts");
+    assert_eq!(names, 7, "the site, its caller twice, the communicator, the reason and two hosts");
 
     let metrics = text(|out| prometheus::write(&report, out));
     assert!(metrics.lines().all(|line| line.starts_with("allround_") || line.starts_with("# ")), "{metrics}");

@@ -22,6 +22,8 @@ pub enum Field {
 pub struct Mismatch {
     /// What differs.
     pub field: Field,
+    /// The first rank of each side, by its rank in the job.
+    pub sides: Vec<u32>,
     pub(super) message: String,
 }
 

@@ -127,7 +127,7 @@ impl Inquiry<'_> {
             || {
                 let message =
                     format!("rank {own_rank} and rank {peer_rank} have not made the same calls on this communicator");
-                Mismatch { field: Field::Collective, message }
+                Mismatch { field: Field::Collective, sides: vec![own_rank, peer_rank], message }
             },
             |round| describe(&round),
         )
@@ -191,15 +191,15 @@ fn describe((number, round): &Round) -> Mismatch {
     let mut sides: Vec<_> = sides.into_iter().map(|(value, ranks)| (value, Vec::from_iter(ranks))).collect();
     sides.sort_by_key(|(_, ranks)| (ranks.len(), ranks[0]));
     let verb = if field == Field::Collective { "called" } else { "passed" };
-    let sides: Vec<_> = sides.iter().map(|(value, ranks)| format!("{} {verb} {value}", name_ranks(ranks))).collect();
+    let said: Vec<_> = sides.iter().map(|(value, ranks)| format!("{} {verb} {value}", name_ranks(ranks))).collect();
     let what = match field {
         Field::Collective => "the collectives differ".to_owned(),
         Field::Root => format!("the roots differ in {}", collective(first)),
         Field::Op => format!("the ops differ in {}", collective(first)),
         Field::Size => format!("the sizes differ in {}", collective(first)),
     };
-    let message = format!("{what} (call {number} on this communicator): {}", sides.join(", but "));
-    Mismatch { field, message }
+    let message = format!("{what} (call {number} on this communicator): {}", said.join(", but "));
+    Mismatch { field, sides: sides.iter().map(|(_, ranks)| ranks[0]).collect(), message }
 }
 
 fn name_ranks(ranks: &[u32]) -> String {

@@ -58,7 +58,7 @@ fn a_late_channel_is_named_and_every_output_shows_the_job() {
         op.channels[2].1.end += if rank == 1 { 60_000 } else { 0 };
         stream.repeat(world, 10, &op);
     }));
-    assert_has(&replay.text("stderr"), "channels  600 us of skew, 23% of the collectives' time; most on rank 1");
+    assert_has(&replay.text("stderr"), "channels   600 us of skew, 23% of the collectives' time; most on rank 1");
     assert_has(&replay.text("stderr"), "where channel 6 ended last in 10 calls");
     assert_has(&replay.allround(&["report", "out", "--csv", "--table", "channels"]), ",0.0006,6,10,0.0006,1\n");
     assert_has(&replay.allround(&["report", "out"]), "NCCL's algorithms");
@@ -67,8 +67,8 @@ fn a_late_channel_is_named_and_every_output_shows_the_job() {
         &replay.allround(&["report", "out", "--prometheus"]),
         r#"calls_total{api="nccl",function="ncclAllReduce""#,
     );
-    replay.allround(&["report", "out", "--html", "page.html"]);
-    assert_has(&replay.text("page.html"), "Skew between channels");
+    let seen = crate::page::browse(&replay.path("out"));
+    assert!(seen["sections"].as_array().unwrap().contains(&"table-channels".into()), "{seen}");
     replay.allround(&["report", "out", "--perfetto", "trace"]);
     let trace = String::from_utf8_lossy(&std::fs::read(replay.path("trace")).unwrap()).into_owned();
     assert_eq!((trace.matches("ncclAllReduce").count(), trace.matches("NCCL Comm Send").count()), (20, 2));

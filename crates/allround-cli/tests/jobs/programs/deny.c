@@ -10,6 +10,7 @@
 
 int main(int argc, char **argv) {
     unsigned number = argc > 2 && !strcmp(argv[1], "memfd_create") ? SYS_memfd_create : SYS_process_vm_readv;
+    if (argc > 2 && !strcmp(argv[1], "perf_event_open")) number = SYS_perf_event_open;
     struct sock_filter filter[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number, 0, 1),

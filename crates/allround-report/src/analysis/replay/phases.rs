@@ -67,7 +67,7 @@ impl Timeline {
     }
 
     /// Adds a rank whose whole `time` is this, and gives the shares of each bin.
-    pub fn add_rank(&mut self, rank: &Rank, waits: &[Wait], shares: &Shares, time: &Split) -> Vec<[u8; 4]> {
+    pub fn add_rank(&mut self, rank: &Rank, waits: &[Wait], shares: &Shares, time: &Split) -> Vec<[u8; 5]> {
         let mut kept = [Split::default(); BINS];
         for (index, (call, wait)) in
             rank.calls().iter().zip(waits).enumerate().filter(|(index, _)| shares.counts[*index] > 0.0)
@@ -87,6 +87,9 @@ impl Timeline {
         }
         let life = seconds(rank.span.end.saturating_sub(rank.span.start));
         self.spread(rank.span.start, rank.span.end).for_each(|(bin, share)| alive[bin] = share * life);
+        let (mut unfinished, open) = ([0.0; BINS], time.unfinished_seconds);
+        let since = rank.span.end.saturating_sub((open * 1e9) as u64);
+        self.spread(since, rank.span.end).for_each(|(bin, share)| unfinished[bin] = share * open);
         let usual = Split { compute_seconds: 0.0, unfinished_seconds: 0.0, ..*time };
         // Slices count every thread in full.
         let overlap = ratio(usual.total(), in_calls.iter().sum()).min(1.0);
@@ -95,8 +98,9 @@ impl Timeline {
             let parts = if kept[bin].total() > 0.0 { kept[bin] } else { usual };
             let exact = if is_whole { kept[bin].total() } else { overlap * in_calls[bin] };
             let parts = parts * ratio(exact.min(alive[bin]), parts.total());
+            let parts = Split { unfinished_seconds: unfinished[bin].min(alive[bin] - parts.total()), ..parts };
             self.bins[bin] += Split { compute_seconds: (alive[bin] - parts.total()).max(0.0), ..parts };
-            let shown = [parts.waiting_seconds, parts.transfer_seconds, parts.io_seconds, parts.other_seconds];
+            let [_, shown @ ..] = parts.parts().map(|(_, seconds)| seconds);
             shown.map(|seconds| (255.0 * ratio(seconds, alive[bin])).round() as u8)
         };
         (0..BINS).map(of_bin).collect()
@@ -108,9 +112,8 @@ impl Timeline {
             self.caused.iter().map(|(rank, bins)| (bins.iter().sum::<f32>(), rank, bins)).collect();
         latest.sort_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(b.1)));
         let features = |bin: usize| {
-            let Split { waiting_seconds, transfer_seconds, io_seconds, other_seconds, .. } = self.bins[bin];
             let late = latest.iter().take(RANKS_FOLLOWED).map(|(_, _, bins)| f64::from(bins[bin]));
-            let parts = [waiting_seconds, transfer_seconds, io_seconds, other_seconds].into_iter().chain(late);
+            let parts = self.bins[bin].parts().into_iter().skip(1).map(|(_, seconds)| seconds).chain(late);
             parts.map(|seconds| ratio(seconds, self.bins[bin].total()).min(1.0)).collect::<Vec<_>>()
         };
         let features: Vec<_> = (0..BINS).map(features).collect();

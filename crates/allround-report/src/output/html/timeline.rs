@@ -11,6 +11,8 @@ use crate::{Job, RankUse, Reader};
 const MOST_LANES: usize = 48;
 const LATE_LANES: usize = 8;
 const MOST_SLICES: usize = 100_000;
+/// How many of its last calls a recording keeps.
+const RECENT: usize = 512;
 
 /// One call, or a run of short ones under the name of the longest.
 struct Slice<'a> {
@@ -39,7 +41,14 @@ pub fn of(reader: &mut Reader, job: &Job, jobs: usize) -> Value {
             });
             (rank.offset.saturating_add(slice.start), slice.end - slice.start, label, slice.calls, slice.busy)
         });
-        lanes.push(json!({ "rank": rank.rank, "slices": slices.collect::<Vec<_>>() }));
+        // Calls were dropped before the most recent ones, which follow the trace if there is one.
+        let first_recent = recording.events.len().saturating_sub(RECENT + recording.in_progress.len());
+        let unkept = recording.events.get(first_recent).filter(|_| recording.dropped_events > 0).map(|next| {
+            let traced =
+                recording.events[..first_recent].last().map_or(0, |it| it.start.saturating_add(it.nanoseconds));
+            [traced, next.start].map(|instant| rank.offset.saturating_add(instant))
+        });
+        lanes.push(json!({ "rank": rank.rank, "slices": slices.collect::<Vec<_>>(), "unkept": unkept }));
     }
     json!({ "labels": labels, "lanes": lanes, "dropped": dropped, "traced": job.traced })
 }
