@@ -5,6 +5,7 @@ use std::path::Path;
 use allround_record::*;
 
 const VERSION_1: &[u8] = include_bytes!("formats/1.allround");
+const VERSION_2: &[u8] = include_bytes!("formats/2.allround");
 
 /// What formats/1.allround holds: something in every field.
 fn example() -> Recording {
@@ -103,6 +104,52 @@ fn example() -> Recording {
     }
 }
 
+/// What formats/2.allround holds: the same, and what that version has added.
+fn second_example() -> Recording {
+    let first = example();
+    let (function, site) = (Function::Sendrecv, Some(0));
+    let message = Message { peer: 3, number: 12, bytes: 8 };
+    let meeting = Meeting { communicator: 0xc0, sequence: 5, function: Function::Reduce, root: Some(3), ranks: 5 };
+    let (after, region) = (Some((Function::Reduce, Some(1))), Some(0));
+    let journal = Journal {
+        calls: vec![JournalCall {
+            function,
+            site,
+            after,
+            thread: 0,
+            region,
+            length: 5,
+            gap: 30,
+            start: 300,
+            end: 340,
+            links: 0..3,
+        }],
+        links: vec![Link::Blocking(message), Link::Received(message, 300), Link::Left(meeting)],
+        windows: Windows { origin: first.started_unix, ..Windows::default() },
+        startup: 70,
+        begun: 20,
+        slices: vec![40, 900],
+        slice: 5000,
+        threads: vec![ThreadTime { in_calls: 940, receiving: 40, first: 20, last: 340 }],
+        regions: vec![Region { name: "solve".into(), visits: 2, nanoseconds: 500, in_calls: 40 }],
+    };
+    Recording {
+        arguments: vec!["-in".into(), "two words".into()],
+        journal: Some(journal),
+        resources: Resources {
+            cpu: 9,
+            main_cpu: 8,
+            core_wait: 7,
+            most_threads: 3,
+            peak_bytes: 1 << 33,
+            affinity: "0-3".into(),
+        },
+        polled: first.in_progress[0].awaited.clone(),
+        sign_period: Some(20),
+        ..first
+    }
+}
+
 fn read(directory: &Path, bytes: &[u8]) -> Result<Recording, ReadError> {
     let path = directory.join("some.allround");
     std::fs::write(&path, bytes).unwrap();
@@ -119,7 +166,8 @@ fn changed(position: usize, byte: u8) -> Vec<u8> {
 }
 
 #[test]
-fn version_1_reads_as_it_always_did() {
+fn each_version_reads_as_it_always_did() {
+    assert_eq!(read(tempfile::tempdir().unwrap().path(), VERSION_2).unwrap(), second_example());
     assert_eq!(read(tempfile::tempdir().unwrap().path(), VERSION_1).unwrap(), example());
 }
 
@@ -127,8 +175,8 @@ fn version_1_reads_as_it_always_did() {
 fn what_is_written_is_read() {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("new.allround");
-    example().write(&path).unwrap();
-    assert_eq!(Recording::read(&path).unwrap(), example());
+    second_example().write(&path).unwrap();
+    assert_eq!(Recording::read(&path).unwrap(), second_example());
     assert!(example().write(&path).is_err(), "a file is never replaced");
 }
 
@@ -164,7 +212,7 @@ fn damage_is_refused_or_leaves_every_index_valid() {
     let (mut random, mut accepted) = (fastrand::Rng::with_seed(3), 0);
     let turns = if std::env::var_os("ALLROUND_TEST_ENDURANCE").is_some() { 200_000 } else { 10_000 };
     for _ in 0..turns {
-        let mut bytes = VERSION_1.to_vec();
+        let mut bytes = random.choice([VERSION_1, VERSION_2]).unwrap().to_vec();
         for _ in 0..random.usize(1..12) {
             let word = random.choice(bytes.as_chunks_mut::<8>().0).unwrap();
             let flipped = u64::from_le_bytes(*word) ^ 1 << random.u32(..64);

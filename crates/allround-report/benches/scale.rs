@@ -2,7 +2,7 @@
 //!
 //!     cargo bench -p allround-report [-- RANKS... [--keep FOLDER]]
 //!
-//! Each generated rank is a long run of a stencil code: a full sample, a full ring, 400 rows and 26 neighbours.
+//! Each generated rank is a long run of a stencil code: a full journal, a full ring, 400 rows and 26 neighbours.
 
 use std::io::{self, BufWriter};
 use std::path::Path;
@@ -15,8 +15,7 @@ use allround_report::Reader;
 use allround_report::output::{html, json, summary};
 
 const SITES: u64 = 48;
-const SAMPLES: usize = 3072;
-const LEVEL: u8 = 4;
+const CALLS: u64 = 48_000;
 const PERIOD: u64 = 1_000_000;
 const WORLD: u64 = 1;
 
@@ -66,7 +65,6 @@ fn straggler(ranks: u32) -> u32 {
 /// Returns the bytes written.
 fn generate(folder: &Path, ranks: u32) -> u64 {
     fs::create_dir_all(folder).unwrap();
-    let sampled: Vec<u64> = (1..).filter(|&sequence| sample_depth(WORLD, sequence) >= LEVEL).take(SAMPLES).collect();
     let world = Communicator {
         id: WORLD,
         name: "MPI_COMM_WORLD".into(),
@@ -76,14 +74,14 @@ fn generate(folder: &Path, ranks: u32) -> u64 {
     };
     let write = |rank| {
         let path = folder.join(format!("{rank}.{EXTENSION}"));
-        recording(rank, &world, &sampled).write(&path).unwrap();
+        recording(rank, &world).write(&path).unwrap();
         fs::metadata(path).unwrap().len()
     };
     (0..ranks).map(write).sum()
 }
 
-fn recording(rank: u32, world: &Communicator, sampled: &[u64]) -> Recording {
-    let (ranks, calls) = (world.ranks, sampled[SAMPLES - 1]);
+fn recording(rank: u32, world: &Communicator) -> Recording {
+    let (ranks, calls) = (world.ranks, CALLS);
     let site_of = |sequence: u64| (sequence % SITES) as usize;
     let function = |site: usize| [Allreduce, Allgather, Alltoall][site % 3];
     let transfer = |site: usize| 4_000 + (8 << (site / 3));
@@ -159,18 +157,35 @@ fn recording(rank: u32, world: &Communicator, sampled: &[u64]) -> Recording {
     }
     recording.peers.sort_by_key(|peer| peer.rank);
     recording.peers.dedup_by_key(|peer| peer.rank);
-    recording.samples.extend(sampled.iter().map(|&sequence| Sample {
-        communicator: WORLD,
-        sequence,
-        ranks,
-        function: function(site_of(sequence)),
-        site: Some(site_of(sequence)),
-        root: Peer::None,
-        synchronizing: true,
-        level: LEVEL,
-        start: start(sequence),
-        nanoseconds: duration(site_of(sequence)),
-    }));
+    // As many records as a recorder would have room for, in runs of eight calls that each have a link.
+    let kept = ((1 << 22) / u64::from(ranks.next_power_of_two())).clamp(2048, 40_960) / 2;
+    let sequences = (0..kept).map(|index| 2 + index / 8 * (8 * calls / kept) + index % 8);
+    let threads = vec![ThreadTime { first: 1, last: calls * PERIOD, ..Default::default() }];
+    let mut journal = Journal { threads, slice: PERIOD << 8, slices: vec![20 * PERIOD; 188], ..Journal::default() };
+    journal.windows.long = 63;
+    for (sequence, index) in sequences.zip(0..) {
+        let (site, previous) = (site_of(sequence), site_of(sequence - 1));
+        journal.links.push(Link::Joined(Meeting {
+            communicator: WORLD,
+            sequence,
+            function: function(site),
+            root: None,
+            ranks,
+        }));
+        journal.calls.push(JournalCall {
+            function: function(site),
+            site: Some(site as u16),
+            after: Some((function(previous), Some(previous as u16))),
+            thread: 0,
+            region: None,
+            length: 19,
+            gap: PERIOD - duration(site),
+            start: start(sequence),
+            end: sequence * PERIOD,
+            links: index..index + 1,
+        });
+    }
+    recording.journal = Some(journal);
     recording.events.extend((calls - 511..=calls).map(|sequence| Event {
         function: function(site_of(sequence)),
         site: Some(site_of(sequence)),

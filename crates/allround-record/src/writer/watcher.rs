@@ -16,6 +16,7 @@ const QUIET: Duration = Duration::from_secs(2);
 const LEAST_GAP: Duration = Duration::from_secs(5);
 /// A rank that stays quiet goes on showing other hosts that it lives.
 const REPEAT: Duration = Duration::from_secs(30);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
 /// How often a file that is not mapped is brought up to date.
 const COPY_PERIOD: Duration = Duration::from_secs(1);
 
@@ -54,6 +55,8 @@ impl Watcher {
         if thread.is_none() {
             let watcher = self.clone();
             *thread = Background::start(c"allround-record", move |stop| watcher.watch(stop));
+            let first = if self.mapping.is_copied() { COPY_PERIOD } else { SHORTEST_PAUSE };
+            self.header[0][header::NEXT_SIGN].store(thread.as_ref().map_or(0, |_| first.as_nanos() as u64), Relaxed);
         }
     }
 
@@ -75,7 +78,7 @@ impl Watcher {
         let mut copy_due = COPY_PERIOD / 4;
         let mut polls = None;
         // The last sign of life then gives a killed rank's run time to within a few percent.
-        let period = || (started.elapsed() / 32).clamp(Duration::from_millis(20), Duration::from_millis(500));
+        let period = || (started.elapsed() / 32).clamp(SHORTEST_PAUSE, Duration::from_millis(500));
         let promise = |delay: Duration| header[header::NEXT_SIGN].store((period() + delay).as_nanos() as u64, Relaxed);
         let mut copying = if self.mapping.is_copied() { COPY_PERIOD } else { Duration::ZERO };
         while stop.pause(period()) {

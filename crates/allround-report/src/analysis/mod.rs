@@ -20,7 +20,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::path::Path;
 
-use allround_record::{Api, Communicator, Kind, Liveness, Recording};
+use allround_record::{Api, Communicator, Kind, Liveness, Recording, Row};
 
 use self::clocks::Clocks;
 pub use self::files::{FileUse, IoSiteUse};
@@ -72,6 +72,8 @@ impl Analysis {
         if let (Some(span), Some(journal)) = (&self.span, &mut journal) {
             span::narrow(&mut recording, journal, span);
         }
+        let state = RankState::new(&recording, sites);
+        let unfinished = self.take_unfinished(&mut recording, &state);
         let (job, rank, recording) = (&mut self.job, recording.rank, &recording);
         if self.states.is_empty() || rank == 0 {
             (job.api, job.ranks) = (recording.api, recording.ranks);
@@ -126,28 +128,37 @@ impl Analysis {
         };
         // Threads overlap, so their calls can add up to more than the time that passed.
         let outside = (seconds(recording.elapsed.saturating_sub(recording.paused)) - usage.seconds).max(0.0);
-        let state = RankState::new(recording, sites);
-        let open = || state.calls().filter(|(_, call)| recording.in_progress.contains(call));
-        let unfinished = open().map(|(activity, _)| activity.nanoseconds).max().unwrap_or(0);
-        for (activity, call) in open().filter(|_| span.end >= recording.elapsed) {
-            self.tally.add_unfinished(&call.call, activity.place, activity.nanoseconds);
-        }
         row.time.unfinished_seconds = seconds(unfinished).min(outside);
         row.time.compute_seconds = outside - row.time.unfinished_seconds;
         row.time.other_seconds = usage.seconds;
-        // The polls of a wait that goes on have been counted one by one.
-        if recording.in_progress.first().is_some_and(|open| open.call.function.kind() == Kind::Poll) {
-            let polled = seconds(unfinished).min(usage.seconds);
-            row.time.unfinished_seconds = seconds(unfinished).min(outside + polled);
-            row.time.compute_seconds = outside + polled - row.time.unfinished_seconds;
-            row.time.other_seconds -= polled;
-        }
         if has_journal {
             // The replay divides the rest.
-            row.time.unfinished_seconds = if span.end < recording.elapsed { 0.0 } else { seconds(unfinished) };
+            row.time.unfinished_seconds = seconds(unfinished);
         }
         job.by_rank.push(row);
         self.states.push(state);
+    }
+
+    /// Counts a rank's calls that have not returned, and gives the nanoseconds of the oldest.
+    fn take_unfinished(&mut self, recording: &mut Recording, state: &RankState) -> u64 {
+        let is_asked_about = self.span.as_ref().is_none_or(|span| span.end >= recording.elapsed);
+        let mut oldest = 0;
+        for (activity, open) in state.calls().filter(|_| is_asked_about) {
+            let function = open.call.function;
+            if function.kind() == Kind::Poll {
+                // The polls of a wait that goes on have been counted one by one.
+                let is_of_it =
+                    |row: &&mut Row| row.function == function && (row.site == open.site || state.api == Api::Ucx);
+                let mut counted = activity.nanoseconds;
+                for Row { totals, .. } in recording.rows.iter_mut().filter(is_of_it) {
+                    let taken = counted.min(totals.nanoseconds);
+                    (counted, totals.nanoseconds) = (counted - taken, totals.nanoseconds - taken);
+                }
+            }
+            self.tally.add_unfinished(&open.call, activity.place, activity.nanoseconds);
+            oldest = activity.nanoseconds.max(oldest);
+        }
+        oldest
     }
 
     pub fn end_first_pass(&mut self) {

@@ -85,8 +85,7 @@ impl Tally {
     }
 
     pub fn add_unfinished(&mut self, call: &Arguments, place: PlaceId, nanoseconds: u64) {
-        // The polls of a wait that goes on have been counted one by one.
-        let time = if call.function.kind() == Kind::Poll { 0.0 } else { seconds(nanoseconds) };
+        let time = seconds(nanoseconds);
         let usage = Usage { seconds: time, unfinished_calls: 1, unfinished_seconds: time, ..Usage::default() };
         self.sites.entry((call.function, place)).or_default().usage += usage;
         self.communicators.entry(call.communicator).or_default().0 += usage;

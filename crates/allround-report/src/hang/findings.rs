@@ -153,7 +153,9 @@ impl<'a> Inquiry<'a> {
             let finding = if absent.iter().all(|rank| self.is_working(rank)) {
                 format!("{} late: {}", absent.with("is", "are"), self.waiters(&needs))
             } else {
-                self.diagnosis.hung = true;
+                let has_aborted =
+                    |rank| self.scene.state(rank).is_some_and(|it| matches!(it.ending, Ending::Aborted(_)));
+                self.diagnosis.hung |= !absent.iter().all(has_aborted);
                 self.omission(&absent, &needs)
             };
             let first = whereabouts(self.scene, first.unwrap_or_default());
@@ -165,7 +167,11 @@ impl<'a> Inquiry<'a> {
     /// What some ranks have not done, for which these needs of one call wait.
     fn omission(&self, absent: &RankSet, needs: &[&Need]) -> String {
         let (need, waiters, operation) = (needs[0], self.waiters(needs), needs[0].operation.function);
-        let envelope = if needs.len() == 1 { format!(" ({})", self.envelope(need)) } else { String::new() };
+        let envelope = if needs.len() == 1 && need.operation.tag != Tag::None {
+            format!(" ({})", self.envelope(need))
+        } else {
+            String::new()
+        };
         match () {
             () if operation.is_ordered() && operation == need.call.0 => {
                 let wait = self.scene.wait(&needs.iter().map(|need| need.rank).collect());

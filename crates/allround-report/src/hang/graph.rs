@@ -115,7 +115,7 @@ impl<'a> Graph<'a> {
                         Some(node @ Node::Collective { .. }) if graph.absent_from(scene, node).is_empty() => {
                             Stage::Matched
                         }
-                        _ if need.operation.function.synchronizes() => Stage::Pending,
+                        Some(_) if need.operation.function.synchronizes() => Stage::Pending,
                         _ => Stage::Doubtful,
                     };
                 }

@@ -54,8 +54,8 @@ pub struct Activity {
     pub place: PlaceId,
     /// For how long.
     pub nanoseconds: u64,
-    /// The longest that the same has lately taken, and ended.
-    usual: u64,
+    /// From this length on it is no ordinary progress: twice what the same has lately taken, or more.
+    patience: u64,
     /// Where the thread is, if it is outside the library and has been sampled.
     pub position: Option<Position>,
 }
@@ -162,7 +162,12 @@ impl RankState {
 pub fn find_the_lost(states: &mut [RankState], alive: bool) {
     // A provisional recording has begun earlier than the others.
     let end = states.iter().filter(|state| !state.is_in(Function::Init)).map(|state| state.elapsed).max().unwrap_or(0);
+    // Nobody comes back from the end, so a wait that has outlasted another rank need not be long.
+    let is_over = !alive && states.iter().any(|state| state.ending == Ending::Finalized);
     for state in states.iter_mut().filter(|state| state.ending == Ending::Unfinished) {
+        if is_over && !state.is_in(Function::Finalize) {
+            state.activities.iter_mut().for_each(|activity| activity.patience = 0);
+        }
         let is_long = |silence: u64| state.sign_period.is_some_and(|period| silence > period.saturating_add(PATIENCE));
         state.life = match (alive, state.alive(), end.saturating_sub(state.elapsed)) {
             (true, false, _) => Life::Dead,
@@ -175,11 +180,11 @@ pub fn find_the_lost(states: &mut [RankState], alive: bool) {
 
 fn activities(recording: &Recording, sites: &SiteMap) -> Vec<Activity> {
     let end = |event: &Event| event.start.saturating_add(event.nanoseconds);
-    let activity = |doing, site, since: u64, usual| Activity {
+    let activity = |doing, site, since: u64, usual: u64| Activity {
         doing,
         place: sites.get(site),
         nanoseconds: recording.elapsed.saturating_sub(since),
-        usual,
+        patience: PATIENCE.max(usual.saturating_mul(2)),
         position: None,
     };
     let threads = Threads::of(recording, sites);
@@ -226,7 +231,7 @@ fn activities(recording: &Recording, sites: &SiteMap) -> Vec<Activity> {
 impl Activity {
     /// Whether it has lasted longer than is ordinary for this program.
     pub fn is_long(&self) -> bool {
-        self.nanoseconds >= PATIENCE.max(self.usual.saturating_mul(2))
+        self.nanoseconds >= self.patience
     }
 
     pub fn is_wait(&self) -> bool {

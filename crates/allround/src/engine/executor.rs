@@ -267,7 +267,7 @@ impl<T: Transport> Executor<T> {
     }
 
     pub fn routine(&mut self, group: &Group, call: &Call) -> Option<Routine> {
-        let is_numbered = !group.matches_by_edge(call.collective) && !(group.is_lenient() && call.is_empty());
+        let is_numbered = !(group.matches_by_edge(call.collective) || group.is_lenient() && call.is_empty());
         let method = (is_numbered && !group.spans_nodes()).then(|| self.method(group, call))?;
         let (mut course, messages) =
             (Course::default(), messages(&self.transport, &self.staging, call, method.segment));

@@ -98,7 +98,7 @@ fn communicators_used_in_different_orders_are_a_deadlock() {
     });
     assert_has(
         &diagnosis(&mut replay),
-        "Verdict: deadlock, in a cycle of 2 ranks: rank 0 waits for rank 1 in ncclAllReduce on world",
+        "Also: deadlock, in a cycle of 2 ranks: rank 0 waits for rank 1 in ncclAllReduce on world",
     );
 }
 

@@ -55,9 +55,12 @@ async function withFinger(page) {
   const [before, { x, y, width }] = [await text(page, ".coverage"), await boundsOf(page, "#timeline canvas")];
   await page.touchscreen.touchStart(x + width - 20, y + 10);
   for (const step of [60, 100, 140]) await page.touchscreen.touchMove(x + width - step, y + 10);
+  // A tap that comes while a fling goes on only stops it.
+  await new Promise((resolve) => setTimeout(resolve, 300));
   await page.touchscreen.touchEnd();
   seen.pans = before !== (await text(page, ".coverage"));
-  await page.tap("#table-by_rank th");
+  await boundsOf(page, "#table-by_rank th");
+  await page.tap("#table-by_rank th button");
   seen.sorted = await page.$eval("#table-by_rank th", (head) => head.ariaSort);
   seen.siteInView = await page.$eval("#table-sites td:nth-child(2)", (cell) => cell.getBoundingClientRect().right <= innerWidth);
   return seen;

@@ -14,7 +14,7 @@ static long long true_time(clockid_t clock) {
 
 __attribute__((constructor)) static void start(void) {
     char host[64] = "";
-    if (!gethostname(host, sizeof host) && !strcmp(host, "host2")) started = true_time(CLOCK_MONOTONIC) >> 36 << 36;
+    if (!gethostname(host, sizeof host) && !strcmp(host, "host2")) started = true_time(CLOCK_MONOTONIC);
 }
 
 int clock_gettime(clockid_t clock, struct timespec *time) {

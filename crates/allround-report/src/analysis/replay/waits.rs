@@ -189,7 +189,7 @@ impl Case<'_> {
     /// For a call that may need nothing more of a rank than that it is in MPI.
     fn absent(&mut self, peer: u32) {
         let Some(index) = index_of(self.ranks, peer) else { return };
-        let (partner, &JournalCall { start, end, .. }) = (&self.ranks[index], &*self.call);
+        let (partner, &JournalCall { start, end, .. }) = (&self.ranks[index], self.call);
         let next = partner.at(start + (end - start) / 2);
         if let Some(back) = partner.calls().get(next)
             && back.gap >= (end - start) / 2

@@ -12,7 +12,7 @@ const PARTS = [
   ["other calls", "#29a587"],
   ["unfinished calls", "#8e5bd0"],
 ];
-const SERIES = ["#17a2b8", "#d6569b", "#7cb342", "#f08c2e", "#6f7bf7", "#a1785a", "#c3b300", "#b565d9"];
+const SERIES = ["#17a2b8", "#d6569b", "#7cb342", "#f08c2e", "#6f7bf7", "#a1785a", "#c3b300", "#b565d9", "#00796b", "#c62828", "#f8a5c2", "#3f51b5"];
 const REST = "#8792a2";
 const LEFT = 62;
 const BOTTOM = 24;
