@@ -2,7 +2,7 @@
 //
 //   cargo build -p allround-nccl --profile preload
 //   gcc -O2 crates/allround-nccl/benches/callbacks.c -o /tmp/callbacks
-//   ALLROUND_OUTPUT=$(mktemp -d) /tmp/callbacks target/preload/liballround_nccl.so
+//   ALLROUND_NCCL_SAMPLE=1 ALLROUND_OUTPUT=$(mktemp -d) /tmp/callbacks target/preload/liballround_nccl.so
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>

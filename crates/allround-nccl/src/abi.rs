@@ -6,6 +6,7 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 
 pub type Status = c_int;
 pub const SUCCESS: Status = 0;
+pub const INVALID_USAGE: Status = 5;
 
 /// A context or an event's handle, which NCCL only hands back.
 pub type Opaque = usize;
@@ -159,6 +160,19 @@ pub struct CopyEngine {
     pub root: c_int,
     pub datatype: Text,
     pub strategy: Text,
+}
+
+/// What NCCL 2.28 to 2.32 keep for the call that a thread is in. It is no part of the interface, but the places for the
+/// handles of a call's events lie in it.
+#[repr(C)]
+pub struct CallState {
+    pub depth: c_int,
+    /// Read from the process's mask as the call begins, and given to its task after its event has started.
+    pub mask: c_int,
+    pub state: c_int,
+    pub group_call: Opaque,
+    pub message_call: Opaque,
+    pub collective_call: Opaque,
 }
 
 #[repr(C)]

@@ -8,10 +8,49 @@ use crate::abi::Logger;
 pub struct Library {
     /// Its name and version.
     pub title: String,
+    /// As `ncclGetVersion` gives it: 22809 for 2.28.9.
+    version: Option<c_int>,
+    pub is_rccl: bool,
+    /// Where it is loaded, or 0 if that is not known.
+    pub base: usize,
+}
+
+impl Library {
     /// RCCL's stamps are in a unit that it does not state.
-    pub stamps_nanoseconds: bool,
+    pub fn stamps_nanoseconds(&self) -> bool {
+        !self.is_rccl
+    }
+
     /// Whether kernel events go through its proxy, which lives in shared memory.
-    pub times_by_proxy: bool,
+    pub fn times_by_proxy(&self) -> bool {
+        self.version.is_some_and(|version| version < 23100)
+    }
+
+    /// Kernel events on uneven sends and receives break NCCL 2.27 (NVIDIA/nccl#2039).
+    pub fn breaks_under_kernel_events(&self) -> bool {
+        self.version.is_some_and(|version| version < 22800)
+    }
+
+    /// RCCL 2.27 in ROCm 7.1.0 takes a send's task for a collective's, and then follows wild pointers under any
+    /// profiler (ROCm/rccl#1973). The mended one has the same version.
+    pub fn breaks_under_any_profiler(&self) -> bool {
+        self.is_rccl && self.breaks_under_kernel_events()
+    }
+
+    /// Whether it is one of the releases that [`CallState`](crate::abi::CallState) has been checked against.
+    pub fn has_known_call_state(&self) -> bool {
+        !self.is_rccl && self.version.is_some_and(|version| (22800..23300).contains(&version))
+    }
+
+    /// From 2.31 the host counts only the kernels that have events, so none can be timed after one that was not.
+    pub fn counts_untimed_kernels(&self) -> bool {
+        self.times_by_proxy()
+    }
+
+    /// From 2.29 a broadcast is a kind of work that the GPU counts and the host does not.
+    pub fn miscounts_broadcasts(&self) -> bool {
+        self.version.is_none_or(|version| version >= 22900)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -47,15 +86,20 @@ impl Drop for Loaded {
     }
 }
 
-/// The library that holds this logger.
-pub fn library(logger: Logger) -> Library {
+/// The path and the base of the object that holds this address. They are empty and 0 if there is none.
+pub fn object_at(address: *const c_void) -> (&'static CStr, usize) {
     let mut found = MaybeUninit::<libc::Dl_info>::zeroed();
     // SAFETY: any address may be asked about, zeroes are a valid answer, and a path lasts as long as its library.
-    let path = unsafe {
-        libc::dladdr(logger, found.as_mut_ptr());
-        let path = found.assume_init().dli_fname;
-        if path.is_null() { c"" } else { CStr::from_ptr(path) }
-    };
+    unsafe {
+        libc::dladdr(address, found.as_mut_ptr());
+        let libc::Dl_info { dli_fname: path, dli_fbase: base, .. } = found.assume_init();
+        (if path.is_null() { c"" } else { CStr::from_ptr(path) }, base.addr())
+    }
+}
+
+/// The library that holds this logger.
+pub fn library(logger: Logger) -> Library {
+    let (path, base) = object_at(logger);
     let is_rccl = path.to_string_lossy().rsplit('/').next().is_some_and(|name| name.starts_with("librccl"));
     let version = Loaded::find(path).and_then(|library| {
         let mut code = 0;
@@ -67,8 +111,9 @@ pub fn library(logger: Logger) -> Library {
     Library {
         title: version
             .map_or(name.into(), |code| format!("{name} {}.{}.{}", code / 10000, code / 100 % 100, code % 100)),
-        stamps_nanoseconds: !is_rccl,
-        times_by_proxy: version.is_some_and(|code| code < 23100),
+        version,
+        is_rccl,
+        base,
     }
 }
 

@@ -1,7 +1,7 @@
 //! NCCL's profiler and tuner plugins, in one library. docs/nccl.md describes them.
 //!
-//! It links to neither NCCL nor CUDA, and does nothing until NCCL initialises it for a communicator. Every entry point
-//! reports success, since an error from a plugin fails the user's call or upsets NCCL's count of references.
+//! It links to neither NCCL nor CUDA, and does nothing until NCCL initialises it for a communicator. Its entry points
+//! report success, since an error from a plugin fails the user's call or upsets NCCL's count of references.
 
 mod abi;
 mod host;

@@ -121,11 +121,10 @@ impl Process {
     pub fn is_too_tight_for_kernel_events(&self, index: u8, ranks: u32) -> bool {
         let communicators = lock(&LIVE).iter().filter(|(other, _)| *other == index).count();
         let has_gpu = seat(index).is_some_and(|seat| seat.gpu.is_some());
-        self.library.times_by_proxy && has_gpu && host::lacks_room_for_proxies(ranks, communicators)
+        self.library.times_by_proxy() && has_gpu && host::lacks_room_for_proxies(ranks, communicators)
     }
 
-    /// Returns whether it was the last communicator of the process.
-    pub fn leave(&self, index: u8, communicator: CommunicatorRef) -> bool {
+    pub fn leave(&self, index: u8, communicator: CommunicatorRef) {
         let mut live = lock(&LIVE);
         live.retain(|known| *known != (index, communicator.id()));
         if let Some(Seat { recorder, .. }) = seat(index) {
@@ -140,6 +139,5 @@ impl Process {
         if live.is_empty() {
             keeper::stop();
         }
-        live.is_empty()
     }
 }

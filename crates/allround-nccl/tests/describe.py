@@ -5,17 +5,6 @@ from pathlib import Path
 
 import gdb
 
-INTERNALS = [
-    "ncclProfilerApiState",
-    "ncclComm",
-    "ncclInfo",
-    "ncclKernelPlan",
-    "ncclTaskColl",
-    "ncclTaskP2p",
-    "ncclProxyArgs",
-    "ncclProxySubArgs",
-]
-
 
 def fields(structure: gdb.Type, base: int = 0, prefix: str = "", depth: int = 3) -> dict[str, list[int]]:
     """The offset and size of each field, and of the fields within it under dotted names."""
@@ -52,9 +41,8 @@ def describe_plugin(path: str) -> None:
         for kind in ("profiler", "tuner")
         for version in (4, 5, 6)
     }
-    Path(path).write_text(
-        json.dumps({"tables": tables, "event": fields(gdb.lookup_type("allround_nccl::abi::Descriptor"))})
-    )
+    event, call = (fields(gdb.lookup_type(f"allround_nccl::abi::{name}")) for name in ("Descriptor", "CallState"))
+    Path(path).write_text(json.dumps({"tables": tables, "event": event, "call": call}))
 
 
 def describe_nccl(path: str) -> None:
@@ -70,6 +58,6 @@ def describe_nccl(path: str) -> None:
         "tables": tables,
         "events": events,
         "state": fields(gdb.lookup_type("ncclProfilerEventStateArgs_v5_t")),
-        "internals": {name: fields(gdb.lookup_type(f"struct {name}"), depth=2) for name in INTERNALS},
+        "call": fields(gdb.lookup_type("struct ncclProfilerApiState")),
     }
     Path(path).write_text(json.dumps(description))

@@ -18,6 +18,7 @@ ARMS = {
     "message_call": ("p2pApi", 5, {}),
     "copy_engine": ("ceColl", 6, {"strategy": "syncStrategy", **BUFFERS}),
 }
+CALL_STATE = {"mask": "eActivationMask", "group_call": "groupApiEventHandle", "collective_call": "collApiEventHandle"}
 EVERYWHERE = {"function": "func", "sequence": "seqNumber", "captured": "graphCaptured"}
 
 
@@ -38,6 +39,7 @@ def main() -> None:
     ours, theirs = (json.loads(Path(path).read_text()) for path in sys.argv[1:])
     assert {"4", "5"} <= theirs["events"].keys()
     assert theirs["state"]["kernelCh.pTimer"] == [0, 8]
+    assert all(ours["call"][own] == theirs["call"][name] for own, name in CALL_STATE.items())
     for version, event in theirs["events"].items():
         compared = compare_event(ours["event"], event, int(version))
         assert compared >= 22

@@ -204,7 +204,7 @@ impl Reader {
             communicators: self.communicators(&communicators)?,
             sites: sites.iter().skip(1).map(|record| self.site(record)).collect::<Result<_, _>>()?,
             modules: self.modules()?,
-            samples: self.samples(&sites)?,
+            samples: self.samples()?,
             in_progress: self.in_progress()?,
             mismatch: self.mismatch()?,
             sign_period: Some(header[header::NEXT_SIGN]).filter(|period| *period != 0),
@@ -370,16 +370,24 @@ impl Reader {
         self.records(Section::Modules)?.into_iter().skip(1).map(module).collect()
     }
 
-    fn samples(&self, sites: &[[u64; site::WORDS]]) -> io::Result<Vec<Sample>> {
+    fn samples(&self) -> io::Result<Vec<Sample>> {
+        // NCCL keeps levels also in records that are no site yet.
+        let (mut levels, is_nccl) = (Vec::new(), self.header[header::API] == Api::Nccl as u64);
+        let sites = if self.used(Section::Samples) == 0 { 0 } else { Section::Sites.capacity(&self.header) };
+        self.visit(Section::Sites, 0..sites, |_, site: &[u64; site::WORDS]| levels.push(site[site::SAMPLE_LEVEL]))?;
         let sample = |words: &[u64; SampleRecord::WORDS]| {
             let record = SampleRecord::unpack(words).filter(|_| is_sealed(words))?;
-            let level = u8::try_from(sites.get(usize::from(record.site))?[site::SAMPLE_LEVEL]).ok()?;
+            let level = u8::try_from(*levels.get(usize::from(record.site))?).ok()?;
+            let site = match self.envelope(record.envelope) {
+                (_, Tag::Value(caller)) if is_nccl => caller as u16,
+                _ => record.site * u16::from(!is_nccl),
+            };
             (sample_depth(record.communicator, record.sequence) >= level).then(|| Sample {
                 communicator: record.communicator,
                 sequence: record.sequence,
                 ranks: record.ranks,
                 function: record.function,
-                site: self.index(Section::Sites, record.site),
+                site: self.index(Section::Sites, site),
                 root: self.envelope(record.envelope).0,
                 synchronizing: record.synchronizing,
                 level,

@@ -215,7 +215,7 @@ fn a_wait_shows_its_requests_and_gives_arrivals_to_their_receive() {
 
     let calls = read(&recorder).in_progress;
     let request = Arguments { communicator: Some(5), peer: Peer::Any, bytes: 80, ..Arguments::new(Function::Irecv) };
-    assert_eq!((&calls[0].awaited, calls[0].more_awaited), (&vec![request; 13], 7));
+    assert_eq!((&calls[0].awaited, calls[0].more_awaited), (&vec![request; 20], 0));
     assert_eq!((calls[1].call.function, calls[1].call.sequence), (Function::Barrier, Some(1)));
 
     nested.leave();

@@ -54,7 +54,9 @@ impl Reader {
     }
 
     pub fn read(&mut self) -> Result<Report, Error> {
-        let mut files = files_in(&self.folder).map_err(|error| Error::Folder(self.folder.clone(), error))?;
+        // A single file may be a log of Inspector.
+        let files = if self.folder.is_file() { Ok(Vec::new()) } else { files_in(&self.folder) };
+        let mut files = files.map_err(|error| Error::Folder(self.folder.clone(), error))?;
         let mut problems = Vec::new();
         self.sources = Sources::new(&self.folder, &mut files, &mut problems);
         let mut claims: HashMap<(Api, Option<u64>, u32), Claimants> = HashMap::new();

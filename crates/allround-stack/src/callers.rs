@@ -13,7 +13,6 @@ use crate::python::{self, Interpreter};
 use crate::unwind::{Step, Unwinder, machine};
 use crate::{Frame, WordMap, fork};
 
-const MOST_FRAMES: usize = 24;
 /// Beyond this a thread forgets its stacks and learns them anew, which keeps the table under 2 MiB.
 const MOST_STACKS: usize = 3500;
 
@@ -24,6 +23,25 @@ pub struct Origin {
     pub stack_pointer: usize,
 }
 
+impl Origin {
+    /// Gives `action` the origin of this very call, for code that has no stub to take one from.
+    #[inline(always)]
+    pub fn here(mut action: &mut dyn FnMut(Self)) {
+        extern "C-unwind" fn within(action: &mut &mut dyn FnMut(Origin), return_address: usize, stack_pointer: usize) {
+            action(Origin { return_address, stack_pointer });
+        }
+        // SAFETY: it only fills two registers for arguments, and leaves the stack as its caller's call made it.
+        #[unsafe(naked)]
+        extern "C-unwind" fn stub(_: &mut &mut dyn FnMut(Origin)) {
+            #[cfg(target_arch = "x86_64")]
+            std::arch::naked_asm!("mov rsi, [rsp]", "mov rdx, rsp", "jmp {}", sym within);
+            #[cfg(target_arch = "aarch64")]
+            std::arch::naked_asm!("mov x1, x30", "mov x2, sp", "b {}", sym within);
+        }
+        stub(&mut action);
+    }
+}
+
 /// What the user of [`Callers`] calls a stack.
 #[derive(Clone, Copy)]
 pub enum Name<T> {
@@ -32,8 +50,8 @@ pub enum Name<T> {
     ForNow(T),
 }
 
-/// The stacks that one thread has called from, each with a name.
-pub struct Callers<T> {
+/// The stacks that one thread has called from, each with a name. Only their innermost frames count.
+pub struct Callers<T, const MOST_FRAMES: usize = 24> {
     /// From a call's origin to the first stack that had it, and from a difference to the stack that explains it.
     branches: WordMap<(usize, usize), Branch>,
     stacks: Vec<Known<T>>,
@@ -119,7 +137,7 @@ struct Miss {
     nearest: Option<usize>,
 }
 
-impl<T> Default for Callers<T> {
+impl<T, const MOST_FRAMES: usize> Default for Callers<T, MOST_FRAMES> {
     fn default() -> Self {
         Self {
             branches: WordMap::default(),
@@ -135,7 +153,7 @@ impl<T> Default for Callers<T> {
     }
 }
 
-impl<T: Copy> Callers<T> {
+impl<T: Copy, const MOST_FRAMES: usize> Callers<T, MOST_FRAMES> {
     /// The name of the current stack. `name` gives it, from the frames and the number of calls seen from there. The
     /// first frame is that of the return address. `None` while another thread forks.
     ///

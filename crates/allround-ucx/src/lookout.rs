@@ -92,7 +92,8 @@ impl Watched {
 
     fn show(&mut self, process: &'static Process, call: Labels, awaited: Vec<Labels>) {
         // With nothing outstanding, a thread that has armed its worker may as well have gone to do something else.
-        if call == Labels::NONE || (awaited.is_empty() && call.function() == Some(Function::UcpWorkerArm)) {
+        let may_be_idle = call.function() == Some(Function::UcpWorkerArm) || self.activity.is_background.load(Relaxed);
+        if call == Labels::NONE || (awaited.is_empty() && may_be_idle) {
             self.hide();
             return;
         }

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Mutex, OnceLock};
 
-use allround_record::{Tag, Tallies, Tally, Timed, WideTags};
+use allround_record::{Function, Kind, Tag, Tallies, Tally, Timed, WideTags};
 
 use crate::abi::{Handle, TagInfo};
 use crate::labels::{Labels, SharedLabels};
@@ -42,6 +42,8 @@ pub struct Activity {
     /// Whether it is in `blocking_call`, or has armed its worker there and not polled since.
     pub is_blocked: AtomicBool,
     pub blocking_call: SharedLabels,
+    /// Whether it is not the process's first thread, and has only kept a worker going.
+    pub is_background: AtomicBool,
 }
 
 /// Adds one, for the only writer.
@@ -87,6 +89,9 @@ impl Thread {
                 libc::pthread_setspecific(*key, std::ptr::from_ref(thread).cast());
             }
         }
+        // SAFETY: it takes no pointer.
+        let is_first = unsafe { libc::syscall(libc::SYS_gettid) } == std::process::id().into();
+        thread.activity.is_background.store(!is_first, Relaxed);
         CURRENT.set(Some(thread));
         Some(thread)
     }
@@ -138,7 +143,20 @@ impl Thread {
     /// Counts a call that is about to be made.
     #[inline(always)]
     pub fn enter(&self, labels: Labels, size: Option<u64>) -> Timed<'static> {
+        if self.activity.is_background.load(Relaxed) && self.stays_in_background(labels) {
+            return self.tallies.untimed_call(self.tally(labels, size));
+        }
         self.tallies.call(self.tally(labels, size), &self.activity.operations)
+    }
+
+    /// Whether this call only keeps a worker going. A handler's own time still counts.
+    #[cold]
+    fn stays_in_background(&self, labels: Labels) -> bool {
+        use Function::{UcpAmCallback, UcpAmRecvCallback, UcpAmRecvDataNbx};
+        let polls = labels.function().is_some_and(|function| matches!(function.kind(), Kind::Poll | Kind::Wait));
+        let handles = matches!(labels.function(), Some(UcpAmCallback | UcpAmRecvCallback | UcpAmRecvDataNbx));
+        self.activity.is_background.store(polls || handles, Relaxed);
+        polls
     }
 
     /// Ends a call that started something. `moved` is the bytes sent and received, if they belong in the call's row.

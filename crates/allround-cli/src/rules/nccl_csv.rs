@@ -18,6 +18,21 @@ const COLUMNS: [&str; 10] = [
     "grouped operations",
     "registered",
 ];
+/// How people head the columns, in lower case and without what stands between words.
+const TITLES: [&[&str]; COLUMNS.len()] = [
+    &["collective", "collectivetype", "colltype", "coll", "function", "func", "type", "operation", "op"],
+    &["minbytes", "minsize", "min"],
+    &["maxbytes", "maxsize", "max"],
+    &["algorithm", "algo"],
+    &["protocol", "proto"],
+    &["channels", "nchannels", "numchannels"],
+    &["nodes", "nnodes", "numnodes"],
+    &["ranks", "nranks", "numranks"],
+    &["groupedoperations", "numpipeops", "pipeops"],
+    &["registered", "regbuff"],
+];
+/// NCCL asks no tuner about these.
+const UNTUNED: [&str; 9] = ["alltoall", "alltoallv", "all2all", "send", "recv", "sendrecv", "gather", "scatter", "p2p"];
 const REQUIRED: usize = 8;
 const LONGEST_LINE: usize = 255;
 const TUNER: &str = "NCCL's example tuner";
@@ -32,9 +47,29 @@ fn fields(line: &str) -> Vec<&str> {
     fields
 }
 
-/// Whether the line starts as a row does.
+fn plain(word: &str) -> String {
+    word.chars().filter(char::is_ascii_alphanumeric).collect::<String>().to_ascii_lowercase()
+}
+
+/// Whether the line starts as a row does, or has a row's titles.
 pub fn is_typical(line: &str) -> bool {
-    matches!(fields(line)[..], [name, min, _, ..] if NcclCollective::named(name).is_ok() && min.parse::<i64>().is_ok())
+    let (fields, is_known) =
+        (fields(line), |name| NcclCollective::named(name).is_ok() || UNTUNED.contains(&&*plain(name)));
+    matches!(fields[..], [name, min, _, ..] if is_known(name) && min.parse::<i64>().is_ok())
+        || positions(&fields).is_ok()
+}
+
+/// Where each column stands under these titles. One that is left out matches anything.
+fn positions(titles: &[&str]) -> Result<[Option<usize>; COLUMNS.len()], String> {
+    let mut positions = TITLES.map(|names| titles.iter().position(|title| names.contains(&&*plain(title))));
+    // The optional columns often go without a title.
+    for column in REQUIRED.max(titles.len())..COLUMNS.len() {
+        positions[column].get_or_insert(column);
+    }
+    match [0, 3, 4].into_iter().find(|column| positions[*column].is_none()) {
+        Some(column) => Err(format!("no title names the {}; the columns are {}", COLUMNS[column], COLUMNS.join(", "))),
+        None => Ok(positions),
+    }
 }
 
 fn is_title(fields: &[&str]) -> bool {
@@ -46,16 +81,46 @@ pub fn read(name: &str, text: &str, bytes: &[u8], findings: &mut Findings) -> Ve
         findings
             .misread(1, format!("{TUNER} takes the byte order mark for part of the line; save the file without one"));
     }
-    let mut rules = Vec::new();
+    let (mut rules, mut order) = (Vec::new(), None);
     for (whole, line) in text.lines().zip(1..) {
         let content = whole.split('#').next().unwrap_or_default().trim();
-        let fields = fields(content);
+        let mut fields = fields(content);
         if rules.len() > MAX_ENTRIES || findings.is_full() {
             break;
         } else if fields == [""] {
             continue;
         } else if rules.is_empty() && is_title(&fields) {
             findings.warn(line, format!("{TUNER} knows no titles; start the line with #"));
+            order = positions(&fields).map_err(|cause| findings.unreadable(line, cause)).ok();
+            for (_, title) in
+                fields.iter().enumerate().filter(|(at, _)| order.is_some_and(|it| !it.contains(&Some(*at))))
+            {
+                findings.warn(
+                    line,
+                    format!("the column {} is left out; the known ones are {}", quoted(title), COLUMNS.join(", ")),
+                );
+            }
+            if order
+                .is_some_and(|order| order.iter().zip(0..).any(|(at, own)| at.map_or(own < REQUIRED, |at| at != own)))
+            {
+                findings.misread(line, format!("{TUNER} takes its columns in this order: {}", COLUMNS.join(", ")));
+            }
+            continue;
+        }
+        if let Some(order) = order {
+            fields = order
+                .map(|at| at.and_then(|at| fields.get(at).copied()).filter(|it| !it.is_empty()))
+                .iter()
+                .zip(0..)
+                .map(|(field, column)| field.unwrap_or(if column == 1 { "0" } else { "-1" }))
+                .collect();
+        }
+        if UNTUNED.contains(&&*plain(fields[0])) {
+            let name = quoted(fields[0]);
+            findings.misread(
+                line,
+                format!("the row is left out, since NCCL asks no tuner about {name}; {TUNER} takes it for allreduce"),
+            );
             continue;
         }
         if !content.contains(',') || content.contains('"') {

@@ -7,6 +7,7 @@ use std::process::Command;
 
 use object::{Object, ObjectSymbol};
 
+use super::nccl_plugins::{PROFILER, TUNER};
 use super::programs::{Elf, candidates, examine};
 use crate::library::{self, Library};
 use crate::say;
@@ -29,14 +30,15 @@ pub fn arrange(command: &mut Command, spare: Option<&Path>, tunes_nccl: bool, sp
     command.env("LD_PRELOAD", library::preload_list(&preloaded));
 
     let Some(nccl) = optional(&library::NCCL) else { return true };
-    // NCCL has room for one plugin of each kind.
-    let plugins =
-        [("NCCL_PROFILER_PLUGIN", "NCCL is not recorded"), ("NCCL_TUNER_PLUGIN", "the rules do not reach NCCL")];
-    for (name, loss) in plugins.into_iter().take(1 + usize::from(tunes_nccl)) {
-        match env::var_os(name).filter(|theirs| !theirs.is_empty()) {
-            None => _ = command.env(name, &nccl),
-            Some(theirs) if Path::new(&theirs).file_name() == nccl.file_name() => {}
-            Some(_) => _ = tell(format!("{name} is set and is left alone, so {loss}")),
+    for kind in [PROFILER, TUNER].into_iter().take(1 + usize::from(tunes_nccl)) {
+        let (name, loss) = (kind.variable, kind.loss);
+        match env::var_os(name).filter(|theirs| !theirs.is_empty()).ok_or_else(|| kind.of_the_site()) {
+            Err(None) => _ = command.env(name, &nccl),
+            Err(Some(how)) => {
+                _ = tell(format!("{how}, which is left in place, so {loss}; {name}={} replaces it", nccl.display()))
+            }
+            Ok(theirs) if Path::new(&theirs).file_name() == nccl.file_name() => {}
+            Ok(_) => _ = tell(format!("{name} is set and is left alone, so {loss}")),
         }
     }
     true

@@ -4,6 +4,7 @@ pub mod child;
 mod folder;
 mod forward;
 mod loading;
+mod nccl_plugins;
 mod programs;
 mod seat;
 mod unseen;

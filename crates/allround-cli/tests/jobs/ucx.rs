@@ -186,6 +186,15 @@ fn a_process_ends_with_its_last_thread_once_its_workers_are_gone() {
 }
 
 #[test]
+fn a_thread_that_only_polls_is_no_communication_and_puts_make_the_top_pair() {
+    let run = Ucx::debian().job("ucp_background.c").run();
+    let report = run.assert_success().report();
+    let polls = rows(&report.json["functions"]).find(|row| row["name"] == "ucp_worker_progress").unwrap();
+    assert!(report.calls("ucp_worker_progress") > 0 && polls["seconds"] == 0.0, "{polls}");
+    assert_says(&run.stderr, "rank 0 to rank 0: 1,048,576 bytes put or got");
+}
+
+#[test]
 fn under_a_launcher_the_ranks_are_the_launchers() {
     let job = Job::of(Library::Mpich4, 2, "/usr/bin/ucx_perftest").args("-l -t tag_bw -s 8 -n 10 -w 0".split(' '));
     let report = job.run().assert_success().report().json;
@@ -222,8 +231,8 @@ fn stuck_names_the_process_that_stays_away_however_the_other_waits() {
             ),
         ] {
             let mut job = ucx.job("ucp_pair.c").arg(scenario).spawn();
-            let text = wait_to_see(&mut job, "stuck", &format!("Verdict: {verdict}; rank 1 (on "));
-            assert_says(&text, "outside UCX, after ucp_");
+            let text = wait_to_see(&mut job, "stuck", &format!("Verdict: {verdict} (tag 0x5eed on worker "));
+            assert_says(&text, "): outside UCX, after ucp_");
             assert_says(&text, &format!("{request}, tag 0x5eed, on worker "));
             assert_says(&wait_to_see(&mut job, "top", "still running"), "ucp_tag_send_nbx");
             come_back(&job);

@@ -45,7 +45,7 @@ impl Settings {
         let interval = setting("DUMP_THREAD_INTERVAL_MICROSECONDS").and_then(|interval| interval.try_into().ok());
         let rings = ["DUMP_COLL_RING_SIZE", "DUMP_P2P_RING_SIZE"].map(|name| setting(name).unwrap_or(0).max(0));
         let mut filter = InspectorFilter::INSPECTORS.with_settings(setting);
-        if !library.stamps_nanoseconds {
+        if !library.stamps_nanoseconds() {
             filter.least_source = filter.least_source.min(TimeSource::KernelOnHost);
         }
         Some(Self {

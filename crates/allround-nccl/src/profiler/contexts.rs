@@ -20,6 +20,8 @@ struct Entry {
     handle: AtomicUsize,
     communicator: [AtomicU64; 3],
     has_graphs: AtomicBool,
+    may_lag: AtomicBool,
+    last_call: AtomicU64,
     batch_owner: AtomicUsize,
     batch: Mutex<Batch>,
 }
@@ -47,6 +49,7 @@ impl Context {
         let (entry, handle) = (entry(number), Handle::Context { seat, number }.pack());
         entry.communicator.iter().zip(communicator.to_words()).for_each(|(cell, word)| cell.store(word, Relaxed));
         entry.has_graphs.store(false, Relaxed);
+        entry.may_lag.store(false, Relaxed);
         entry.batch_owner.store(0, Relaxed);
         // Pairs with the acquire in `find`.
         entry.handle.store(handle, Release);
@@ -73,6 +76,16 @@ impl Context {
 
     pub fn batch(self) -> &'static Mutex<Batch> {
         &self.entry.batch
+    }
+
+    /// Whether it has had a call after which NCCL's count of its kernels may differ from the GPU's.
+    pub fn may_lag(self) -> &'static AtomicBool {
+        &self.entry.may_lag
+    }
+
+    /// When a send or receive was last called.
+    pub fn last_call(self) -> &'static AtomicU64 {
+        &self.entry.last_call
     }
 
     /// Whether any of its calls was captured in a CUDA graph.

@@ -9,12 +9,20 @@ use std::ffi::c_int;
 use std::sync::atomic::Ordering::Relaxed;
 
 use allround_record::Function;
-use allround_record::nccl::{Call, Datatype, Launch, Name, Ticket, function_named, has_root, is_message};
+use allround_record::nccl::{Call, Datatype, Launch, Name, Ticket, Timing, function_named, has_root, is_message};
 
 use super::contexts::Context;
 use super::handle::Handle;
-use super::{groups, mask};
-use crate::abi::{self, Text};
+use super::sites::site;
+use super::{groups, timing};
+use crate::abi::{self, Opaque, Text};
+use crate::process;
+
+/// A graph that needs no host callback reports its launches once, when it is captured, and no kernel runs then.
+#[inline]
+fn is_being_captured(parent: Option<Handle>) -> bool {
+    matches!(parent, Some(Handle::Deferred { captured: true, .. })) && groups::captures()
+}
 
 impl Context {
     #[inline(always)]
@@ -29,18 +37,21 @@ impl Context {
             datatype,
             bytes: (count as u64).saturating_mul(datatype.bytes()),
             peer: u32::try_from(peer).ok().filter(has_peer),
-            timed: mask::is_timed(),
+            timing: timing::usual(),
+            site: 0,
+            called: None,
         }
     }
 
     #[cold]
     fn captured(self) -> Handle {
-        mask::freeze();
+        groups::note_capture();
         self.has_graphs().store(true, Relaxed);
-        if !mask::is_timed() {
+        self.may_lag().store(true, Relaxed);
+        if timing::usual() == Timing::Untimed {
             self.recorder.count_blind_capture();
         }
-        Handle::Deferred
+        Handle::Deferred { site: site(self), captured: true }
     }
 
     #[inline(always)]
@@ -54,17 +65,35 @@ impl Context {
         Some(Handle::Operation { seat: self.seat, ticket: ticket? })
     }
 
+    /// `handle` is the place for the event's own.
     #[inline]
-    pub unsafe fn collective_call(self, event: abi::CollectiveCall) -> Option<Handle> {
+    pub unsafe fn collective_call(self, event: abi::CollectiveCall, handle: *mut Opaque) -> Option<Handle> {
         if event.captured != 0 {
             return Some(self.captured());
         }
         // SAFETY: the module's contract.
-        let call = unsafe { self.describe(event.function, event.datatype, event.count, event.root) };
+        let mut call = Call {
+            site: site(self),
+            ..unsafe { self.describe(event.function, event.datatype, event.count, event.root) }
+        };
         // Replays and calls interleave differently on each rank, but are launched in one order.
         let numbered = !self.has_graphs().load(Relaxed);
         let number = if numbered { self.number(call.function) } else { 0 };
-        mask::note_collective(number);
+        let is_plain = match call.function {
+            Function::NcclBroadcast => process::current().is_some_and(|it| !it.library.miscounts_broadcasts()),
+            Function::NcclAllReduce | Function::NcclAllGather | Function::NcclReduceScatter | Function::NcclReduce => {
+                true
+            }
+            _ => false,
+        };
+        if !is_plain {
+            self.may_lag().store(true, Relaxed);
+        }
+        if number != 0 && !self.may_lag().load(Relaxed) && !self.recorder.has_lagged(self.communicator) {
+            // SAFETY: the caller's promise.
+            call.timing = unsafe { timing::choose(number, call.bytes, || self.recorder.now(), handle) };
+            self.may_lag().fetch_or(call.timing == Timing::Untimed, Relaxed);
+        }
         Some(Handle::Counted {
             seat: self.seat,
             ticket: self.recorder.collective(self.communicator, &call, number),
@@ -90,12 +119,23 @@ impl Context {
                 let number = (!numbered).then(|| self.number(function_named(unsafe { event.function.bytes() })));
                 self.launched(ticket, &Launch { number, ..launch })
             }
+            _ if is_being_captured(parent) => None,
             _ => {
                 // SAFETY: the module's contract.
-                let call = unsafe { self.describe(event.function, event.datatype, event.count, event.root) };
+                let call = self.deferred(parent, unsafe {
+                    self.describe(event.function, event.datatype, event.count, event.root)
+                });
                 self.launched(self.recorder.collective(self.communicator, &call, self.number(call.function)), &launch)
             }
         }
+    }
+
+    /// Adds what was learnt at its call to an operation that is counted at its launch. That may come after its kernel
+    /// has begun, except in a replay.
+    #[inline]
+    fn deferred(self, parent: Option<Handle>, call: Call) -> Call {
+        let Some(Handle::Deferred { site, captured }) = parent else { return call };
+        Call { site, called: (!captured).then(|| self.last_call().load(Relaxed)), ..call }
     }
 
     /// No event tells when the copy engine runs. For a captured call this one comes at the capture, not at a replay.
@@ -106,7 +146,7 @@ impl Context {
         let launch = Launch { number: None, sequence: Some(event.sequence), algorithm, protocol, channels: None };
         match parent {
             Some(Handle::Counted { seat, ticket, .. }) if seat == self.seat => self.launched(ticket, &launch),
-            Some(Handle::Deferred) => {
+            Some(Handle::Deferred { .. }) => {
                 self.recorder.count_blind_capture();
                 None
             }
@@ -123,17 +163,27 @@ impl Context {
         if event.captured != 0 {
             return Some(self.captured());
         }
-        mask::note_message();
+        // The GPU counts a send to the rank itself, and the host does not. The peer is not known yet.
+        self.may_lag().store(true, Relaxed);
+        self.last_call().store(self.recorder.now(), Relaxed);
+        let site = site(self);
         // SAFETY: the module's contract.
-        groups::announce(self, &unsafe { self.describe(event.function, event.datatype, event.count, -1) });
-        Some(Handle::Deferred)
+        groups::announce(
+            self,
+            &Call { site, ..unsafe { self.describe(event.function, event.datatype, event.count, -1) } },
+        );
+        Some(Handle::Deferred { site, captured: false })
     }
 
     /// `channels` is 0 if it is not known.
     #[inline]
-    pub unsafe fn message(self, event: abi::Message, channels: u8) -> Option<Handle> {
+    pub unsafe fn message(self, parent: Option<Handle>, event: abi::Message, channels: u8) -> Option<Handle> {
+        if is_being_captured(parent) {
+            return None;
+        }
         // SAFETY: the module's contract.
-        let call = unsafe { self.describe(event.function, event.datatype, event.count, event.peer) };
+        let call =
+            self.deferred(parent, unsafe { self.describe(event.function, event.datatype, event.count, event.peer) });
         let message = self.recorder.message(self.communicator, &call);
         let channels = (call.peer != Some(self.communicator.rank())).then_some(channels);
         let handle = self.launched(message.ticket, &Launch { channels, ..Launch::default() });

@@ -24,36 +24,40 @@ pub struct Batch {
 /// It has no destructor, so it can be used while the thread or the process ends.
 struct Group {
     depth: Cell<u32>,
+    captures: Cell<bool>,
     /// Its first communicator, or 0.
     first: Cell<Opaque>,
     announcement: Cell<Option<(&'static Recorder, Ticket)>>,
 }
 
 thread_local! {
-    static GROUP: Group = const { Group { depth: Cell::new(0), first: Cell::new(0), announcement: Cell::new(None) } };
+    static GROUP: Group = const { Group { depth: Cell::new(0), captures: Cell::new(false), first: Cell::new(0), announcement: Cell::new(None) } };
 }
 
 /// Unique among the threads that exist, and never 0.
 #[inline]
-pub fn thread() -> usize {
+fn thread() -> usize {
     GROUP.with(|group| std::ptr::from_ref(group).addr())
 }
 
 /// NCCL drops the end of a group that fails, so a group of calls does not trust the depth that it finds.
 #[inline]
 pub fn begin(is_outermost: bool) {
-    GROUP.with(|group| group.depth.set(if is_outermost { 1 } else { group.depth.get() + 1 }));
+    GROUP.with(|group| {
+        group.depth.set(if is_outermost { 1 } else { group.depth.get() + 1 });
+        group.captures.set(group.captures.get() && !is_outermost);
+    });
 }
 
-/// Returns whether that was the outermost group.
 #[inline]
-pub fn end() -> bool {
+pub fn end() {
     GROUP.with(|group| {
         group.withdraw();
         group.depth.set(group.depth.get().saturating_sub(1));
         if group.depth.get() > 0 {
-            return false;
+            return;
         }
+        group.captures.set(false);
         let mut next = group.first.take();
         while let Some(context) = Context::find(next) {
             // No other thread takes the lock of a batch that has an owner, except to free the communicator.
@@ -64,8 +68,17 @@ pub fn end() -> bool {
             // Pairs with the acquire in `Group::keep`.
             context.batch_owner().store(0, Release);
         }
-        true
-    })
+    });
+}
+
+pub fn note_capture() {
+    GROUP.with(|group| group.captures.set(true));
+}
+
+/// Whether the thread is in a group of calls that a CUDA graph captures.
+#[inline]
+pub fn captures() -> bool {
+    GROUP.with(|group| group.captures.get())
 }
 
 /// Shows the group's first send or receive until NCCL launches something.

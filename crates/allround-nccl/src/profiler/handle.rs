@@ -20,7 +20,10 @@ pub enum Handle {
     /// Of calls, or of what one kernel runs.
     Group,
     /// A call that is counted when it is launched: each time, if it was captured in a graph.
-    Deferred,
+    Deferred {
+        site: u16,
+        captured: bool,
+    },
     /// A call that has been counted, with its ticket if it is followed.
     Counted {
         seat: u8,
@@ -52,7 +55,7 @@ impl Handle {
         let (kind, seat, byte, number) = match self {
             Self::Context { seat, number } => (1, seat, 0, number),
             Self::Group => (2, 0, 0, 0),
-            Self::Deferred => (3, 0, 0, 0),
+            Self::Deferred { site, captured } => (3, 0, captured.into(), site.into()),
             Self::Counted { seat, ticket, numbered } => {
                 (4, seat, u8::from(ticket.is_some()) | u8::from(numbered) << 1, ticket.map_or(0, |ticket| ticket.0))
             }
@@ -71,7 +74,7 @@ impl Handle {
         Some(match (word >> 45, Ticket(number)) {
             (1, _) => Self::Context { seat, number },
             (2, _) => Self::Group,
-            (3, _) => Self::Deferred,
+            (3, _) => Self::Deferred { site: number as u16 % 1024, captured: byte != 0 },
             (4, ticket) => Self::Counted { seat, ticket: (byte & 1 != 0).then_some(ticket), numbered: byte & 2 != 0 },
             (5, ticket) => Self::Operation { seat, ticket },
             (6, ticket) => Self::Channel { seat, ticket, position: byte },

@@ -1,25 +1,27 @@
-//! The profiler's entry points. Those for events run on NCCL's threads, also on the one that moves network data: they
-//! make no system call, wait for nothing, and follow no pointer but the descriptor's.
+//! The profiler's entry points. Those for events run on NCCL's threads, also on the one that moves network data: there
+//! they make no system call and wait for nothing.
 
 mod contexts;
 mod events;
 mod groups;
 mod handle;
-mod mask;
+mod sites;
+mod timing;
 
 use std::ffi::c_int;
 use std::sync::Once;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use allround_record::nccl::Recorder;
+use allround_record::nccl::{Doubt, Recorder};
 
 use self::contexts::Context;
 use self::handle::Handle;
 use crate::abi::{
-    Descriptor, Logger, Opaque, Profiler, ProfilerInit4, ProfilerInit5, SUCCESS, Status, Text, event, state,
+    Descriptor, INVALID_USAGE, Logger, Opaque, Profiler, ProfilerInit4, ProfilerInit5, SUCCESS, Status, Text, event,
+    state,
 };
-use crate::{contained, keeper, lock, process, warn};
+use crate::{contained, host, keeper, lock, process, warn};
 
 #[unsafe(export_name = "ncclProfiler_v4")]
 static VERSION_4: Profiler<ProfilerInit4> = table::<4, _>(init_4);
@@ -29,6 +31,8 @@ static VERSION_5: Profiler<ProfilerInit5> = table::<5, _>(init::<5>);
 static VERSION_6: Profiler<ProfilerInit5> = table::<6, _>(init::<6>);
 
 static STAMPS_ARE_NANOSECONDS: AtomicBool = AtomicBool::new(true);
+/// Only a library that is NCCL, and so has a logger, counts kernels as NCCL does.
+static STAMPS_MAY_LAG: AtomicBool = AtomicBool::new(false);
 
 const fn table<const VERSION: u8, Init>(init: Init) -> Profiler<Init> {
     Profiler {
@@ -65,12 +69,19 @@ unsafe extern "C" fn init<const VERSION: u8>(
     rank: c_int,
     logger: Logger,
 ) -> Status {
+    // These releases drop a profiler whose start fails, which is the only way to be none.
+    if VERSION == 4 && host::library(logger).breaks_under_any_profiler() {
+        static SAID: Once = Once::new();
+        SAID.call_once(|| warn("RCCL 2.27 is not recorded, since a profiler can crash its all-to-all"));
+        return INVALID_USAGE;
+    }
     // Not null, or NCCL would not finalize it, and no context of ours.
     let mut handle = 1;
     contained(|| {
         let Some(process) = process::start(logger).filter(|_| (0..ranks).contains(&rank)) else { return };
         handle::choose_salt();
-        STAMPS_ARE_NANOSECONDS.store(process.library.stamps_nanoseconds, Relaxed);
+        STAMPS_ARE_NANOSECONDS.store(process.library.stamps_nanoseconds(), Relaxed);
+        STAMPS_MAY_LAG.store(!logger.is_null() && process.library.stamps_nanoseconds(), Relaxed);
         // SAFETY: NCCL passes null or a C string.
         let name = String::from_utf8_lossy(unsafe { name.bytes() });
         let Some((seat, communicator)) = process.join(id, &name, [rank, ranks, nodes].map(|it| it as u32)) else {
@@ -85,8 +96,9 @@ unsafe extern "C" fn init<const VERSION: u8>(
             handle
         });
         let is_tight = nodes == 1 && process.is_too_tight_for_kernel_events(seat, ranks as u32);
-        // SAFETY: the mask is a variable of NCCL, which stays loaded while it has a communicator.
-        unsafe { mask::adopt(mask, VERSION, is_tight) };
+        // SAFETY: NCCL has passed its mask.
+        let every = unsafe { timing::adopt(mask, VERSION, &process.library, is_tight) };
+        record(seat, |recorder| (every > 1).then(|| recorder.set_sampling(every)));
     });
     // SAFETY: NCCL passes a place for the context.
     unsafe { context.write(handle) };
@@ -101,9 +113,7 @@ extern "C" fn finalize(context: Opaque) -> Status {
         batch.settle(context);
         *batch = Default::default();
         drop(batch);
-        if process.leave(context.seat, context.communicator) {
-            mask::release();
-        }
+        process.leave(context.seat, context.communicator);
         keeper::flush();
     })
 }
@@ -129,13 +139,16 @@ unsafe extern "C" fn start_event<const VERSION: u8>(
     unsafe {
         let kind = if VERSION == 4 { event.cast::<u8>().read().into() } else { (*event).kind };
         let handle = match kind {
-            event::CHANNEL => start_channel(Handle::unpack((*event).parent), (*event).arm.channel),
+            event::CHANNEL => start_channel(context, Handle::unpack((*event).parent), (*event).arm.channel),
             event::GROUP | event::GROUP_CALL => {
                 groups::begin(kind == event::GROUP_CALL);
+                if kind == event::GROUP_CALL {
+                    timing::note_group_call(out);
+                }
                 // Without a handle for its group, NCCL's sequence numbers stand still in the replays of a graph.
                 Some(Handle::Group)
             }
-            _ => start_operation::<VERSION>(context, kind, event),
+            _ => start_operation::<VERSION>(context, kind, event, out),
         };
         out.write(handle.map_or(0, Handle::pack));
     }
@@ -143,27 +156,38 @@ unsafe extern "C" fn start_event<const VERSION: u8>(
 }
 
 #[inline(always)]
-fn start_channel(parent: Option<Handle>, channel: crate::abi::Channel) -> Option<Handle> {
+fn start_channel(context: Opaque, parent: Option<Handle>, channel: crate::abi::Channel) -> Option<Handle> {
     let Some(Handle::Operation { seat, ticket }) = parent else { return None };
-    let position = record(seat, |recorder| recorder.channel_started(ticket, channel.id, usable(channel.stamp)))??;
+    let doubt = match STAMPS_MAY_LAG.load(Relaxed) {
+        false => Doubt::None,
+        true if Context::find(context).is_some_and(|context| context.may_lag().load(Relaxed)) => Doubt::Strong,
+        true => Doubt::Usual,
+    };
+    let position =
+        record(seat, |recorder| recorder.channel_started(ticket, channel.id, usable(channel.stamp), doubt))??;
     Some(Handle::Channel { seat, ticket, position })
 }
 
 /// # Safety
-/// `event` is a descriptor of this kind and version.
+/// `event` is a descriptor of this kind and version, and `out` the place for its handle.
 #[inline(never)]
-unsafe fn start_operation<const VERSION: u8>(context: Opaque, kind: u64, event: *const Descriptor) -> Option<Handle> {
+unsafe fn start_operation<const VERSION: u8>(
+    context: Opaque,
+    kind: u64,
+    event: *const Descriptor,
+    out: *mut Opaque,
+) -> Option<Handle> {
     let context = Context::find(context)?;
     // SAFETY: the caller's promise, and only the arm of the event's kind is read.
     context.recorder.guard(|| unsafe {
         let parent = Handle::unpack((*event).parent);
         match kind {
-            event::COLLECTIVE_CALL => context.collective_call((*event).arm.collective_call),
+            event::COLLECTIVE_CALL => context.collective_call((*event).arm.collective_call, out),
             event::COLLECTIVE => context.collective(parent, (*event).arm.collective),
             event::MESSAGE_CALL => context.message_call((*event).arm.message_call),
             event::MESSAGE => {
                 let message = (*event).arm.message;
-                context.message(message, if VERSION == 4 { 0 } else { message.channels.assume_init() })
+                context.message(parent, message, if VERSION == 4 { 0 } else { message.channels.assume_init() })
             }
             event::COPY_ENGINE if VERSION >= 6 => context.copy_engine(parent, (*event).arm.copy_engine),
             _ => None,
@@ -175,7 +199,7 @@ extern "C" fn stop_event(handle: Opaque) -> Status {
     match Handle::unpack(handle) {
         Some(Handle::Channel { seat, ticket, .. }) => _ = record(seat, |recorder| recorder.channel_stopped(ticket)),
         Some(Handle::Operation { seat, ticket }) => _ = record(seat, |recorder| recorder.enqueued(ticket)),
-        Some(Handle::Group) => _ = contained(|| _ = groups::end().then(mask::choose)),
+        Some(Handle::Group) => _ = contained(groups::end),
         _ => {}
     }
     SUCCESS

@@ -10,6 +10,9 @@ pub(crate) mod head {
     pub const BLIND_CAPTURES: usize = 3;
     pub const TIMED_ON_HOST: usize = 4;
     pub const TALLIES_USED: usize = 5;
+    /// How many operations a sampled one stands for, and how many have been left to those.
+    pub const SAMPLE_EVERY: usize = 6;
+    pub const SKIPPED: usize = 7;
     /// How many of each have been handed out.
     pub const TICKETS: usize = 8;
     pub const CHANNELS: usize = 9;
@@ -44,6 +47,9 @@ pub(crate) mod tally {
     pub const CALLS: usize = 1;
     pub const SENT: usize = 4;
     pub const RECEIVED: usize = 5;
+    /// The calls that `NANOSECONDS` stands for, and its variance in square microseconds. Format 1 has neither.
+    pub const WEIGHT: usize = 6;
+    pub const VARIANCE: usize = 7;
     // By algorithm.
     pub const UNTIMED: usize = 1;
     pub const BYTES: usize = 4;
@@ -62,7 +68,7 @@ pub(crate) mod operation {
     /// See [`super::What`].
     pub const WHAT: usize = 1;
     pub const COMMUNICATOR: usize = 2;
-    /// The communicator's size in the high half, the peer or root plus one in the low one.
+    /// The communicator's size in the high half, its [label](super::pack_label) in the low one.
     pub const PLACE: usize = 3;
     pub const BYTES: usize = 4;
     pub const NUMBER: usize = 5;
@@ -120,6 +126,18 @@ pub(crate) const fn section_words(log: usize) -> usize {
     at_channels(log) + log * CHANNELS_PER_LOGGED * channel::WORDS
 }
 
+const SITE_SHIFT: u32 = 22;
+
+/// A site above a peer or root plus one.
+#[inline]
+pub(crate) fn pack_label(site: u16, peer: Option<u32>) -> u32 {
+    u32::from(site) << SITE_SHIFT | peer.map_or(0, |peer| peer.wrapping_add(1) % (1 << SITE_SHIFT))
+}
+
+pub(crate) fn unpack_label(label: u32) -> (u16, Option<u32>) {
+    ((label >> SITE_SHIFT) as u16, (label % (1 << SITE_SHIFT)).checked_sub(1))
+}
+
 /// The labels of a tally.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Key {
@@ -127,7 +145,7 @@ pub(crate) struct Key {
     pub function: Function,
     pub size: Option<SizeClass>,
     pub communicator: u16,
-    /// The peer plus one, or the algorithm's name and the protocol's in a byte each. 0 for none.
+    /// A [site and peer](pack_label), or the algorithm's name and the protocol's in a byte each. 0 for none.
     pub label: u32,
 }
 
@@ -160,20 +178,30 @@ pub(crate) struct What {
     pub datatype: u8,
     pub algorithm: u8,
     pub protocol: u8,
+    /// It stands for others that were not timed.
+    pub sampled: bool,
 }
 
 impl What {
     #[inline]
     pub fn pack(self) -> u64 {
         let names = u32::from_le_bytes([self.name, self.datatype, self.algorithm, self.protocol]);
-        u64::from(names) << 32 | u64::from(self.entry) << 16 | self.function as u64
+        u64::from(names) << 32 | u64::from(self.entry) << 16 | u64::from(self.sampled) << 15 | self.function as u64
     }
 
     #[inline]
     pub fn unpack(word: u64) -> Option<Self> {
         let [name, datatype, algorithm, protocol] = ((word >> 32) as u32).to_le_bytes();
-        let function = *Function::ALL.get(usize::from(word as u16))?;
-        Some(Self { function, entry: (word >> 16) as u16, name, datatype, algorithm, protocol })
+        let function = *Function::ALL.get(word as usize & 0x7fff)?;
+        Some(Self {
+            function,
+            entry: (word >> 16) as u16,
+            name,
+            datatype,
+            algorithm,
+            protocol,
+            sampled: word >> 15 & 1 == 1,
+        })
     }
 }
 

@@ -7,4 +7,4 @@ pub(crate) mod read;
 
 pub use self::inspector::{InspectorFilter, InspectorLog, inspector_setting};
 pub use self::model::*;
-pub use crate::writer::nccl::{Call, CommunicatorRef, Launch, Message, Name, News, Recorder, Ticket};
+pub use crate::writer::nccl::{Call, CommunicatorRef, Doubt, Launch, Message, Name, News, Recorder, Ticket, Timing};

@@ -101,8 +101,11 @@ pub struct Detail {
     pub device: Option<u32>,
     /// A hash of the tuner's rules, or 0 if there is no tuner.
     pub rules: u64,
-    /// Operations that kernel events timed. The rows' times for the others are estimated from these.
+    /// Operations that kernel events timed, and those that the rows' times hold an estimate for.
     pub timed: u64,
+    pub estimated: u64,
+    /// Of that estimate, in square seconds.
+    pub variance: f64,
     /// Those of them that lacked the GPU's stamps, and were timed on the host.
     pub timed_on_host: u64,
     /// Operations that were captured in a CUDA graph without kernel events, so that replays may go unseen.
@@ -210,6 +213,7 @@ pub struct Operation {
     /// NCCL's name for the function, which tells apart those that are [`Function::NcclOther`].
     pub name: String,
     pub communicator: u64,
+    pub site: Option<usize>,
     /// From 1, among the communicator's collectives, or its sends and receives, or its exchanges. 0 if it has none.
     pub number: u64,
     /// NCCL's own count, from 0 for each communicator and function.
@@ -250,6 +254,7 @@ impl Operation {
             function,
             name: String::new(),
             communicator,
+            site: None,
             number: 0,
             sequence: None,
             bytes: 0,

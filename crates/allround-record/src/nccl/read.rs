@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::io;
 
-use super::layout::{self, Key, State, Times, What, channel, head, lag, member, name, operation, tally};
+use super::layout::{self, Key, State, Times, What, channel, head, lag, member, name, operation, tally, unpack_label};
 use super::model::*;
 use crate::format::{communicator, is_sealed, split};
 use crate::{Communicator, Function, Peer, Row, Totals};
@@ -100,6 +100,7 @@ impl<'a> Decoder<'a> {
             device: (self.head[head::DEVICE] as u32).checked_sub(1),
             rules: self.head[head::RULES],
             timed_on_host: self.head[head::TIMED_ON_HOST],
+            estimated: self.head[head::SKIPPED],
             blind_captures: self.head[head::BLIND_CAPTURES],
             channels: lags.filter(|lag| lag.operations != 0).collect(),
             open: slots.iter().filter_map(|slot| self.operation(slot, true)).collect(),
@@ -116,7 +117,12 @@ impl<'a> Decoder<'a> {
                 detail.algorithms.push(self.algorithm(key, id, record));
             } else {
                 detail.timed = detail.timed.saturating_add(record[tally::TIMED]);
+                detail.variance += record[tally::VARIANCE] as f64 / 1e12;
                 let open = to_be_timed.get(&position).copied().unwrap_or(0);
+                if record[tally::WEIGHT] == 0 && record[tally::TIMED] != 0 {
+                    let others = record[tally::CALLS].saturating_sub(record[tally::TIMED]);
+                    detail.estimated = detail.estimated.saturating_add(others);
+                }
                 rows.push(Row { communicator: id, ranks: ranks.unwrap_or(0), ..row(key, record, open) });
             }
         }
@@ -181,7 +187,7 @@ impl<'a> Decoder<'a> {
             (State(record[operation::STATE]), What::unpack(record[operation::WHAT])?, Times(record));
         let (_, known_name) = FUNCTIONS.iter().find(|(function, _)| *function == what.function)?;
         let enqueued = record[operation::ENQUEUED].max(record[operation::CALLED]);
-        let returned = record[operation::RETURNED];
+        let (returned, (site, peer)) = (record[operation::RETURNED], unpack_label(record[operation::PLACE] as u32));
         let (source, [from, to]) = match (times.on_gpu(), times.on_host()) {
             (Some(span), _) => (TimeSource::Gpu, span),
             (None, Some(span)) => (TimeSource::KernelOnHost, span),
@@ -202,7 +208,8 @@ impl<'a> Decoder<'a> {
             sequence: record[operation::SEQUENCE].checked_sub(1),
             bytes: record[operation::BYTES],
             datatype: Datatype(what.datatype),
-            peer: split(record[operation::PLACE]).1.checked_sub(1),
+            site: usize::from(site).checked_sub(1),
+            peer,
             algorithm: self.name(what.algorithm),
             protocol: self.name(what.protocol),
             exchange: match (state.has(State::EXCHANGE), state.has(State::PART)) {
@@ -226,15 +233,17 @@ impl<'a> Decoder<'a> {
     }
 }
 
-/// Calls that will never be timed are taken to be like those that were.
+/// In format 1 the times have no weights, and calls that will never be timed are taken to be like those that were.
 fn row(key: Key, record: &[u64; tally::WORDS], open: u64) -> Row {
     let (calls, timed) = (record[tally::CALLS], record[tally::TIMED]);
-    let over = calls.saturating_sub(open).max(timed);
+    let over = if record[tally::WEIGHT] == 0 { calls.saturating_sub(open).max(timed) } else { timed };
+    let (site, peer) = unpack_label(key.label);
     let nanoseconds = u128::from(record[tally::NANOSECONDS]) * u128::from(over) / u128::from(timed.max(1));
     let has_peer = is_message(key.function) || has_root(key.function);
     Row {
         size: key.size,
-        peer: key.label.checked_sub(1).map_or(if has_peer { Peer::Other } else { Peer::None }, Peer::Rank),
+        site: usize::from(site).checked_sub(1),
+        peer: peer.map_or(if has_peer { Peer::Other } else { Peer::None }, Peer::Rank),
         totals: Totals {
             calls,
             operations: calls,

@@ -7,7 +7,7 @@ use super::{Problem, ReadError, Reader};
 use crate::format::{Section, communicator, header};
 use crate::nccl::Operation;
 use crate::nccl::read::Decoder;
-use crate::{Communicator, Recording};
+use crate::{CallSite, Communicator, Recording};
 
 /// Enough to find the call at which the ranks parted ways.
 const ALWAYS_READ: u64 = 512;
@@ -55,9 +55,12 @@ impl Reader {
             Ok((rows, detail))
         })?;
         (recording.rows, recording.nccl) = (rows, Some(Box::new(detail)));
-        // The sites only held the levels of the sample.
-        recording.sites.clear();
-        recording.samples.iter_mut().for_each(|sample| sample.site = None);
+        // In format 1 the sites only held the levels of the sample.
+        while recording.sites.pop_if(|site| *site == CallSite::Code { module: None, address: 0 }).is_some() {}
+        let Recording { rows, samples, sites, nccl, .. } = recording;
+        let operations = nccl.iter_mut().flat_map(|detail| detail.open.iter_mut().chain(&mut detail.log));
+        let named = rows.iter_mut().map(|it| &mut it.site).chain(samples.iter_mut().map(|it| &mut it.site));
+        named.chain(operations.map(|it| &mut it.site)).for_each(|site| *site = site.filter(|it| *it < sites.len()));
         Ok(())
     }
 }

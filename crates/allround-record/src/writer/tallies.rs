@@ -179,6 +179,12 @@ impl<'a> Tallies<'a> {
         Timed { row, timing: self.pace(tally, operations) }
     }
 
+    /// Counts a call whose time is no loss to the program.
+    pub fn untimed_call(&self, tally: &Tally<'a>) -> Timed<'a> {
+        tally.row.get().add(row::CALLS, 1);
+        Timed { row: tally.row.get(), timing: 0 }
+    }
+
     /// Counts an operation that has completed outside the call that started it.
     #[inline(always)]
     pub fn arrival(&self, tally: &Tally<'a>, operations: &AtomicU32, received: u64) {

@@ -64,10 +64,7 @@ impl Watcher {
     pub fn stop(&self) {
         match self.thread.lock().unwrap_or_else(PoisonError::into_inner).take() {
             Some(thread) => thread.stop(),
-            None => {
-                self.show_life();
-                let _ = self.mapping.write_out();
-            }
+            None => self.leave(),
         }
     }
 
@@ -76,7 +73,7 @@ impl Watcher {
         let started = Instant::now();
         let mut schedule = SyncSchedule::default();
         let mut copy_due = COPY_PERIOD / 4;
-        let mut polls = None;
+        let (mut polls, mut gauge_due) = (None, Duration::ZERO);
         // The last sign of life then gives a killed rank's run time to within a few percent.
         let period = || (started.elapsed() / 32).clamp(SHORTEST_PAUSE, Duration::from_millis(500));
         let promise = |delay: Duration| header[header::NEXT_SIGN].store((period() + delay).as_nanos() as u64, Relaxed);
@@ -85,6 +82,10 @@ impl Watcher {
             self.show_life();
             self.follow_polls(&mut polls);
             let now = started.elapsed();
+            if now >= gauge_due {
+                self.show_resources();
+                gauge_due = now + 4 * period();
+            }
             let syncs = schedule.is_due(now, header[header::EVENTS].load(Relaxed));
             promise(copying);
             if syncs || now >= copy_due {
@@ -101,7 +102,12 @@ impl Watcher {
                 promise(copying);
             }
         }
+        self.leave();
+    }
+
+    fn leave(&self) {
         self.show_life();
+        self.show_resources();
         let _ = self.mapping.write_out();
     }
 
@@ -115,11 +121,14 @@ impl Watcher {
         }
     }
 
-    fn show_life(&self) {
-        let header = &self.header[0];
-        for (word, value) in header[header::RESOURCES..].iter().zip(self.gauge.read()) {
+    fn show_resources(&self) {
+        for (word, value) in self.header[0][header::RESOURCES..].iter().zip(self.gauge.read()) {
             word.fetch_max(value, Relaxed);
         }
+    }
+
+    fn show_life(&self) {
+        let header = &self.header[0];
         if header[header::ENDING].load(Relaxed) == 0 {
             header[header::RATE].store(self.clock.rate(), Relaxed);
             header[header::LAST_SEEN].store(self.clock.now(), Relaxed);

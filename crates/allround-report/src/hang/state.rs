@@ -147,11 +147,11 @@ impl RankState {
         self.calls().any(|(_, call)| call.call.function == function)
     }
 
-    /// Whether it is getting on: it has made a call lately, or is not known to be asleep and would be if it were.
+    /// Whether it is getting on: it has made a call lately, or is known to be running.
     pub fn is_working(&self) -> bool {
         let works = |it: &Activity| match it.doing {
             Doing::Call(_) => !it.is_long(),
-            Doing::Outside(_) => it.position.as_ref().is_some_and(|position| !position.is_blocked || !it.is_long()),
+            Doing::Outside(_) => !it.is_long() || it.position.as_ref().is_some_and(|position| !position.is_blocked),
             Doing::Listening(_) | Doing::Queued(_) => false,
         };
         self.ending == Ending::Unfinished && self.life == Life::Active && self.activities.iter().any(works)

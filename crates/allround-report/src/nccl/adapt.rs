@@ -13,9 +13,11 @@ use allround_record::{
 
 use super::roster::{Roster, Team, is_numbered};
 
-/// One of the rank's communicators. Its position is also that of its label among the sites.
+/// One of the rank's communicators.
 struct Seat<'a> {
     position: usize,
+    /// The site that names it, which stands in for a caller that is not known.
+    label: usize,
     member: &'a Membership,
     team: Option<&'a Team>,
 }
@@ -27,9 +29,15 @@ pub fn adapt(path: &Path, recording: &mut Recording, roster: &Roster) {
         (recording.job, recording.rank, recording.ranks) = (file.job, file.rank, file.ranks);
     }
     let seats = detail.communicators.iter().enumerate();
-    let seats: HashMap<u64, Seat> =
-        seats.map(|(position, member)| (member.id, Seat { position, member, team: roster.team(member.id) })).collect();
-    recording.sites = detail.communicators.iter().map(|member| CallSite::Label(label(member))).collect();
+    let callers = recording.sites.len();
+    let seats = seats.map(|(position, member)| Seat {
+        position,
+        label: callers + position,
+        member,
+        team: roster.team(member.id),
+    });
+    let seats: HashMap<u64, Seat> = seats.map(|seat| (seat.member.id, seat)).collect();
+    recording.sites.extend(detail.communicators.iter().map(|member| CallSite::Label(label(member))));
     translate(recording, &seats);
     recording.peers = peers(&recording.rows);
 
@@ -75,7 +83,9 @@ pub fn queued(recording: &Recording) -> Option<(Function, Option<usize>, u64)> {
     let detail = recording.nccl.as_ref()?;
     let first = detail.open.iter().find(|open| open.stage == Stage::Enqueued && open.exchange != Exchange::Whole)?;
     let function = if first.exchange == Exchange::Part { Function::NcclAlltoAll } else { first.function };
-    Some((function, detail.communicators.iter().position(|member| member.id == first.communicator), first.start))
+    let position = detail.communicators.iter().position(|member| member.id == first.communicator);
+    let label = position.map(|position| recording.sites.len() - detail.communicators.len() + position);
+    Some((function, first.site.or(label), first.start))
 }
 
 fn label(member: &Membership) -> String {
@@ -83,17 +93,17 @@ fn label(member: &Membership) -> String {
 }
 
 fn translate(recording: &mut Recording, seats: &HashMap<u64, Seat>) {
-    let place = |id: Option<u64>, peer: Peer| {
+    let place = |id: Option<u64>, site: Option<usize>, peer: Peer| {
         let seat = id.and_then(|id| seats.get(&id));
         let peer = match peer {
             Peer::Rank(rank) => seat.map_or(Peer::Other, |seat| seat.peer(Some(rank))),
             other => other,
         };
-        (seat.map(|seat| seat.position), peer)
+        (site.or(seat.map(|seat| seat.label)), peer)
     };
-    recording.rows.iter_mut().for_each(|row| (row.site, row.peer) = place(row.communicator, row.peer));
+    recording.rows.iter_mut().for_each(|row| (row.site, row.peer) = place(row.communicator, row.site, row.peer));
     recording.samples.retain_mut(|sample| {
-        (sample.site, sample.root) = place(Some(sample.communicator), sample.root);
+        (sample.site, sample.root) = place(Some(sample.communicator), sample.site, sample.root);
         let team = seats.get(&sample.communicator).and_then(|seat| seat.team);
         !is_exchange_sample(sample.sequence) || team.is_some_and(Team::exchanges_match)
     });
@@ -125,7 +135,7 @@ impl Seat<'_> {
         let (bytes_sent, bytes_received) = traffic(function, bytes, self.member.ranks, peer == Some(self.member.rank));
         Event {
             function,
-            site: Some(self.position),
+            site: operation.site.or(Some(self.label)),
             communicator: Some(self.member.id),
             sequence: is_numbered(operation).then_some(operation.number),
             thread: self.position as u32,
@@ -165,18 +175,20 @@ impl Seat<'_> {
         } else if let Some(position) = awaited.iter().position(|other| *other == call) {
             awaited.remove(position);
         }
-        let (thread, site) = (self.position as u32, Some(self.position));
+        let (thread, site) = (self.position as u32, first.site.or(Some(self.label)));
         Some(InProgress { thread, site, since: first.start, call, awaited, more_awaited: 0 })
     }
 
-    /// The first collective without kernel events that cannot have finished.
+    /// The first collective that cannot have finished, whatever its kernel events have said.
     fn unmatched<'a>(&self, operations: impl Iterator<Item = &'a Operation>) -> Option<&'a Operation> {
         let team = self.team?;
         let cannot_finish = |operation: &&Operation| {
             Some(operation.number) == team.disputed
                 || (operation.number > team.reached && operation.function.synchronizes())
         };
-        let unseen = operations.filter(|it| matches!(it.stage, Stage::Called | Stage::Unobserved) && is_numbered(it));
+        let is_beyond = |it: &Operation| it.stage == Stage::Finished && it.number > team.reached;
+        let unseen = operations
+            .filter(|it| (matches!(it.stage, Stage::Called | Stage::Unobserved) || is_beyond(it)) && is_numbered(it));
         unseen.filter(cannot_finish).min_by_key(|operation| operation.number)
     }
 }

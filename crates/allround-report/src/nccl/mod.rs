@@ -1,6 +1,7 @@
 //! Makes the recordings of NCCL look like any others to the analysis, and adds up what only they have.
 
 mod adapt;
+mod arrivals;
 mod logs;
 mod roster;
 mod totals;

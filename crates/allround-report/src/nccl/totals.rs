@@ -6,16 +6,25 @@ use allround_record::nccl::{AlgorithmTotals, Detail, bandwidth_bytes};
 use allround_record::{Function, Members, Recording, SizeClass};
 use serde::Serialize;
 
+use super::arrivals::Arrivals;
 use crate::analysis::{Communicators, seconds};
-use crate::text::{count, counted, ratio};
+use crate::text::{count, counted, duration, ratio};
 use crate::{Job, Outcome, RankSet};
 
 const UNEVEN_SHOWN: usize = 3;
 
 #[derive(Default, Serialize)]
 pub struct NcclUse {
-    /// The calls that kernel events timed. The time of the others is estimated from these.
+    /// The calls that kernel events timed, those whose time is estimated from these, and those that are in no time.
     pub timed_calls: u64,
+    pub estimated_calls: u64,
+    pub untimed_calls: u64,
+    /// Two standard deviations of the estimate of all kernels' time.
+    pub sampling_error_seconds: f64,
+    /// Whether so much is untimed or unseen that the run's time cannot be divided.
+    pub is_mostly_untimed: bool,
+    /// If `late` comes from when the ranks made their calls, the number of those.
+    pub calls_compared_on_host: Option<usize>,
     /// Those of them that the host's clock timed, and not the GPU's.
     pub timed_on_host_calls: u64,
     /// Longest first.
@@ -66,6 +75,8 @@ pub struct Totals {
     teams: BTreeMap<u64, (u32, BTreeMap<u64, Vec<u32>>)>,
     by_rules: BTreeMap<u64, Vec<u32>>,
     blind: Vec<u32>,
+    variance: f64,
+    arrivals: Arrivals,
 }
 
 impl Totals {
@@ -74,6 +85,9 @@ impl Totals {
         let used = self.used.get_or_insert_default();
         used.timed_calls = used.timed_calls.saturating_add(detail.timed);
         used.timed_on_host_calls = used.timed_on_host_calls.saturating_add(detail.timed_on_host);
+        used.estimated_calls = used.estimated_calls.saturating_add(detail.estimated);
+        self.variance += detail.variance;
+        self.arrivals.add(recording, detail);
         used.imported |= detail.imported;
         used.channels.extend(channel_use(recording, detail));
         let sizes: HashMap<u64, u32> = detail.communicators.iter().map(|member| (member.id, member.ranks)).collect();
@@ -104,6 +118,7 @@ impl Totals {
     /// Called when all else in the job is known.
     pub fn finish(mut self, job: &mut Job, known: &Communicators) {
         let Some(mut used) = self.used.take() else { return };
+        self.weigh_timing(job, &mut used);
         job.notes.extend(self.notes(job, &used, known));
         for ((function, size, algorithm, protocol), (row, bytes)) in self.ways {
             let [algorithm_bytes_per_second, bus_bytes_per_second] =
@@ -136,6 +151,24 @@ impl Totals {
         job.nccl = Some(used);
     }
 
+    fn weigh_timing(&self, job: &mut Job, used: &mut NcclUse) {
+        let calls = job.functions.iter().fold(0_u64, |calls, row| calls.saturating_add(row.usage.calls));
+        used.untimed_calls = calls.saturating_sub(used.timed_calls).saturating_sub(used.estimated_calls);
+        // The ranks choose the same calls, so their errors add up and do not cancel.
+        used.sampling_error_seconds = 2.0 * (self.variance * job.by_rank.len() as f64).sqrt();
+        used.is_mostly_untimed = used.untimed_calls > calls / 10 || !self.blind.is_empty();
+        if !used.is_mostly_untimed || used.imported {
+            return;
+        }
+        for time in job.by_rank.iter_mut().map(|rank| &mut rank.time).chain([&mut job.time]) {
+            time.other_seconds += std::mem::take(&mut time.compute_seconds);
+        }
+        let is_known = job.late.first().is_some_and(|late| late.seconds > 0.05 * job.time.total());
+        if let Some((late, calls)) = self.arrivals.straggler(job.hosts > 1).filter(|_| !is_known) {
+            (job.late, used.calls_compared_on_host) = (vec![late], Some(calls));
+        }
+    }
+
     fn notes(&self, job: &Job, used: &NcclUse, known: &Communicators) -> Vec<String> {
         let set = |ranks: &Vec<u32>| ranks.iter().copied().collect::<RankSet>();
         let calls = job.functions.iter().fold(0_u64, |calls, row| calls.saturating_add(row.usage.calls));
@@ -143,15 +176,20 @@ impl Totals {
         if used.imported {
             notes.push("read from Inspector's logs, which lack what it filtered out or dropped, and all roots".into());
         } else if ratio(used.timed_calls as f64, calls as f64) < 0.99 && job.stuck.findings.is_empty() {
-            let (timed, calls) = (count(used.timed_calls), counted(calls, "call"));
-            notes.push(format!(
-                "kernel events timed {timed} of {calls}; the rest are taken to be like timed ones of their size, if any"
-            ));
+            let (estimated, error) = (count(used.estimated_calls), duration(used.sampling_error_seconds));
+            let parts = [
+                Some(format!("kernel events timed {} of {}", count(used.timed_calls), counted(calls, "call"))),
+                (used.estimated_calls > 0).then(|| format!("{estimated} more are estimated from them")),
+                (used.sampling_error_seconds > 0.0).then(|| format!("the sampling error of the total is {error}")),
+                (used.untimed_calls > 0)
+                    .then(|| format!("{} are untimed, and in no time shown", count(used.untimed_calls))),
+            ];
+            notes.push(parts.into_iter().flatten().collect::<Vec<_>>().join("; "));
         }
         if !self.blind.is_empty() {
             let ranks = set(&self.blind);
             notes.push(format!(
-                "{ranks} captured CUDA graphs without kernel events, so replays may be missing from the totals"
+                "{ranks} captured CUDA graphs without kernel events, so their replays are not counted within a node and a hang in one is not seen; ALLROUND_NCCL_SAMPLE=1 records them, with a host callback before each kernel"
             ));
         }
         if let Some(fewest) = self.by_rules.values().min_by_key(|ranks| ranks.len()).filter(|_| self.by_rules.len() > 1)

@@ -52,3 +52,24 @@ pub fn skew(job: &Job) -> Option<String> {
         counted(worst.channel_calls, "call")
     ))
 }
+
+pub(super) fn is_untimed(job: &Job) -> bool {
+    job.nccl.as_ref().is_some_and(|used| used.is_mostly_untimed && !used.imported)
+}
+
+/// For a run with too few kernel times, unless those already show a loss.
+pub(super) fn untimed_verdict(job: &Job) -> Option<String> {
+    let (used, time) = (job.nccl.as_ref().filter(|_| is_untimed(job))?, &job.time);
+    let shows_loss = time.waiting_seconds.max(time.transfer_seconds) >= super::verdict::NOTABLE * time.total();
+    match used.calls_compared_on_host.zip(job.late.first()) {
+        Some((calls, late)) => Some(format!(
+            "rank {} is late by {} in {calls} collectives; the evidence is when each rank made its calls, since their kernels are untimed",
+            late.rank,
+            duration(late.seconds)
+        )),
+        None if shows_loss => None,
+        None => {
+            Some("the recording cannot tell what communication costs: too many of NCCL's operations are untimed".into())
+        }
+    }
+}

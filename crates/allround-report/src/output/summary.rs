@@ -113,8 +113,13 @@ pub(super) fn facts(job: &Job) -> Vec<(&'static str, String)> {
             [it.parallel, it.load_balance, it.serialization, it.transfer].map(percent);
         ("efficiency", format!("{parallel}: load balance {balance}, serialisation {order}, transfer {transfer}"))
     }));
-    facts.push(if job.api == Api::Ucx { ("traffic", ucx::traffic(&job.functions)) } else { ("at best", savings(job)) });
-    facts.extend(waiting(job).map(|waiting| ("waiting", waiting)));
+    if job.api == Api::Ucx {
+        facts.push(("traffic", ucx::traffic(&job.functions)));
+    } else if !super::nccl::is_untimed(job) {
+        facts.push(("at best", savings(job)));
+    }
+    let is_from_calls = job.nccl.as_ref().is_some_and(|used| used.calls_compared_on_host.is_some());
+    facts.extend(waiting(job).filter(|_| !is_from_calls).map(|waiting| ("waiting", waiting)));
     let is_notable = |seconds: f64| seconds > 0.01 * job.time.total() && seconds > 0.05 * job.time.waiting_seconds;
     for group in groups(job).iter().take(CAUSES_SHOWN).filter(|group| is_notable(group.seconds)) {
         facts.push(("cause", format!("{} of waiting: {}", duration(group.seconds), group.sentence(job))));
@@ -135,10 +140,7 @@ pub(super) fn facts(job: &Job) -> Vec<(&'static str, String)> {
         facts.push(("regions", job.regions.iter().take(3).map(region).collect::<Vec<_>>().join("; ")));
     }
     facts.extend(files::fact(job).map(|fact| ("I/O", fact)));
-    if let Some(pair) = job.pairs.iter().rev().max_by_key(|pair| (pair.bytes, pair.messages)) {
-        let (messages, bytes) = (counted(pair.messages, "message"), counted(pair.bytes, "byte"));
-        facts.push(("top pair", format!("rank {} to rank {}: {messages}, {bytes}", pair.from, pair.to)));
-    }
+    facts.extend(top_pair(job).map(|pair| ("top pair", pair)));
     facts.extend(super::nccl::skew(job).map(|skew| ("channels", skew)));
     facts.extend(served(job).map(|served| ("engine", served)));
     facts.extend(rules(job).map(|rules| ("rules", rules)));
@@ -149,6 +151,27 @@ pub(super) fn facts(job: &Job) -> Vec<(&'static str, String)> {
     }
     facts.extend(job.notes.iter().map(|note| ("note", note.clone())));
     facts
+}
+
+/// The most bytes that went from one rank to another, in messages, puts and gets.
+fn top_pair(job: &Job) -> Option<String> {
+    let mut one_sided = BTreeMap::<(u32, u32), u64>::new();
+    for pair in &job.one_sided {
+        for (ends, bytes) in
+            [((pair.origin, pair.target), pair.bytes_put), ((pair.target, pair.origin), pair.bytes_got)]
+        {
+            one_sided.entry(ends).and_modify(|sum| *sum = sum.saturating_add(bytes)).or_insert(bytes);
+        }
+    }
+    let with_messages = job.pairs.iter().map(|it| ((it.from, it.to), it.messages, it.bytes));
+    let all = one_sided.keys().map(|ends| (*ends, 0, 0)).chain(with_messages);
+    let all = all.map(|(ends, messages, bytes)| (ends, messages, bytes, one_sided.get(&ends).copied().unwrap_or(0)));
+    let heaviest = all.rev().max_by_key(|(_, messages, bytes, moved)| (bytes.saturating_add(*moved), *messages));
+    let ((from, to), messages, bytes, moved) = heaviest?;
+    let sent = (messages > 0).then(|| format!("{}, {}", counted(messages, "message"), counted(bytes, "byte")));
+    let parts: Vec<_> =
+        sent.into_iter().chain((moved > 0).then(|| format!("{} put or got", counted(moved, "byte")))).collect();
+    (!parts.is_empty()).then(|| format!("rank {from} to rank {to}: {}", parts.join(", and ")))
 }
 
 pub(super) fn headline(job: &Job) -> String {
@@ -167,6 +190,9 @@ pub(super) fn shares(job: &Job) -> String {
     let divided = format!("{compute} compute, {waiting} waiting, {transfer} transfer");
     let mut shares = match job.api {
         Api::Ucx => format!("{compute} compute, {other} in UCX calls and polling (estimated from a sample)"),
+        _ if super::nccl::is_untimed(job) => {
+            format!("{waiting} waiting and {transfer} transfer in timed kernels; the rest is compute or untimed")
+        }
         _ if job.efficiency.is_some() => format!("{divided}, {io} I/O, {other} other"),
         api => format!("{divided}, {other} point-to-point and other {}", api.title()),
     };

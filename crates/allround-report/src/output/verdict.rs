@@ -14,7 +14,9 @@ const SHORTEST_JUDGED: f64 = 0.02;
 pub fn verdict(job: &Job) -> String {
     let time = &job.time;
     let share = |seconds: f64| percent(ratio(seconds, time.total()));
-    let largest = time.parts()[1..].iter().map(|&(_, seconds)| seconds).fold(0.0, f64::max);
+    // What is not divided in an untimed run is no loss.
+    let losses = time.parts().into_iter().skip(1).filter(|(name, _)| *name != "other" || !super::nccl::is_untimed(job));
+    let largest = losses.map(|(_, seconds)| seconds).fold(0.0, f64::max);
     let is_mostly_stuck = job.stuck.waited_seconds.max(time.unfinished_seconds) >= 0.9 * largest;
     let stuck = job.stuck.findings.first().filter(|_| job.stuck.hung || job.stuck.waiting && is_mostly_stuck);
     if let Some(sentence) = &job.unseen_mpi {
@@ -28,6 +30,8 @@ pub fn verdict(job: &Job) -> String {
             "the run is too short to judge: {} after MPI had started",
             duration(ratio(time.total(), job.by_rank.len() as f64))
         )
+    } else if let Some(sentence) = super::nccl::untimed_verdict(job) {
+        sentence
     } else if let Some(fault) = &job.machine {
         machine(fault)
     } else if ratio(largest, time.total()) < NOTABLE {

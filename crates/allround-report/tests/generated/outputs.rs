@@ -128,7 +128,7 @@ fn the_fullest_summary_has_at_most_25_lines_and_tables_are_complete() {
     }
     let full = text(|out| summary::write_with_tables(&report, out));
     assert_says(&full, "and 21 more, which --table sites shows");
-    let sites = text(|out| tables::of(&report.jobs[0])[1].write(out));
+    let sites = text(|out| tables::of(report.main_job())[1].write(out));
     (0..30).for_each(|index| assert_says(&sites, &format!("app.c:{}", 100 + index)));
     assert_eq!(tables::of(&report.jobs[0]).map(|table| table.name), tables::NAMES);
 }

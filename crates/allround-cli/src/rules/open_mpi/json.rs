@@ -85,7 +85,7 @@ impl Reader<'_, '_> {
                 None if plain(name).trim_matches('_').starts_with("comment") || name.starts_with(['/', '#']) => {}
                 None => {
                     let text = format!("Open MPI ignores the key {}; {}", quoted(name), suggestion(name, keys));
-                    self.review.findings.unreadable(line, text);
+                    self.review.findings.warn(line, text);
                 }
             }
         }

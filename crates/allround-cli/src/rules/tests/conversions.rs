@@ -229,7 +229,12 @@ fn an_export_suits_its_release() {
 fn nccls_rows_become_entries() {
     let spreadsheet = "\u{feff}Type;Min;Max;Algo;Proto;Channels;Nodes;Ranks;;\r\n;;;;;;;;;\r\n\
         \"AllReduce\";0;65536;Tree;LL;2;1;-1;;\r\nreducescatter;65537;4294967295;ring;simple;-1;-1;16;2;1 # big\r\n";
-    assert_eq!(imported(spreadsheet), imported(NCCL));
+    let reordered = "algo,proto,coll,nRanks,nNodes,max_bytes,min_bytes,channels,regBuff,numPipeOps\n\
+        tree,ll,allreduce,-1,1,65536,0,2\nring,simple,reducescatter,16,-1,4294967295,65537,-1,1,2\n";
+    let with_untuned = format!("alltoall,0,1024,ring,simple,-1,-1,-1\n{NCCL}");
+    for text in [spreadsheet, reordered, &with_untuned] {
+        assert_eq!(imported(text), imported(NCCL), "{text}");
+    }
     let file = RuleFile::parse("f", &imported(NCCL)).unwrap();
     let choice = |query| file.nccl_rules(query).next().map(|rule| (rule.algorithm.unwrap(), rule.channels));
     let small = NcclQuery {

@@ -53,6 +53,8 @@ impl Host {
     fn of(mut command: Command) -> Self {
         let is_nccls = |name: &std::ffi::OsString| name.as_encoded_bytes().starts_with(b"NCCL_");
         std::env::vars_os().map(|(name, _)| name).filter(is_nccls).for_each(|name| _ = command.env_remove(name));
+        // Only the real library can be sampled.
+        command.env("ALLROUND_NCCL_SAMPLE", "1");
         Self { command, version: 5, folder: tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap() }
     }
 
@@ -106,8 +108,12 @@ impl Replay {
         fs::read_to_string(self.path(name)).unwrap_or_default()
     }
 
+    pub fn succeeds(&mut self) -> bool {
+        self.child.wait().unwrap().success()
+    }
+
     pub fn finish(mut self) -> Self {
-        assert!(self.child.wait().unwrap().success(), "the host failed");
+        assert!(self.succeeds(), "the host failed");
         self
     }
 

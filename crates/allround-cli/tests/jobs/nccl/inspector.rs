@@ -160,6 +160,21 @@ fn inspectors_own_logs_are_read_however_they_were_saved() {
 }
 
 #[test]
+fn one_log_is_read_with_a_comment_with_fractions_and_in_the_later_layout() {
+    let replay = Host::bare().run(&Stream::one(|_, _| {}));
+    let usual: String = (0..10).map(|sequence| line(0, sequence, 4096, 5663)).collect();
+    let (writer, _) = usual.split_once(r#""coll_perf""#).unwrap();
+    let records = usual.lines().map(|line| format!("{{{}\n", &line[line.find(r#""coll_perf""#).unwrap()..]));
+    let later = format!(r#"{writer}"dump_stats":{{"coll_records":10}}}}"#) + "\n" + &records.collect::<String>();
+    for text in [format!("# from the run of Monday\n{usual}"), usual.replace(":5663,", ":5663.0,"), later] {
+        fs::write(replay.path("one.txt"), text).unwrap();
+        let report = replay.report_of("one.txt");
+        assert_eq!((totals(&report, "ncclAllReduce"), &report.json["problems"]), ([10, 40_960, 40_960], &json!([])));
+        assert_near(&report.json["functions"][0]["seconds"], 0.056_63);
+    }
+}
+
+#[test]
 fn our_logs_give_the_totals_of_their_recording() {
     let replay = Host::recorded().run(&Stream::world(3, |stream, world, rank| {
         stream.run(world, &[Op::new("Broadcast", 9).with(1)]);

@@ -5,6 +5,8 @@ mod hangs;
 mod host;
 mod inspector;
 mod random;
+#[cfg(target_arch = "x86_64")]
+mod rig;
 mod safety;
 mod stream;
 mod totals;

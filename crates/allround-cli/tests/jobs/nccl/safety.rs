@@ -153,21 +153,25 @@ fn kernel_events_are_left_out_where_a_small_dev_shm_would_crash_nccl() {
     };
     // No /dev/shm holds the proxies of so many ranks.
     let (many, timed) = (200_000, ("channels 2\n".to_owned(), false));
-    assert_eq!(channels(many, Host::recorded()), ("channels 0\n".into(), true));
-    assert_eq!(channels(1, Host::recorded()), timed);
-    assert_eq!(channels(many, Host::recorded().env("RELEASE", "23102")), timed);
+    let by_default = || Host::recorded().env("ALLROUND_NCCL_SAMPLE", "");
+    assert!(channels(many, by_default()).1);
+    assert!(!channels(1, by_default()).1 && !channels(many, by_default().env("RELEASE", "23102")).1);
     assert_eq!(channels(many, Host::recorded().env("ALLROUND_NCCL_SAMPLE", "1")), timed);
 }
 
 #[test]
-fn rccl_is_timed_on_the_host() {
+fn rccl_is_timed_on_the_host_or_left_alone_where_a_profiler_crashes_it() {
     let streams = Stream::one(|stream, world| stream.run(world, &[Op::allreduce()]));
     let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let rccl = folder.path().join("librccl.so.1");
     fs::copy(Build::without_mpi("nccl_mocks.c").shared().compile(), &rccl).unwrap();
-    let replay = Host::as_inspector().env("LD_PRELOAD", rccl).run(&streams);
+    let replay = Host::as_inspector().env("LD_PRELOAD", &rccl).run(&streams);
     assert_eq!(replay.parts("coll_perf")[0]["coll_timing_source"], "kernel_cpu");
     assert_eq!(replay.report().json["library"], "RCCL 2.28.9");
+
+    // This host takes a failed start for an error, where RCCL goes on without the plugin.
+    let mut old = Host::recorded().version(4).env("LD_PRELOAD", &rccl).env("RELEASE", "22707").spawn(&streams);
+    assert!(!old.succeeds() && old.text("stderr").contains("RCCL 2.27 is not recorded"));
 }
 
 /// The parts of `scripts/test-nccl-gpu` that need no GPU, on the events that its job is expected to cause.

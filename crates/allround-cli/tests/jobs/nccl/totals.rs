@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::host::{Host, assert_has, assert_near, totals};
-use super::stream::{Comm, Op, Stream};
+use super::stream::{Op, Stream};
 
 #[test]
 fn each_version_gives_the_same_totals_and_names_the_straggler() {
@@ -159,36 +159,6 @@ fn totals_are_exact_when_the_gpu_is_far_behind() {
     }));
     let report = replay.report();
     assert_eq!(totals(&report, "ncclAllReduce"), [6000, 24_000, 24_000]);
-    assert_eq!(report.json["nccl"]["timed_calls"], 4096);
-    assert_near(&report.json["functions"][0]["seconds"], 0.6);
-}
-
-fn sampled(every: &str, fill: impl Fn(&mut Stream, Comm, u32)) -> (super::host::Replay, Vec<u64>) {
-    let replay = Host::recorded().env("ALLROUND_NCCL_SAMPLE", every).run(&Stream::world(2, fill));
-    let channels = replay.text("stdout").lines().map(|line| line["channels ".len()..].parse().unwrap()).collect();
-    (replay, channels)
-}
-
-#[test]
-fn sampling_spares_kernel_events_and_keeps_totals_and_verdict() {
-    let (replay, channels) = sampled("8", |stream, world, rank| {
-        stream.repeat(world, 3000, &Op::new("AllReduce", 1).on(0..1, if rank == 0 { 10_000 } else { 110_000 }));
-    });
-    assert!(channels[0] == channels[1] && (200..600).contains(&channels[0]), "{channels:?}");
-    let report = replay.report();
-    assert_eq!(totals(&report, "ncclAllReduce"), [6000, 24_000, 24_000]);
-    assert_eq!((&report.json["late"][0]["rank"], &report.json["sample"]["sampled"]), (&json!(0), &json!(true)));
-    assert_near(&report.json["late"][0]["seconds"], 0.3);
-}
-
-#[test]
-fn a_capture_ends_the_switching_of_kernel_events() {
-    let graph_then_calls = |stream: &mut Stream, world, _| {
-        stream.capture(world, &[Op::allreduce()]);
-        stream.repeat(world, 200, &Op::allreduce());
-    };
-    assert_eq!(sampled("8", graph_then_calls).1, [400, 400]);
-    let (replay, channels) = sampled("0", graph_then_calls);
-    assert_eq!((channels, replay.report().calls("ncclAllReduce")), (vec![0, 0], 400));
-    assert_has(&replay.text("stderr"), "ranks 0-1 captured CUDA graphs without kernel events");
+    assert_eq!(["timed_calls", "untimed_calls"].map(|key| &report.json["nccl"][key]), [4096, 1904]);
+    assert_near(&report.json["functions"][0]["seconds"], 0.4096);
 }

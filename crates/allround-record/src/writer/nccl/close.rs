@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use super::Recorder;
 use super::slots::Slot;
 use crate::format::{SampleRecord, communicator, header, pack_envelope, sealed, split};
-use crate::nccl::layout::{Key, State, Times, What, head, member, operation, tally};
+use crate::nccl::layout::{Key, State, Times, What, head, member, operation, tally, unpack_label};
 use crate::nccl::{is_message, sample_sequence};
 use crate::writer::catalog::LABELLED_COMMUNICATORS;
 use crate::writer::mapping::store;
@@ -42,7 +42,12 @@ impl Recorder {
         let charged = span.map(|span| self.charge(what.entry, span));
         if let Some(charged) = charged {
             tally[tally::TIMED].fetch_add(1, Relaxed);
-            tally[tally::NANOSECONDS].fetch_add(charged, Relaxed);
+            let weight = if what.sampled { self.head()[head::SAMPLE_EVERY].load(Relaxed).max(1) } else { 1 };
+            tally[tally::NANOSECONDS].fetch_add(weight.saturating_mul(charged), Relaxed);
+            tally[tally::WEIGHT].fetch_add(weight, Relaxed);
+            // Horvitz and Thompson's estimate.
+            let variance = (weight as f64 - 1.0) * weight as f64 * (charged as f64 / 1e3).powi(2);
+            tally[tally::VARIANCE].fetch_add(variance as u64, Relaxed);
             if times.on_gpu().is_none() {
                 self.head()[head::TIMED_ON_HOST].fetch_add(1, Relaxed);
             }
@@ -113,8 +118,10 @@ impl Recorder {
             && sampler::takes(tables, site, sample_depth(communicator, sequence))
             && let Ok(mut books) = self.file.books.try_lock()
         {
-            let (ranks, root) = split(words[operation::PLACE]);
-            let envelope = pack_envelope(root.checked_sub(1).map_or(Peer::None, Peer::Rank), Tag::None);
+            let (ranks, label) = split(words[operation::PLACE]);
+            // The sample's own site is the communicator, so the call's takes the place of a tag.
+            let (caller, root) = unpack_label(label);
+            let envelope = pack_envelope(root.map_or(Peer::None, Peer::Rank), Tag::Value(caller.into()));
             let (synchronizing, start) = (function.synchronizes(), words[operation::HOST_START]);
             let sample =
                 SampleRecord { communicator, sequence, function, synchronizing, site, ranks, envelope, start, ticks };
@@ -135,7 +142,7 @@ impl Recorder {
         closes
     }
 
-    fn entry_of(&self, slot: &Slot) -> usize {
+    pub(super) fn entry_of(&self, slot: &Slot) -> usize {
         What::unpack(slot[operation::WHAT].load(Relaxed)).map_or(0, |what| what.entry.into())
     }
 

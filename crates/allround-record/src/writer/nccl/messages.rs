@@ -2,12 +2,13 @@
 
 use std::sync::atomic::Ordering::{AcqRel, Relaxed, Release};
 
-use super::slots::{Slot, lower};
-use super::{Call, CommunicatorRef, Recorder, Ticket};
+use super::slots::{NO_TIMES, Slot, lower};
+use super::{Call, CommunicatorRef, Recorder, Ticket, Timing};
 use crate::Function;
 use crate::format::halves;
 use crate::nccl::layout::{SLOTS, State, Times, member, operation};
 use crate::nccl::traffic;
+use crate::writer::mapping::store;
 
 /// A send or receive that has not been counted yet.
 #[derive(Clone, Copy, Debug)]
@@ -39,8 +40,8 @@ impl Recorder {
 
     #[inline]
     pub fn count_message(&self, communicator: CommunicatorRef, message: &Message) {
-        let Call { function, bytes, peer, .. } = message.call;
-        let tally = self.count(communicator, (function, bytes, peer), traffic(function, bytes, 1, false));
+        let call = &message.call;
+        let tally = self.count(communicator, call, traffic(call.function, call.bytes, 1, false));
         self.release(message, halves(tally as u32 + 1, 0), 0);
     }
 
@@ -52,14 +53,15 @@ impl Recorder {
         };
         let (function, moved) = (Function::NcclAlltoAll, (total(Function::NcclSend), total(Function::NcclRecv)));
         let bytes = moved.0 / (parts.len() as u64).div_ceil(2);
-        let tally = self.count(communicator, (function, bytes, None), moved);
         let number = self.members[usize::from(communicator.shared.entry)][member::EXCHANGES].fetch_add(1, Relaxed) + 1;
         // No kernel event tells of what a rank sends to itself.
         let is_awaited = |part: &Message| part.call.peer != Some(communicator.rank);
         let awaited = || parts.iter().filter(|part| is_awaited(part));
         // The time of some parts would be taken for that of the whole.
-        let timed = awaited().all(|part| part.call.timed && part.ticket.is_some());
-        let call = Call { function, bytes, peer: None, timed, ..first.call };
+        let is_timed = awaited().all(|part| part.call.timing.has_kernel_events() && part.ticket.is_some());
+        let timing = if is_timed { Timing::Certain } else { Timing::Untimed };
+        let call = Call { function, bytes, peer: None, timing, ..first.call };
+        let tally = self.count(communicator, &call, moved);
         let whole = self.open(communicator, &call, number, Some(tally), State::EXCHANGE);
         let slot = whole.map(|whole| self.slot(whole));
         if let Some(slot) = slot {
@@ -84,6 +86,11 @@ impl Recorder {
 
     /// Stretches an exchange over one of its parts, which has closed.
     pub(super) fn add_part(&self, whole: &Slot, part: &Times) {
+        let has_only_stale_stamps = State(part.0[operation::STATE]).started() != 0 && part.on_host().is_none();
+        if has_only_stale_stamps {
+            whole[operation::STATE].fetch_and(!State::TIMED, Relaxed);
+            store(&whole[operation::HOST_START..], NO_TIMES);
+        }
         if let Some([start, stop]) = part.on_gpu().filter(|_| is_timed(whole)) {
             lower(&whole[operation::FIRST_START], start);
             lower(&whole[operation::FIRST_STOP], part.0[operation::FIRST_STOP]);

@@ -6,6 +6,7 @@
 mod close;
 mod messages;
 mod slots;
+mod stamps;
 mod tallies;
 mod time;
 
@@ -16,6 +17,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 pub use self::messages::Message;
 pub use self::slots::{Launch, Ticket};
+pub use self::stamps::Doubt;
+use self::stamps::Stamps;
 use self::time::Time;
 use super::clock::Clock;
 use super::mapping::{Table, store};
@@ -23,7 +26,7 @@ use crate::format::{Header, MAX_NAME, MAX_RANKS, Section, communicator, halves, 
 use crate::nccl::layout::{self, channel, head, lag, member, name, operation, tally};
 use crate::nccl::read::Decoder;
 use crate::nccl::{Datatype, InspectorFilter, InspectorLog, Membership, Operation};
-use crate::{Api, Communicator, Ending, Function, Options};
+use crate::{Api, Communicator, Ending, Function, LiveFrame, Options};
 
 /// A function, algorithm or protocol as NCCL spells it.
 #[derive(Clone, Copy, Debug, Default)]
@@ -73,8 +76,27 @@ pub struct Call {
     pub bytes: u64,
     /// The root, for a collective.
     pub peer: Option<u32>,
-    /// Whether kernel events will follow.
-    pub timed: bool,
+    pub timing: Timing,
+    /// From [`Recorder::site`], or 0.
+    pub site: u16,
+    /// When the program asked, if that was before now.
+    pub called: Option<u64>,
+}
+
+/// Whether kernel events will follow, and what they stand for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Timing {
+    Untimed,
+    /// It might have been sampled, so others stand for it.
+    Skipped,
+    Sampled,
+    Certain,
+}
+
+impl Timing {
+    pub fn has_kernel_events(self) -> bool {
+        matches!(self, Self::Sampled | Self::Certain)
+    }
 }
 
 pub struct News {
@@ -88,6 +110,7 @@ pub struct News {
 pub struct Recorder {
     file: super::Recorder,
     time: Time,
+    stamps: Stamps,
     section: Table<1>,
     head: Table<{ head::WORDS }>,
     names: Table<{ name::WORDS }>,
@@ -107,9 +130,10 @@ fn log_capacity(trace: u32) -> usize {
 pub(super) fn capacity(section: Section, trace: u32) -> usize {
     match section {
         Section::Lanes | Section::Rows | Section::Peers | Section::Events => 0,
-        // The sample is thinned by site, and a communicator stands for one.
+        // The sample is thinned by communicator, whose level is in the record of the site with its number.
         Section::Sites | Section::Communicators => layout::MEMBERS,
         Section::Nccl => layout::section_words(log_capacity(trace)),
+        Section::Frames => 4096,
         Section::Samples => super::tables::SAMPLES,
         _ => super::tables::capacity(section, Api::Nccl, 0, 0),
     }
@@ -136,6 +160,7 @@ impl Recorder {
             slots: Table::new(mapping, start + layout::AT_SLOTS, layout::SLOTS),
             log: Table::new(mapping, start + layout::AT_LOG, log),
             channels: Table::new(mapping, start + layout::at_channels(log), log * layout::CHANNELS_PER_LOGGED),
+            stamps: Stamps::new()?,
             time: Time::new(counter, file.clock),
             file,
         };
@@ -143,7 +168,7 @@ impl Recorder {
         recorder.head()[head::DEVICE].store(device.map_or(0, |device| u64::from(device) + 1), Relaxed);
         // Release: a reader that sees the capacity sees a whole head.
         recorder.head()[head::LOG_CAPACITY].store(log as u64, Release);
-        for section in [Section::Histograms, Section::Sites, Section::Nccl] {
+        for section in [Section::Histograms, Section::Nccl] {
             recorder.file.tables.set_used(section, section.capacity(&fixed));
         }
         recorder.file.flush()?;
@@ -176,6 +201,7 @@ impl Recorder {
         let shared = shared.unwrap_or(crate::CommunicatorRef { id, ranks, ..crate::CommunicatorRef::NONE });
         let record = &self.members[usize::from(shared.entry)];
         store(record, [0; member::WORDS]);
+        self.stamps.reset(shared.entry);
         record[member::PLACE].store(halves(nodes.max(1), rank), Release);
         self.file.end(Ending::Unfinished);
         CommunicatorRef { shared, rank }
@@ -196,6 +222,16 @@ impl Recorder {
 
     pub fn set_rules(&self, hash: u64) {
         self.head()[head::RULES].store(hash, Relaxed);
+    }
+
+    /// Says for how many operations a [sampled](Timing::Sampled) one stands.
+    pub fn set_sampling(&self, every: u64) {
+        self.head()[head::SAMPLE_EVERY].store(every, Relaxed);
+    }
+
+    /// As [`stack_site`](super::Recorder::stack_site), which takes a lock.
+    pub fn site(&self, stack: &[LiveFrame], calls: u32) -> Result<u16, u16> {
+        self.file.stack_site(stack, calls).map(|site| site.0 as u16).map_err(|site| site.0 as u16)
     }
 
     pub fn count_blind_capture(&self) {

@@ -5,9 +5,9 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
-use super::{Call, CommunicatorRef, Name, Recorder};
+use super::{Call, CommunicatorRef, Doubt, Name, Recorder, Timing};
 use crate::format::halves;
-use crate::nccl::layout::{SLOTS, State, What, channel, head, operation};
+use crate::nccl::layout::{SLOTS, State, What, channel, head, operation, pack_label};
 use crate::nccl::traffic;
 use crate::writer::mapping::store;
 
@@ -15,6 +15,12 @@ use crate::writer::mapping::store;
 const ATTEMPTS: usize = 4;
 /// NCCL's most, which is the room for an operation that does not say how many it has.
 const MOST_CHANNELS: u8 = 64;
+
+/// The position of a channel whose stamps are an earlier operation's.
+const STALE: u8 = u8::MAX;
+
+/// An operation's words from its start on the host to its last stop, before any channel has run.
+pub(super) const NO_TIMES: [u64; 5] = [0, 0, u64::MAX, u64::MAX, 0];
 
 pub(super) type Slot = [AtomicU64; operation::WORDS];
 
@@ -39,7 +45,10 @@ impl Recorder {
     #[inline]
     pub fn collective(&self, communicator: CommunicatorRef, call: &Call, number: u64) -> Option<Ticket> {
         let bytes = traffic(call.function, call.bytes, communicator.ranks(), call.peer == Some(communicator.rank));
-        let tally = self.count(communicator, (call.function, call.bytes, call.peer), bytes);
+        let tally = self.count(communicator, call, bytes);
+        if call.timing == Timing::Skipped {
+            self.head()[head::SKIPPED].fetch_add(1, Relaxed);
+        }
         self.open(communicator, call, number, Some(tally), 0)
     }
 
@@ -72,17 +81,26 @@ impl Recorder {
         let (function, name, datatype) = (call.function, call.name.0, call.datatype.0);
         let mut words = [0; operation::POSITION];
         words[operation::STATE] = taken.0;
-        words[operation::WHAT] = What { function, entry, name, datatype, algorithm: 0, protocol: 0 }.pack();
+        words[operation::WHAT] = What {
+            function,
+            entry,
+            name,
+            datatype,
+            algorithm: 0,
+            protocol: 0,
+            sampled: call.timing == Timing::Sampled,
+        }
+        .pack();
         words[operation::COMMUNICATOR] = communicator.id();
-        words[operation::PLACE] = halves(communicator.ranks(), call.peer.map_or(0, |peer| peer.wrapping_add(1)));
+        words[operation::PLACE] = halves(communicator.ranks(), pack_label(call.site, call.peer));
         words[operation::BYTES] = call.bytes;
         words[operation::NUMBER] = number;
-        words[operation::CALLED] = self.now();
+        words[operation::CALLED] = call.called.unwrap_or_else(|| self.now());
         words[operation::FIRST_START] = u64::MAX;
         words[operation::FIRST_STOP] = u64::MAX;
         words[operation::OWNER] = halves(tally.map_or(0, |tally| tally as u32 + 1), 0);
         store(slot, words);
-        let timed = if call.timed { State::TIMED } else { 0 };
+        let timed = if call.timing.has_kernel_events() { State::TIMED } else { 0 };
         // Pairs with the acquire in `advance`.
         slot[operation::STATE].store(taken.0 | State::OPEN | timed | flags, Release);
         Some(Ticket(taken.ticket()))
@@ -160,14 +178,35 @@ impl Recorder {
         }
     }
 
+    /// Whether NCCL has reported stale stamps on the communicator.
+    #[inline]
+    pub fn has_lagged(&self, communicator: CommunicatorRef) -> bool {
+        self.stamps.has_lagged(communicator.shared.entry)
+    }
+
     /// Returns the channel's position in the operation. A stamp of 0 is none.
     #[inline]
-    pub fn channel_started(&self, ticket: Ticket, id: u8, stamp: u64) -> Option<u8> {
-        let may_start = |state: State| state.has(State::LAUNCHED) && state.started() < u8::MAX;
-        let before = self.advance(ticket, |state| may_start(state).then_some(state.0 + State::ONE_STARTED))?;
-        let (slot, position) = (self.slot(ticket), before.started());
-        if position == 0 {
-            slot[operation::HOST_START].store(self.now(), Relaxed);
+    pub fn channel_started(&self, ticket: Ticket, id: u8, stamp: u64, doubt: Doubt) -> Option<u8> {
+        let ((slot, _), now) = (self.peek(ticket)?, self.now());
+        let (entry, called) = (self.entry_of(slot) as u16, slot[operation::CALLED].load(Relaxed));
+        let is_stale = doubt != Doubt::None && self.stamps.is_stale((entry, id), stamp, [called, now]);
+        // Its events then say nothing of whether the GPU has come to it.
+        let kept = if is_stale { !State::TIMED } else { !0 };
+        let may_start = |state: State| state.has(State::LAUNCHED) && state.started() < STALE;
+        let before = self.advance(ticket, |state| may_start(state).then_some((state.0 & kept) + State::ONE_STARTED))?;
+        if is_stale {
+            return Some(STALE);
+        }
+        let position = before.started();
+        // Where the host runs ahead, an earlier kernel's stamps are later than the call. They end before the true ones.
+        if doubt == Doubt::Strong
+            && !before.is_running()
+            && (1..stamp).contains(&slot[operation::LAST_STOP].load(Relaxed))
+        {
+            store(&slot[operation::HOST_START..], NO_TIMES);
+        }
+        if slot[operation::HOST_START].load(Relaxed) == 0 {
+            slot[operation::HOST_START].store(now, Relaxed);
         }
         lower(&slot[operation::FIRST_START], stamp);
         if let Some(record) = self.channel(slot, position) {
@@ -179,7 +218,7 @@ impl Recorder {
     /// Notes the GPU's time at a channel's end, which comes just before [`channel_stopped`](Self::channel_stopped).
     #[inline]
     pub fn channel_stamped(&self, ticket: Ticket, position: u8, stamp: u64) {
-        let Some((slot, state)) = self.peek(ticket) else { return };
+        let Some((slot, state)) = self.peek(ticket).filter(|_| position != STALE) else { return };
         // A long wait gives other operations the time to go round the ring.
         let is_own = |record: &&[AtomicU64; _]| (record[channel::TAG].load(Relaxed) >> 32) as u32 == ticket.0;
         let id = self.channel(slot, position).filter(is_own).map(|record| {

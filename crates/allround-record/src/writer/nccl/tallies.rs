@@ -3,10 +3,10 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{CommunicatorRef, Recorder};
+use super::{Call, CommunicatorRef, Recorder};
 use crate::format::{Shape, histogram};
 use crate::nccl::FUNCTIONS;
-use crate::nccl::layout::{Key, TALLIES, head, tally};
+use crate::nccl::layout::{Key, TALLIES, head, pack_label, tally};
 use crate::{Function, SizeClass, mix};
 
 /// The first tallies are two for each function, with no other labels.
@@ -48,10 +48,10 @@ impl Recorder {
     pub(super) fn count(
         &self,
         communicator: CommunicatorRef,
-        (function, bytes, peer): (Function, u64, Option<u32>),
+        &Call { function, bytes, peer, site, .. }: &Call,
         (sent, received): (u64, u64),
     ) -> usize {
-        let (size, label) = (Some(SizeClass::of(bytes)), peer.map_or(0, |peer| peer.wrapping_add(1)));
+        let (size, label) = (Some(SizeClass::of(bytes)), pack_label(site, peer));
         let index = self.tally(Key { size, label, communicator: communicator.shared.label, ..bare(function, false) });
         let record = &self.tallies[index];
         record[tally::CALLS].fetch_add(1, Relaxed);

@@ -3,6 +3,7 @@
 use allround_record::Function;
 use allround_record::nccl::{Exchange, Membership, Operation, TimeSource, function_named};
 use serde::Deserialize;
+use serde_json::Value;
 
 /// As in a recording.
 const MOST_RANKS: u32 = 1 << 22;
@@ -18,15 +19,19 @@ pub struct Line {
     pub has_start: bool,
 }
 
+/// Who wrote a line. From format v4.3 on, only the first line of each dump says so.
+#[derive(Default)]
+pub struct Writer(Option<(Header, Metadata)>);
+
 #[derive(Deserialize)]
 struct Json {
-    header: Header,
-    metadata: Metadata,
+    header: Option<Header>,
+    metadata: Option<Metadata>,
     #[serde(alias = "p2p_perf")]
     coll_perf: Option<Performance>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 struct Header {
     id: String,
     #[serde(default)]
@@ -36,7 +41,7 @@ struct Header {
     nnodes: u32,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 struct Metadata {
     dump_timestamp_us: u64,
     hostname: String,
@@ -80,11 +85,20 @@ struct KernelEvent {
 }
 
 impl Line {
-    pub fn parse(text: &str) -> Result<Self, String> {
-        let Json { header, metadata, coll_perf } = serde_json::from_str(text).map_err(|error| {
-            // The position within the line is of no use beside the line's own number.
-            error.to_string().split(" at line ").next().unwrap_or_default().to_owned()
-        })?;
+    pub fn parse(text: &str, writer: &mut Writer) -> Result<Self, String> {
+        let with_whole_numbers = |_| serde_json::from_value(whole_numbers(serde_json::from_str(text)?));
+        let Json { header, metadata, coll_perf } =
+            serde_json::from_str(text).or_else(with_whole_numbers).map_err(|error| {
+                // The lines that follow belong to this one's communicator, and not to the last.
+                writer.0.take_if(|_| text.contains("\"header\""));
+                // The position within the line is of no use beside the line's own number.
+                error.to_string().split(" at line ").next().unwrap_or_default().to_owned()
+            })?;
+        if header.is_some() {
+            writer.0 = header.zip(metadata);
+        }
+        let (header, metadata) =
+            writer.0.clone().ok_or("neither it nor the line of its dump has a header and metadata")?;
         let Header { rank, n_ranks: ranks, nnodes: nodes, .. } = header;
         let id =
             u64::from_str_radix(header.id.trim_start_matches("0x"), 16).map_err(|_| "the id is not hexadecimal")?;
@@ -102,6 +116,16 @@ impl Line {
             operation: coll_perf.map(|performance| performance.operation(id, start, written)),
             has_start: start.is_some(),
         })
+    }
+}
+
+/// Tools such as pandas write `5663.0`, and a time may have gained a fraction.
+fn whole_numbers(value: Value) -> Value {
+    match value {
+        Value::Number(number) if number.is_f64() => (number.as_f64().unwrap_or_default().round() as i64).into(),
+        Value::Array(items) => items.into_iter().map(whole_numbers).collect(),
+        Value::Object(fields) => fields.into_iter().map(|(key, value)| (key, whole_numbers(value))).collect(),
+        other => other,
     }
 }
 

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use allround_record::Recording;
 use flate2::read::MultiGzDecoder;
 
-use self::line::Line;
+use self::line::{Line, Writer};
 use self::rank::Part;
 use crate::text::counted;
 
@@ -19,9 +19,13 @@ const ENDINGS: [&str; 4] = [".log", ".jsonl", ".log.gz", ".jsonl.gz"];
 /// Some forty times the longest that Inspector writes.
 const LONGEST_LINE: u64 = 1 << 20;
 
+/// The lines of other text that may come before Inspector's first.
+const LONGEST_PREAMBLE: u64 = 100;
+
 /// By host and process, then by communicator and rank.
 type Processes = BTreeMap<(String, u32), BTreeMap<(u64, u32), Part>>;
 
+/// Reads one log, or all those of a folder.
 pub fn read(folder: &Path, problems: &mut Vec<String>) -> BTreeMap<PathBuf, Recording> {
     let is_log = |path: &PathBuf| {
         let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
@@ -29,6 +33,7 @@ pub fn read(folder: &Path, problems: &mut Vec<String>) -> BTreeMap<PathBuf, Reco
     };
     let entries = folder.read_dir().into_iter().flatten().flatten();
     let mut paths: Vec<_> = entries.map(|entry| entry.path()).filter(is_log).collect();
+    paths.extend(folder.is_file().then(|| folder.into()));
     paths.sort();
     let mut processes = Processes::new();
     for path in paths {
@@ -45,6 +50,7 @@ fn read_file(path: &Path, processes: &mut Processes) -> io::Result<Option<String
     let bytes: Box<dyn Read> = if is_packed { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) };
     let (mut reader, mut bytes) = (BufReader::new(bytes), Vec::new());
     let (mut is_inspectors, mut refused, mut first_refused) = (false, 0, None);
+    let mut writer = Writer::default();
     for number in 1_u64.. {
         bytes.clear();
         let length = reader.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut bytes)?;
@@ -57,17 +63,19 @@ fn read_file(path: &Path, processes: &mut Processes) -> io::Result<Option<String
         // Inspector copies the bytes of a name as they are.
         let text = String::from_utf8_lossy(&bytes);
         let text = text.trim_start_matches('\u{feff}').trim();
-        if text.is_empty() {
+        if text.is_empty() || text.starts_with('#') || text.starts_with("//") {
             continue;
         }
         is_inspectors |= text.contains("\"header\"");
-        if !is_inspectors {
-            break;
+        match (is_inspectors, number < LONGEST_PREAMBLE) {
+            (true, _) => {}
+            (false, true) => continue,
+            (false, false) => break,
         }
         if length as u64 == LONGEST_LINE {
             return Ok(Some(format!("line {number} is longer than 1 MiB, so the rest is left out")));
         }
-        match Line::parse(text) {
+        match Line::parse(text, &mut writer) {
             Ok(line) => {
                 let parts = processes.entry((line.host.clone(), line.pid)).or_default();
                 parts.entry((line.member.id, line.member.rank)).or_insert_with(|| Part::new(&line)).add(line);
