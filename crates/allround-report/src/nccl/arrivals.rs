@@ -46,10 +46,12 @@ impl Arrivals {
     pub fn straggler(&self, spans_hosts: bool) -> Option<(Lateness, usize)> {
         let mut whole: Vec<_> = self.0.values().filter(|call| call.absent == 0).map(|call| call.last).collect();
         whole.sort_unstable();
-        let (mut behind, mut previous) = (BTreeMap::<u32, u64>::new(), 0);
+        let (mut behind, mut previous) = (BTreeMap::<u32, u64>::new(), [0; 2]);
         for &[(last, rank), (next, _)] in &whole {
-            // A rank that runs ahead is early by the same time again and again.
-            let lead = last - next.max(std::mem::replace(&mut previous, last)).min(last);
+            let [last_before, next_before] = std::mem::replace(&mut previous, [last, next]);
+            // Ranks that run ahead have not been held up by the lead that they had already.
+            let kept = if next < last_before { last_before - next_before } else { 0 };
+            let lead = (last - next).saturating_sub(kept);
             *behind.entry(rank).or_default() += lead.saturating_sub(if spans_hosts { CLOCK_ERROR } else { 0 });
         }
         let span = whole.last()?[0].0 - whole.iter().map(|[_, (next, _)]| *next).min()?;
