@@ -9,7 +9,7 @@ use std::{fs, thread};
 
 use allround_reduce::Level;
 use allround_report::printable;
-use allround_shm::{Commons, Node};
+use allround_shm::{Node, SharedHeap};
 use anyhow::Result;
 
 use crate::bench::{find, mpi};
@@ -77,7 +77,7 @@ fn mpi_libraries() -> Vec<Finding> {
 }
 
 fn shared_memory(node: &Node) -> Finding {
-    match node.commons().allocate(Commons::SMALLEST) {
+    match node.shared_heap().allocate(SharedHeap::SMALLEST) {
         Some(_) => Finding(
             "memory",
             "can be shared, without /dev/shm".into(),

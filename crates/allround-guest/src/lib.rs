@@ -6,5 +6,19 @@
 mod heap;
 mod thread;
 
+use std::io::Write;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 pub use heap::Heap;
 pub use thread::Thread;
+
+/// Writes one line to standard error, in one piece so that ranks do not interleave. The stream may be closed.
+pub fn warn(message: impl std::fmt::Display) {
+    let _ = std::io::stderr().write_all(format!("allround: {message}\n").as_bytes());
+}
+
+/// A panic in a guest only turns its bookkeeping off, so a lock that it has poisoned is still good.
+#[inline]
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

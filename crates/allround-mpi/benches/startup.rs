@@ -5,11 +5,11 @@
 //! `TMPDIR` chooses the file system. Open MPI's own translation is timed too if `libmpi.so.40` can be loaded.
 
 // The library is a `cdylib`, which a benchmark cannot link to.
-#[path = "../src/comm/members/open_mpi_group.rs"]
-mod open_mpi_group;
 #[allow(dead_code, reason = "no node declines here")]
-#[path = "../src/process/roll_call/mod.rs"]
-mod roll_call;
+#[path = "../src/process/cluster/bootstrap/mod.rs"]
+mod bootstrap;
+#[path = "../src/object/comm/members/open_mpi_group.rs"]
+mod open_mpi_group;
 
 use std::ffi::{c_int, c_void};
 use std::sync::Barrier;
@@ -18,8 +18,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use allround_plan::{Place, Placement};
+use bootstrap::{Access, Answer, Bootstrap, Verdict};
 use open_mpi_group::{DENSE, Group, job_of_world};
-use roll_call::{Access, Answer, RollCall, Verdict};
 
 const RANKS_ON_A_NODE: u32 = 10;
 /// Nodes leave `MPI_Init` within this time of each other.
@@ -30,7 +30,7 @@ fn main() {
     allow_a_file_for_each_node();
     for nodes in if asked.is_empty() { vec![1_000, 10_000] } else { asked } {
         println!("{nodes} nodes of {RANKS_ON_A_NODE} ranks");
-        hold_roll_call(nodes);
+        hold_bootstrap(nodes);
         make_communicator(nodes * RANKS_ON_A_NODE);
     }
 }
@@ -44,19 +44,19 @@ fn allow_a_file_for_each_node() {
     }
 }
 
-fn hold_roll_call(nodes: u32) {
+fn hold_bootstrap(nodes: u32) {
     let place = tempfile::tempdir().expect("a folder");
     let counts: [AtomicUsize; 3] = Default::default();
     let before = &|access: Access| _ = counts[access as usize].fetch_add(1, Relaxed);
-    let roll_call = &mut RollCall::new(place.path(), 1, Duration::from_secs(600));
-    roll_call.before = before;
+    let bootstrap = &mut Bootstrap::new(place.path(), 1, Duration::from_secs(600));
+    bootstrap.before = before;
     let ready = Barrier::new(nodes as usize);
     let answer = |node: u32| {
         ready.wait();
         thread::sleep(SPREAD * (node.wrapping_mul(7919) % nodes) / nodes);
         let arrived = Instant::now();
         let own = Answer { first: node * RANKS_ON_A_NODE, ranks: RANKS_ON_A_NODE, settings: 1 };
-        assert_eq!(roll_call.answer(own, nodes * RANKS_ON_A_NODE), Verdict::Yes);
+        assert_eq!(bootstrap.answer(own, nodes * RANKS_ON_A_NODE), Verdict::Yes);
         (arrived, Instant::now())
     };
     let (arrivals, departures): (Vec<_>, Vec<_>) = thread::scope(|scope| {
@@ -64,7 +64,7 @@ fn hold_roll_call(nodes: u32) {
         let threads: Vec<_> = (0..nodes).map(|node| start(node).expect("a thread for each node")).collect();
         threads.into_iter().map(|thread| thread.join().expect("all say yes")).unzip()
     });
-    roll_call.clear();
+    bootstrap.clear();
     let last = |times: Vec<Instant>| times.into_iter().max().expect("there are nodes");
     let [lookups, changes, listings] = counts.each_ref().map(|count| count.load(Relaxed) as f64);
     println!(

@@ -40,7 +40,7 @@ impl<T> Exclusive<T> {
     /// As with a mutex, a thread must not take it twice.
     #[inline(always)]
     pub fn take(&self) -> Guard<'_, T> {
-        let lock = has_threads().then(|| crate::lock(&self.lock));
+        let lock = has_threads().then(|| allround_guest::lock(&self.lock));
         // SAFETY: see the `Sync` implementation.
         Guard { value: unsafe { &mut *self.value.get() }, _lock: lock }
     }

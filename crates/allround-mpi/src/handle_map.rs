@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicUsize};
 use std::sync::{Arc, Mutex};
 
-use crate::abi::Handle;
-use crate::lock;
+use crate::host::abi::Handle;
+use allround_guest::lock;
 
 /// A link of a bucket's chain. It is never freed, only reused in the same bucket, so readers may walk at any time.
 struct Link<T> {

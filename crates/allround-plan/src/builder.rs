@@ -21,8 +21,8 @@ pub struct Builder<'a> {
     split: u32,
     actions: Vec<Action>,
     scratch: Vec<Span>,
-    sent: Lanes,
-    received: Lanes,
+    sent: Streams,
+    received: Streams,
 }
 
 /// An operand of a reduction: one in hand, or the next message from a peer.
@@ -37,14 +37,14 @@ const MOST_FANOUT: u32 = 1024;
 
 /// Counts the messages of one direction, by peer.
 #[derive(Default)]
-struct Lanes(BTreeMap<Rank, u32>);
+struct Streams(BTreeMap<Rank, u32>);
 
-impl Lanes {
+impl Streams {
     fn next(&mut self, peer: Rank) -> Link {
         let count = self.0.entry(peer).or_default();
-        let lane = u16::try_from(*count).expect("a plan has at most 65,536 messages for one peer");
+        let stream = u16::try_from(*count).expect("a plan has at most 65,536 messages for one peer");
         *count += 1;
-        Link { peer, lane }
+        Link { peer, stream }
     }
 }
 
@@ -70,8 +70,8 @@ impl<'a> Builder<'a> {
             split: 1,
             actions: Vec::new(),
             scratch: Vec::new(),
-            sent: Lanes::default(),
-            received: Lanes::default(),
+            sent: Streams::default(),
+            received: Streams::default(),
         }
     }
 

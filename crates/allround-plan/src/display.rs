@@ -92,7 +92,7 @@ mod tests {
 
     #[test]
     fn a_reduction_lists_its_operands_in_order() {
-        let remote = |peer| Source::Remote(Link { peer, lane: 0 });
+        let remote = |peer| Source::Remote(Link { peer, stream: 0 });
         let from = vec![remote(0), remote(1), remote(2), Source::Local(Area::Input.blocks(2..4)), remote(4)];
         let action = Action::Fill { into: Area::Scratch(1).blocks(0..2), from };
         assert_eq!(action.to_string(), "reduce ranks 0-2, input[2-3], rank 4 into scratch1[0-1]");

@@ -45,11 +45,11 @@ impl Span {
     }
 }
 
-/// One message's place between two ranks: the `lane`-th that the sender's plan addresses to the receiver.
+/// One message's place between two ranks: the `stream`-th that the sender's plan addresses to the receiver.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Link {
     pub peer: Rank,
-    pub lane: u16,
+    pub stream: u16,
 }
 
 /// Where an operand comes from.

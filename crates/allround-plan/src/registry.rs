@@ -50,7 +50,7 @@ pub struct Algorithm {
     pub pipelined: bool,
     /// Whether it may cut a vector into several blocks, as [`Plan::split`] then says.
     pub splits: bool,
-    /// More ranks would need more lanes to one peer than a plan can number.
+    /// More ranks would need more streams to one peer than a plan can number.
     pub max_ranks: u32,
     /// For one that follows the placement, its order where nodes are merely consecutive, and where they interleave.
     placed: Option<[Order; 2]>,
@@ -193,7 +193,7 @@ const fn row(
 }
 
 /// The messages that a plan can address to one peer.
-const LANES: u32 = 1 << u16::BITS;
+const STREAMS: u32 = 1 << u16::BITS;
 
 const ALLGATHERS: &[Collective] = &[Allgather, Allgatherv];
 const ALLTOALLS: &[Collective] = &[Alltoall, Alltoallv, Alltoallw];
@@ -212,9 +212,9 @@ static REGISTRY: &[Algorithm] = &[
     row(ALLGATHERS, "bruck", bruck::allgather,
         "each rank passes on all that it holds, at doubling distances").unpipelined(),
     row(ALLGATHERS, "ring", ring::allgather,
-        "each block travels once round a ring").up_to(LANES),
+        "each block travels once round a ring").up_to(STREAMS),
     row(ALLGATHERS, "node_blocks", blocks::allgather,
-        "each block goes to one rank of every node, which shares it there").placed().up_to(LANES),
+        "each block goes to one rank of every node, which shares it there").placed().up_to(STREAMS),
     row(&[Allgather], "node_exchange", bundles::allgather,
         "one rank of each node collects its blocks, and exchanges them in groups of 4").placed().unpipelined(),
 
@@ -232,7 +232,7 @@ static REGISTRY: &[Algorithm] = &[
         "reduce-scatter by halving, then allgather by doubling").order(Order::Ranked).unpipelined().splitting(),
     row(&[Allreduce], "ring", ring::allreduce,
         "each piece goes round a ring to be reduced, and again to be shared")
-        .order(Order::Commuted).up_to(LANES / 2).splitting(),
+        .order(Order::Commuted).up_to(STREAMS / 2).splitting(),
     row(&[Allreduce, Barrier], "node_exchange", |b| leaders::allreduce_by_exchange(b, leaders::upward(b)),
         "one rank of each node collects its result, and exchanges it in groups of 4").by_node(),
     row(&[Allreduce, Barrier], "node_tree", leaders::allreduce_by_tree,
@@ -259,7 +259,7 @@ static REGISTRY: &[Algorithm] = &[
     row(&[Alltoall], "bruck8", |b| bruck::alltoall(b, b.radix(8)),
         "blocks are forwarded in bundles, by the octal digits of their distance").unpipelined(),
     row(&[Alltoall], "node_bundles", bundles::alltoall,
-        "all blocks between two nodes travel in one message").placed().unpipelined().up_to(LANES / 2),
+        "all blocks between two nodes travel in one message").placed().unpipelined().up_to(STREAMS / 2),
     row(&[Alltoall], "node_columns", bundles::alltoall_by_columns,
         "all blocks from one node to one rank travel in one message").placed().unpipelined(),
 
@@ -344,13 +344,13 @@ static REGISTRY: &[Algorithm] = &[
     row(REDUCE_SCATTERS, "recursive_halving", halving::reduce_scatter,
         "ranks swap half of their blocks, at halving distances").order(Order::Commuted).unpipelined(),
     row(REDUCE_SCATTERS, "ring", ring::reduce_scatter,
-        "each block is reduced on its way round a ring").order(Order::Commuted).up_to(LANES),
+        "each block is reduced on its way round a ring").order(Order::Commuted).up_to(STREAMS),
     row(REDUCE_SCATTERS, "node_blocks", |b| blocks::reduce_scatter(b, ByNode),
-        "one rank of each node reduces a block there, and sends it to its owner").by_node().up_to(LANES),
+        "one rank of each node reduces a block there, and sends it to its owner").by_node().up_to(STREAMS),
     row(REDUCE_SCATTERS, "node_canonical_blocks", |b| blocks::reduce_scatter(b, Brackets::Canonical),
-        "each block goes up the canonical tree, which ends on its owner's node").placed().up_to(LANES),
+        "each block goes up the canonical tree, which ends on its owner's node").placed().up_to(STREAMS),
     row(&[ReduceScatterBlock], "node_bundles", bundles::reduce_scatter,
-        "each node reduces all blocks for another, and sends them in one message").by_node().unpipelined().up_to(LANES),
+        "each node reduces all blocks for another, and sends them in one message").by_node().unpipelined().up_to(STREAMS),
 
     row(&[Scan], "radix8", |b| prefix::scan(b, b.radix(8)),
         "groups of 8, then of 64, and so on, pass their totals to later groups"),

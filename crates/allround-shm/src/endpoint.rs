@@ -1,27 +1,27 @@
-//! Sending and receiving. A tiny message travels in its flag's cache line, and any other in a slot, unless its bytes
+//! Sending and receiving. A tiny message travels in its flag's cache line, and any other in a bounce buffer, unless its bytes
 //! lie where the receiver can read them.
 //!
-//! A slot of the sender's pool goes back to it. A *shuttle* belongs to a pair of ranks, and stays with the one that read
+//! A bounce buffer of the sender's pool goes back to it. A *ping-pong buffer* belongs to a pair of ranks, and stays with the one that read
 //! it last, whose answer is then written to lines that are already in its cache.
 
 use std::cell::UnsafeCell;
 use std::sync::Arc;
 
-use crate::node::{Roster, is_alive};
+use crate::node::Roster;
 use crate::region::{Geometry, Region};
 use crate::ring::{CELLS, Reader, Ring, Ticket, Writer};
-use crate::{Bell, Board, Commons, Notice, Reason, Reference, single_copy};
+use crate::{Board, Doorbell, Notice, Reason, Reference, SharedHeap, single_copy};
 
 /// The most bytes that travel in the flag's own cache line.
 pub const INLINE_BYTES: usize = 32;
 
-const NO_SLOT: u16 = u16::MAX;
+const NO_BUFFER: u16 = u16::MAX;
 
 /// Added to the length of a message whose payload is a [`Reference`].
 const REFERS: u32 = 1 << 31;
 
-/// Added to the length of a message that lies in a shuttle.
-const SHUTTLES: u32 = 1 << 30;
+/// Added to the length of a message that lies in a ping-pong buffer.
+const PING_PONG: u32 = 1 << 30;
 
 /// What a message says about itself. The engine gives the fields their meaning.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -30,7 +30,7 @@ pub struct Envelope {
     pub key: u64,
     pub total: u64,
     pub signature: u32,
-    pub lane: u16,
+    pub stream: u16,
     pub kind: u16,
 }
 
@@ -46,41 +46,40 @@ type Payload = [u32; INLINE_BYTES / 4];
 
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub(crate) struct Letter {
-    /// The bytes themselves, a [`Reference`], or their slot's offset in the region.
+pub(crate) struct CellBody {
+    /// The bytes themselves, a [`Reference`], or their bounce buffer's offset in the region.
     payload: Payload,
     envelope: Envelope,
     bytes: u32,
 }
 
-impl Letter {
+impl CellBody {
     #[inline(always)]
     fn words(&self) -> [u64; 4] {
         bytemuck::cast(self.payload)
     }
 }
 
-pub(crate) type Channel = Ring<UnsafeCell<Letter>>;
+pub(crate) type CellRing = Ring<UnsafeCell<CellBody>>;
 
 #[cfg(not(loom))]
-const _: () = assert!(size_of::<Channel>() == 128 + 64 * CELLS as usize, "a letter and its stamp share a line");
+const _: () = assert!(size_of::<CellRing>() == 128 + 64 * CELLS as usize, "a body and its stamp share a line");
 
 struct Peer {
-    outbound: &'static Channel,
+    outbound: &'static CellRing,
     writer: Writer,
-    inbound: &'static Channel,
+    inbound: &'static CellRing,
     reader: Reader,
-    bell: &'static Bell,
-    /// The offsets of the pair's shuttles that are on this side, the latest last.
-    shuttles: Vec<usize>,
-    /// How many of our slots it holds, and which one each cell points to.
+    doorbell: &'static Doorbell,
+    /// The offsets of the pair's ping-pong buffers that are on this side, the latest last.
+    ping_pong_buffers: Vec<usize>,
+    /// How many of our bounce buffers it holds, and which one each cell points to.
     held: u32,
-    slot_of: [u16; CELLS as usize],
+    buffer_of: [u16; CELLS as usize],
     pid: Option<u32>,
-    in_this_process: bool,
 }
 
-/// Our slots. One that is sent to several peers is written once, and free when all have released it.
+/// Our bounce buffers. One that is sent to several peers is written once, and free when all have released it.
 struct Pool {
     offset: usize,
     free: Vec<u16>,
@@ -89,24 +88,23 @@ struct Pool {
 
 /// A rank's end of all its channels. Messages between two ranks arrive in order.
 pub struct Endpoint {
-    own: u32,
     base: *mut u8,
     peers: Vec<Peer>,
     pool: Pool,
     geometry: Geometry,
     board: &'static Board,
     notices: usize,
-    commons: Arc<Commons>,
+    shared_heap: Arc<SharedHeap>,
     /// Keeps the references above valid; none of them leaves this type.
-    region: Arc<Region>,
+    _region: Arc<Region>,
 }
 
 // SAFETY: the pointers lead into the region, which belongs to no thread, and `&mut self` orders all use of them.
 unsafe impl Send for Endpoint {}
 
 impl Endpoint {
-    pub(crate) fn new(region: Arc<Region>, commons: Arc<Commons>, own: u32, roster: &Roster) -> Self {
-        // SAFETY: the `Arc` kept in `region` outlives every reference taken from this one.
+    pub(crate) fn new(region: Arc<Region>, shared_heap: Arc<SharedHeap>, own: u32, roster: &Roster) -> Self {
+        // SAFETY: the `Arc` kept in `_region` outlives every reference taken from this one.
         let shared: &'static Region = unsafe { &*Arc::as_ptr(&region) };
         // SAFETY: the region has an aligned ring for each pair, valid as zeros and changed only through its cells.
         let channel = |from, to| unsafe { &*shared.channel(from, to) };
@@ -115,36 +113,38 @@ impl Endpoint {
             writer: Writer::default(),
             inbound: channel(index, own),
             reader: Reader::default(),
-            bell: &shared.desk(index).bell.0,
-            shuttles: shared.shuttles(own, index).collect(),
+            doorbell: &shared.desk(index).doorbell.0,
+            ping_pong_buffers: shared.ping_pong_buffers(own, index).collect(),
             held: 0,
-            slot_of: [NO_SLOT; CELLS as usize],
+            buffer_of: [NO_BUFFER; CELLS as usize],
             pid: roster.readable_pids.as_ref().map(|pids| pids[index as usize]),
-            in_this_process: roster.shares_process(own, index),
         };
-        let slots = shared.geometry.slots();
+        let bounce_buffers = shared.geometry.bounce_buffers();
         Self {
-            own,
             base: shared.base(),
             peers: (0..roster.ranks.len() as u32).map(peer).collect(),
-            pool: Pool { offset: shared.pool(own), free: (0..slots as u16).rev().collect(), holders: vec![0; slots] },
+            pool: Pool {
+                offset: shared.pool(own),
+                free: (0..bounce_buffers as u16).rev().collect(),
+                holders: vec![0; bounce_buffers],
+            },
             geometry: shared.geometry,
             board: &shared.desk(own).board.0,
             notices: 0,
-            commons,
-            region,
+            shared_heap,
+            _region: region,
         }
     }
 
     /// The most bytes in one message.
     #[inline]
     pub fn capacity(&self) -> usize {
-        self.geometry.slot_bytes
+        self.geometry.buffer_bytes
     }
 
     /// The bytes that can be on their way to one peer.
     pub fn depth(&self) -> usize {
-        self.geometry.slot_bytes * self.geometry.quota as usize
+        self.geometry.buffer_bytes * self.geometry.quota as usize
     }
 
     /// Whether a message of `bytes` can be sent to `peer` now.
@@ -173,7 +173,7 @@ impl Endpoint {
     pub fn set_congested(&mut self, peer: u32, congested: bool) {
         let peer = &self.peers[peer as usize];
         peer.inbound.set_congested(congested);
-        peer.bell.ring(Reason::Room);
+        peer.doorbell.ring(Reason::Room);
     }
 
     /// Sends the `bytes` that `fill` writes to each of `peers`.
@@ -195,26 +195,26 @@ impl Endpoint {
         let (first, second) = (peers.next(), peers.next());
         if let (Some((peer, envelope)), None) = (first, second)
             && let peer = &mut self.peers[peer as usize]
-            && let Some(offset) = peer.shuttles.pop()
+            && let Some(offset) = peer.ping_pong_buffers.pop()
         {
             fill(self.base.wrapping_add(offset));
-            peer.post_slot(envelope, SHUTTLES | bytes as u32, NO_SLOT, offset);
+            peer.post_buffer(envelope, PING_PONG | bytes as u32, NO_BUFFER, offset);
             return;
         }
-        let slot = self.pool.free.pop().expect("a peer under its quota leaves a slot free");
-        let offset = self.offset_of(slot);
+        let buffer = self.pool.free.pop().expect("a peer under its quota leaves a buffer free");
+        let offset = self.offset_of(buffer);
         fill(self.base.wrapping_add(offset));
         for (peer, envelope) in first.into_iter().chain(second).chain(peers) {
             let peer = &mut self.peers[peer as usize];
             peer.held += 1;
-            self.pool.holders[usize::from(slot)] += 1;
-            peer.post_slot(envelope, bytes as u32, slot, offset);
+            self.pool.holders[usize::from(buffer)] += 1;
+            peer.post_buffer(envelope, bytes as u32, buffer, offset);
         }
     }
 
     #[inline(always)]
-    fn offset_of(&self, slot: u16) -> usize {
-        self.pool.offset + usize::from(slot) * self.geometry.slot_stride()
+    fn offset_of(&self, buffer: u16) -> usize {
+        self.pool.offset + usize::from(buffer) * self.geometry.buffer_stride()
     }
 
     /// The first peer's cell is filled where it lies, since a copy would stall on the stores that made it.
@@ -227,7 +227,7 @@ impl Endpoint {
     ) {
         let (mut fill, mut first) = (Some(fill), Payload::default());
         for (peer, envelope) in peers {
-            self.peers[peer as usize].post(envelope, bytes as u32, NO_SLOT, |payload| match fill.take() {
+            self.peers[peer as usize].post(envelope, bytes as u32, NO_BUFFER, |payload| match fill.take() {
                 Some(fill) => {
                     fill(payload.as_mut_ptr().cast());
                     first = *payload;
@@ -240,14 +240,14 @@ impl Endpoint {
     /// How to refer `peer` to these bytes, if it can see them and they are many.
     #[inline]
     pub fn locate(&self, peer: u32, address: *const u8, bytes: usize) -> Option<Reference> {
-        self.commons.locate(peer, address, bytes)
+        self.shared_heap.locate(peer, address, bytes)
     }
 
     /// Sends bytes that stay where they are, if there is room. They must not change until [`Endpoint::is_released`].
     pub fn refer(&mut self, peer: u32, envelope: Envelope, reference: Reference, bytes: usize) -> Option<Ticket> {
         self.has_room(peer, 0).then_some(())?;
         let words = bytemuck::cast([reference.area, reference.offset, 0, 0]);
-        Some(self.peers[peer as usize].post(envelope, REFERS | bytes as u32, NO_SLOT, |payload| *payload = words))
+        Some(self.peers[peer as usize].post(envelope, REFERS | bytes as u32, NO_BUFFER, |payload| *payload = words))
     }
 
     /// Whether `peer` is done with this message and all before it.
@@ -255,21 +255,6 @@ impl Endpoint {
         let peer = &mut self.peers[peer as usize];
         self.pool.reclaim(peer);
         peer.writer.is_released(ticket)
-    }
-
-    /// Passes `write` the address of a place that `peer` has left to us, unless it has since barred us, and says whether
-    /// it did.
-    pub fn write(&self, peer: u32, reference: Reference, write: impl FnOnce(*mut u8)) -> bool {
-        let place = self.commons.follow(reference, true);
-        place.is_some_and(|to| self.region.door(self.own, peer).pass(|| write(to)))
-    }
-
-    /// Ends `peer`'s writing into our memory for good. It waits for a write that has begun, which is one copy.
-    pub fn bar(&self, peer: u32) {
-        let in_this_process = self.peers[peer as usize].in_this_process;
-        while !self.region.door(peer, self.own).try_bar() && is_alive(&self.region, peer, in_this_process) {
-            std::thread::yield_now();
-        }
     }
 
     /// Whether a message that we hold keeps `peer` from learning that we are done with a later one.
@@ -283,10 +268,10 @@ impl Endpoint {
         const MOST_CLAIMED: usize = 1024;
         if self.has_room(peer, bytes)
             && (INLINE_BYTES + 1..=MOST_CLAIMED).contains(&bytes)
-            && self.peers[peer as usize].shuttles.is_empty()
-            && let Some(&slot) = self.pool.free.last()
+            && self.peers[peer as usize].ping_pong_buffers.is_empty()
+            && let Some(&buffer) = self.pool.free.last()
         {
-            let start = self.base.wrapping_add(self.offset_of(slot));
+            let start = self.base.wrapping_add(self.offset_of(buffer));
             (0..bytes).step_by(64).for_each(|offset| claim(start.wrapping_add(offset)));
         }
     }
@@ -306,17 +291,17 @@ impl Endpoint {
     pub fn peek(&self, peer: u32) -> Option<Arrival> {
         let peer = &self.peers[peer as usize];
         // SAFETY: the writer leaves a stamped cell alone until we release it.
-        let letter = unsafe { &*peer.reader.peek(peer.inbound)?.get() };
-        let bytes = (letter.bytes & !(REFERS | SHUTTLES)) as usize;
-        let data = match letter.bytes as usize {
-            0..=INLINE_BYTES => letter.payload.as_ptr().cast(),
-            _ if letter.bytes & REFERS != 0 => {
-                let [area, offset, ..] = letter.words();
-                self.commons.follow(Reference { area, offset }, false)?.cast_const()
+        let body = unsafe { &*peer.reader.peek(peer.inbound)?.get() };
+        let bytes = (body.bytes & !(REFERS | PING_PONG)) as usize;
+        let data = match body.bytes as usize {
+            0..=INLINE_BYTES => body.payload.as_ptr().cast(),
+            _ if body.bytes & REFERS != 0 => {
+                let [area, offset, ..] = body.words();
+                self.shared_heap.follow(Reference { area, offset })?
             }
-            _ => self.base.wrapping_add(letter.words()[0] as usize),
+            _ => self.base.wrapping_add(body.words()[0] as usize),
         };
-        Some(Arrival { envelope: letter.envelope, data, bytes })
+        Some(Arrival { envelope: body.envelope, data, bytes })
     }
 
     /// Moves past the message that [`Endpoint::peek`] showed.
@@ -333,12 +318,12 @@ impl Endpoint {
     pub unsafe fn release(&mut self, peer: u32, ticket: Ticket) {
         let peer = &mut self.peers[peer as usize];
         // SAFETY: the writer leaves the cell alone until the release below.
-        let letter = unsafe { &*peer.inbound.body(ticket).get() };
-        if letter.bytes & SHUTTLES != 0 {
-            peer.shuttles.push(letter.words()[0] as usize);
+        let body = unsafe { &*peer.inbound.body(ticket).get() };
+        if body.bytes & PING_PONG != 0 {
+            peer.ping_pong_buffers.push(body.words()[0] as usize);
         }
         peer.reader.release(peer.inbound, ticket);
-        peer.bell.ring(Reason::Room);
+        peer.doorbell.ring(Reason::Room);
     }
 
     /// Whether `peer` and this rank can read each other's own memory.
@@ -358,7 +343,10 @@ impl Endpoint {
 
     /// Shows a call on this rank's [`Board`].
     #[inline]
-    pub fn post(&mut self, notice: Notice) {
+    pub fn post(&mut self, notice: Notice, is_numbered: bool) {
+        if !is_numbered {
+            return self.board.post_unnumbered(notice);
+        }
         self.board.post(self.notices, notice);
         self.notices = self.notices.wrapping_add(1);
     }
@@ -366,21 +354,21 @@ impl Endpoint {
 
 impl Peer {
     #[inline(always)]
-    fn post_slot(&mut self, envelope: Envelope, bytes: u32, slot: u16, offset: usize) {
-        self.post(envelope, bytes, slot, |payload| *payload = bytemuck::cast([offset as u64, 0, 0, 0]));
+    fn post_buffer(&mut self, envelope: Envelope, bytes: u32, buffer: u16, offset: usize) {
+        self.post(envelope, bytes, buffer, |payload| *payload = bytemuck::cast([offset as u64, 0, 0, 0]));
     }
 
-    /// Writes a letter, for which there is room.
+    /// Writes a cell, for which there is room.
     #[inline(always)]
-    fn post(&mut self, envelope: Envelope, bytes: u32, slot: u16, fill: impl FnOnce(&mut Payload)) -> Ticket {
+    fn post(&mut self, envelope: Envelope, bytes: u32, buffer: u16, fill: impl FnOnce(&mut Payload)) -> Ticket {
         let ticket = self.writer.write(self.outbound, |cell| {
-            // SAFETY: the ring gives its writer this cell alone until the stamp is stored, and any bits are a letter.
-            let letter = unsafe { &mut *cell.get() };
-            fill(&mut letter.payload);
-            (letter.envelope, letter.bytes) = (envelope, bytes);
+            // SAFETY: the ring gives its writer this cell alone until the stamp is stored, and any bits are a cell.
+            let body = unsafe { &mut *cell.get() };
+            fill(&mut body.payload);
+            (body.envelope, body.bytes) = (envelope, bytes);
         });
-        self.bell.ring(Reason::Message);
-        self.slot_of[(ticket.0 % CELLS) as usize] = slot;
+        self.doorbell.ring(Reason::Message);
+        self.buffer_of[(ticket.0 % CELLS) as usize] = buffer;
         ticket
     }
 }
@@ -389,13 +377,13 @@ impl Pool {
     #[inline(never)]
     fn reclaim(&mut self, peer: &mut Peer) {
         peer.writer.reclaim(peer.outbound, |ticket| {
-            let slot = peer.slot_of[(ticket.0 % CELLS) as usize];
-            if slot != NO_SLOT {
+            let buffer = peer.buffer_of[(ticket.0 % CELLS) as usize];
+            if buffer != NO_BUFFER {
                 peer.held -= 1;
-                let holders = &mut self.holders[usize::from(slot)];
+                let holders = &mut self.holders[usize::from(buffer)];
                 *holders -= 1;
                 if *holders == 0 {
-                    self.free.push(slot);
+                    self.free.push(buffer);
                 }
             }
         });

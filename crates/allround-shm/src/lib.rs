@@ -1,35 +1,33 @@
-//! A node's shared memory: rendezvous, channels, single copy and waiting.
+//! A node's shared memory: bootstrap, channels, single copy and waiting.
 //!
 //! The ranks of a job meet through a [`Marker`] and become a [`Node`]. Each then has one [`Endpoint`], with a channel
 //! to and from every peer. A channel's room is its own, so a peer that reads nothing holds up nobody else.
 
-mod bell;
+mod backoff;
 mod board;
-mod commons;
+mod bootstrap;
 mod cores;
-mod door;
+mod doorbell;
 mod endpoint;
 mod fork;
 mod node;
-mod patience;
 mod region;
-mod rendezvous;
 pub mod ring;
+mod shared_heap;
 mod single_copy;
 mod socket;
 mod tombstone;
 mod topology;
 
-pub use bell::{Bell, Reason, Summons};
+pub use backoff::{Backoff, Pace, Pause};
 pub use board::{Board, Notice, Stall};
-pub use commons::{Block, Commons, Reference};
+pub use bootstrap::{Card, MAX_RANKS, Marker, Refusal};
 pub use cores::{Mask, affinity, share_cores};
-pub use door::Door;
+pub use doorbell::{Doorbell, Reason, Wakeup};
 pub use endpoint::{Arrival, Endpoint, Envelope, INLINE_BYTES};
 pub use node::Node;
-pub use patience::{Pace, Patience, Pause};
-pub use rendezvous::{Card, MAX_RANKS, Marker, Refusal};
 pub use ring::Ticket;
+pub use shared_heap::{Block, Reference, SharedHeap};
 pub use tombstone::Tombstone;
 pub use topology::own_place;
 

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use allround_plan::{Place, Placement};
 
 use crate::region::Region;
-use crate::{Bell, Board, Commons, Endpoint, Pace, Reason, Summons, cores, single_copy};
+use crate::{Board, Doorbell, Endpoint, Pace, Reason, SharedHeap, Wakeup, cores, single_copy};
 
 /// What all ranks of a node know alike.
 #[derive(Clone)]
@@ -34,7 +34,7 @@ pub struct Node {
     region: Arc<Region>,
     index: u32,
     roster: Roster,
-    commons: Arc<Commons>,
+    shared_heap: Arc<SharedHeap>,
     endpoint_taken: AtomicBool,
 }
 
@@ -43,8 +43,8 @@ impl Node {
     pub const NOTES: usize = 4096;
 
     pub(crate) fn new(region: Arc<Region>, index: u32, roster: Roster) -> Self {
-        let commons = Commons::new(region.clone(), index);
-        Self { region, index, roster, commons, endpoint_taken: AtomicBool::new(false) }
+        let shared_heap = SharedHeap::new(region.clone(), index);
+        Self { region, index, roster, shared_heap, endpoint_taken: AtomicBool::new(false) }
     }
 
     /// A node for `ranks` threads of this process.
@@ -97,11 +97,11 @@ impl Node {
     /// How the program's own threads should wait.
     #[inline]
     pub fn pace(&self) -> Pace {
-        if self.roster.crowded { Pace::Crowded } else { Pace::Dedicated }
+        if self.roster.crowded { Pace::Oversubscribed } else { Pace::Dedicated }
     }
 
     /// Notes that ranks of other nodes need its cores too.
-    pub fn set_crowded(&mut self) {
+    pub fn set_oversubscribed(&mut self) {
         self.roster.crowded = true;
     }
 
@@ -111,28 +111,28 @@ impl Node {
     /// On a second call: a ring has one writer and one reader.
     pub fn endpoint(&self) -> Endpoint {
         assert!(!self.endpoint_taken.swap(true, Ordering::Relaxed), "a rank has one endpoint");
-        Endpoint::new(self.region.clone(), self.commons.clone(), self.index, &self.roster)
+        Endpoint::new(self.region.clone(), self.shared_heap.clone(), self.index, &self.roster)
     }
 
     /// The memory that this rank shares beside its channels.
-    pub fn commons(&self) -> &Arc<Commons> {
-        &self.commons
+    pub fn shared_heap(&self) -> &Arc<SharedHeap> {
+        &self.shared_heap
     }
 
     #[inline]
-    pub fn bell(&self) -> &Bell {
-        &self.region.desk(self.index).bell.0
+    pub fn doorbell(&self) -> &Doorbell {
+        &self.region.desk(self.index).doorbell.0
     }
 
     /// Asks a peer to make room in its channels, which a thread of its own then does if it is in the library.
     pub fn knock(&self, index: u32) {
-        self.summons(index).knock();
-        self.region.desk(index).bell.0.ring(Reason::Message);
+        self.wakeup(index).knock();
+        self.region.desk(index).doorbell.0.ring(Reason::Message);
     }
 
     #[inline]
-    pub fn summons(&self, index: u32) -> &Summons {
-        &self.region.desk(index).summons.0
+    pub fn wakeup(&self, index: u32) -> &Wakeup {
+        &self.region.desk(index).wakeup.0
     }
 
     pub fn board(&self, index: u32) -> &Board {

@@ -1,5 +1,5 @@
-//! The layout of the node's memory: for each rank a home with its [`Desk`], its inbound rings and doors, and its
-//! slots, and after all homes an arena for each.
+//! The layout of the node's memory: for each rank a home with its [`Desk`], its inbound rings and its
+//! bounce buffers, and after all homes an arena for each.
 
 use std::io;
 use std::ops::Range;
@@ -11,14 +11,14 @@ use memmap2::{Advice, MmapOptions, MmapRaw};
 use rustix::fs::{FallocateFlags, MemfdFlags, SeekFrom};
 use rustix::process::{Resource, getrlimit};
 
-use crate::endpoint::Channel;
-use crate::{Apart, Bell, Board, Door, Node, Summons};
+use crate::endpoint::CellRing;
+use crate::{Apart, Board, Doorbell, Node, Wakeup};
 
 /// What a rank shows to all its peers.
 #[repr(C)]
 pub struct Desk {
-    pub bell: Apart<Bell>,
-    pub summons: Apart<Summons>,
+    pub doorbell: Apart<Doorbell>,
+    pub wakeup: Apart<Wakeup>,
     pub left: Apart<AtomicBool>,
     pub maps_arenas: Apart<AtomicBool>,
     pub board: Apart<Board>,
@@ -29,45 +29,41 @@ pub struct Desk {
 #[derive(Clone, Copy)]
 pub struct Geometry {
     ranks: usize,
-    pub slot_bytes: usize,
-    /// The slots that one peer may hold. A rank owns that many for each peer, so it never runs out.
+    pub buffer_bytes: usize,
+    /// The bounce buffers that one peer may hold. A rank owns that many for each peer, so it never runs out.
     pub quota: u32,
-    /// The shuttles that a rank starts with for each peer. A large node has no room for them.
-    shuttles: usize,
+    /// The ping-pong buffers that a rank starts with for each peer. A large node has no room for them.
+    ping_pong_buffers: usize,
 }
 
 impl Geometry {
-    /// A rank's slots take about this much on a large node, where they shrink to fit.
+    /// A rank's bounce buffers take about this much on a large node, where they shrink to fit.
     const POOL_BYTES: usize = 4 << 20;
-    /// Staggers the slots, so that their first lines fall into different cache sets.
+    /// Staggers the bounce buffers, so that their first lines fall into different cache sets.
     const STAGGER: usize = 1152;
 
     fn new(ranks: usize) -> Self {
-        let (quota, shuttles) = if ranks <= 8 { (8, 4) } else { (4, 0) };
-        let slot_bytes = (Self::POOL_BYTES / (quota * ranks.next_power_of_two())).clamp(2 << 10, 64 << 10);
-        Self { ranks, slot_bytes, quota: quota as u32, shuttles }
+        let (quota, ping_pong_buffers) = if ranks <= 8 { (8, 4) } else { (4, 0) };
+        let buffer_bytes = (Self::POOL_BYTES / (quota * ranks.next_power_of_two())).clamp(2 << 10, 64 << 10);
+        Self { ranks, buffer_bytes, quota: quota as u32, ping_pong_buffers }
     }
 
-    pub fn slots(&self) -> usize {
+    pub fn bounce_buffers(&self) -> usize {
         self.quota as usize * (self.ranks - 1)
     }
 
     #[inline]
-    pub fn slot_stride(&self) -> usize {
-        self.slot_bytes + Self::STAGGER
-    }
-
-    fn doors_offset(&self) -> usize {
-        size_of::<Desk>() + self.ranks * size_of::<Channel>()
+    pub fn buffer_stride(&self) -> usize {
+        self.buffer_bytes + Self::STAGGER
     }
 
     fn pool_offset(&self) -> usize {
-        self.doors_offset() + self.ranks * size_of::<Apart<Door>>()
+        size_of::<Desk>() + self.ranks * size_of::<CellRing>()
     }
 
     fn home_bytes(&self) -> usize {
-        let slots = self.slots() + self.shuttles * (self.ranks - 1);
-        (self.pool_offset() + slots * self.slot_stride()).next_multiple_of(Region::PAGE)
+        let bounce_buffers = self.bounce_buffers() + self.ping_pong_buffers * (self.ranks - 1);
+        (self.pool_offset() + bounce_buffers * self.buffer_stride()).next_multiple_of(Region::PAGE)
     }
 }
 
@@ -140,14 +136,14 @@ impl Region {
         start..start + self.arena_bytes
     }
 
-    /// All arenas. Where address space is rationed, it is left to the program.
-    pub fn map_arenas(&self, writable: bool) -> io::Result<MmapRaw> {
+    /// All arenas, for reading. Where address space is rationed, it is left to the program.
+    pub fn map_arenas(&self) -> io::Result<MmapRaw> {
         if getrlimit(Resource::As).current.is_some() {
             return Err(io::ErrorKind::OutOfMemory.into());
         }
         let mut options = MmapOptions::new();
         options.offset(self.arena(0).start).len(self.geometry.ranks * self.arena_bytes as usize);
-        let map = if writable { options.map_raw(&self.file) } else { options.map_raw_read_only(&self.file) }?;
+        let map = options.map_raw_read_only(&self.file)?;
         let _ = map.advise(Advice::DontDump);
         Ok(map)
     }
@@ -199,31 +195,25 @@ impl Region {
     }
 
     /// The ring lies in its reader's home, since the reader polls it.
-    pub fn channel(&self, from: u32, to: u32) -> *const Channel {
-        self.home(to).wrapping_add(size_of::<Desk>() + from as usize * size_of::<Channel>()).cast()
-    }
-
-    pub fn door(&self, from: u32, to: u32) -> &Door {
-        assert!((from as usize) < self.geometry.ranks);
-        // SAFETY: a home has an aligned door for each rank, which is atomic and valid as zeros.
-        unsafe { &(*self.home(to).add(self.geometry.doors_offset()).cast::<Apart<Door>>().add(from as usize)).0 }
+    pub fn channel(&self, from: u32, to: u32) -> *const CellRing {
+        self.home(to).wrapping_add(size_of::<Desk>() + from as usize * size_of::<CellRing>()).cast()
     }
 
     pub fn base(&self) -> *mut u8 {
         self.map.as_mut_ptr()
     }
 
-    /// The offset of a rank's first slot.
+    /// The offset of a rank's first bounce buffer.
     pub fn pool(&self, rank: u32) -> usize {
         rank as usize * self.home_bytes + self.geometry.pool_offset()
     }
 
-    /// The offsets of the shuttles that a rank starts with for `peer`. They follow its pool.
-    pub fn shuttles(&self, rank: u32, peer: u32) -> impl Iterator<Item = usize> {
+    /// The offsets of the ping-pong buffers that a rank starts with for `peer`. They follow its pool.
+    pub fn ping_pong_buffers(&self, rank: u32, peer: u32) -> impl Iterator<Item = usize> {
         let (geometry, pool) = (self.geometry, self.pool(rank));
-        let first = geometry.slots() + geometry.shuttles * (peer - u32::from(peer > rank)) as usize;
-        let count = if peer == rank { 0 } else { geometry.shuttles };
-        (first..first + count).map(move |slot| pool + slot * geometry.slot_stride())
+        let first = geometry.bounce_buffers() + geometry.ping_pong_buffers * (peer - u32::from(peer > rank)) as usize;
+        let count = if peer == rank { 0 } else { geometry.ping_pong_buffers };
+        (first..first + count).map(move |buffer| pool + buffer * geometry.buffer_stride())
     }
 }
 
@@ -238,6 +228,6 @@ mod tests {
             assert!(geometry.home_bytes() <= 6 << 20, "{ranks} ranks");
             assert_eq!(geometry.pool_offset() % 128, 0);
         }
-        assert!(Geometry::new(crate::MAX_RANKS as usize).slots() < usize::from(u16::MAX));
+        assert!(Geometry::new(crate::MAX_RANKS as usize).bounce_buffers() < usize::from(u16::MAX));
     }
 }

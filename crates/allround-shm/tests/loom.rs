@@ -2,7 +2,6 @@
 
 #![cfg(loom)]
 
-use allround_shm::Door;
 use allround_shm::ring::{CELLS, Reader, Ring, Writer};
 use loom::cell::UnsafeCell;
 use loom::sync::Arc;
@@ -70,7 +69,7 @@ fn a_slot_sent_to_two_is_rewritten_only_after_both_have_read_it() {
     model.preemption_bound = Some(3);
     model.check(|| {
         let shared = Arc::new((Plain::default(), [Ring::<Plain>::default(), Ring::default()]));
-        let (slot, rings) = &*shared;
+        let (buffer, rings) = &*shared;
         let mut writers = [Writer::default(), Writer::default()];
         let mut readers = Vec::new();
         for index in 0..2 {
@@ -84,7 +83,7 @@ fn a_slot_sent_to_two_is_rewritten_only_after_both_have_read_it() {
                 }
             }));
         }
-        slot.set(7);
+        buffer.set(7);
         for (writer, ring) in writers.iter_mut().zip(rings) {
             writer.write(ring, |body| body.set(0));
         }
@@ -93,23 +92,8 @@ fn a_slot_sent_to_two_is_rewritten_only_after_both_have_read_it() {
             writer.reclaim(ring, |_| holders -= 1);
         }
         if holders == 0 {
-            slot.set(8);
+            buffer.set(8);
         }
         readers.into_iter().for_each(|reader| reader.join().unwrap());
-    });
-}
-
-#[test]
-fn memory_behind_a_barred_door_is_its_owners_alone() {
-    loom::model(|| {
-        let shared = Arc::new((Plain::default(), Door::default()));
-        let theirs = shared.clone();
-        let writing = thread::spawn(move || (1..3).for_each(|value| _ = theirs.1.pass(|| theirs.0.set(value))));
-        while !shared.1.try_bar() {
-            thread::yield_now();
-        }
-        shared.0.set(7);
-        writing.join().unwrap();
-        assert_eq!(shared.0.get(), 7);
     });
 }

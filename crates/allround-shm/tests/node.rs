@@ -98,7 +98,7 @@ fn peers_that_read_nothing_hold_up_nobody_else() {
         assert!(send(&mut endpoints[0], &[4], value));
         assert_eq!(receive(&mut endpoints[4], 0), Some(value));
     }
-    assert_eq!(receive(&mut endpoints[1], 0), Some(200), "a shared slot stays until its last reader is done");
+    assert_eq!(receive(&mut endpoints[1], 0), Some(200), "a shared buffer stays until its last reader is done");
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::sync::Barrier;
 
-use allround::engine::{Buffer, Call, Engine, Error, Field, Group, Outcome, Reducer};
+use allround::engine::{Buffer, Call, Engine, Error, Field, Form, Group, Outcome, Reducer};
 use allround_plan::Collective::{self, Allreduce, Bcast};
 use allround_reduce::{Element, Kernel, Op};
 use allround_shm::Node;
@@ -39,7 +39,7 @@ struct Rank {
 impl Rank {
     fn run(&self, call: &Call) -> Result<Outcome, Error> {
         // SAFETY: each test keeps the buffers of its calls.
-        unsafe { self.engine.run(&self.world, call, &mut ()) }
+        unsafe { self.engine.run(&self.world, call.clone(), &mut ()) }
     }
 }
 
@@ -78,30 +78,68 @@ fn a_node_of_128_ranks_sums_at_every_size() {
     });
 }
 
+/// Each rank takes the same path in every round, since the one starts only when the other has.
 #[test]
 fn a_repeated_call_allocates_nothing() {
-    const CALLS: usize = 200;
-    on_ranks(3, |own| {
-        for count in [1, 300, 200_000] {
+    let turn = Barrier::new(2);
+    on_ranks(2, |own| {
+        for count in [1, 300, 30_000] {
             let mut data = vec![0; count];
             let call = sum(&mut data);
-            let allocates = |round: usize| {
-                let before = ALLOCATIONS.get();
-                if round.is_multiple_of(2) {
-                    own.run(&call).unwrap();
-                } else {
-                    // SAFETY: the data outlives the request.
-                    let request = unsafe { own.engine.start(&own.world, call.clone()) };
-                    own.engine.wait_until(&mut (), || own.engine.is_done(&request)).unwrap();
-                    own.engine.release(request);
-                }
-                ALLOCATIONS.get() > before
+            let round = || {
+                (own.rank == 1).then(|| turn.wait());
+                // SAFETY: the data outlives the request.
+                let request = unsafe { own.engine.start_once(&own.world, call.clone(), Form::Nonblocking, &mut ()) };
+                (own.rank == 0).then(|| turn.wait());
+                turn.wait();
+                request.map(|request| own.engine.finish(request, &mut ()).unwrap());
+                turn.wait();
             };
-            // Each buffer grows when a late rank first makes it necessary, which can be in any round.
-            let allocating = (0..CALLS).filter(|&round| allocates(round)).count();
-            assert!(allocating < CALLS / 8, "{allocating} calls of {count} elements allocated");
+            (0..100).for_each(|_| round());
+            let before = ALLOCATIONS.get();
+            (0..200).for_each(|_| round());
+            assert_eq!(ALLOCATIONS.get(), before, "{count} elements");
         }
     });
+}
+
+#[test]
+fn small_calls_stay_on_the_fast_path_however_many_are_pending_and_whatever_runs_beside_them() {
+    on_ranks(2, |own| {
+        let (mut data, mut letter) = (vec![own.rank + 1; 5000], [own.rank; 3]);
+        let message = Buffer::dense(letter.as_mut_ptr().cast(), size_of_val(&letter));
+        // SAFETY: the buffers outlive the requests.
+        unsafe {
+            let receive = (own.rank == 0).then(|| own.engine.receive(&own.world, None, 7, message.clone()));
+            let start = |one| own.engine.start_once(&own.world, sum(one), Form::Nonblocking, &mut ());
+            let requests: Vec<_> = data.chunks_mut(1).filter_map(start).collect();
+            let request = receive.unwrap_or_else(|| own.engine.send(&own.world, 0, 7, message));
+            own.run(&sum(&mut [0])).unwrap();
+            requests.into_iter().rev().for_each(|request| _ = own.engine.finish(request, &mut ()).unwrap());
+            assert_eq!(own.engine.finish(request, &mut ()).unwrap().source, (own.rank == 0).then_some(1));
+        }
+        assert!(data.iter().all(|&total| total == 3) && letter == [1; 3]);
+        let counts = own.engine.counts();
+        assert_eq!((counts.started, counts.dataflow), (5001, 0));
+    });
+}
+
+#[test]
+fn large_calls_take_the_protocol_that_suits_their_memory() {
+    const COUNT: usize = 1 << 20;
+    let counts = on_ranks(2, |own| {
+        let block = own.engine.node().shared_heap().allocate(4 * COUNT).unwrap();
+        // SAFETY: the block has so many bytes, all zeros, and outlives the slice.
+        let shared = unsafe { std::slice::from_raw_parts_mut(block.address().cast(), COUNT) };
+        own.run(&sum(&mut [0])).unwrap();
+        own.run(&call(Bcast, 0, shared, None)).unwrap();
+        // CMA is on trial once a copy has been timed.
+        let mut private = vec![0; COUNT];
+        (0..3).for_each(|_| _ = own.run(&call(Bcast, 0, &mut private, None)).unwrap());
+        (own.engine.counts(), own.engine.node().has_single_copy())
+    });
+    let (root, has_single_copy) = &counts[0];
+    assert_eq!((root.dataflow, root.protocols["mapped"], root.protocols.contains_key("cma")), (4, 1, *has_single_copy));
 }
 
 #[test]
@@ -111,14 +149,12 @@ fn a_rank_that_is_away_is_woken_by_the_peer_that_waits_for_it() {
         on_ranks(3, |own| {
             let mut data = vec![own.rank + 1; count];
             // SAFETY: the data outlives the request.
-            let request = unsafe { own.engine.start(&own.world, sum(&mut data)) };
-            let wait = || own.engine.wait_until(&mut (), || own.engine.is_done(&request)).unwrap();
-            if own.rank == 0 {
-                wait();
+            let request = unsafe { own.engine.start_once(&own.world, sum(&mut data), Form::Nonblocking, &mut ()) };
+            if let Some(request) = request.as_ref().filter(|_| own.rank == 0) {
+                own.engine.wait(request, &mut ()).unwrap();
             }
             finished.wait();
-            wait();
-            own.engine.release(request);
+            request.map(|request| own.engine.finish(request, &mut ()).unwrap());
             assert!(data.iter().all(|&total| total == 6));
         });
     }

@@ -44,8 +44,8 @@ impl Job {
         let mut _tombstone = None;
         let mut escalation: Option<(Instant, c_int)> = None;
         while self.ranks.iter().any(Option::is_some) {
-            let patience = escalation.map_or(Duration::from_secs(3600), |(due, _)| due - Instant::now());
-            if let Some(signal) = Signals::all().take(patience).filter(|&signal| signal != libc::SIGCHLD) {
+            let backoff = escalation.map_or(Duration::from_secs(3600), |(due, _)| due - Instant::now());
+            if let Some(signal) = Signals::all().take(backoff).filter(|&signal| signal != libc::SIGCHLD) {
                 self.signal(signal, witness.as_mut().is_some_and(|witness| witness.also_got(signal)));
                 match signal {
                     libc::SIGTSTP | libc::SIGTTIN | libc::SIGTTOU => {

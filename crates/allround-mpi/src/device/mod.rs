@@ -12,9 +12,9 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use allround::engine::{Buffer, Call, Layout, NoMemory, Runs};
 use allround_plan::Collective;
 
-use crate::abi::Address;
+use self::runtime::Location;
+use crate::host::abi::Address;
 use crate::{host, room_for};
-use runtime::Location;
 
 /// Whether this process could come to hold device memory. If not, no pointer is ever looked at.
 static POSSIBLE: AtomicBool = AtomicBool::new(false);

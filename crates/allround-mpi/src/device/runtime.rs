@@ -7,8 +7,8 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use crate::abi::Address;
 use crate::host;
+use crate::host::abi::Address;
 
 type Context = *mut c_void;
 

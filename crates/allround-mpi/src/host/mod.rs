@@ -1,21 +1,23 @@
 //! The MPI library that the program uses, and calls into it.
 
+pub mod abi;
 mod objects;
+mod words;
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::ptr::NonNull;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use crate::abi::{Interface, Mpich, OpenMpi, Standard, abi};
-use crate::surface::Words;
-use objects::Object;
+use self::abi::{Interface, Mpich, OpenMpi, Standard, abi};
+use self::objects::Object;
 pub use objects::{is_binding, is_internal, paths};
+pub use words::{Argument, Pass, Words, has_been_in_host};
 
 /// Calls the host's `PMPI_` function of this name, past our own hook: `host!(Comm_rank(comm, &mut rank))`.
 ///
 /// It is `unsafe`, and gives the function's error code, or `MPI_ERR_UNSUPPORTED_OPERATION` if the host lacks it.
-/// Arguments are anything that implements [`Pass`](crate::surface::Pass). `host!(has Name)` says whether it exists.
+/// Arguments are anything that implements [`Pass`](crate::host::Pass). `host!(has Name)` says whether it exists.
 macro_rules! host {
     (has $name:ident) => {
         host!(@function $name).address().is_some()
@@ -25,8 +27,8 @@ macro_rules! host {
         &FUNCTION
     }};
     ($name:ident($($argument:expr),* $(,)?)) => {{
-        let mut words = $crate::surface::Words::new(false);
-        $($crate::surface::Pass::pass($argument, &mut words);)*
+        let mut words = $crate::host::Words::new(false);
+        $($crate::host::Pass::pass($argument, &mut words);)*
         host!(@function $name).call(words)
     }};
 }
@@ -69,7 +71,7 @@ fn discover() -> Option<&'static Library> {
     let first = LIBRARY.set(Library { object, version, known }).is_ok();
     let library = LIBRARY.get()?;
     if first && !known && allround_record::Launch::detect().rank.unwrap_or(0) == 0 {
-        crate::warn(format_args!(
+        allround_guest::warn(format_args!(
             "{} is an MPI that allround does not know: the program runs unchanged, and nothing is recorded",
             library.object.path.to_string_lossy().escape_debug()
         ));

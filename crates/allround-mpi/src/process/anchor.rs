@@ -8,9 +8,9 @@ use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
-use crate::abi::{Handle, SUCCESS, Statuses, abi};
-use crate::lifetime::{self, Keys, Kind};
-use crate::lock;
+use super::lifetime::{self, Keys, Kind};
+use crate::host::abi::{Handle, SUCCESS, Statuses, abi};
+use allround_guest::lock;
 
 pub struct Anchor {
     /// A communicator of this process alone, or 0 while the anchor is closed.
@@ -62,6 +62,10 @@ impl Anchor {
         ANCHORS.iter().find(|anchor| anchor.comm().is_some())
     }
 
+    pub fn at(index: usize) -> Option<&'static Self> {
+        ANCHORS.get(index)
+    }
+
     /// Below [`Self::COUNT`].
     pub fn index(&self) -> usize {
         usize::from(std::ptr::eq(self, Self::of_sessions()))
@@ -79,7 +83,7 @@ impl Anchor {
 
     /// # Safety
     /// `MPI_Init` has just succeeded.
-    pub(super) unsafe fn open_world(&self) -> Option<()> {
+    pub unsafe fn open_world(&self) -> Option<()> {
         let (mut comm, mut world) = (Handle::default(), Handle::default());
         // SAFETY: predefined communicators, which are valid by the caller's promise.
         unsafe {
@@ -94,7 +98,7 @@ impl Anchor {
 
     /// # Safety
     /// `MPI_Session_init` has just succeeded with this `info`.
-    pub(super) unsafe fn open_sessions(&self, info: Handle) -> Option<()> {
+    pub unsafe fn open_sessions(&self, info: Handle) -> Option<()> {
         let (mut session, mut comm) = (Handle::default(), Handle::default());
         // SAFETY: valid by the caller's promise, or made here.
         unsafe {
@@ -128,7 +132,7 @@ impl Anchor {
 
     /// # Safety
     /// The model is about to be finalized, so no other thread is using it.
-    pub(super) unsafe fn close(&self) {
+    pub unsafe fn close(&self) {
         let take = |slot: &AtomicUsize| Some(Handle(slot.swap(0, Relaxed))).filter(|handle| handle.0 != 0);
         let Some(mut comm) = take(&self.comm) else { return };
         let stand_ins = std::mem::take(&mut *lock(&self.stand_ins));
@@ -186,6 +190,10 @@ impl Anchor {
         }
         lock(&self.stand_ins).push(request);
         Some(request)
+    }
+
+    pub fn stand_ins(&self) -> Vec<Handle> {
+        lock(&self.stand_ins).clone()
     }
 
     /// For one that the host has freed.

@@ -5,8 +5,8 @@ use std::{env, fs, ptr};
 
 use allround_plan::rules::Network;
 
-use crate::abi::{Family, abi};
 use crate::host;
+use crate::host::abi::{Family, abi};
 
 /// Called after `MPI_Init`, in a job of so many ranks.
 pub fn network(ranks: u32) -> Network {

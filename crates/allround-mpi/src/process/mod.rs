@@ -1,16 +1,13 @@
 //! What the library knows about this process, from the first initialization of MPI on.
 
 mod anchor;
+pub mod bootstrap;
 mod bypassed;
 mod cluster;
 mod fabric;
-mod lifecycle;
-pub mod meeting;
-mod network;
+pub mod lifetime;
+pub mod progress;
 pub mod progress_hook;
-mod roll_call;
-mod slow_start;
-mod trial;
 
 use std::ffi::c_int;
 use std::path::PathBuf;
@@ -19,8 +16,9 @@ use std::sync::OnceLock;
 use allround_record::{Api, Launch, Options, Recorder};
 use allround_shm::Tombstone;
 
-use crate::abi::Handle;
-use crate::{host, warn};
+use crate::host;
+use crate::host::abi::Handle;
+use allround_guest::warn;
 pub use anchor::Anchor;
 
 pub struct Process {
@@ -31,7 +29,7 @@ pub struct Process {
     pub ranks: u32,
     /// How many of them the launcher put on this node.
     local_ranks: Option<u32>,
-    recorder: Option<Recorder>,
+    pub recorder: Option<Recorder>,
 }
 
 static PROCESS: OnceLock<Process> = OnceLock::new();
@@ -68,7 +66,7 @@ pub fn is_switched_on(variable: &str) -> bool {
     std::env::var_os(variable).is_some_and(|value| !value.is_empty() && value != "0")
 }
 
-fn output_folder() -> Option<PathBuf> {
+pub fn output_folder() -> Option<PathBuf> {
     std::env::var_os("ALLROUND_OUTPUT").filter(|folder| !folder.is_empty()).map(PathBuf::from)
 }
 
@@ -78,7 +76,7 @@ fn is_first_on_node(job: u64) -> bool {
 }
 
 /// Does nothing after the first time, since sessions may start MPI again.
-fn begin(rank: u32, ranks: u32, concurrent: bool) -> &'static Process {
+pub fn begin(rank: u32, ranks: u32, concurrent: bool) -> &'static Process {
     PROCESS.get_or_init(|| {
         let Launch { job, local_ranks, .. } = Launch::detect().confirmed(rank, ranks);
         let options = Options {

@@ -8,10 +8,9 @@ use std::ffi::{c_int, c_void};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
-use super::meeting;
-use crate::abi::{Family, SUCCESS, abi};
-use crate::host::Function;
-use crate::surface::Words;
+use super::bootstrap;
+use crate::host::abi::{Family, SUCCESS, abi};
+use crate::host::{Function, Words};
 
 static REGISTER: Function = Function::new("opal_progress_register");
 static UNREGISTER: Function = Function::new("opal_progress_unregister");
@@ -70,7 +69,7 @@ fn call(function: &Function, callback: *const ()) -> c_int {
 
 /// Gives the number of events.
 extern "C-unwind" fn open_mpi_callback() -> c_int {
-    meeting::service().is_ok_and(|service| service.engine.progress()).into()
+    bootstrap::service().is_ok_and(|service| service.engine.progress()).into()
 }
 
 /// Gives 1 to be removed.

@@ -22,7 +22,7 @@ pub struct Task {
 #[derive(Clone, Copy)]
 pub struct Arrow {
     pub rank: Rank,
-    /// For a message, this is its lane until the graph is matched.
+    /// For a message, this is its stream until the graph is matched.
     pub task: u32,
 }
 
@@ -43,13 +43,13 @@ impl Graph {
     /// `plans` are all the ranks', in order.
     pub fn new(plans: impl Iterator<Item = Plan>, placement: &Placement) -> Self {
         let mut graph = Self::default();
-        // The sender, lane and receiving task of each message, in order for each receiver.
+        // The sender, stream and receiving task of each message, in order for each receiver.
         let (mut expected, mut starts) = (Vec::new(), vec![0]);
         let mut positions = Vec::new();
         for (rank, plan) in (0..).zip(plans) {
             for (task, step) in (graph.tasks.len() as u32..).zip(&plan.steps) {
                 let Action::Fill { from, .. } = &step.action else { continue };
-                expected.extend(remote(from).map(|link| (link.peer, u32::from(link.lane), task)));
+                expected.extend(remote(from).map(|link| (link.peer, u32::from(link.stream), task)));
             }
             expected[starts[rank as usize]..].sort_unstable();
             starts.push(expected.len());
@@ -59,7 +59,8 @@ impl Graph {
         for task in graph.tasks.iter().filter(|task| task.sends) {
             for arrow in &mut graph.arrows[task.first_arrow as usize..][..(task.far + task.near) as usize] {
                 let expected = &expected[starts[arrow.rank as usize]..starts[arrow.rank as usize + 1]];
-                let found = expected.binary_search_by_key(&(task.rank, arrow.task), |&(peer, lane, _)| (peer, lane));
+                let found =
+                    expected.binary_search_by_key(&(task.rank, arrow.task), |&(peer, stream, _)| (peer, stream));
                 arrow.task = expected[found.expect("the plans receive every message")].2;
             }
         }
@@ -100,7 +101,7 @@ impl Graph {
             let (sends, blocks, local, messages, far) = match &step.action {
                 Action::Send { from, to } => {
                     let links = to.iter().filter(|link| is_far(link)).chain(to.iter().filter(|link| !is_far(link)));
-                    self.arrows.extend(links.map(|link| Arrow { rank: link.peer, task: link.lane.into() }));
+                    self.arrows.extend(links.map(|link| Arrow { rank: link.peer, task: link.stream.into() }));
                     (true, from.count, 0, to.len(), to.iter().copied().filter(is_far).count())
                 }
                 Action::Fill { into, from } => {

@@ -23,15 +23,15 @@ pub fn check_agreement(collective: Collective, plans: &[Plan]) -> Result<(), Fla
 }
 
 pub fn check_steps(rank: Rank, plan: &Plan, memory: &Memory, ranks: u32) -> Result<(), Flaw> {
-    let mut lanes = vec![0_u32; ranks as usize];
+    let mut streams = vec![0_u32; ranks as usize];
     for site in sites(rank, plan) {
         check_spans(site, plan.pipelined, memory)?;
         match site.action {
             Action::Send { to, .. } => {
                 check_peers(site, to.len(), to.iter().copied(), ranks)?;
                 for link in to {
-                    let next = &mut lanes[link.peer as usize];
-                    if u32::from(link.lane) != *next {
+                    let next = &mut streams[link.peer as usize];
+                    if u32::from(link.stream) != *next {
                         return Err(site.flaw(Unmatched, format!("is message {next} to its peer, but has {link:?}")));
                     }
                     *next += 1;

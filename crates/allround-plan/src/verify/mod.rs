@@ -29,7 +29,7 @@ pub enum FlawKind {
     UnwrittenRead,
     /// Blocks meet that may differ in length.
     LengthMismatch,
-    /// A message is never sent or never received, or its lane is not its number.
+    /// A message is never sent or never received, or its stream is not its number.
     Unmatched,
     Deadlock,
     /// Two steps touch a block, one of them writes it, and no edges order them.

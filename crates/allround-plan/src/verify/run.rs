@@ -116,10 +116,10 @@ pub fn run(plans: &[Plan], memories: &mut [Memory]) -> Result<(), Flaw> {
 
     let stuck = (0..).zip(&next).filter_map(|(rank, &step)| site(rank, step));
     let stuck: Vec<_> = stuck.filter_map(|site| Some((site, awaited(site, &mail)?))).collect();
-    let is_coming = |to: Rank, Link { peer, lane }| {
+    let is_coming = |to: Rank, Link { peer, stream }| {
         let mut later = plans[peer as usize].steps[next[peer as usize]..].iter();
         later.any(
-            |step| matches!(&step.action, Action::Send { to: links, .. } if links.contains(&Link { peer: to, lane })),
+            |step| matches!(&step.action, Action::Send { to: links, .. } if links.contains(&Link { peer: to, stream })),
         )
     };
     if let Some((site, link)) = stuck.iter().find(|(site, link)| !is_coming(site.rank, *link)) {
@@ -128,11 +128,11 @@ pub fn run(plans: &[Plan], memories: &mut [Memory]) -> Result<(), Flaw> {
     if let Some((site, link)) = stuck.first() {
         return Err(site.flaw(Deadlock, format!("waits for rank {}, which is stuck too", link.peer)));
     }
-    match mail.keys().min_by_key(|(to, link)| (link.peer, *to, link.lane)) {
+    match mail.keys().min_by_key(|(to, link)| (link.peer, *to, link.stream)) {
         Some((to, link)) => Err(Flaw {
             kind: Unmatched,
             rank: link.peer,
-            detail: format!("rank {to} never receives its message {}", link.lane),
+            detail: format!("rank {to} never receives its message {}", link.stream),
         }),
         None => Ok(()),
     }
@@ -151,7 +151,9 @@ fn perform(site: Site, memory: &mut Memory, mail: &mut Mail) -> Result<(), Flaw>
     match site.action {
         Action::Send { from, to } => {
             let data = memory.read(site, *from)?;
-            mail.extend(to.iter().map(|&Link { peer, lane }| ((peer, Link { peer: site.rank, lane }), data.clone())));
+            mail.extend(
+                to.iter().map(|&Link { peer, stream }| ((peer, Link { peer: site.rank, stream }), data.clone())),
+            );
             Ok(())
         }
         Action::Fill { into, from } => {

@@ -68,8 +68,8 @@ impl Case {
     }
 }
 
-fn remote(peer: u32, lane: u16) -> Source {
-    Source::Remote(Link { peer, lane })
+fn remote(peer: u32, stream: u16) -> Source {
+    Source::Remote(Link { peer, stream })
 }
 
 #[test]
@@ -77,7 +77,7 @@ fn a_send_to_itself_to_nobody_to_no_such_rank_or_twice_to_one() {
     Case::allreduce().rejects(Malformed, |case| case.send(0, 0).1[0].peer = 0);
     Case::allreduce().rejects(Malformed, |case| case.send(0, 0).1.clear());
     Case::allreduce().rejects(Malformed, |case| case.send(0, 0).1[0].peer = 3);
-    Case::allreduce().rejects(Malformed, |case| case.send(0, 0).1.push(Link { peer: 1, lane: 1 }));
+    Case::allreduce().rejects(Malformed, |case| case.send(0, 0).1.push(Link { peer: 1, stream: 1 }));
 }
 
 #[test]
@@ -150,7 +150,7 @@ fn a_message_never_sent_never_received_received_twice_or_misnumbered() {
         case.append(0, Scratch(0).block(0), remote(1, 0));
     });
     Case::allreduce().rejects(Unmatched, |case| {
-        case.send(0, 0).1[0].lane = 1;
+        case.send(0, 0).1[0].stream = 1;
         case.fill(1, 1).1[0] = remote(0, 1);
     });
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use allround_plan::Collective;
+use allround_shm::SharedHeap;
 
 use super::arguments::Arguments;
 use super::buffer::{Owned, Storage};
@@ -11,9 +12,6 @@ use super::member::{Member, Watch};
 use super::op::{Combiner, Guarded};
 use super::request::{Persistent, Request};
 use crate::engine::{self, Outcome, Reducer};
-
-/// The engine reads nothing smaller straight from a peer's buffer.
-const LEAST_LENT: usize = 16 << 10;
 
 /// A collective with its arguments, which does nothing until it is [`run`](Call::run), [`start`](Call::start)ed or made
 /// [`persistent`](Call::persistent). Wrong arguments are reported then.
@@ -36,7 +34,7 @@ impl<'c, I: Storage, O: Storage> Call<'c, I, O> {
         let member = &**self.member;
         member.count_start();
         // SAFETY: the lengths are checked, and `self` holds the buffers, the output exclusively, until this returns.
-        let ending = unsafe { member.home.engine.run(&member.group, &call, &mut Watch::new(member)) };
+        let ending = unsafe { member.home.engine.run(&member.group, call, &mut Watch::new(member)) };
         verdict.give(member, ending)
     }
 
@@ -59,8 +57,11 @@ impl<'c, I: Storage, O: Storage> Call<'c, I, O> {
             }
         };
         let Arguments { root, in_place, bytes, .. } = *arguments;
-        let verdict =
-            Verdict { collective, relies_on_peers: closure.is_some() || output.bytes() >= LEAST_LENT, closure };
+        let verdict = Verdict {
+            collective,
+            relies_on_peers: closure.is_some() || output.bytes() >= SharedHeap::SMALLEST,
+            closure,
+        };
         Ok((engine::Call { collective, root, in_place, bytes, input, output, reducer }, verdict))
     }
 }
@@ -125,7 +126,7 @@ impl<'c, I: Owned, O: Owned> Call<'c, I, O> {
 pub(super) struct Verdict {
     collective: Collective,
     closure: Option<Arc<Guarded>>,
-    /// The call can complete with bad data if a peer's closure panicked, or a peer gave up and reused a lent buffer.
+    /// The call can complete with bad data if a peer's closure panicked, or a peer gave up and reused a buffer that was being read.
     relies_on_peers: bool,
 }
 

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::error::{Error, Fate, Result};
-use crate::engine::{self, Engine, Group, Host};
+use crate::engine::{self, Caller, Engine, Group};
 
 /// A word holds its seat's generation, then a fate, then the count, which may wrap.
 const GENERATION: u64 = 0xffff;
@@ -202,7 +202,7 @@ impl<'a> Watch<'a> {
     }
 }
 
-impl Host for Watch<'_> {
+impl Caller for Watch<'_> {
     /// The error itself stays with the member.
     fn poll(&mut self) -> Result<(), engine::Error> {
         let (began, due) = self.clock.get_or_insert_with(|| (Instant::now(), CHECK_INTERVAL));

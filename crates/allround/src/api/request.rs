@@ -1,12 +1,13 @@
 //! Collectives in flight. Each owns its buffers, so that forgetting it leaks them and nothing worse.
 
 use std::fmt;
+use std::sync::Arc;
 
 use super::buffer::Owned;
 use super::call::Verdict;
 use super::error::{Result, require};
 use super::member::{Member, Watch};
-use crate::engine::{self, Host};
+use crate::engine::{self, Caller, Form, Outcome, Prepared};
 
 /// A started collective, from [`Call::start`](crate::Call::start).
 ///
@@ -24,7 +25,7 @@ impl<'c, I: Owned, O: Owned> Request<'c, I, O> {
         member.count_start();
         // SAFETY: the lengths are checked. The buffers' elements do not move with them, and are out of reach until
         // the flight has released the request.
-        let request = unsafe { member.home.engine.start(&member.group, call) };
+        let request = unsafe { member.home.engine.start_once(&member.group, call, Form::Nonblocking, &mut ()) };
         Request { flight: Flight::new(member, request, verdict, true), buffers: (input, output) }
     }
 
@@ -47,13 +48,14 @@ impl<'c, I: Owned, O: Owned> Request<'c, I, O> {
 pub struct Persistent<'c, I, O> {
     // Declared first, to be dropped before the buffers.
     flight: Flight<'c>,
+    prepared: Arc<Prepared>,
     buffers: (I, O),
 }
 
 impl<'c, I: Owned, O: Owned> Persistent<'c, I, O> {
     pub(super) fn prepare(member: &'c Member, call: engine::Call, verdict: Verdict, input: I, output: O) -> Self {
-        let request = member.home.engine.prepare(&member.group, call);
-        Persistent { flight: Flight::new(member, request, verdict, false), buffers: (input, output) }
+        let prepared = member.home.engine.prepare(&member.group, call, Form::Persistent);
+        Persistent { flight: Flight::new(member, None, verdict, false), prepared, buffers: (input, output) }
     }
 
     /// Starts the collective without waiting for any peer. It is active until `wait` or `test` finds it complete.
@@ -62,10 +64,10 @@ impl<'c, I: Owned, O: Owned> Persistent<'c, I, O> {
         require!(!*active, "a persistent collective cannot be started while it is active");
         member.usable()?;
         member.count_start();
-        (*active, *watch) = (true, Watch::new(member));
-        let request = request.as_ref().expect("only a broken communicator's requests are given up");
+        *active = true;
+        *watch = Watch::new(member);
         // SAFETY: the lengths are checked and cannot change, and the buffers are out of reach while it is active.
-        unsafe { member.home.engine.restart(request) };
+        *request = unsafe { member.home.engine.start(&member.group, &self.prepared, [0; 2], &mut ()) };
         Ok(())
     }
 
@@ -107,7 +109,7 @@ impl<I, O> fmt::Debug for Persistent<'_, I, O> {
 /// The engine uses the buffers only while this is `active`.
 struct Flight<'c> {
     member: &'c Member,
-    /// `None` once given up.
+    /// `None` unless the engine is at work on it.
     request: Option<engine::Request>,
     verdict: Verdict,
     watch: Watch<'c>,
@@ -117,15 +119,15 @@ struct Flight<'c> {
 }
 
 impl<'c> Flight<'c> {
-    fn new(member: &'c Member, request: engine::Request, verdict: Verdict, active: bool) -> Self {
-        Flight { member, request: Some(request), verdict, watch: Watch::new(member), active, result: Ok(()) }
+    fn new(member: &'c Member, request: Option<engine::Request>, verdict: Verdict, active: bool) -> Self {
+        Flight { member, request, verdict, watch: Watch::new(member), active, result: Ok(()) }
     }
 
     fn test(&mut self) -> Result<bool> {
-        if let (true, Some(request)) = (self.active, &self.request) {
+        if self.active {
             let engine = &self.member.home.engine;
             engine.progress();
-            if engine.is_done(request) {
+            if self.request.as_ref().is_none_or(|request| engine.is_done(request)) {
                 self.land(Ok(()));
             } else if let Err(error) = self.watch.poll() {
                 self.land(Err(error));
@@ -135,29 +137,23 @@ impl<'c> Flight<'c> {
     }
 
     fn wait(&mut self) -> Result<()> {
-        if let (true, Some(request)) = (self.active, &self.request) {
-            let engine = &self.member.home.engine;
-            let waited = engine.wait_until(&mut self.watch, || engine.is_done(request));
+        if self.active {
+            let waited = self.request.as_ref().map_or(Ok(()), |it| self.member.home.engine.wait(it, &mut self.watch));
             self.land(waited);
         }
         self.result.clone()
     }
 
     fn land(&mut self, waited: Result<(), engine::Error>) {
-        let request = self.request.as_ref().expect("an active flight has its request");
-        let ending = waited.and_then(|()| self.member.home.engine.outcome(request));
-        if ending.is_err() {
-            self.release();
-        }
+        let ending = waited.and(self.release());
         // The verdict may resume a closure's panic, so the state is settled first.
-        (self.active, self.result) = (false, self.member.usable());
+        self.active = false;
+        self.result = self.member.usable();
         self.result = self.verdict.give(self.member, ending);
     }
 
-    fn release(&mut self) {
-        if let Some(request) = self.request.take() {
-            self.member.home.engine.release(request);
-        }
+    fn release(&mut self) -> Result<Outcome, engine::Error> {
+        self.request.take().map_or(Ok(Outcome::default()), |request| self.member.home.engine.release(request))
     }
 }
 
@@ -167,7 +163,7 @@ impl Drop for Flight<'_> {
         struct Release<'a, 'c>(&'a mut Flight<'c>);
         impl Drop for Release<'_, '_> {
             fn drop(&mut self) {
-                self.0.release();
+                let _ = self.0.release();
             }
         }
         let guard = Release(self);

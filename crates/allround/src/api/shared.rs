@@ -34,7 +34,7 @@ impl Communicator {
     /// ```
     pub fn allocate<T: Pod>(&self, length: usize) -> Shared<T> {
         const { assert!(align_of::<T>() <= 4096, "a block is aligned to a page") };
-        let Some(block) = self.member.home.engine.node().commons().allocate(length.saturating_mul(size_of::<T>()))
+        let Some(block) = self.member.home.engine.node().shared_heap().allocate(length.saturating_mul(size_of::<T>()))
         else {
             return Shared(Memory::Heap(vec![T::zeroed(); length]));
         };

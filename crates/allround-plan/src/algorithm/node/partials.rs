@@ -120,7 +120,7 @@ impl Work<'_, '_, '_> {
             let here = if route.held(node, &side).is_empty() { None } else { self.subtree(side, below, None) };
             here.ok_or(below)
         });
-        // Both ends name a message here, so their lanes agree however the subtrees interleave.
+        // Both ends name a message here, so their streams agree however the subtrees interleave.
         if host == node {
             let operands = sides.map(|side| side.unwrap_or_else(|below| Operand::From(route.worker(below))));
             return Some(self.join(operands.into(), into));

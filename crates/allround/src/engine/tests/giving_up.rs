@@ -1,13 +1,14 @@
-//! A call that is given up leaves its buffers alone, although a peer may have been writing into them.
+//! A call that is given up leaves its buffers alone.
 
 use allround_plan::{Collective, Neighbors};
 use fastrand::Rng;
 
 use super::cases::{Arithmetic, Case};
 use super::network::Network;
+use crate::engine::call::Fault;
 
 #[test]
-fn no_peer_writes_into_the_output_of_a_call_that_was_given_up() {
+fn nothing_writes_into_the_output_of_a_call_that_was_given_up() {
     let mut interrupted = 0;
     for seed in 0..400 {
         let (rng, mut network) = (&mut Rng::with_seed(seed), Network::new(2, 64, 2, seed));
@@ -16,15 +17,12 @@ fn no_peer_writes_into_the_output_of_a_call_that_was_given_up() {
         let case =
             Case { collective: Collective::Allreduce, arithmetic: Arithmetic::WrappingSum, root: 0, elements: 900 };
         let shares = case.shares(&[Neighbors::default(), Neighbors::default()], rng);
-        super::prepare(&mut executors, &shares);
-        // SAFETY: the shares own the buffers.
-        executors.iter_mut().for_each(|executor| unsafe { executor.start(0, false) });
+        (0..2).for_each(|rank| super::start_share(&mut executors, &shares, rank));
         (0..rng.usize(..60)).for_each(|_| super::turn(&mut executors[rng.usize(..2)]));
-        executors[0].release(0);
+        interrupted += usize::from(executors[0].release(0).0 == Err(Fault::Abandoned));
         let before = shares[0].output().to_vec();
-        (0..200).for_each(|_| super::turn(&mut executors[1]));
+        (0..200).for_each(|turn| super::turn(&mut executors[turn % 2]));
         assert!(shares[0].output() == before, "seed {seed}");
-        interrupted += usize::from(network.is_barred(1, 0));
     }
-    assert!(interrupted > 0, "no delivery was under way");
+    assert!(interrupted > 100, "only {interrupted} calls were still running");
 }

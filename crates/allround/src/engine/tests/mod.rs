@@ -7,34 +7,63 @@ mod nodes;
 mod pipelines;
 mod programs;
 
+use std::sync::Arc;
+
 use allround_plan::Overrides;
 
-use super::executor::Executor;
-use super::staging::Staging;
-use super::{Group, mismatch};
+use super::message::Copier;
+use super::schedule::{Executor, Status};
+use super::{Form, Group, Prepared};
 use cases::Share;
 use network::{Network, Port};
 
 /// An executor for each rank of a network.
 fn executors(network: &Network, overrides: &Overrides) -> Vec<Executor<Port>> {
-    network.ports().map(|port| Executor::new(port, overrides.clone().into(), Staging::fixed(usize::MAX))).collect()
+    network.ports().map(|port| Executor::new(port, overrides.clone().into(), Copier::fixed(1))).collect()
 }
 
-/// Makes each rank's share its entry 0, on a group of all ranks.
-fn prepare(executors: &mut [Executor<Port>], shares: &[Share]) {
-    for (rank, (executor, share)) in executors.iter_mut().zip(shares).enumerate() {
-        let group = Group::new(0, rank as u32, (0..shares.len() as u32).collect());
-        executor.prepare(&group, share.call.clone(), group.admit(mismatch::notice(&share.call)));
+/// What the engine does to start a call. Gives its entry, unless it has ended.
+///
+/// # Safety
+/// The call's buffers are valid until it is done.
+unsafe fn start(executor: &mut Executor<Port>, group: &Group, prepared: &Arc<Prepared>, looks: u32) -> Option<usize> {
+    // SAFETY: the buffers are valid, and each step follows the last at once.
+    unsafe {
+        let (run, paused) = executor.start(group, (prepared, [0; 2]), looks, &mut ()).err()?;
+        let mut status = executor.settle(prepared, run, paused, looks);
+        while let Status::Reducing(next) = status {
+            executor.workspace.job.run(&**prepared.call.reducer.user_op().unwrap()).unwrap();
+            executor.workspace.job.store();
+            status = executor.go_on(prepared, run, Ok(next), looks);
+        }
+        if let Status::Pending(id) = status { Some(id) } else { None }
     }
 }
 
-/// What the runtime does for a rank that waits.
+/// Starts a rank's share as its entry 0, on a group of all ranks. The shares must outlive the call.
+fn start_share(executors: &mut [Executor<Port>], shares: &[Share], rank: usize) {
+    let group = Group::new(0, rank as u32, (0..shares.len() as u32).collect());
+    let prepared = executors[rank].prepare(&group, shares[rank].call.clone(), Form::Nonblocking);
+    // SAFETY: the share owns the buffers.
+    assert_eq!(unsafe { start(&mut executors[rank], &group, &prepared, 0) }, Some(0));
+}
+
+/// What the engine does for a rank that waits.
 fn turn(executor: &mut Executor<Port>) {
     if !executor.sweep(true) {
         executor.relieve();
+        // A peer that is held up would knock.
+        for peer in executor.port.links.node.knocking() {
+            executor.drain([peer].into_iter());
+        }
+        executor
+            .port
+            .links
+            .node
+            .knock_on(executor.stalls.peers.iter().filter(|(_, bytes)| *bytes == Some(0)).map(|it| it.0));
     }
-    if let Some((id, mut job, mode)) = executor.take_job() {
-        job.run(mode);
-        executor.return_job(id, job);
+    if let Some((id, mut job, op, _)) = executor.take_job() {
+        let result = job.run(&*op);
+        executor.return_job(id, job, result);
     }
 }

@@ -1,15 +1,15 @@
-//! A transport with tiny channels that delays messages, reorders lanes, takes some bytes by reference, and refuses
-//! some single copies and deliveries.
+//! A transport with tiny channels that delays messages, reorders streams, takes some bytes by reference, and refuses
+//! some single copies.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::rc::Rc;
 
-use allround_shm::{Arrival, Envelope, Notice, Reference, Ticket};
+use allround_shm::{Arrival, Envelope, Reference, Ticket};
 use fastrand::Rng;
 
-use crate::engine::error::Fault;
-use crate::engine::transport::{Kind, Transport};
+use crate::engine::message::Kind;
+use crate::engine::transport::{self, Local, RemoteMemory};
 
 struct Message {
     ticket: Ticket,
@@ -26,7 +26,7 @@ struct Channel {
     messages: VecDeque<Message>,
     sent: u32,
     shown: Option<Ticket>,
-    barred: bool,
+    is_knocking: bool,
     congested: bool,
 }
 
@@ -63,12 +63,8 @@ impl Network {
 
     /// But for clearances that their senders have not waited for.
     pub fn is_empty(&self) -> bool {
-        let is_spent = |message: &Message| message.released || Kind::of(&message.envelope) == Kind::Clear;
+        let is_spent = |message: &Message| message.released || Kind::of(&message.envelope) == Kind::CLEAR;
         self.shared.borrow().1.iter().all(|channel| channel.messages.iter().all(is_spent))
-    }
-
-    pub fn is_barred(&self, from: u32, to: u32) -> bool {
-        self.with(from, to, |channel, _| channel.barred)
     }
 
     fn with<R>(&self, from: u32, to: u32, visit: impl FnOnce(&mut Channel, &mut Rng) -> R) -> R {
@@ -83,13 +79,36 @@ pub struct Port {
     rank: u32,
 }
 
-impl Transport for Port {
-    fn capacity(&self, _: u32) -> usize {
-        self.network.capacity
+impl Port {
+    fn peers(&self) -> impl Iterator<Item = u32> {
+        (0..self.network.ranks as u32).filter(|&peer| peer != self.rank)
     }
 
-    fn depth(&self, _: bool) -> usize {
+    /// The peers that have knocked since the last time.
+    pub fn knocking(&self) -> Vec<u32> {
+        self.peers()
+            .filter(|&peer| self.network.with(peer, self.rank, |it, _| std::mem::take(&mut it.is_knocking)))
+            .collect()
+    }
+
+    pub fn knock_on(&self, peers: impl Iterator<Item = u32>) {
+        peers.for_each(|peer| self.network.with(self.rank, peer, |channel, _| channel.is_knocking = true));
+    }
+}
+
+impl Local for Port {
+    fn depth(&self) -> usize {
         self.network.capacity * self.network.quota
+    }
+
+    fn holds_back(&self, peer: u32) -> bool {
+        self.network.with(peer, self.rank, |channel, _| channel.messages.iter().any(|message| message.released))
+    }
+}
+
+impl transport::Channel for Port {
+    fn capacity(&self, _: u32) -> usize {
+        self.network.capacity
     }
 
     fn has_room(&mut self, peer: u32, _: usize) -> bool {
@@ -108,13 +127,12 @@ impl Transport for Port {
         &mut self,
         peers: impl Iterator<Item = (u32, Envelope)>,
         bytes: usize,
-        mut fill: impl FnMut(*mut u8, bool),
+        mut fill: impl FnMut(*mut u8),
     ) {
         let mut data = vec![0xee; bytes];
-        fill(data.as_mut_ptr(), true);
+        fill(data.as_mut_ptr());
         for (peer, envelope) in peers {
-            let is_answer = Kind::of(&envelope) == Kind::Answer;
-            assert!(bytes <= if is_answer { size_of::<Reference>() } else { self.network.capacity });
+            assert!(bytes <= self.network.capacity);
             assert!(self.has_room(peer, bytes));
             self.network.with(self.rank, peer, |channel, _| {
                 channel.sent += 1;
@@ -135,10 +153,13 @@ impl Transport for Port {
         self.network.with(peer, self.rank, |channel, rng| {
             if channel.shown.is_none() && rng.u8(..4) > 0 {
                 let waiting: Vec<_> = channel.messages.iter().filter(|message| !message.taken).collect();
-                let stream = |message: &Message| (message.envelope.key, message.envelope.lane);
+                let stream = |message: &Message| (message.envelope.key, message.envelope.stream);
                 // Nobody may be waiting for a clearance, so on a real channel only what follows it has it read.
-                let clearance = waiting.iter().find(|message| Kind::of(&message.envelope) == Kind::Clear);
-                let chosen = stream(clearance.or(rng.choice(&waiting))?);
+                let clearance = waiting.iter().find(|message| Kind::of(&message.envelope) == Kind::CLEAR);
+                let chosen = clearance.or(rng.choice(&waiting))?;
+                // Tagged messages count on the order of their announcements.
+                let announcement = waiting.iter().find(|message| Kind::of(&message.envelope) == Kind::ANNOUNCE);
+                let chosen = stream(announcement.filter(|_| clearance.is_none()).unwrap_or(chosen));
                 channel.shown = waiting.iter().find(|message| stream(message) == chosen).map(|message| message.ticket);
             }
             let message = channel.message(channel.shown?);
@@ -163,28 +184,16 @@ impl Transport for Port {
             while channel.messages.pop_front_if(|message| message.released).is_some() {}
         });
     }
+}
 
-    fn poll(&mut self) -> bool {
-        false
-    }
-
-    fn take_fault(&mut self) -> Option<Fault> {
-        None
-    }
-
-    fn speak_for(&mut self, _: Notice) {}
-
-    fn is_sending(&mut self, _: u64) -> bool {
-        self.network.shared.borrow_mut().0.bool()
-    }
-
+impl RemoteMemory for Port {
     fn locate(&self, peer: u32, address: *const u8, _: usize) -> Option<Reference> {
         let is_visible = self.network.shares_memory && self.network.with(self.rank, peer, |_, rng| rng.bool());
         is_visible.then(|| Reference { area: 0, offset: address.expose_provenance() as u64 })
     }
 
     fn refer(&mut self, peer: u32, envelope: Envelope, reference: Reference, bytes: usize) -> Option<Ticket> {
-        self.has_room(peer, 0).then_some(())?;
+        transport::Channel::has_room(self, peer, 0).then_some(())?;
         self.network.with(self.rank, peer, |channel, _| {
             channel.sent += 1;
             let (ticket, lent) = (Ticket(channel.sent), Some((reference.offset as *const u8, bytes)));
@@ -204,27 +213,14 @@ impl Transport for Port {
         self.network.with(self.rank, peer, |channel, _| channel.messages.iter().all(|message| message.ticket != ticket))
     }
 
-    fn write(&mut self, peer: u32, reference: Reference, write: impl FnOnce(*mut u8)) -> bool {
-        let allowed = self.network.with(self.rank, peer, |channel, rng| !channel.barred && rng.u8(..20) > 0);
-        allowed.then(|| write(reference.offset as *mut u8)).is_some()
-    }
-
-    fn bar(&mut self, peer: u32) {
-        self.network.with(peer, self.rank, |channel, _| channel.barred = true);
-    }
-
-    fn holds_back(&self, peer: u32) -> bool {
-        self.network.with(peer, self.rank, |channel, _| channel.messages.iter().any(|message| message.released))
-    }
-
     fn has_single_copy(&self, _: u32) -> bool {
         true
     }
 
-    unsafe fn read(&mut self, peer: u32, address: u64, to: *mut u8, bytes: usize) -> bool {
+    unsafe fn read(&self, peer: u32, address: u64, to: *mut u8, bytes: usize) -> bool {
         let allowed = self.network.with(peer, self.rank, |_, rng| rng.u8(..5) > 0);
         if allowed {
-            // SAFETY: all ranks are in this process, and a lender keeps its buffer until it is repaid.
+            // SAFETY: all ranks are in this process, and a sender keeps its buffer until the FIN.
             unsafe { to.copy_from(address as *const u8, bytes) };
         }
         allowed

@@ -9,8 +9,8 @@ use allround_shm::Node;
 use fastrand::Rng;
 
 use super::cases::{Arithmetic, Case, Share, random_graph};
-use crate::engine::remote::Remote;
-use crate::engine::{Engine, Error, Group, Network, Transfer, remote_member};
+use crate::engine::transport::NetworkChannel;
+use crate::engine::{Engine, Error, Form, Group, Network, Transfer, remote_member};
 
 struct Parcel {
     from: u32,
@@ -139,12 +139,11 @@ fn every_collective_is_right_on_any_placement() {
         let cases: Vec<_> = sized.chain([(Collective::Allreduce, 800_000)]).map(case).collect();
         on_nodes(node_of, &graph, by_rank(&cases, &graph, rng), |engine, group, shares| {
             // SAFETY: the shares own the buffers.
-            let start = |share: &Share| unsafe { engine.start(group, share.call.clone()) };
+            let start =
+                |share: &Share| unsafe { engine.start_once(group, share.call.clone(), Form::Nonblocking, &mut ()) };
             for (shares, cases) in shares.chunks(3).zip(cases.chunks(3)) {
-                for request in Vec::from_iter(shares.iter().map(start)).into_iter().rev() {
-                    engine.wait_until(&mut (), || engine.is_done(&request)).unwrap();
-                    engine.outcome(&request).unwrap();
-                    engine.release(request);
+                for request in Vec::from_iter(shares.iter().filter_map(start)).into_iter().rev() {
+                    engine.finish(request, &mut ()).unwrap();
                 }
                 assert!(shares.iter().all(Share::is_right), "{node_of:?} {cases:?}");
             }
@@ -157,17 +156,18 @@ fn a_sender_stays_within_a_window_of_a_receiver_that_has_not_started() {
     let graph = [Neighbors::default(), Neighbors::default()];
     let bcast =
         |root, elements| Case { collective: Collective::Bcast, arithmetic: Arithmetic::WrappingSum, root, elements };
-    let shares = by_rank(&[bcast(0, 2 * Remote::WINDOW)], &graph, &mut Rng::with_seed(0));
+    let shares = by_rank(&[bcast(0, 2 * NetworkChannel::WINDOW)], &graph, &mut Rng::with_seed(0));
     let gave_up = Barrier::new(2);
     let crossed = on_nodes(&[0, 1], &graph, shares, |engine, group, shares| {
         // SAFETY: the share owns the buffers.
-        let request = (group.rank() == 0).then(|| unsafe { engine.start(group, shares[0].call.clone()) });
+        let request = (group.rank() == 0)
+            .then(|| unsafe { engine.start_once(group, shares[0].call.clone(), Form::Nonblocking, &mut ()).unwrap() });
         (0..1000).for_each(|_| _ = engine.progress());
         assert!(request.is_none_or(|request| !engine.is_done(&request)));
         gave_up.wait();
         engine.disconnect(&mut ());
     });
-    assert!((Remote::WINDOW..Remote::WINDOW * 9 / 8).contains(&crossed), "{crossed}");
+    assert!((NetworkChannel::WINDOW..NetworkChannel::WINDOW * 9 / 8).contains(&crossed), "{crossed}");
 }
 
 #[test]
@@ -177,7 +177,7 @@ fn a_mismatch_between_nodes_is_named_even_when_both_only_wait() {
     let shares = [0, 1].map(|rank| vec![bcast(1 - rank).shares(&graph, rng).swap_remove(rank)]);
     on_nodes(&[0, 1], &graph, shares.into(), |engine, group, shares| {
         // SAFETY: the share owns the buffers.
-        let error = unsafe { engine.run(group, &shares[0].call, &mut ()) }.unwrap_err();
+        let error = unsafe { engine.run(group, shares[0].call.clone(), &mut ()) }.unwrap_err();
         assert!(matches!(error, Error::Mismatch(_)) && error.to_string().contains("passed root 0"), "{error}");
     });
 }

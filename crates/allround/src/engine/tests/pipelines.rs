@@ -7,7 +7,7 @@ use fastrand::Rng;
 
 use super::cases::{Arithmetic, Case, Share};
 use super::network::{Network, Port};
-use crate::engine::executor::Executor;
+use crate::engine::schedule::Executor;
 
 const CAPACITY: usize = 64;
 const QUOTA: usize = 2;
@@ -22,18 +22,16 @@ struct Stall {
 impl Stall {
     fn new(collective: Collective, algorithm: &str, ranks: usize, stalled: usize) -> Self {
         let overrides = if algorithm.is_empty() { String::new() } else { format!("{}={algorithm}", collective.name()) };
-        let mut executors = super::executors(&Network::new(ranks, CAPACITY, QUOTA, 1), &overrides.parse().unwrap());
+        let executors = super::executors(&Network::new(ranks, CAPACITY, QUOTA, 1), &overrides.parse().unwrap());
         let case = Case { collective, arithmetic: Arithmetic::WrappingSum, root: 0, elements: 20_000 };
         let shares = case.shares(&vec![Neighbors::default(); ranks], &mut Rng::with_seed(2));
-        super::prepare(&mut executors, &shares);
         let mut stall = Self { executors, shares, stalled };
         stall.run((0..ranks).filter(|&rank| rank != stalled));
         stall
     }
 
     fn run(&mut self, starters: impl Iterator<Item = usize>) {
-        // SAFETY: the shares own the buffers.
-        starters.for_each(|rank| unsafe { self.executors[rank].start(0, false) });
+        starters.for_each(|rank| super::start_share(&mut self.executors, &self.shares, rank));
         (0..10_000).for_each(|_| self.executors.iter_mut().for_each(super::turn));
     }
 
@@ -86,8 +84,8 @@ fn a_late_rank_costs_a_reduction_a_few_windows_of_memory() {
     let defaults = [Collective::Allreduce, Collective::Reduce, Collective::ReduceScatterBlock, Collective::Scan];
     for (collective, algorithm) in trees.into_iter().chain(defaults.map(|collective| (collective, ""))) {
         let stall = Stall::new(collective, algorithm, 6, 3);
-        for executor in &stall.executors {
-            let footprint = executor.entries[0].operation.footprint();
+        for operation in stall.executors.iter().filter_map(|executor| executor.entries.first()?.bound()) {
+            let footprint = operation.footprint();
             assert!(footprint <= 40 * CAPACITY * QUOTA, "{collective:?} {algorithm} holds {footprint} bytes");
         }
         stall.resume_and_finish();

@@ -1,5 +1,6 @@
 //! Seeded programs: any algorithms, forms and groups, under any interleaving of the ranks.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use allround_plan::{Collective, Overrides, Query, Rules, algorithms};
@@ -7,10 +8,9 @@ use fastrand::Rng;
 
 use super::cases::{Arithmetic, Case, Share, random_graph};
 use super::network::{Network, Port};
-use crate::engine::backlog::Backlog;
-use crate::engine::executor::Executor;
-use crate::engine::staging::Staging;
-use crate::engine::{Group, Leniency};
+use crate::engine::message::{Backlog, Copier};
+use crate::engine::schedule::Executor;
+use crate::engine::{Buffer, Counts, Form, Group, Leniency, Outcome, Prepared};
 
 const LENIENCY: Leniency = Leniency {
     omits_empty_blocks: &[
@@ -19,13 +19,17 @@ const LENIENCY: Leniency = Leniency {
         Collective::Alltoallv,
         Collective::NeighborAlltoallv,
     ],
+    gathers_empty_blocks: false,
 };
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Form {
-    Blocking,
-    Nonblocking,
-    Persistent,
+/// One end of a tagged message on the first group. Its tag tells its sender, so a receive may take any source.
+struct Tagged {
+    peer: u32,
+    sends: bool,
+    tag: u32,
+    bytes: Vec<u8>,
+    expected: Vec<u8>,
+    entry: Option<usize>,
 }
 
 struct Task {
@@ -33,6 +37,7 @@ struct Task {
     form: Form,
     group: usize,
     share: Share,
+    prepared: Option<Arc<Prepared>>,
     entry: Option<usize>,
     starts_left: u32,
     active: bool,
@@ -43,6 +48,7 @@ struct Process {
     groups: Vec<Option<Group>>,
     tasks: Vec<Task>,
     issued: usize,
+    messages: Vec<Tagged>,
 }
 
 impl Process {
@@ -50,56 +56,55 @@ impl Process {
         let blocked = self.tasks[..self.issued].iter().any(|task| task.form == Form::Blocking && task.active);
         let Some(task) = self.tasks.get_mut(self.issued).filter(|_| !blocked) else { return };
         let (group, call) = (self.groups[task.group].as_ref().unwrap(), &task.share.call);
-        let identity = group.admit(match task.form {
-            Form::Blocking => self.executor.blocking_notice(group, call),
-            _ => group.requested(self.executor.notice(group, call)),
-        });
+        task.prepared = Some(self.executor.prepare(group, call.clone(), task.form));
         self.issued += 1;
-        let routine = self.executor.routine(group, call).filter(|_| self.issued.is_multiple_of(2));
-        if let Some(routine) = routine.as_ref().filter(|_| task.form != Form::Persistent) {
-            let repeated = (routine, call.bases());
-            // SAFETY: the task owns the buffers.
-            task.entry = unsafe {
-                match task.form {
-                    Form::Blocking => self.executor.repeat(group, repeated, identity, 3, &mut ()).err(),
-                    _ => self.executor.start_routine(group, repeated, identity, &mut ()),
-                }
-            };
-            (task.starts_left, task.active) = (0, true);
-        } else if task.form == Form::Blocking {
-            // SAFETY: the task owns the buffers.
-            task.entry = unsafe { self.executor.attempt(group, call, identity, 3, &mut ()) }.err();
-            (task.starts_left, task.active) = (0, true);
-        } else {
-            task.entry = Some(self.executor.prepare(group, call.clone(), identity));
-            if task.form == Form::Nonblocking {
-                self.tend(self.issued - 1, 0);
-            }
+        if task.form != Form::Persistent {
+            self.tend(self.issued - 1, 0);
         }
     }
 
     /// Checks a task that has completed, or starts one that is due.
     fn tend(&mut self, index: usize, seed: u64) {
         let task = &mut self.tasks[index];
-        let entry = task.entry.map(|id| &self.executor.entries[id]);
-        if task.active && entry.is_none_or(|entry| entry.done.load(Ordering::Relaxed)) {
-            let trouble = entry.map_or((None, None), |entry| (entry.operation.fault, entry.operation.short));
-            assert_eq!(trouble, (None, None), "seed {seed}: {:?}", task.case);
+        if task.active && task.entry.is_none_or(|id| self.executor.entries[id].done.load(Ordering::Relaxed)) {
+            let result = task.entry.take().map_or(Ok(Outcome::default()), |id| self.executor.release(id).0);
+            assert_eq!(result, Ok(Outcome::default()), "seed {seed}: {:?}", task.case);
             assert!(task.share.is_right(), "seed {seed}: {:?} {:?}", task.case, task.form);
             task.active = false;
             task.share.reset();
-            if let Some(id) = task.entry.take_if(|_| task.starts_left == 0) {
-                self.executor.release(id);
-            }
+            task.prepared.take_if(|_| task.starts_left == 0).map(|prepared| self.executor.recycle(prepared));
         } else if !task.active && task.starts_left > 0 {
-            (task.starts_left, task.active) = (task.starts_left - 1, true);
+            task.starts_left -= 1;
+            task.active = true;
+            let (group, looks) =
+                (self.groups[task.group].as_ref().unwrap(), if task.form == Form::Blocking { 3 } else { 0 });
             // SAFETY: the task owns the buffers.
-            unsafe { self.executor.start(task.entry.unwrap(), task.form == Form::Persistent) };
+            task.entry = unsafe { super::start(&mut self.executor, group, task.prepared.as_ref().unwrap(), looks) };
         }
     }
 
+    /// Starts the next tagged message, and checks those that are done.
+    fn tend_messages(&mut self, rng: &mut Rng) {
+        let (executor, group) = (&mut self.executor, self.groups[0].as_ref().unwrap());
+        if let Some(message) =
+            self.messages.iter_mut().find(|message| message.entry.is_none()).filter(|_| rng.u8(..8) == 0)
+        {
+            let buffer = Buffer::dense(message.bytes.as_mut_ptr(), message.bytes.len());
+            message.entry = Some(match message.sends {
+                true => executor.send(group, message.peer, message.tag, buffer),
+                false => executor.receive(group, rng.bool().then_some(message.peer), message.tag, buffer),
+            });
+        }
+        self.messages.retain(|message| {
+            let Some(id) = message.entry.filter(|&id| !executor.entries[id].is_running()) else { return true };
+            let source = executor.release(id).0.unwrap().source;
+            assert_eq!((source, &message.bytes), ((!message.sends).then_some(message.peer), &message.expected));
+            false
+        });
+    }
+
     fn is_finished(&self) -> bool {
-        self.tasks.iter().all(|task| task.starts_left == 0 && !task.active)
+        self.tasks.iter().all(|task| task.starts_left == 0 && !task.active) && self.messages.is_empty()
     }
 }
 
@@ -125,15 +130,15 @@ fn random_case(ranks: usize, overrides: &Overrides, rng: &mut Rng) -> Case {
     Case { collective, arithmetic, root, elements }
 }
 
-fn run_program(seed: u64, ranks: usize) {
+fn run_program(seed: u64, ranks: usize) -> Vec<Counts> {
     let rng = &mut Rng::with_seed(seed);
     let mut network = Network::new(ranks, rng.choice([9, 64, 4096]).unwrap(), rng.usize(1..5), seed);
     network.shares_memory = rng.bool();
     let overrides = random_overrides(rng);
     let process = |mut executor: Executor<Port>| {
-        executor.staging = Staging::fixed(rng.choice([16, 200, usize::MAX]).unwrap());
-        executor.backlog = Backlog::new(rng.choice([0, 600, Backlog::BUDGET]).unwrap());
-        Process { executor, groups: Vec::new(), tasks: Vec::new(), issued: 0 }
+        executor.port.copier = Copier::fixed(rng.choice([8192, 600, 1]).unwrap());
+        executor.matching.backlog = Backlog::new(rng.choice([0, 600, 8 << 20]).unwrap());
+        Process { executor, groups: Vec::new(), tasks: Vec::new(), issued: 0, messages: Vec::new() }
     };
     let mut processes: Vec<_> = super::executors(&network, &overrides).into_iter().map(process).collect();
 
@@ -165,11 +170,22 @@ fn run_program(seed: u64, ranks: usize) {
                 form,
                 group,
                 share,
+                prepared: None,
                 entry: None,
                 starts_left,
                 active: false,
             });
         }
+    }
+
+    for number in 0..if ranks > 1 { rng.u8(..8) } else { 0 } {
+        let (from, length) = (rng.usize(..ranks), rng.choice([0, 5, 700]).unwrap());
+        let (to, tag) = ((from + rng.usize(1..ranks)) % ranks, 2 * from as u32 + rng.u32(..2));
+        let [sender, receiver] = [from, to].map(|index| processes[index].groups[0].as_ref().unwrap().rank());
+        let message =
+            |peer, sends, bytes| Tagged { peer, sends, tag, bytes, expected: vec![number; length], entry: None };
+        processes[from].messages.push(message(receiver, true, vec![number; length]));
+        processes[to].messages.push(message(sender, false, vec![0xff; length]));
     }
 
     for step in 0.. {
@@ -182,19 +198,31 @@ fn run_program(seed: u64, ranks: usize) {
         match rng.u8(..8) {
             0 => process.issue(),
             1 if process.issued > 0 => process.tend(rng.usize(..process.issued), seed),
+            3 => process.tend_messages(rng),
             2 => _ = process.executor.sweep(false),
             _ => super::turn(&mut process.executor),
         }
     }
     assert!(network.is_empty(), "seed {seed} left messages behind");
+    processes.into_iter().map(|process| process.executor.port.counts).collect()
 }
 
 #[test]
 fn random_programs_give_the_defined_results() {
-    (0..1500).for_each(|seed| run_program(seed, 1 + seed as usize % 9));
+    let all: Vec<_> = (0..1500).flat_map(|seed| run_program(seed, 1 + seed as usize % 9)).collect();
+    let total = |count: &dyn Fn(&Counts) -> u64| all.iter().map(count).sum::<u64>();
+    let by = |protocol| total(&|it| it.protocols.get(protocol).copied().unwrap_or(0));
+    let paths = [
+        total(&|it| it.started - it.dataflow),
+        total(&|it| it.dataflow),
+        total(&|it| it.unexpected),
+        by("mapped"),
+        by("cma"),
+    ];
+    assert!(paths.iter().all(|&count| count > 1000), "a path is hardly taken: {paths:?}");
 }
 
 #[test]
 fn random_programs_on_large_nodes() {
-    (0..20).for_each(|seed| run_program(seed, [13, 16, 24, 33][seed as usize % 4]));
+    (0..20).for_each(|seed| _ = run_program(seed, [13, 16, 24, 33][seed as usize % 4]));
 }

@@ -1,0 +1,194 @@
+//! Arguments whose width depends on the ABI, or on whether a function is the large-count form.
+
+use std::ffi::c_int;
+use std::mem::MaybeUninit;
+
+use super::abi;
+use crate::host::{Argument, Pass, Words};
+
+/// A buffer, or any other pointer that is only passed on.
+pub type Address = *mut u8;
+
+/// A communicator, datatype, op, request or other object. A 32-bit handle is extended with zeros, so on these
+/// little-endian machines `&mut Handle` also serves as the `MPI_Comm *` of a host function.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[repr(transparent)]
+pub struct Handle(pub usize);
+
+impl Argument for Handle {
+    #[inline(always)]
+    fn from_word(word: usize, _large: bool) -> Self {
+        Self(word & abi().handle_mask)
+    }
+}
+
+impl Pass for Handle {
+    #[inline(always)]
+    fn pass(self, words: &mut Words) {
+        words.push(self.0);
+    }
+}
+
+/// A pointer to one or more handles, as the host lays them out.
+#[derive(Clone, Copy, Debug)]
+pub struct Handles(*mut u8);
+
+impl Handles {
+    pub fn of(handle: &mut Handle) -> Self {
+        Self(std::ptr::from_mut(handle).cast())
+    }
+
+    pub fn is_null(self) -> bool {
+        self.0.is_null()
+    }
+
+    /// The array from `index` on.
+    #[inline]
+    pub fn at(self, index: usize) -> Self {
+        Self(self.0.wrapping_add(index * abi().handle_size))
+    }
+
+    /// # Safety
+    /// The array has more than `index` handles.
+    #[inline]
+    pub unsafe fn get(self, index: usize) -> Handle {
+        // SAFETY: the caller's promise, with the ABI's width.
+        Handle(unsafe {
+            match abi().handle_size {
+                4 => self.0.cast::<u32>().add(index).read() as usize,
+                _ => self.0.cast::<usize>().add(index).read(),
+            }
+        })
+    }
+
+    /// # Safety
+    /// The array has as many handles as `room` takes.
+    #[inline(always)]
+    pub unsafe fn copy_to(self, room: &mut [MaybeUninit<Handle>]) -> &[Handle] {
+        // Volatile reads keep the loops plain. Unrolled, they would cost a few handles more than they save.
+        let places = room.iter_mut().enumerate();
+        // SAFETY: the caller's promise, with the ABI's width. Every place is written.
+        unsafe {
+            match abi().handle_size {
+                4 => places
+                    .for_each(|(at, to)| _ = to.write(Handle(self.0.cast::<u32>().add(at).read_volatile() as usize))),
+                _ => places.for_each(|(at, to)| _ = to.write(self.0.cast::<Handle>().add(at).read_volatile())),
+            }
+            room.assume_init_ref()
+        }
+    }
+
+    /// # Safety
+    /// The array is writable and has more than `index` handles.
+    #[inline]
+    pub unsafe fn set(self, index: usize, handle: Handle) {
+        // SAFETY: the caller's promise, with the ABI's width.
+        unsafe {
+            match abi().handle_size {
+                4 => self.0.cast::<u32>().add(index).write(handle.0 as u32),
+                _ => self.0.cast::<usize>().add(index).write(handle.0),
+            }
+        }
+    }
+}
+
+impl Argument for Handles {
+    #[inline(always)]
+    fn from_word(word: usize, _large: bool) -> Self {
+        Self(word as *mut u8)
+    }
+}
+
+impl Pass for Handles {
+    #[inline(always)]
+    fn pass(self, words: &mut Words) {
+        words.push(self.0 as usize);
+    }
+}
+
+/// Room for an array of handles that the host reads or fills.
+pub struct HandleArray(Vec<usize>);
+
+impl HandleArray {
+    pub fn new(length: usize) -> Self {
+        Self(vec![0; length])
+    }
+
+    /// Makes room for one more.
+    pub fn grow(&mut self) {
+        self.0.push(0);
+    }
+
+    pub fn handles(&mut self) -> Handles {
+        Handles(self.0.as_mut_ptr().cast())
+    }
+}
+
+/// An `int`, or the `MPI_Count` or `MPI_Aint` that replaces it in a large-count form.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Count(pub i64);
+
+impl Argument for Count {
+    #[inline(always)]
+    fn from_word(word: usize, large: bool) -> Self {
+        Self(if large { word as i64 } else { (word as c_int).into() })
+    }
+}
+
+impl Pass for Count {
+    /// A count that does not fit a narrower function becomes -1, for the host to refuse through the right handler.
+    #[inline(always)]
+    fn pass(self, words: &mut Words) {
+        let fits = !words.narrows() || c_int::try_from(self.0).is_ok();
+        words.push(if fits { self.0 as usize } else { usize::MAX });
+    }
+}
+
+/// An array of [`Count`]s. Only its owner knows the length, so passing it on does not narrow it.
+#[derive(Clone, Copy, Debug)]
+pub struct Counts {
+    start: *const u8,
+    wide: bool,
+}
+
+impl Counts {
+    pub fn narrow(start: *const c_int) -> Self {
+        Self { start: start.cast(), wide: false }
+    }
+
+    pub fn wide(start: *const isize) -> Self {
+        Self { start: start.cast(), wide: true }
+    }
+
+    pub fn is_null(self) -> bool {
+        self.start.is_null()
+    }
+
+    /// # Safety
+    /// The array has more than `index` values.
+    #[inline]
+    pub unsafe fn get(self, index: usize) -> i64 {
+        // SAFETY: the caller's promise, with the width that the array was declared with.
+        unsafe {
+            if self.wide {
+                self.start.cast::<i64>().add(index).read()
+            } else {
+                self.start.cast::<c_int>().add(index).read().into()
+            }
+        }
+    }
+}
+
+impl Argument for Counts {
+    #[inline(always)]
+    fn from_word(word: usize, large: bool) -> Self {
+        Self { start: word as *const u8, wide: large }
+    }
+}
+
+impl Pass for Counts {
+    #[inline(always)]
+    fn pass(self, words: &mut Words) {
+        words.push(self.start as usize);
+    }
+}

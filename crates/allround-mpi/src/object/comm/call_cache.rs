@@ -1,0 +1,206 @@
+//! What a communicator remembers of calls that keep being made, so that they are decoded, planned and labelled once.
+
+use std::cell::UnsafeCell;
+use std::ffi::c_int;
+use std::ops::Deref;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, OnceLock};
+
+use allround::engine::{Prepared, Shifts};
+use allround_record::{Call, Function, Recorder};
+
+use crate::host::abi::{Address, FIRST_PAGE, Handle};
+use crate::object::datatype::Datatype;
+use crate::object::op;
+
+const SLOTS: usize = 64;
+
+/// Entries of an earlier era are void.
+static ERA: AtomicU64 = AtomicU64::new(0);
+
+/// For when the same call may from now on be served otherwise.
+pub fn forget_all() {
+    ERA.fetch_add(1, Relaxed);
+}
+
+/// Equal for calls that differ only in where their buffers are.
+#[derive(Clone, Copy)]
+pub struct Key {
+    /// The return address.
+    caller: usize,
+    /// The function, the root, and whether the buffers are the same.
+    kind: u64,
+    /// Addresses from -1 to the end of the first page mean something, such as `MPI_IN_PLACE`. All others are alike.
+    buffers: [usize; 2],
+    /// Counts, datatypes and op. For a call with arrays, the last is a hash of those.
+    pub words: [usize; 4],
+}
+
+impl Key {
+    #[inline(always)]
+    pub fn new(function: Function, caller: usize, buffers: [Address; 2], root: c_int, words: [usize; 4]) -> Self {
+        let kind = function as u64 | u64::from(buffers[0] == buffers[1]) << 16 | u64::from(root as u32) << 32;
+        let buffers = buffers.map(|buffer| (buffer as usize).wrapping_add(1).min(FIRST_PAGE + 1));
+        Self { caller, kind, buffers, words }
+    }
+
+    #[inline(always)]
+    fn slot(&self) -> usize {
+        let word = self.caller as u64 ^ self.kind ^ (self.words[0] as u64) << 16 ^ self.words[3] as u64;
+        (word.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - SLOTS.ilog2())) as usize
+    }
+
+    /// Word by word, since wider loads would stall on the stores that have just made `other`.
+    #[inline(always)]
+    fn is(&self, other: &Self) -> bool {
+        self.caller == other.caller
+            && self.kind == other.kind
+            && (0..2).all(|index| self.buffers[index] == other.buffers[index])
+            && (0..4).all(|index| self.words[index] == other.words[index])
+    }
+}
+
+#[derive(Default)]
+pub struct Cached {
+    pub route: Route,
+    /// The buffers that it was prepared with.
+    pub buffers: [usize; 2],
+    /// The call as it is recorded, unless nothing is.
+    pub recorded: Option<(&'static Recorder, allround_record::Prepared<'static>, Call)>,
+    /// The values of its significant arrays.
+    pub arrays: Vec<i64>,
+    pub objects: Option<Box<OwnObjects>>,
+}
+
+#[derive(Default)]
+pub enum Route {
+    Host,
+    Engine(Arc<Prepared>),
+    /// It needs more care than the cache can give.
+    #[default]
+    Uncached,
+}
+
+/// Those that the program has made. Their handles may come to mean others.
+pub struct OwnObjects {
+    pub datatypes: Vec<Datatype>,
+    /// With whether it commutes, which is all that is kept of it.
+    pub op: Option<(Handle, bool)>,
+}
+
+impl OwnObjects {
+    #[inline(never)]
+    fn are_unchanged(&self) -> bool {
+        self.datatypes.iter().all(|it| !it.has_ended()) && self.op.is_none_or(|(op, was)| op::commutes(op) == Some(was))
+    }
+}
+
+impl Cached {
+    #[inline(always)]
+    pub fn shifts(&self, buffers: [Address; 2]) -> Shifts {
+        [0, 1].map(|side| buffers[side].expose_provenance().wrapping_sub(self.buffers[side]))
+    }
+}
+
+#[derive(Default)]
+struct Slot {
+    /// With its era.
+    entry: Option<Box<(u64, Key, Cached)>>,
+    /// The last call to find nothing here, unless one has found the entry since.
+    missed: Option<Key>,
+}
+
+#[derive(Default)]
+pub struct CallCache {
+    table: OnceLock<Box<Table>>,
+    /// A communicator that is made for one or two calls gets no table.
+    misses: AtomicU64,
+}
+
+struct Table {
+    /// MPI forbids overlapping collectives on a communicator. Should a program make them, all but one find nothing.
+    busy: AtomicBool,
+    slots: UnsafeCell<[Slot; SLOTS]>,
+}
+
+// SAFETY: only whoever has set `busy` reaches the slots.
+unsafe impl Sync for Table {}
+
+/// An entry in use. It outlasts its communicator, which an error handler may free.
+pub struct Hit<'a> {
+    entry: &'a Cached,
+    _held: Held<'a>,
+}
+
+struct Held<'a>(&'a Table);
+
+impl Table {
+    #[inline(always)]
+    fn hold(&self) -> Option<Held<'_>> {
+        // Pairs with the store in `drop`.
+        if crate::exclusive::has_threads() {
+            return (!self.busy.swap(true, Acquire)).then(|| Held(self));
+        }
+        (!self.busy.load(Relaxed)).then(|| {
+            self.busy.store(true, Relaxed);
+            Held(self)
+        })
+    }
+}
+
+impl CallCache {
+    #[inline(always)]
+    pub fn find(&self, key: &Key) -> Option<Hit<'_>> {
+        let held = self.table.get()?.hold()?;
+        // SAFETY: `held` goes with the reference.
+        let Slot { entry, missed } = &mut unsafe { &mut *held.0.slots.get() }[key.slot()];
+        let (_, _, cached) = entry.as_deref().filter(|(era, known, _)| known.is(key) && *era == ERA.load(Relaxed))?;
+        *missed = None;
+        if cached.objects.as_ref().is_some_and(|objects| !objects.are_unchanged()) {
+            std::hint::cold_path();
+            *entry = None;
+        }
+        Some(Hit { entry: &entry.as_deref()?.2, _held: held })
+    }
+
+    /// Notes a call that has found nothing. If the last to do so was the same, it gets the entry from `make`.
+    #[inline]
+    pub fn note(&self, key: &Key, make: &mut dyn FnMut() -> Option<Cached>) {
+        if self.table.get().is_none() && self.misses.fetch_add(1, Relaxed) < 2 {
+            return;
+        }
+        let empty = || Table { busy: false.into(), slots: std::array::from_fn(|_| Slot::default()).into() };
+        let Some(held) = self.table.get_or_init(|| Box::new(empty())).hold() else { return };
+        // SAFETY: `held` outlives the reference.
+        let slot = &mut unsafe { &mut *held.0.slots.get() }[key.slot()];
+        let era = ERA.load(Relaxed);
+        let is_known = slot.entry.as_deref().is_some_and(|(made, known, _)| known.is(key) && *made == era);
+        if !is_known && slot.missed.replace(*key).is_some_and(|missed| missed.is(key)) {
+            slot.entry = make().map(|cached| Box::new((era, *key, cached)));
+        }
+    }
+}
+
+impl Drop for CallCache {
+    fn drop(&mut self) {
+        // The call whose error handler frees the communicator still holds its entry.
+        std::mem::forget(self.table.take().filter(|table| table.busy.load(Acquire)));
+    }
+}
+
+impl Deref for Hit<'_> {
+    type Target = Cached;
+
+    #[inline(always)]
+    fn deref(&self) -> &Cached {
+        self.entry
+    }
+}
+
+impl Drop for Held<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.0.busy.store(false, Release);
+    }
+}

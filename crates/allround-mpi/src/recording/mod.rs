@@ -1,0 +1,33 @@
+//! What every hook needs to record its call. docs/counting.md has the rules.
+
+mod sampling;
+mod sites;
+
+use std::ffi::c_int;
+
+use allround_record::{Call, Entered, Link, Message, Recorder};
+pub use sampling::{start_sampling, stop_sampling};
+pub use sites::site;
+
+use crate::host::abi::SUCCESS;
+use crate::process::recorder;
+
+/// Records `work` as the call that `describe` gives, which runs only if there is a recording.
+#[inline(always)]
+pub fn recorded(describe: impl FnOnce() -> Call, work: impl FnOnce() -> c_int) -> c_int {
+    let Some(recorder) = recorder() else { return work() };
+    let entered = recorder.enter(&describe());
+    leave(entered, work())
+}
+
+#[inline(always)]
+pub fn leave(mut entered: Entered, code: c_int) -> c_int {
+    entered.end(code == SUCCESS);
+    code
+}
+
+/// Counts a message, and ties the current call to it in this way.
+#[inline(always)]
+pub fn link(recorder: &Recorder, call: &Call, way: impl FnOnce(Message) -> Link) -> Option<Message> {
+    recorder.number(call).inspect(|message| recorder.link(way(*message)))
+}

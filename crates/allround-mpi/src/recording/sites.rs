@@ -1,0 +1,104 @@
+//! Finds the site of a call: the stack of the program's own frames, without those of a language binding.
+
+use std::cell::RefCell;
+use std::ffi::CStr;
+use std::sync::Mutex;
+
+use allround_record::{LiveFrame, Recorder, Site};
+use allround_stack::{Callers, Frame, Name, Origin};
+
+use super::sampling;
+use crate::export::Invocation;
+use crate::process::recorder;
+use allround_guest::lock;
+use allround_stack::{WordMap, word_map};
+
+thread_local! {
+    static CALLERS: RefCell<Callers<Site>> = {
+        sampling::enlist_this_thread();
+        RefCell::default()
+    };
+}
+
+/// Where the program made this call.
+#[inline(always)]
+pub fn site(call: Invocation) -> Site {
+    let found = recorder().and_then(|recorder| of_stack(recorder, call.caller, call.stack));
+    found.unwrap_or(Site::returning_to(call.caller))
+}
+
+/// `None` once the thread has begun to exit, and during a fork.
+#[inline(never)]
+fn of_stack(recorder: &Recorder, return_address: usize, stack_pointer: usize) -> Option<Site> {
+    let identify = |callers: &RefCell<Callers<Site>>| {
+        let origin = Origin { return_address, stack_pointer };
+        // SAFETY: the stub has passed on the origin of the call that this thread is in.
+        unsafe { callers.try_borrow_mut().ok()?.identify(origin, |frames, calls| name(recorder, frames, calls)) }
+    };
+    recorder.guard(|| CALLERS.try_with(identify).ok()?)?
+}
+
+#[cold]
+fn name(recorder: &Recorder, frames: &[Frame], calls: u32) -> Name<Site> {
+    let first = frames.iter().position(|frame| !is_in_binding(frame)).unwrap_or(0);
+    match recorder.stack_site(&live(&frames[first..]), calls) {
+        Ok(site) => Name::Final(site),
+        Err(site) => Name::ForNow(site),
+    }
+}
+
+pub(super) fn live(frames: &[Frame]) -> Vec<LiveFrame<'_>> {
+    let frames = frames.iter().map(|frame| match *frame {
+        Frame::Code { address, function } => LiveFrame::Code { address, function },
+        Frame::Source(ref line) => LiveFrame::Source { file: &line.file, line: line.line, function: &line.function },
+    });
+    frames.collect()
+}
+
+/// Whether the frame is of mpi4py, or of an MPI's library for Fortran or C++.
+fn is_in_binding(frame: &Frame) -> bool {
+    /// The loader is asked once for each page, since it searches all the symbols of the object.
+    static PAGES: Mutex<WordMap<usize, bool>> = Mutex::new(word_map());
+    let address = match frame {
+        Frame::Code { address, .. } => *address,
+        Frame::Source(line) => return line.file.contains("/mpi4py/util/"),
+    };
+    if let Some(known) = lock(&PAGES).get(&(address >> 12)) {
+        return *known;
+    }
+    let is_binding = object_of(address).is_some_and(|path| is_binding_file(&path.to_string_lossy()));
+    lock(&PAGES).insert(address >> 12, is_binding);
+    is_binding
+}
+
+/// The path of the object that holds code which is now running.
+fn object_of<'a>(address: usize) -> Option<&'a CStr> {
+    // SAFETY: the structure is plain data, and the loader keeps the name for as long as the object.
+    unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        (libc::dladdr(address as _, &raw mut info) != 0 && !info.dli_fname.is_null())
+            .then(|| CStr::from_ptr(info.dli_fname))
+    }
+}
+
+fn is_binding_file(path: &str) -> bool {
+    const BINDINGS: [&str; 4] = ["mpifh", "usempi", "fort", "cxx"];
+    let (folder, name) = path.rsplit_once('/').unwrap_or(("", path));
+    let stem = name.split('.').next().unwrap_or_default();
+    stem == "MPI" && folder.ends_with("mpi4py")
+        || stem.starts_with("libmpi") && BINDINGS.iter().any(|language| stem.contains(language))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn bindings_are_known_by_their_files() {
+        let bindings = ["libmpi_mpifh.so.40", "/lib/libmpi_usempif08.so", "libmpichfort.so.12", "libmpifort_gnu.so.12"];
+        assert!(bindings.into_iter().all(is_binding_file));
+        assert!(is_binding_file("/site-packages/mpi4py/MPI.mpich.cpython-311-x86_64-linux-gnu.so"));
+        let programs = ["", "/opt/fort/app", "libgfortran.so.5", "/libmpifort/libsolver.so", "/app/MPI.so"];
+        assert!(!programs.into_iter().any(is_binding_file));
+    }
+}

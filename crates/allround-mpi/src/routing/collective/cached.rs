@@ -1,0 +1,179 @@
+//! The short way for a call that its communicator has cached, and the making of such entries.
+
+use std::ffi::c_int;
+
+use allround::engine::{Form, Reducer, Shifts};
+use allround_plan::{Collective, Target};
+use allround_record::{Call, Prepared, Served, Site, Visit};
+
+use super::description::{Arrangement, Description, Side};
+use super::{Attempt, Decision, INVALID, Refusal};
+use crate::export::Invocation;
+use crate::host::abi::{Address, Handles, SUCCESS, abi};
+use crate::object::comm::call_cache::{Cached, Hit, OwnObjects, Route};
+use crate::object::comm::{Communicator, class_of};
+use crate::object::request::{self, EngineWork, Operation, pending};
+use crate::object::{datatype, op};
+use crate::process::{Anchor, recorder};
+use crate::{device, recording};
+
+impl Attempt<'_> {
+    /// # Safety
+    /// This is the current call, with these buffers, and `decision` is how it is served.
+    #[cold]
+    pub(super) unsafe fn to_cached(&self, buffers: [Address; 2], decision: &Decision) -> Option<Cached> {
+        let description = self.description.as_ref()?;
+        let objects = own_objects(description)?;
+        let (route, served) = match decision {
+            Ok((served, translation, choice)) => {
+                let (call, is_blocking) = (&translation.call, self.form == Form::Blocking);
+                let needs_care = translation.copies.is_some() || translation.truncated || translation.holds.is_some();
+                let needs_hook =
+                    !is_blocking && (served.group.spans_nodes() || matches!(call.reducer, Reducer::User(_)));
+                // In place, this one's input lies in the other buffer.
+                let is_mixed = call.in_place && call.collective == Collective::ReduceScatter;
+                let is_plain = !(needs_care || needs_hook || is_mixed || device::is_possible());
+                (is_plain && !matches!(choice.target, Target::HostBetweenNodes)).then_some(())?;
+                (
+                    Route::Engine(served.service.engine.prepare(&served.group, call.clone(), self.form)),
+                    Served::Engine(&*choice.credit),
+                )
+            }
+            Err(Refusal::ToHost(reason)) if *reason != INVALID && !self.call.narrows() => {
+                (Route::Host, Served::Host(*reason))
+            }
+            Err(_) => return None,
+        };
+        let mut arrays = Vec::new();
+        // SAFETY: the description is that of the current call.
+        let call = unsafe { description.visit_arrays(|value| arrays.push(value)).map(|()| self.record(served)) }?;
+        let recorded = recorder().and_then(|recorder| Some((recorder, recorder.prepare(&call)?, call)));
+        let objects = (!objects.datatypes.is_empty() || objects.op.is_some()).then(|| Box::new(objects));
+        Some(Cached { route, buffers: buffers.map(Address::expose_provenance), recorded, arrays, objects })
+    }
+}
+
+/// `None` if the call names one that is not known.
+fn own_objects(description: &Description) -> Option<OwnObjects> {
+    let reduces = description.collective.reduces();
+    let mut datatypes = Vec::new();
+    for side in description.send.iter().chain(&description.receive).filter(|side| reduces || !side.is_in_place()) {
+        datatypes.extend(Some(datatype::known(datatype_of(side)?)?).filter(|it| !it.is_predefined()));
+    }
+    let is_own = reduces && op::predefined(description.op).is_none();
+    let op = if is_own {
+        Some((description.op, op::is_user_op(description.op).then(|| op::commutes(description.op))??))
+    } else {
+        None
+    };
+    Some(OwnObjects { datatypes, op })
+}
+
+fn datatype_of(side: &Side) -> Option<crate::host::abi::Handle> {
+    use Arrangement::*;
+    if let Uniform { datatype, .. } | Adjacent { datatype, .. } | Varying { datatype, .. } = side.arrangement {
+        Some(datatype)
+    } else {
+        None
+    }
+}
+
+/// Whether the call names a type that was made just for it, so that an entry would never be found again.
+pub fn has_fresh_type(description: &Description) -> bool {
+    let mut types = description.send.iter().chain(&description.receive).filter_map(datatype_of);
+    types.any(|handle| datatype::known(handle).is_some_and(|it| !it.is_predefined() && !it.is_reused()))
+}
+
+/// A call's recording, which starts once its first messages are on their way.
+struct Caller<'a> {
+    invocation: Invocation,
+    anchor: &'a Anchor,
+    cached: &'a Cached,
+    /// For a call that has come by another stack than the cached one.
+    other: Option<Prepared<'static>>,
+    site: Site,
+    visit: Visit<'static>,
+}
+
+impl<'a> Caller<'a> {
+    #[inline(always)]
+    fn new(invocation: Invocation, comm: &'a Communicator, cached: &'a Cached) -> Self {
+        Self { invocation, anchor: comm.anchor, cached, other: None, site: Site::UNKNOWN, visit: Visit::NONE }
+    }
+
+    #[inline(always)]
+    fn finish(&mut self, succeeded: bool) {
+        if let Some((recorder, usual, _)) = &self.cached.recorded {
+            let visit = std::mem::replace(&mut self.visit, Visit::NONE);
+            recorder.finish(self.other.as_ref().unwrap_or(usual), visit, succeeded);
+        }
+    }
+}
+
+impl allround::engine::Caller for Caller<'_> {
+    fn poll(&mut self) -> Result<(), allround::engine::Error> {
+        self.anchor.poll();
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn published(&mut self) {
+        if let Some((recorder, usual, call)) = &self.cached.recorded {
+            self.site = recording::site(self.invocation);
+            if self.site != call.site {
+                self.other = recorder.prepare(&Call { site: self.site, ..*call });
+            }
+            self.visit = recorder.begin(self.other.as_ref().unwrap_or(usual));
+        }
+    }
+}
+
+/// # Safety
+/// The entry is of the current call, which is blocking and has its buffers shifted so. Its route is the engine.
+#[inline(never)]
+pub unsafe fn on_engine(call: Invocation, comm: &Communicator, hit: Hit, shifts: Shifts) -> c_int {
+    let (Ok(served), Route::Engine(prepared)) = (&comm.engine_group, &hit.route) else { unreachable!("it was served") };
+    let (engine, mut caller) = (&served.service.engine, Caller::new(call, comm, &hit));
+    // SAFETY: the program leaves its buffers to us until we return, and the key says that they have the same shape.
+    let class = match unsafe { engine.start(&served.group, prepared, shifts, &mut caller) } {
+        None => SUCCESS,
+        Some(request) => class_of(&engine.finish(request, &mut caller), false, prepared.call().collective, comm),
+    };
+    caller.finish(class == SUCCESS);
+    drop(hit);
+    if class == SUCCESS { SUCCESS } else { comm.raise(class) }
+}
+
+#[inline(always)]
+pub fn on_host(call: Invocation, comm: &Communicator, hit: Hit, forward: impl FnOnce() -> c_int) -> c_int {
+    let mut caller = Caller::new(call, comm, &hit);
+    allround::engine::Caller::published(&mut caller);
+    let code = forward();
+    caller.finish(code == SUCCESS);
+    code
+}
+
+/// # Safety
+/// As for [`on_engine`], but the call is nonblocking, and `place` is where it wants its request.
+#[inline(never)]
+pub unsafe fn start(call: Invocation, comm: &Communicator, hit: Hit, shifts: Shifts, place: Handles) -> c_int {
+    let (Ok(served), Route::Engine(prepared)) = (&comm.engine_group, &hit.route) else { unreachable!("it was served") };
+    let (engine, mut caller) = (&served.service.engine, Caller::new(call, comm, &hit));
+    // SAFETY: the program leaves its buffers to us until the request is complete. One that is made fills `place`.
+    let made = unsafe {
+        match engine.start(&served.group, prepared, shifts, &mut caller) {
+            None => request::hand_out_finished(comm, place),
+            started => {
+                let work = EngineWork::plain(engine, prepared.call().collective, started);
+                let made = request::hand_out(comm, place, |comm| Operation::on_engine(comm, work));
+                if let (true, Some((_, _, origin))) = (made, &hit.recorded) {
+                    pending::track(place.get(0), &Call { site: caller.site, ..*origin }, caller.visit.sequence());
+                }
+                made
+            }
+        }
+    };
+    caller.finish(made);
+    drop(hit);
+    if made { SUCCESS } else { comm.raise(abi().err_other) }
+}

@@ -1,0 +1,234 @@
+//! From a call's description to the engine's terms.
+
+use std::ffi::c_int;
+
+use allround::engine::{Buffer, Call, Reducer};
+use allround_plan::Collective::{self, *};
+
+use super::description::{Arrangement, Description, Side};
+use crate::host::abi::{Address, FIRST_PAGE, Family, abi};
+use crate::object::datatype::{self, Datatype};
+use crate::object::op;
+use crate::object::request::{Shortfall, Translation};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Objection {
+    Invalid,
+    /// The host may know more: ops are equal on all ranks, so all go there.
+    UnknownOp,
+    /// Not every host notices this.
+    NullBuffer,
+}
+
+/// # Safety
+/// This describes the current call, on an intracommunicator.
+#[inline(always)]
+pub unsafe fn translate(description: &Description) -> Result<Translation, Objection> {
+    let Description { collective, root, ref send, ref receive, .. } = *description;
+    let in_place = description.in_place().ok_or(Objection::Invalid)?;
+    let aliased = send.as_ref().zip(receive.as_ref()).is_some_and(|(send, receive)| send.base == receive.base);
+    let call = |in_place, bytes, input, output, reducer| Call {
+        collective,
+        root: root as u32,
+        in_place,
+        bytes,
+        input,
+        output,
+        reducer,
+    };
+    let plain =
+        |call| Translation { call, aliased: false, truncated: false, shortfall: None, copies: None, holds: None };
+
+    // SAFETY: the caller's promise. The arguments that `MPI_IN_PLACE` replaces are not read.
+    unsafe {
+        if collective.reduces() {
+            let send = send.as_ref().ok_or(Objection::Invalid)?;
+            let (count, handle) = receive.as_ref().unwrap_or(send).block(0).ok_or(Objection::Invalid)?;
+            let datatype = datatype::lookup(handle).ok_or(Objection::Invalid)?;
+            let reducer = op::reducer(description.op, &datatype, collective.is_vector().then_some(count))
+                .ok_or(Objection::UnknownOp)?;
+            let in_place = in_place || aliased;
+            let result = receive.as_ref().map(|receive| receive.base);
+            let source = result.filter(|_| in_place).unwrap_or(send.base);
+            let output = |count| result.map_or(Ok(Buffer::NONE), |base| elements(&datatype, base, count));
+            if collective == ReduceScatter {
+                let input = listed(&Side { base: source, ..*send })?;
+                return Ok(plain(call(in_place, 0, input, output(count)?, reducer)));
+            }
+            let all = count.checked_mul(send.blocks).ok_or(Objection::Invalid)?;
+            let (input, output) = match in_place {
+                true => (Buffer::NONE, output(all)?),
+                false => (elements(&datatype, source, all)?, output(count)?),
+            };
+            return Ok(plain(call(in_place, count * datatype.size(), input, output, reducer)));
+        }
+
+        let given = |side: &Option<_>| side.filter(|side: &Side| !side.is_in_place());
+        let (send, receive) = (given(send), given(receive));
+        if !description.is_regular() {
+            let (input, output) = (irregular(&send)?, irregular(&receive)?);
+            // A halo exchange names one array twice, and has no meaning in place.
+            let aliased = aliased && collective != NeighborAlltoallw;
+            return Ok(Translation { aliased, ..plain(call(in_place, 0, input, output, Reducer::None)) });
+        }
+        let ((input, sent), (output, room)) = (regular(&send)?, regular(&receive)?);
+        Ok(match (collective, sent, room) {
+            (Bcast, Some(bytes), _) => plain(call(false, bytes, Buffer::NONE, input, Reducer::None)),
+            (_, Some(sent), Some(room)) if sent != room => {
+                let whole = call(false, sent, input, output, Reducer::None);
+                reconcile(collective, Translation { aliased, ..plain(whole) }, [&send, &receive], room)
+            }
+            _ => {
+                let bytes = sent.or(room).unwrap_or(0);
+                Translation { aliased, ..plain(call(in_place, bytes, input, output, Reducer::None)) }
+            }
+        })
+    }
+}
+
+/// The class of what makes a call invalid. `None` if it is only a datatype that we cannot follow.
+///
+/// # Safety
+/// This describes the current call.
+pub unsafe fn fault_of(description: &Description) -> Option<c_int> {
+    let significant = |side: &&Side| description.collective.reduces() || !side.is_in_place();
+    // SAFETY: the side is significant.
+    let fault = |side: &Side, index| unsafe {
+        match side.block(index) {
+            None => Some(if side.has_arrays() { abi().err_count } else { abi().err_arg }),
+            Some((0, _)) => None,
+            Some((_, handle)) => datatype::size(handle).is_none().then_some(abi().err_type),
+        }
+    };
+    if description.in_place().is_none() {
+        return Some(if abi().family == Family::OpenMpi { abi().err_arg } else { abi().err_buffer });
+    }
+    let mut sides = description.send.iter().chain(&description.receive).filter(significant);
+    sides.find_map(|side| (0..side.blocks).find_map(|index| fault(side, index)))
+}
+
+/// For a rank whose send and receive blocks differ in size. Hosts deliver what is sent, where there is room.
+#[cold]
+unsafe fn reconcile(
+    collective: Collective,
+    mut result: Translation,
+    [send, receive]: [&Option<Side>; 2],
+    room: usize,
+) -> Translation {
+    let call = &mut result.call;
+    if call.bytes > room {
+        (call.in_place, result.aliased, result.truncated) = (true, false, true);
+        if collective == Scatter {
+            call.output = Buffer::NONE;
+        } else {
+            (call.input, call.bytes) = (Buffer::NONE, room);
+        }
+        return result;
+    }
+    let sent = call.bytes;
+    // SAFETY: these arguments have been read before.
+    unsafe {
+        match collective {
+            Scatter => call.output = beginnings(receive, sent),
+            Gather => {
+                call.output = beginnings(receive, room);
+                result.shortfall = Some(Box::new(Shortfall::Gathered(beginnings(receive, sent))));
+            }
+            _ => {
+                (call.input, call.bytes) = (beginnings(send, sent), room);
+                result.shortfall = Some(Box::new(Shortfall::Unpadded(sent)));
+            }
+        }
+    }
+    result
+}
+
+/// The first `bytes` of each of a side's equal blocks.
+unsafe fn beginnings(side: &Option<Side>, bytes: usize) -> Buffer {
+    let Some(side) = side else { return Buffer::NONE };
+    // SAFETY: the side is significant.
+    let typed = unsafe {
+        side.block(0).filter(|_| bytes > 0).and_then(|(count, handle)| Some((count, datatype::lookup(handle)?)))
+    };
+    Buffer::blocks((0..side.blocks).map(|index| {
+        let Some((count, datatype)) = &typed else { return nothing() };
+        let start = side.base.wrapping_offset(((index * count) as isize).wrapping_mul(datatype.extent()));
+        Buffer::typed(start, bytes, datatype.layout.clone())
+    }))
+}
+
+#[inline(always)]
+fn elements(datatype: &Datatype, base: Address, count: usize) -> Result<Buffer, Objection> {
+    let bytes = count.checked_mul(datatype.size()).filter(|&bytes| bytes <= isize::MAX as usize);
+    if bytes.ok_or(Objection::Invalid)? > 0 && (base as usize) < FIRST_PAGE && datatype.is_predefined() {
+        return Err(Objection::NullBuffer);
+    }
+    Ok(datatype.buffer(base, count))
+}
+
+/// Hosts let the buffer and type of no data be anything, and programs rely on that.
+#[inline(always)]
+fn nothing() -> Buffer {
+    Buffer::dense(std::ptr::dangling_mut(), 0)
+}
+
+/// Equal blocks as one buffer, and the size of each.
+#[inline(always)]
+unsafe fn regular(side: &Option<Side>) -> Result<(Buffer, Option<usize>), Objection> {
+    let Some(side) = side else { return Ok((Buffer::NONE, None)) };
+    // SAFETY: the side is significant.
+    unsafe {
+        let (count, handle) = side.block(0).ok_or(Objection::Invalid)?;
+        if count == 0 {
+            return Ok((nothing(), Some(0)));
+        }
+        let datatype = datatype::lookup(handle).ok_or(Objection::Invalid)?;
+        let all = count.checked_mul(side.blocks).ok_or(Objection::Invalid)?;
+        Ok((elements(&datatype, side.base, all)?, Some(count * datatype.size())))
+    }
+}
+
+unsafe fn irregular(side: &Option<Side>) -> Result<Buffer, Objection> {
+    // SAFETY: the side is significant.
+    unsafe {
+        match side {
+            Some(Side { blocks: 1, edges: None, arrangement: Arrangement::Uniform { .. }, .. }) | None => {
+                Ok(regular(side)?.0)
+            }
+            Some(side) => listed(side),
+        }
+    }
+}
+
+/// One buffer for each block.
+unsafe fn listed(side: &Side) -> Result<Buffer, Objection> {
+    let (mut known, mut passed, mut objection) = (None::<Datatype>, 0usize, None);
+    let mut block = |index: usize| {
+        // SAFETY: the side is significant, and `block` has checked that its arrays are there.
+        unsafe {
+            let (count, handle) = side.block(index).ok_or(Objection::Invalid)?;
+            if count == 0 {
+                return Ok(nothing());
+            }
+            let datatype = match &known {
+                Some(datatype) if datatype.handle == handle => datatype,
+                _ => known.insert(datatype::lookup(handle).ok_or(Objection::Invalid)?),
+            };
+            let (displacement, unit) = match side.arrangement {
+                Arrangement::Uniform { .. } => (index.wrapping_mul(count) as isize, datatype.extent()),
+                Arrangement::Adjacent { .. } => (passed as isize, datatype.extent()),
+                Arrangement::Varying { displacements, .. } => (displacements.get(index) as isize, datatype.extent()),
+                Arrangement::Mixed { displacements, .. } => (displacements.get(index) as isize, 1),
+            };
+            passed = passed.wrapping_add(count);
+            elements(datatype, side.base.wrapping_offset(displacement.wrapping_mul(unit)), count)
+        }
+    };
+    let blocks = Buffer::blocks((0..side.blocks).map(|index| {
+        block(index).unwrap_or_else(|found| {
+            objection.get_or_insert(found);
+            Buffer::NONE
+        })
+    }));
+    objection.map_or(Ok(blocks), Err)
+}

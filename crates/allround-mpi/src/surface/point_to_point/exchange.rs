@@ -1,0 +1,212 @@
+//! The calls that send and receive at once. Each half is a message of its own, with its own peer and tag.
+
+use std::ffi::c_int;
+use std::sync::Mutex;
+
+use allround_record::{Call, Function, Link, Peer};
+
+use super::looping::{Message, finish_send};
+use crate::export::Invocation;
+use crate::host::Argument;
+use crate::host::abi::{Address, Count, Family, Handle, Handles, PredefinedType, SUCCESS, Status, Statuses, abi};
+use crate::object::datatype::count::fit;
+use crate::object::envelope::{Scope, arrival, status_or};
+use crate::object::request::pending::{self, Pending};
+use crate::process::{raise, recorder};
+use crate::recording::{leave, link};
+use allround_guest::lock;
+
+arguments! {
+    /// `result` is the status, or the request.
+    struct Exchange {
+        send: Address, send_count: Count, send_type: Handle, to: c_int, send_tag: c_int,
+        receive: Address, receive_count: Count, receive_type: Handle, from: c_int, receive_tag: c_int,
+        comm: Handle, result: Address,
+    }
+    struct Replace {
+        buffer: Address, count: Count, datatype: Handle, to: c_int, send_tag: c_int, from: c_int, receive_tag: c_int,
+        comm: Handle, result: Address,
+    }
+}
+
+surface! {
+    Sendrecv, Sendrecv_c: Exchange => |call, args| separate(call, args, Function::Sendrecv);
+    Isendrecv, Isendrecv_c: Exchange => |call, args| separate(call, args, Function::Isendrecv);
+    Sendrecv_replace, Sendrecv_replace_c: Replace => |call, args| replacing(call, args, Function::SendrecvReplace);
+    Isendrecv_replace, Isendrecv_replace_c: Replace => |call, args| replacing(call, args, Function::IsendrecvReplace);
+}
+
+unsafe fn separate(call: Invocation, mut args: Exchange, function: Function) -> c_int {
+    // SAFETY: the program's own call and arguments.
+    unsafe {
+        let _send_type = fit(call, &mut args.send_count, &mut args.send_type);
+        let _receive_type = fit(call, &mut args.receive_count, &mut args.receive_type);
+        exchange(call, args, function, |result| call.forward(Exchange { result, ..args }))
+    }
+}
+
+unsafe fn replacing(call: Invocation, mut args: Replace, function: Function) -> c_int {
+    // SAFETY: the program's own call and arguments.
+    unsafe {
+        let _type = fit(call, &mut args.count, &mut args.datatype);
+        let Replace { buffer, count, datatype, to, send_tag, from, receive_tag, comm, result } = args;
+        let halves = Exchange {
+            send: buffer,
+            send_count: count,
+            send_type: datatype,
+            to,
+            send_tag,
+            receive: buffer,
+            receive_count: count,
+            receive_type: datatype,
+            from,
+            receive_tag,
+            comm,
+            result,
+        };
+        exchange(call, halves, function, |result| call.forward(Replace { result, ..args }))
+    }
+}
+
+/// # Safety
+/// `args` are the program's, and `forward` makes its call with the status or request that it is given.
+#[inline(always)]
+unsafe fn exchange(
+    call: Invocation,
+    args: Exchange,
+    function: Function,
+    forward: impl FnOnce(Address) -> c_int,
+) -> c_int {
+    // SAFETY: the caller's promise. Success fills the status or request.
+    unsafe {
+        let blocks = matches!(function, Function::Sendrecv | Function::SendrecvReplace);
+        let work = |result| match () {
+            _ if call.is_missing() => emulate_nonblocking(args),
+            _ if blocks && args.loops() => exchange_yielding(args, function, Statuses(result)),
+            _ => forward(result),
+        };
+        let Some(recorder) = recorder() else { return work(args.result) };
+        let scope = Scope::new(call, function, args.comm);
+        let message = scope.sending(args.send_count, args.send_type, args.to, args.send_tag);
+        let posted = scope.receiving(args.receive_count, args.receive_type, args.from, args.receive_tag);
+        let mut entered = recorder.enter(&message);
+        let at = entered.start();
+        if !blocks {
+            let code = work(args.result);
+            (code == SUCCESS).then(|| link(recorder, &message, Link::Posted));
+            leave(entered, code);
+            if code == SUCCESS && posted.peer != Peer::None {
+                let receive = Pending::incoming(posted, at, args.comm);
+                pending::insert(
+                    request(args).get(0),
+                    if abi().family == Family::OpenMpi { receive } else { receive.without_status() },
+                );
+            }
+            return code;
+        }
+        if posted.peer != Peer::None {
+            entered.awaits(&Call { function: Function::Recv, ..posted }, None);
+        }
+        let mut own = Status::default();
+        let status = status_or(Statuses(args.result), &mut own);
+        let code = work(status.0);
+        (code == SUCCESS).then(|| link(recorder, &message, Link::Blocking));
+        if code == SUCCESS
+            && let Some(message) = arrival(&posted, scope.peers, status)
+        {
+            link(recorder, &message, |message| Link::Received(message, at));
+            entered.operation(&message);
+        }
+        leave(entered, code)
+    }
+}
+
+impl Exchange {
+    fn halves(self) -> [Message; 2] {
+        let half = |buffer, count, datatype, peer, tag| Message { buffer, count, datatype, peer, tag, comm: self.comm };
+        [
+            half(self.send, self.send_count, self.send_type, self.to, self.send_tag),
+            half(self.receive, self.receive_count, self.receive_type, self.from, self.receive_tag),
+        ]
+    }
+
+    /// # Safety
+    /// These are the program's arguments.
+    #[inline(always)]
+    unsafe fn loops(self) -> bool {
+        // SAFETY: the caller's promise.
+        let can_be_packed = || {
+            c_int::try_from(unsafe { crate::object::datatype::count::bytes(self.send_count, self.send_type) }).is_ok()
+        };
+        let [send, receive] = self.halves();
+        let is_plausible = || receive.peer == abi().proc_null || receive.is_plausible_receive();
+        send.loops() && receive.loops() && is_plausible() && can_be_packed()
+    }
+}
+
+/// # Safety
+/// `args` are the program's, and `status` is to be filled.
+#[cold]
+unsafe fn exchange_yielding(args: Exchange, function: Function, status: Statuses) -> c_int {
+    let [send, receive] = args.halves();
+    // SAFETY: the caller's promise. A copy is dropped only once its send has completed.
+    unsafe {
+        if function == Function::Sendrecv {
+            return send.send(false, || receive.receive(status));
+        }
+        match send_copy(args) {
+            Ok((request, _copy)) => finish_send(request, receive.receive(status)),
+            Err(code) => code,
+        }
+    }
+}
+
+fn request(args: Exchange) -> Handles {
+    Handles::from_word(args.result as usize, false)
+}
+
+/// `MPI_Isendrecv` for a host without it. The send is made from a copy, so the receive's request can stand for both.
+///
+/// # Safety
+/// `args` are the program's.
+#[cold]
+unsafe fn emulate_nonblocking(args: Exchange) -> c_int {
+    /// Sends that may still be reading their copy.
+    static SENDS: Mutex<Vec<(Handle, Vec<u8>)>> = Mutex::new(Vec::new());
+    let mut sends = std::mem::take(&mut *lock(&SENDS));
+    // SAFETY: the caller's promise. A copy is dropped only once its send has completed.
+    unsafe {
+        sends.retain_mut(|(request, _)| {
+            let mut done: c_int = 0;
+            host!(Test(request, &mut done, Statuses::ignore()));
+            done == 0
+        });
+        let sent = send_copy(args).map(|send| sends.push(send));
+        lock(&SENDS).append(&mut sends);
+        let Exchange { receive, receive_count, receive_type, from, receive_tag, comm, .. } = args;
+        sent.err().unwrap_or_else(|| {
+            host!(Irecv(receive, receive_count, receive_type, from, receive_tag, comm, request(args)))
+        })
+    }
+}
+
+/// # Safety
+/// `args` are the program's.
+unsafe fn send_copy(args: Exchange) -> Result<(Handle, Vec<u8>), c_int> {
+    let Exchange { send, send_count, send_type, to, send_tag, comm, .. } = args;
+    let check = |code| if code == SUCCESS { Ok(()) } else { Err(code) };
+    let (mut copy, mut length, mut request) = (Vec::<u8>::new(), 0 as c_int, abi().request_null);
+    // SAFETY: the caller's promise, and the copy has the room that the host is told of.
+    unsafe {
+        if to != abi().proc_null {
+            let room = c_int::try_from(crate::object::datatype::count::bytes(send_count, send_type));
+            let room = room.map_err(|_| raise(comm, abi().err_count))?;
+            // Open MPI refuses a null buffer even for no data.
+            copy.try_reserve_exact(room as usize + 1).map_err(|_| raise(comm, abi().err_other))?;
+            check(host!(Pack(send, send_count, send_type, copy.as_mut_ptr(), room, &mut length, comm)))?;
+        }
+        let packed = abi().handle(PredefinedType::Packed.spelling()).unwrap_or(abi().byte);
+        check(host!(Isend(copy.as_ptr(), length, packed, to, send_tag, comm, &mut request)))?;
+    }
+    Ok((request, copy))
+}

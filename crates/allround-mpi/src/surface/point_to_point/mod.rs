@@ -1,0 +1,176 @@
+//! Sends and receives: blocking, nonblocking and persistent.
+
+mod exchange;
+mod looping;
+pub mod probes;
+
+use std::ffi::c_int;
+use std::sync::LazyLock;
+
+use allround_record::{Call, Function, Link, Peer, Recorder};
+
+use self::looping::Message;
+use crate::export::Invocation;
+use crate::host;
+use crate::host::abi::{Address, Count, Family, Handle, Handles, SUCCESS, Status, Statuses, abi};
+use crate::object::datatype::count::fit;
+use crate::object::envelope::{Scope, arrival, status_or};
+use crate::object::request::pending::{self, Pending};
+use crate::process::recorder;
+use crate::recording::{leave, link};
+
+arguments! {
+    struct Send { buffer: Address, count: Count, datatype: Handle, to: c_int, tag: c_int, comm: Handle }
+    struct Recv {
+        buffer: Address, count: Count, datatype: Handle, from: c_int, tag: c_int, comm: Handle, status: Statuses,
+    }
+    /// Of every send and receive that makes a request.
+    struct Post {
+        buffer: Address, count: Count, datatype: Handle, peer: c_int, tag: c_int, comm: Handle, request: Handles,
+    }
+}
+
+surface! {
+    Send, Send_c: Send => |call, args| send(call, args, Function::Send);
+    Bsend, Bsend_c: Send => |call, args| rarer_send(call, args, Function::Bsend);
+    Ssend, Ssend_c: Send => |call, args| rarer_send(call, args, Function::Ssend);
+    Rsend, Rsend_c: Send => |call, args| rarer_send(call, args, Function::Rsend);
+    Recv, Recv_c: Recv => recv;
+    Isend, Isend_c: Post => |call, args| post_send(call, args, Function::Isend, false);
+    Ibsend, Ibsend_c: Post => |call, args| rarer_post_send(call, args, Function::Ibsend, false);
+    Issend, Issend_c: Post => |call, args| rarer_post_send(call, args, Function::Issend, false);
+    Irsend, Irsend_c: Post => |call, args| rarer_post_send(call, args, Function::Irsend, false);
+    Irecv, Irecv_c: Post => |call, args| post_receive(call, args, Function::Irecv, false);
+    Send_init, Send_init_c: Post => |call, args| rarer_post_send(call, args, Function::SendInit, true);
+    Bsend_init, Bsend_init_c: Post => |call, args| rarer_post_send(call, args, Function::BsendInit, true);
+    Ssend_init, Ssend_init_c: Post => |call, args| rarer_post_send(call, args, Function::SsendInit, true);
+    Rsend_init, Rsend_init_c: Post => |call, args| rarer_post_send(call, args, Function::RsendInit, true);
+    Recv_init, Recv_init_c: Post => |call, args| post_receive(call, args, Function::RecvInit, true);
+}
+
+// The usual functions get code of their own, in which all that depends on the function is worked out.
+
+#[inline(never)]
+unsafe fn rarer_send(call: Invocation, args: Send, function: Function) -> c_int {
+    // SAFETY: the program's own call and arguments.
+    unsafe { send(call, args, function) }
+}
+
+#[inline(never)]
+unsafe fn rarer_post_send(call: Invocation, args: Post, function: Function, persistent: bool) -> c_int {
+    // SAFETY: the program's own call and arguments.
+    unsafe { post_send(call, args, function, persistent) }
+}
+
+#[inline(always)]
+unsafe fn send(call: Invocation, mut args: Send, function: Function) -> c_int {
+    // SAFETY: the program's own call and arguments.
+    unsafe {
+        let _type = fit(call, &mut args.count, &mut args.datatype);
+        let Send { buffer, count, datatype, to: peer, tag, comm } = args;
+        let message = Message { buffer, count, datatype, peer, tag, comm };
+        let work = move || match message.loops() && function != Function::Bsend {
+            true => message.send(function == Function::Ssend, || SUCCESS),
+            false => call.forward(args),
+        };
+        let Some(recorder) = recorder() else { return work() };
+        let message = Scope::new(call, function, comm).sending(count, datatype, peer, tag);
+        let entered = recorder.enter(&message);
+        let code = work();
+        if code == SUCCESS {
+            link(recorder, &message, Link::Blocking);
+        }
+        leave(entered, code)
+    }
+}
+
+unsafe fn recv(call: Invocation, mut args: Recv) -> c_int {
+    // SAFETY: the program's own call and arguments.
+    unsafe {
+        let _type = fit(call, &mut args.count, &mut args.datatype);
+        let Recv { buffer, count, datatype, from: peer, tag, comm, .. } = args;
+        let message = Message { buffer, count, datatype, peer, tag, comm };
+        let work = |status| match message.loops() {
+            true => message.receive(status),
+            false => call.forward(Recv { status, ..args }),
+        };
+        let Some(recorder) = recorder() else { return work(args.status) };
+        let scope = Scope::new(call, Function::Recv, args.comm);
+        let posted = scope.receiving(args.count, args.datatype, args.from, args.tag);
+        receive(recorder, &posted, scope.peers, args.status, work)
+    }
+}
+
+/// Records a blocking receive under what arrives.
+///
+/// # Safety
+/// `status` is the program's argument, and `work` fills the one that it is given if it succeeds.
+#[inline(always)]
+pub unsafe fn receive(
+    recorder: &Recorder,
+    posted: &Call,
+    peers: &[u32],
+    status: Statuses,
+    work: impl FnOnce(Statuses) -> c_int,
+) -> c_int {
+    let mut own = Status::default();
+    let status = status_or(status, &mut own);
+    // Most messages fill their buffer, and then this is the row that they end in.
+    let entered = recorder.enter(&Call { size: (posted.peer != Peer::None).then_some(posted.received), ..*posted });
+    let code = work(status);
+    // SAFETY: the caller's promise.
+    match (code == SUCCESS).then(|| unsafe { arrival(posted, peers, status) }).flatten() {
+        Some(message) => {
+            link(recorder, &message, |message| Link::Received(message, entered.start()));
+            entered.leave_as(&message);
+        }
+        None => entered.leave_failed(),
+    }
+    code
+}
+
+#[inline(always)]
+unsafe fn post_send(call: Invocation, mut args: Post, function: Function, persistent: bool) -> c_int {
+    // SAFETY: the program's own call and arguments. Success fills the request.
+    unsafe {
+        let _type = fit(call, &mut args.count, &mut args.datatype);
+        let Some(recorder) = recorder() else { return call.forward(args) };
+        let message = Scope::new(call, function, args.comm).sending(args.count, args.datatype, args.peer, args.tag);
+        let entered = recorder.enter(&Call { size: message.size.filter(|_| !persistent), ..message });
+        let code = call.forward(args);
+        let posted = (code == SUCCESS && !persistent).then(|| link(recorder, &message, Link::Posted)).flatten();
+        leave(entered, code);
+        if code == SUCCESS && message.peer != Peer::None && !is_already_complete(args.request.get(0)) {
+            pending::insert(args.request.get(0), Pending::sending(message, posted).persistent_if(persistent));
+        }
+        code
+    }
+}
+
+/// Hosts have a constant request for a send that went out at once. Nobody can be left waiting for such a one.
+#[inline(always)]
+fn is_already_complete(request: Handle) -> bool {
+    static OPEN_MPI: LazyLock<Option<usize>> = LazyLock::new(|| Some(host::data(c"ompi_request_empty")? as usize));
+    const MPICH_BUILT_IN: usize = 1;
+    match abi().family {
+        Family::OpenMpi => Some(request.0) == *OPEN_MPI,
+        Family::Mpich => request.0 >> 30 == MPICH_BUILT_IN,
+        Family::Standard => false,
+    }
+}
+
+#[inline(always)]
+unsafe fn post_receive(call: Invocation, mut args: Post, function: Function, persistent: bool) -> c_int {
+    // SAFETY: the program's own call and arguments. Success fills the request.
+    unsafe {
+        let _type = fit(call, &mut args.count, &mut args.datatype);
+        let Some(recorder) = recorder() else { return call.forward(args) };
+        let posted = Scope::new(call, function, args.comm).receiving(args.count, args.datatype, args.peer, args.tag);
+        let entered = recorder.enter(&posted);
+        let (at, code) = (entered.start(), leave(entered, call.forward(args)));
+        if code == SUCCESS && posted.peer != Peer::None {
+            pending::insert(args.request.get(0), Pending::incoming(posted, at, args.comm).persistent_if(persistent));
+        }
+        code
+    }
+}

@@ -1,0 +1,192 @@
+//! Probes, and the receives of messages that a matched probe has claimed.
+
+use std::ffi::c_int;
+use std::sync::Mutex;
+
+use allround_record::{Call, Function, Link, Peer};
+
+use super::receive;
+use crate::export::Invocation;
+use crate::host::abi::{Address, Count, Handle, Handles, SUCCESS, Status, Statuses, abi};
+use crate::object::datatype::count::{bytes, fit};
+use crate::object::envelope::{Scope, status_or};
+use crate::object::request::pending::{self, Pending};
+use crate::process::{progress, recorder};
+use crate::recording::{leave, recorded, site};
+use allround_guest::lock;
+use allround_stack::{WordMap, word_map};
+
+arguments! {
+    struct Probe { from: c_int, tag: c_int, comm: Handle, status: Statuses }
+    struct Iprobe { from: c_int, tag: c_int, comm: Handle, flag: *mut c_int, status: Statuses }
+    struct Mprobe { from: c_int, tag: c_int, comm: Handle, message: Handles, status: Statuses }
+    struct Improbe { from: c_int, tag: c_int, comm: Handle, flag: *mut c_int, message: Handles, status: Statuses }
+    struct Mrecv { buffer: Address, count: Count, datatype: Handle, message: Handles, status: Statuses }
+    struct Imrecv { buffer: Address, count: Count, datatype: Handle, message: Handles, request: Handles }
+}
+
+surface! {
+    Probe: Probe => probe;
+    Iprobe: Iprobe => iprobe;
+    Mprobe: Mprobe => mprobe;
+    Improbe: Improbe => improbe;
+    Mrecv, Mrecv_c: Mrecv => mrecv;
+    Imrecv, Imrecv_c: Imrecv => imrecv;
+}
+
+/// The communicator, peer and tag of each claimed message, which its receive does not name.
+static CLAIMED: Mutex<WordMap<Handle, Call>> = Mutex::new(word_map());
+
+unsafe fn probe(call: Invocation, args: Probe) -> c_int {
+    let mut own = Status::default();
+    let status = status_or(args.status, &mut own);
+    // SAFETY: the program's own call and arguments. Success fills the status.
+    unsafe {
+        let work = || match progress::is_looping() {
+            true => progress::until(|flag| host!(Iprobe(args.from, args.tag, args.comm, flag, status))),
+            false => call.forward(Probe { status, ..args }),
+        };
+        let describe = || Scope::new(call, Function::Probe, args.comm).with(args.from, args.tag);
+        recorded(describe, || seen(call, args.comm, status, work()))
+    }
+}
+
+unsafe fn iprobe(call: Invocation, args: Iprobe) -> c_int {
+    let mut own = Status::default();
+    let status = status_or(args.status, &mut own);
+    // SAFETY: the program's own call and arguments. Success fills the flag, and a set flag the status.
+    unsafe {
+        let found = || _ = seen(call, args.comm, status, SUCCESS);
+        let wanted = || Scope::new(call, Function::Probe, args.comm).with(args.from, args.tag);
+        poll(call, Function::Iprobe, args.flag, wanted, || call.forward(Iprobe { status, ..args }), found)
+    }
+}
+
+/// Ties the current probe to the message that it has found, if its `code` says so. Gives that code.
+///
+/// # Safety
+/// The probe was on `comm`, and has filled `status` if it has succeeded.
+unsafe fn seen(call: Invocation, comm: Handle, status: Statuses, code: c_int) -> c_int {
+    if let (SUCCESS, Some(recorder), false) = (code, recorder(), status.is_ignored()) {
+        // SAFETY: the caller's promise.
+        let envelope = unsafe { Scope::new(call, Function::Probe, comm).with(status.source(), status.tag()) };
+        recorder.next_number(&Call { incoming: true, ..envelope }).inspect(|it| recorder.link(Link::Found(*it)));
+    }
+    code
+}
+
+/// Records a poll that completes no request, and looks for what is `wanted`. `found` runs if it is recorded and sets its flag.
+///
+/// # Safety
+/// `work` fills `flag` if it succeeds.
+#[inline(always)]
+pub unsafe fn poll(
+    call: Invocation,
+    function: Function,
+    flag: *mut c_int,
+    wanted: impl FnOnce() -> Call,
+    work: impl FnOnce() -> c_int,
+    found: impl FnOnce(),
+) -> c_int {
+    progress::polled();
+    let Some(recorder) = recorder() else { return work() };
+    let poll = (!recorder.count_poll(function, call.caller)).then(|| recorder.poll(function, site(call), call.caller));
+    let code = work();
+    // SAFETY: the caller's promise.
+    if code == SUCCESS && unsafe { flag.read() } != 0 {
+        poll.unwrap_or_else(|| recorder.untimed_poll(function, site(call))).leave_with(|_| found());
+    } else if let Some(poll) = poll {
+        if code == SUCCESS {
+            poll.awaits(0, &wanted(), None);
+        }
+        poll.leave();
+    }
+    code
+}
+
+unsafe fn mprobe(call: Invocation, args: Mprobe) -> c_int {
+    let mut own = Status::default();
+    let status = status_or(args.status, &mut own);
+    // SAFETY: the program's own call and arguments. Success fills the message and status.
+    unsafe {
+        let describe = || Scope::new(call, Function::Mprobe, args.comm).with(args.from, args.tag);
+        let work = || match progress::is_looping() {
+            true => progress::until(|flag| host!(Improbe(args.from, args.tag, args.comm, flag, args.message, status))),
+            false => call.forward(Mprobe { status, ..args }),
+        };
+        let code = recorded(describe, || seen(call, args.comm, status, work()));
+        if code == SUCCESS {
+            claim(call, args.comm, args.message, status);
+        }
+        code
+    }
+}
+
+unsafe fn improbe(call: Invocation, args: Improbe) -> c_int {
+    let mut own = Status::default();
+    let status = status_or(args.status, &mut own);
+    // SAFETY: the program's own call and arguments. Success fills the flag, and a set flag the message and status.
+    unsafe {
+        let found = || _ = seen(call, args.comm, status, SUCCESS);
+        let wanted = || Scope::new(call, Function::Mprobe, args.comm).with(args.from, args.tag);
+        let code = poll(call, Function::Improbe, args.flag, wanted, || call.forward(Improbe { status, ..args }), found);
+        if code == SUCCESS && args.flag.read() != 0 {
+            claim(call, args.comm, args.message, status);
+        }
+        code
+    }
+}
+
+/// # Safety
+/// The current call, a matched probe on `comm`, has filled `message` and `status`.
+unsafe fn claim(call: Invocation, comm: Handle, message: Handles, status: Statuses) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if recorder().is_some() && !status.is_ignored() && status.source() != abi().proc_null {
+            let envelope = Scope::new(call, Function::Mprobe, comm).with(status.source(), status.tag());
+            let mut claimed = lock(&CLAIMED);
+            if claimed.try_reserve(1).is_ok() {
+                claimed.insert(message.get(0), envelope);
+            }
+        }
+    }
+}
+
+/// The receive of a claimed message. It has no peer for `MPI_MESSAGE_NO_PROC`.
+///
+/// # Safety
+/// The arguments are those of the current call, which has not reached the host yet.
+unsafe fn posted(call: Invocation, function: Function, count: Count, datatype: Handle, message: Handles) -> Call {
+    let bare = Call::new(function, site(call));
+    // SAFETY: the caller's promise.
+    unsafe {
+        let claimed = (!message.is_null()).then(|| lock(&CLAIMED).remove(&message.get(0))).flatten();
+        let Some(Call { communicator, peer, tag, .. }) = claimed else { return bare };
+        Call { communicator, peer, tag, received: bytes(count, datatype), incoming: true, ..bare }
+    }
+}
+
+unsafe fn mrecv(call: Invocation, mut args: Mrecv) -> c_int {
+    // SAFETY: the program's own call and arguments.
+    unsafe {
+        let _type = fit(call, &mut args.count, &mut args.datatype);
+        let Some(recorder) = recorder() else { return call.forward(args) };
+        let posted = posted(call, Function::Mrecv, args.count, args.datatype, args.message);
+        receive(recorder, &posted, &[], args.status, |status| call.forward(Mrecv { status, ..args }))
+    }
+}
+
+unsafe fn imrecv(call: Invocation, mut args: Imrecv) -> c_int {
+    // SAFETY: the program's own call and arguments. Success fills the request.
+    unsafe {
+        let _type = fit(call, &mut args.count, &mut args.datatype);
+        let Some(recorder) = recorder() else { return call.forward(args) };
+        let posted = posted(call, Function::Imrecv, args.count, args.datatype, args.message);
+        let entered = recorder.enter(&posted);
+        let (at, code) = (entered.start(), leave(entered, call.forward(args)));
+        if code == SUCCESS && posted.peer != Peer::None {
+            pending::insert(args.request.get(0), Pending::incoming(posted, at, abi().comm_null));
+        }
+        code
+    }
+}

@@ -1,0 +1,282 @@
+//! Records any call that may complete requests, and counts the messages that it brings in.
+
+use std::ffi::c_int;
+use std::mem::MaybeUninit;
+use std::time::Instant;
+
+use allround_record::{Call, Function, Kind, Poll, Recorder};
+
+use crate::export::Invocation;
+use crate::host::abi::{Handle, Handles, SUCCESS, Status, Statuses, abi};
+use crate::object::request::pending::{self, Moment};
+use crate::process::recorder;
+use crate::recording::{leave, site};
+use crate::routing::requests::{self, Waitsome};
+
+/// Calls on more requests than this allocate.
+const FEW: usize = 32;
+
+/// Memory that is not initialised, on the stack if little is needed. A poll cannot afford a growing vector's checks.
+struct Room<T> {
+    few: [MaybeUninit<T>; FEW],
+    many: Option<Vec<T>>,
+}
+
+impl<T> Room<T> {
+    #[inline(always)]
+    fn new() -> Self {
+        Self { few: [const { MaybeUninit::uninit() }; FEW], many: None }
+    }
+
+    #[inline(always)]
+    fn take(&mut self, count: usize) -> Option<&mut [MaybeUninit<T>]> {
+        if count <= FEW {
+            return Some(&mut self.few[..count]);
+        }
+        let many = self.many.insert(Vec::new());
+        many.try_reserve_exact(count).ok()?;
+        Some(&mut many.spare_capacity_mut()[..count])
+    }
+}
+
+/// The requests of a call, and where it reports on them.
+#[derive(Clone, Copy)]
+pub struct Batch {
+    pub count: c_int,
+    pub requests: Handles,
+    pub statuses: Statuses,
+    pub report: Report,
+}
+
+/// How a call says which requests are complete. A flag is `None` if the call blocks.
+#[derive(Clone, Copy)]
+pub enum Report {
+    /// The only one, with one status.
+    Single { flag: Option<*mut c_int> },
+    /// The one at `index`, which is undefined if none is, with one status.
+    Any { index: *mut c_int },
+    /// Every one, each with the status at its position.
+    All { flag: Option<*mut c_int> },
+    /// The first `done` of `indices`, with the statuses in that order.
+    Listed { done: *mut c_int, indices: *mut c_int },
+}
+
+impl Batch {
+    /// # Safety
+    /// These are the arguments of the current call.
+    #[inline(always)]
+    unsafe fn try_at_once(self, call: Invocation, function: Function) -> Option<c_int> {
+        let (Self { count, requests, statuses, .. }, mut flag) = (self, crate::host::abi::UNDEFINED);
+        let (done, indices) = match self.report {
+            Report::Any { index } => (&raw mut flag, index),
+            Report::Listed { done, indices } => (done, indices),
+            _ => return None,
+        };
+        // SAFETY: a wait for any request has these arguments too, but for the flag, which is ours.
+        unsafe {
+            requests::at_once(
+                call,
+                Waitsome { count, requests, done, indices, statuses },
+                function == Function::Waitany,
+            )
+        }
+    }
+}
+
+impl Report {
+    #[inline(always)]
+    fn has_many_statuses(self) -> bool {
+        matches!(self, Self::All { .. } | Self::Listed { .. })
+    }
+
+    /// How many statuses the call has filled.
+    ///
+    /// # Safety
+    /// The call has reported on `requests`.
+    #[inline(always)]
+    unsafe fn completed(self, requests: &[Handle]) -> usize {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let is_set = |flag: Option<*mut c_int>| flag.is_none_or(|flag| flag.read() != 0);
+            match self {
+                Self::Single { flag } => usize::from(is_set(flag) && requests != [abi().request_null]),
+                Self::Any { index } => usize::from(index.read() >= 0),
+                Self::All { flag } => usize::from(is_set(flag)) * requests.len(),
+                Self::Listed { done, .. } => done.read().max(0) as usize,
+            }
+        }
+    }
+
+    /// The request that a status belongs to.
+    ///
+    /// # Safety
+    /// The call has filled that status.
+    #[inline(always)]
+    unsafe fn request_of(self, status: usize) -> usize {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self {
+                Self::Single { .. } | Self::All { .. } => status,
+                Self::Any { index } => index.read() as usize,
+                Self::Listed { indices, .. } => indices.add(status).read() as usize,
+            }
+        }
+    }
+}
+
+/// # Safety
+/// `batch` holds the program's arguments, and `work` makes its call with the statuses that it is given.
+#[inline(always)]
+pub unsafe fn complete(
+    call: Invocation,
+    function: Function,
+    mut batch: Batch,
+    work: impl FnOnce(Statuses) -> c_int,
+) -> c_int {
+    let Some(recorder) = recorder() else { return work(batch.statuses) };
+    let count = if batch.requests.is_null() { 0 } else { batch.count.max(0) as usize };
+    // The call replaces the handles of what it completes.
+    let mut room = Room::<Handle>::new();
+    let Some(room) = room.take(count) else { return work(batch.statuses) };
+    // SAFETY: the program's array has `count` handles.
+    let before = unsafe { batch.requests.copy_to(room) };
+    let mut own = Room::<Status>::new();
+    if batch.statuses.0 as usize == abi().status_ignore {
+        let Some(own) = own.take(if batch.report.has_many_statuses() { count } else { 1 }) else {
+            return work(batch.statuses);
+        };
+        batch.statuses = Statuses(own.as_mut_ptr().cast());
+    }
+    let moment = Moment::now();
+
+    // SAFETY: the caller's promise. A call that succeeds has reported.
+    unsafe {
+        if function.kind() == Kind::Poll {
+            let poll = (!recorder.count_poll(function, call.caller)).then(|| begin_poll(recorder, function, call));
+            let code = work(batch.statuses);
+            if code != SUCCESS || batch.report.completed(before) != 0 {
+                std::hint::cold_path();
+                let poll = poll.unwrap_or_else(|| recorder.untimed_poll(function, site(call)));
+                poll.leave_with(move |count| Outcome { recorder, batch, before, moment }.settle(code, count));
+            } else if let Some(poll) = poll {
+                show_polled(&poll, before);
+                poll.leave();
+            }
+            return code;
+        }
+        let mut entered = recorder.enter(&Call::new(function, site(call)));
+        // Showing what a wait is for takes longer than a wait that is over at once.
+        if let Some(code) = batch.try_at_once(call, function) {
+            Outcome { recorder, batch, before, moment }.settle(code, |message| entered.operation(message));
+            return leave(entered, code);
+        }
+        let (mut table, mut any_known, mut file) = (pending::table(), false, None);
+        for request in before {
+            let Some(pending) = table.get(*request) else { continue };
+            any_known = true;
+            if pending.active {
+                entered.awaits(&pending.origin, pending.sequence);
+                file = file.or_else(|| Some((pending.file()?, Instant::now())));
+            }
+        }
+        drop(table);
+        let code = work(batch.statuses);
+        if let Some(((file, direction), since)) = file {
+            recorder.count_io(file, Some(direction), 0, 0, since.elapsed());
+        }
+        if any_known {
+            Outcome { recorder, batch, before, moment }.settle(
+                code,
+                #[inline(always)]
+                |message| entered.operation(message),
+            );
+        }
+        leave(entered, code)
+    }
+}
+
+#[cold]
+fn show_polled(poll: &Poll, requests: &[Handle]) {
+    let mut table = pending::table();
+    for (index, request) in requests.iter().enumerate().take(poll.requests_wanted()) {
+        table.get(*request).filter(|it| it.active).inspect(|it| poll.awaits(index, &it.origin, it.sequence));
+    }
+}
+
+#[cold]
+fn begin_poll(recorder: &Recorder, function: Function, call: Invocation) -> Poll<'_> {
+    recorder.poll(function, site(call), call.caller)
+}
+
+#[derive(Clone, Copy)]
+struct Outcome<'a> {
+    recorder: &'a Recorder,
+    batch: Batch,
+    before: &'a [Handle],
+    moment: Moment,
+}
+
+impl Outcome<'_> {
+    /// # Safety
+    /// The call has returned `code`.
+    #[inline(always)]
+    unsafe fn settle(self, code: c_int, mut count: impl FnMut(&Call)) {
+        // The usual case first: one request, which has succeeded.
+        if let (SUCCESS, Report::Single { .. }, &[request], false) =
+            (code, self.batch.report, self.before, self.batch.statuses.is_ignored())
+        {
+            // SAFETY: the caller's promise. A call on one request is settled only once it has filled the status.
+            let message = unsafe {
+                let freed = self.batch.requests.get(0) != request;
+                pending::table().finish(self.recorder, (request, self.moment), Some(self.batch.statuses), freed)
+            };
+            if let Some(message) = &message {
+                count(message);
+            }
+            return;
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.settle_any(code, &mut count) }
+    }
+
+    #[inline(never)]
+    unsafe fn settle_any(self, code: c_int, count: &mut dyn FnMut(&Call)) {
+        let Batch { requests, statuses, report, .. } = self.batch;
+        let (is_listed, has_statuses) = (matches!(report, Report::Listed { .. }), !statuses.is_ignored());
+        // SAFETY: the caller's promise. Positions are checked against the array, and statuses are read only if filled.
+        unsafe {
+            let has_errors = code != SUCCESS && report.has_many_statuses() && class_of(code) == abi().err_in_status;
+            let is_pending = |status: Statuses| status.error() == abi().err_pending;
+            let mut table = pending::table();
+            let mut finish = |index: usize, status: Option<Statuses>| {
+                let Some(request) = self.before.get(index).filter(|request| **request != abi().request_null) else {
+                    return;
+                };
+                let freed = requests.get(index) != *request;
+                table.finish(self.recorder, (*request, self.moment), status, freed).inspect(|message| count(message));
+            };
+            if has_statuses && (code == SUCCESS || has_errors) {
+                let filled = if has_errors && !is_listed { self.before.len() } else { report.completed(self.before) };
+                for (position, status) in (0..filled).map(|position| (position, statuses.at(position))) {
+                    if !has_errors || status.error() == SUCCESS {
+                        finish(report.request_of(position), Some(status));
+                    } else if !is_pending(status) {
+                        finish(report.request_of(position), None);
+                    }
+                }
+            } else {
+                // All that can be told is which requests are gone.
+                let gone = (0..self.before.len()).filter(|index| requests.get(*index) != self.before[*index]);
+                gone.for_each(|index| finish(index, None));
+            }
+        }
+    }
+}
+
+#[cold]
+fn class_of(code: c_int) -> c_int {
+    let mut class = code;
+    // SAFETY: the host has just returned this code.
+    unsafe { host!(Error_class(code, &mut class)) };
+    class
+}

@@ -1,0 +1,149 @@
+//! The calls that start, complete and free requests. [`crate::routing::requests`] carries them out.
+
+mod completion;
+
+use std::ffi::c_int;
+
+use allround_record::{Call, Function};
+
+use self::completion::{Batch, Report, complete};
+use crate::export::Invocation;
+use crate::host::abi::{Handle, Handles, SUCCESS, Status, abi};
+use crate::object::request::pending::{self, Moment};
+use crate::process::recorder;
+use crate::recording::{leave, recorded, site};
+use crate::routing::requests::{
+    self, GetStatus, Start, Startall, Test, Testall, Testany, Wait, Waitall, Waitany, Waitsome,
+};
+
+/// The hook of a call that may complete requests. `$status` is its field for one status or many.
+macro_rules! completing {
+    ($function:ident, $work:path, $status:ident, |$args:ident| $count:expr, $requests:expr, $report:expr) => {
+        |call, mut $args| {
+            let batch = Batch { count: $count, requests: $requests, statuses: $args.$status, report: $report };
+            complete(call, Function::$function, batch, |statuses| {
+                $args.$status = statuses;
+                $work(call, $args)
+            })
+        }
+    };
+    (any $function:ident, $work:path) => {
+        completing!($function, $work, status, |args| args.count, args.requests, Report::Any { index: args.index })
+    };
+    (some $function:ident, $work:path) => {
+        completing!($function, $work, statuses, |args| args.count, args.requests, {
+            Report::Listed { done: args.done, indices: args.indices }
+        })
+    };
+    (all $function:ident, $work:path, |$args:ident| $flag:expr) => {
+        completing!($function, $work, statuses, |$args| $args.count, $args.requests, Report::All { flag: $flag })
+    };
+    (single $function:ident, $work:path, |$args:ident| $flag:expr) => {
+        completing!($function, $work, status, |$args| 1, $args.request, Report::Single { flag: $flag })
+    };
+}
+
+surface! {
+    Start: Start => |call, args| start(call, Function::Start, 1, args.request, || requests::start(call, args));
+    Startall: Startall =>
+        |call, args| start(call, Function::Startall, args.count, args.requests, || requests::startall(call, args));
+    Request_free: Start => free;
+    Cancel: Start => cancel;
+    Wait: Wait => completing!(single Wait, requests::wait, |args| None);
+    Waitall: Waitall => completing!(all Waitall, requests::waitall, |args| None);
+    Waitany: Waitany => completing!(any Waitany, requests::waitany);
+    Waitsome: Waitsome => completing!(some Waitsome, requests::waitsome);
+    Test: Test => completing!(single Test, requests::test, |args| Some(args.flag));
+    Testall: Testall => completing!(all Testall, requests::testall, |args| Some(args.flag));
+    Testany: Testany => completing!(any Testany, requests::testany);
+    Testsome: Waitsome => completing!(some Testsome, requests::testsome);
+    Request_get_status: GetStatus => get_status;
+    Request_get_status_all: Testall => completing!(all RequestGetStatus, requests::get_status_all, |args| Some(args.flag));
+    Request_get_status_any: Testany => completing!(any RequestGetStatus, requests::get_status_any);
+    Request_get_status_some: Waitsome => completing!(some RequestGetStatus, requests::get_status_some);
+}
+
+unsafe fn get_status(call: Invocation, args: GetStatus) -> c_int {
+    let (mut request, report) = (args.request, Report::Single { flag: Some(args.flag) });
+    let batch = Batch { count: 1, requests: Handles::of(&mut request), statuses: args.status, report };
+    // SAFETY: the program's own call and arguments.
+    unsafe {
+        complete(call, Function::RequestGetStatus, batch, |status| {
+            requests::get_status(call, GetStatus { status, ..args })
+        })
+    }
+}
+
+/// # Safety
+/// `work` starts the program's `count` requests.
+#[inline(always)]
+unsafe fn start(
+    call: Invocation,
+    function: Function,
+    count: c_int,
+    requests: Handles,
+    work: impl FnOnce() -> c_int,
+) -> c_int {
+    let Some(recorder) = recorder() else { return work() };
+    let count = if requests.is_null() { 0 } else { count.max(0) as usize };
+    // SAFETY: the caller's promise.
+    let request = |index| unsafe { requests.get(index) };
+    let mut before = smallvec::SmallVec::<[_; 32]>::new();
+    if before.try_reserve_exact(count).is_err() {
+        return work();
+    }
+    before.extend((0..count).map(request));
+    let mut entered = recorder.enter(&Call::new(function, site(call)));
+    let code = work();
+    if code == SUCCESS {
+        for (old, new) in before.into_iter().zip((0..count).map(request)) {
+            // Open MPI gives a send a new handle if its last message is still on its way.
+            if let Some(moved) = (old != new).then(|| pending::table().remove(old)).flatten() {
+                pending::insert(new, moved);
+            }
+            if let Some(operation) = pending::table().get(new).and_then(|it| it.start(recorder, entered.start())) {
+                entered.operation(operation);
+            }
+        }
+    }
+    leave(entered, code)
+}
+
+unsafe fn cancel(call: Invocation, args: Start) -> c_int {
+    // SAFETY: the program's own call and arguments.
+    unsafe {
+        let describe = || {
+            if let Some(pending) = pending::table().get(first(args.request)) {
+                pending.cancelling = true;
+            }
+            Call::new(Function::Cancel, site(call))
+        };
+        recorded(describe, || requests::cancel(call, args))
+    }
+}
+
+unsafe fn free(call: Invocation, args: Start) -> c_int {
+    // SAFETY: the program's own call and arguments. A request that awaits a message is valid, and the host's.
+    unsafe {
+        let Some(recorder) = recorder() else { return requests::free(call, args) };
+        let mut entered = recorder.enter(&Call::new(Function::RequestFree, site(call)));
+        let request = first(args.request);
+        // This is the last chance to learn what has arrived.
+        if pending::table().get(request).is_some_and(|pending| pending.awaits_message()) {
+            let (mut done, mut status) = (0 as c_int, Status::default());
+            if host!(Request_get_status(request, &mut done, status.pointer())) == SUCCESS && done != 0 {
+                let message = pending::table().finish(recorder, (request, Moment::now()), Some(status.pointer()), true);
+                message.inspect(|message| entered.operation(message));
+            }
+        }
+        pending::table().remove(request);
+        leave(entered, requests::free(call, args))
+    }
+}
+
+/// # Safety
+/// The program passed `request` to the current call.
+unsafe fn first(request: Handles) -> Handle {
+    // SAFETY: the caller's promise.
+    if request.is_null() { abi().request_null } else { unsafe { request.get(0) } }
+}

@@ -1,0 +1,171 @@
+//! A caller's buffer, seen as a string of packed bytes whatever its layout.
+
+use std::sync::Arc;
+
+use super::Layout;
+
+/// Where a call's input or output lies. Making one is safe: the engine's entry points ask that it be valid.
+#[derive(Clone)]
+pub struct Buffer {
+    base: *mut u8,
+    bytes: usize,
+    shape: Shape,
+}
+
+#[derive(Clone)]
+enum Shape {
+    Absent,
+    Dense,
+    Typed(Arc<Layout>),
+    Blocks(Arc<[Block]>),
+}
+
+#[derive(Clone)]
+struct Block {
+    start: usize,
+    buffer: Buffer,
+}
+
+// SAFETY: this only describes memory. Whoever starts a call vouches that any thread may use it until the call ends.
+unsafe impl Send for Buffer {}
+// SAFETY: a shared description is only read.
+unsafe impl Sync for Buffer {}
+
+impl Buffer {
+    /// A buffer that this rank does not have.
+    pub const NONE: Self = Self { base: std::ptr::null_mut(), bytes: 0, shape: Shape::Absent };
+
+    /// Adjacent bytes.
+    #[inline]
+    pub fn dense(base: *mut u8, bytes: usize) -> Self {
+        Self { base, bytes, shape: Shape::Dense }
+    }
+
+    /// Consecutive elements of a datatype, with `bytes` of data in all.
+    pub fn typed(base: *mut u8, bytes: usize, layout: Arc<Layout>) -> Self {
+        match layout.contiguous(bytes) {
+            Some(offset) => Self::dense(base.wrapping_offset(offset), bytes),
+            None => Self { base, bytes, shape: Shape::Typed(layout) },
+        }
+    }
+
+    /// One buffer for each block, each with its own place and length.
+    pub fn blocks(blocks: impl IntoIterator<Item = Buffer>) -> Self {
+        let mut bytes = 0;
+        let place = |buffer: Buffer| {
+            let start = bytes;
+            bytes += buffer.bytes;
+            Block { start, buffer }
+        };
+        let shape = Shape::Blocks(blocks.into_iter().map(place).collect());
+        Self { base: std::ptr::null_mut(), bytes, shape }
+    }
+
+    /// The packed size.
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// Its like, so many bytes further on.
+    pub(crate) fn shifted(&self, shift: usize) -> Self {
+        match &self.shape {
+            Shape::Blocks(blocks) if shift != 0 => Self::blocks(blocks.iter().map(|block| block.buffer.shifted(shift))),
+            shape => {
+                let base = std::ptr::with_exposed_provenance_mut(self.base.expose_provenance().wrapping_add(shift));
+                Self { base, bytes: self.bytes, shape: shape.clone() }
+            }
+        }
+    }
+
+    /// Offers the buffer, or each of its blocks, as base, packed size and layout unless it is dense. A buffer that
+    /// `replace` returns must have the same size, and takes that part's place.
+    pub fn replace_parts(&mut self, replace: &mut impl FnMut(*mut u8, usize, Option<&Arc<Layout>>) -> Option<Self>) {
+        let replacement = match &mut self.shape {
+            Shape::Absent => None,
+            Shape::Dense => replace(self.base, self.bytes, None),
+            Shape::Typed(layout) => replace(self.base, self.bytes, Some(layout)),
+            Shape::Blocks(blocks) => {
+                return Arc::make_mut(blocks).iter_mut().for_each(|block| block.buffer.replace_parts(replace));
+            }
+        };
+        if let Some(replacement) = replacement {
+            *self = replacement;
+        }
+    }
+
+    /// The packed offset of block `index`, where blocks that are not listed have `uniform` bytes each.
+    #[inline]
+    pub(crate) fn block_start(&self, index: usize, uniform: usize) -> usize {
+        match &self.shape {
+            Shape::Dense | Shape::Typed(_) => (index * uniform).min(self.bytes),
+            Shape::Absent => index * uniform,
+            Shape::Blocks(blocks) => blocks.get(index).map_or(self.bytes, |block| block.start),
+        }
+    }
+
+    /// The address of a packed range, if it is one run of memory.
+    #[inline]
+    pub(crate) fn direct(&self, offset: usize, bytes: usize) -> Option<*mut u8> {
+        match &self.shape {
+            Shape::Dense => Some(self.base.wrapping_add(offset)),
+            _ if bytes == 0 => Some(std::ptr::dangling_mut()),
+            Shape::Blocks(blocks) => Self::direct_in(blocks, offset, bytes),
+            Shape::Absent | Shape::Typed(_) => None,
+        }
+    }
+
+    fn direct_in(blocks: &[Block], offset: usize, bytes: usize) -> Option<*mut u8> {
+        let (buffer, inner, length) = parts(blocks, offset, bytes).next()?;
+        (length == bytes).then(|| buffer.direct(inner, bytes))?
+    }
+
+    /// Packs a range.
+    ///
+    /// # Safety
+    /// The buffer is readable and holds the range, and `to` is writable for `bytes` and apart from it.
+    pub unsafe fn read(&self, offset: usize, mut to: *mut u8, bytes: usize) {
+        // SAFETY: the buffer holds the range, and the parts of its blocks make up exactly that range.
+        unsafe {
+            match &self.shape {
+                _ if bytes == 0 => {}
+                Shape::Absent => unreachable!("a plan read a buffer that this rank lacks"),
+                Shape::Dense => to.copy_from_nonoverlapping(self.base.add(offset), bytes),
+                Shape::Typed(layout) => layout.pack(self.base, offset, to, bytes),
+                Shape::Blocks(blocks) => parts(blocks, offset, bytes).for_each(|(buffer, inner, length)| {
+                    buffer.read(inner, to, length);
+                    to = to.add(length);
+                }),
+            }
+        }
+    }
+
+    /// Unpacks a range.
+    ///
+    /// # Safety
+    /// The buffer is writable and holds the range, and `from` is readable for `bytes`.
+    pub unsafe fn write(&self, offset: usize, mut from: *const u8, bytes: usize) {
+        // SAFETY: the buffer holds the range, and the parts of its blocks make up exactly that range.
+        unsafe {
+            match &self.shape {
+                _ if bytes == 0 => {}
+                Shape::Absent => unreachable!("a plan wrote a buffer that this rank lacks"),
+                Shape::Dense => self.base.add(offset).copy_from(from, bytes),
+                Shape::Typed(layout) => layout.unpack(self.base, offset, from, bytes),
+                Shape::Blocks(blocks) => parts(blocks, offset, bytes).for_each(|(buffer, inner, length)| {
+                    buffer.write(inner, from, length);
+                    from = from.add(length);
+                }),
+            }
+        }
+    }
+}
+
+/// The blocks that a packed range covers, each with the offset and length of its share.
+fn parts(blocks: &[Block], offset: usize, bytes: usize) -> impl Iterator<Item = (&Buffer, usize, usize)> {
+    let first = blocks.partition_point(|block| block.start + block.buffer.bytes <= offset);
+    blocks[first..].iter().take_while(move |block| block.start < offset + bytes).map(move |block| {
+        let inner = offset.saturating_sub(block.start);
+        (&block.buffer, inner, block.buffer.bytes.min(offset + bytes - block.start) - inner)
+    })
+}

@@ -1,0 +1,77 @@
+//! CMA rendezvous: the receiver reads the sender's own memory through the kernel's cross-memory attach, in one copy.
+//!
+//! The sender's RTS (request to send) has the address. The receiver's FIN says how many bytes it has read, and how long
+//! that took. The kernel may refuse at any time, and the rest then travels eagerly.
+
+use std::time::{Duration, Instant};
+
+use super::select::{Need, Offer, Protocol, State};
+use super::{Port, Span, Stream};
+use crate::engine::transport::Local;
+
+/// Below this, the system call and the round trip cost more than a copy.
+const SMALLEST: usize = 128 << 10;
+
+/// The most that one system call copies, which keeps turns short and the call's cost small.
+const LARGEST_READ: usize = 1 << 20;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Rendezvous {
+    SendRts { address: u64 },
+    AwaitFin { length: usize, is_exchange: bool },
+    Read { address: u64, nanoseconds: u64 },
+    SendFin { nanoseconds: u64 },
+}
+
+impl Protocol for Rendezvous {
+    /// An operand is never taken, since reducing from a message costs no more than the copy that the kernel would make.
+    fn select<L: Local>(offer: &Offer, port: &mut Port<L>) -> Option<Self> {
+        let suits = offer.length >= SMALLEST / port.copier.scale && offer.is_whole && !offer.purpose.is_operand;
+        (suits && port.links.node.has_single_copy(offer.peer) && port.copier.favours_cma())
+            .then(|| Self::SendRts { address: offer.address.expose_provenance() as u64 })
+    }
+
+    unsafe fn advance<L: Local>(self, stream: &mut Stream, span: &Span, port: &mut Port<L>) -> bool {
+        let kind = State::from(self).control(!stream.is_outbound);
+        let mut send = |total, word| port.links.send_words(stream.peer, stream.label.envelope(kind, total), &[word]);
+        let next = match self {
+            Self::SendRts { address } if send(span.length, address) => {
+                port.copier.count_choice();
+                Some(Self::AwaitFin { length: span.length, is_exchange: span.purpose.is_exchange })
+            }
+            Self::SendFin { nanoseconds } if send(stream.cursor, nanoseconds) => None,
+            Self::Read { address, nanoseconds } if stream.cursor < span.limit => {
+                let bytes = (span.limit - stream.cursor).min(LARGEST_READ).min(span.extent.before_wrap(stream.cursor));
+                let to = span.address(stream.cursor, bytes).filter(|_| span.length <= span.extent.bytes);
+                let (from, start) = (address + stream.cursor as u64, Instant::now());
+                // SAFETY: the extent has room for the whole stream, and these bytes of it lie together.
+                let has_read = to.is_some_and(|to| unsafe { port.links.node.read(stream.peer, from, to, bytes) });
+                let nanoseconds = nanoseconds + start.elapsed().as_nanos() as u64;
+                stream.cursor += if has_read { bytes } else { 0 };
+                let has_more = has_read && stream.cursor < span.length;
+                Some(if has_more { Self::Read { address, nanoseconds } } else { Self::SendFin { nanoseconds } })
+            }
+            _ => return false,
+        };
+        stream.protocol = next.map(State::from);
+        true
+    }
+
+    fn accept<L>(stream: &mut Stream, total: usize, word: u64, port: &mut Port<L>) {
+        if let Some(State::Cma(Self::AwaitFin { length, is_exchange })) = stream.protocol.take() {
+            port.copier.learn_from_cma(total, Duration::from_nanos(word), is_exchange);
+            stream.cursor = total;
+            stream.is_finished = total == length;
+        } else {
+            stream.protocol = Some(Self::Read { address: word, nanoseconds: 0 }.into());
+        }
+    }
+
+    fn need(self) -> Need {
+        match self {
+            Self::SendRts { .. } | Self::SendFin { .. } => Need::Room,
+            Self::AwaitFin { .. } => Need::Message,
+            Self::Read { .. } => Need::Nothing,
+        }
+    }
+}

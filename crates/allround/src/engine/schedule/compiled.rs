@@ -1,0 +1,238 @@
+//! What the [fast path](super::fast_path) runs: a plan's first steps as instructions of one message or copy each.
+
+use std::ops::Range;
+
+use allround_plan::{Action, Area, Link, Plan, Source, Span, Step};
+use allround_reduce::Kernel;
+
+use super::edges::Edges;
+use super::frame::Frame;
+use crate::engine::call::{Call, Reducer};
+use crate::engine::message::{Port, Purpose, SINGLE_SEGMENT, segment};
+use crate::engine::transport::Local;
+
+pub(super) const MOST_SOURCES: usize = 16;
+
+/// Copying more than this takes long enough to show in a call's recorded time. No protocol but the eager one takes less.
+const BRIEF_BYTES: usize = 4 << 10;
+
+/// Where a step's bytes begin: at an address before any [shift](crate::engine::Shifts), or at a packed offset.
+#[derive(Clone, Copy)]
+pub(super) struct Location {
+    pub in_output: bool,
+    pub at: usize,
+}
+
+/// A stream to or from a rank of this node.
+#[derive(Clone, Copy)]
+pub(super) struct Wire {
+    pub peer: u16,
+    pub stream: u16,
+    /// Its [edge](Edges::position), or `u16::MAX`.
+    pub edge: u16,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Party {
+    Own(Location),
+    Peer(Wire),
+}
+
+/// Whom a step sends to, or what it is filled from. The usual cases have names, and so get code without loops.
+#[derive(Clone)]
+pub(super) enum Parties {
+    To(Wire),
+    ToMany(Range<usize>),
+    From(Wire),
+    Own(Location),
+    OwnThen(Location, Wire),
+    ThenOwn(Wire, Location),
+    FromMany(Range<usize>),
+    /// In these two the bytes do not lie together, and locations are packed offsets.
+    PackTo(Range<usize>),
+    UnpackFrom(Range<usize>),
+}
+
+/// How far a plan has come: so many whole steps, and so many bytes of the next.
+#[derive(Clone, Copy)]
+pub(super) struct Progress {
+    pub steps: usize,
+    pub bytes: usize,
+}
+
+/// One message's share of a step.
+pub(super) struct Instruction {
+    pub location: Location,
+    pub start: Progress,
+    pub bytes: usize,
+    /// The bytes of the whole step.
+    pub total: usize,
+    pub parties: Parties,
+    /// Whether it begins a send that another protocol than the eager one might take.
+    pub may_select: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Compiled {
+    pub(super) instructions: Vec<Instruction>,
+    pub(super) parties: Vec<Party>,
+    /// The peers that it sends to, if it also receives.
+    pub(super) answering: Vec<u16>,
+    pub(super) kernel: Option<Kernel>,
+    /// Whether it sends so little that the call's bookkeeping can wait for that.
+    pub(super) is_brief: bool,
+    /// Whether it is the whole plan.
+    pub(super) is_whole: bool,
+    /// Whether it is whole and all its messages are small. No peer then depends on the order in which it runs.
+    pub(super) may_park: bool,
+}
+
+impl Compiled {
+    #[inline]
+    pub(super) fn clear(&mut self) {
+        self.instructions.clear();
+        self.parties.clear();
+        self.answering.clear();
+        self.is_whole = false;
+        self.may_park = false;
+    }
+
+    /// Adds the plan's steps up to the first that the fast path cannot take.
+    pub(super) fn compile<L: Local>(
+        &mut self,
+        (call, plan, frame): (&Call, &Plan, &Frame),
+        (members, edges): (&[u32], &Edges),
+        purpose: &Purpose,
+        port: &Port<L>,
+    ) {
+        self.kernel = if let Reducer::Kernel(kernel) = call.reducer { Some(kernel) } else { None };
+        if !plan.scratch.is_empty() || call.defers_output() {
+            return;
+        }
+        let (capacity, depth) = (port.links.node.capacity(0), port.links.node.depth());
+        let (mut receives, mut sent, mut largest) = (false, 0, 0);
+        let mut add = |(index, step): (usize, &Step)| {
+            let (Action::Send { from: span, .. } | Action::Fill { into: span, .. }) = step.action;
+            let (range, sends, first) = (frame.range(span), is_send(step), self.parties.len());
+            let total = range.len();
+            if edges.omits_empty && total == 0 && has_peer(&step.action) {
+                return Some(());
+            }
+            let message = segment(total, capacity, purpose, port);
+            // All of a step must fit the channel. What may be passed on is left to the dataflow executor, which need not
+            // wait for the last of it.
+            let is_split_well = || {
+                let is_passed_on = !sends && plan.steps[index..].iter().any(is_send);
+                total <= depth / capacity * message && message.is_multiple_of(purpose.grain) && !is_passed_on
+            };
+            let is_small = total <= message.min(SINGLE_SEGMENT);
+            (is_small || !call.is_large() && (total <= message || is_split_well())).then_some(())?;
+
+            let wire = |link: &Link| {
+                let member = members[link.peer as usize];
+                let edge = edges.position(member, sends).map_or(u16::MAX, |edge| edge as u16);
+                Party::Peer(Wire { peer: member as u16, stream: link.stream, edge })
+            };
+            let mut list = |is_packed: bool| {
+                let locate = |span: Span, range: Range<usize>| {
+                    (range.len() == total).then_some(())?;
+                    let direct = || Some(call.buffer(span.area).direct(range.start, total)?.expose_provenance());
+                    Some(Location {
+                        in_output: span.area == Area::Output,
+                        at: if is_packed { range.start } else { direct()? },
+                    })
+                };
+                self.parties.truncate(first);
+                match &step.action {
+                    Action::Send { to, .. } => self.parties.extend(to.iter().map(wire)),
+                    Action::Fill { from, .. } if from.len() > MOST_SOURCES => return None,
+                    Action::Fill { from, .. } => {
+                        for source in from {
+                            self.parties.push(match source {
+                                Source::Local(span) => Party::Own(locate(*span, frame.range(*span))?),
+                                Source::Remote(link) => wire(link),
+                            });
+                        }
+                    }
+                }
+                Some((locate(span, range.clone())?, is_packed))
+            };
+            let (location, is_packed) =
+                list(false).or_else(|| (is_small && call.reducer.user_op().is_none()).then(|| list(true))?)?;
+            let mut wires = self.parties[first..].iter().filter_map(Party::wire);
+            if sends {
+                self.answering.extend(wires.map(|wire| wire.peer));
+                sent += total;
+            } else {
+                receives |= wires.next().is_some();
+            }
+            largest = largest.max(total);
+            let parties = Parties::of(&self.parties, first, sends, is_packed);
+            let message = if let Parties::Own(_) = parties { usize::MAX } else { message };
+            let mut offset = 0;
+            loop {
+                let (start, bytes) = (Progress { steps: index, bytes: offset }, message.min(total - offset));
+                let may_select = step.lendable && !is_packed && offset == 0 && total > message.min(BRIEF_BYTES);
+                self.instructions.push(Instruction {
+                    location,
+                    start,
+                    bytes,
+                    total,
+                    parties: parties.clone(),
+                    may_select,
+                });
+                offset += bytes;
+                if offset == total {
+                    return Some(());
+                }
+            }
+        };
+        self.is_whole = plan.steps.iter().enumerate().all(|step| add(step).is_some());
+        self.is_brief = sent <= BRIEF_BYTES;
+        self.may_park = self.is_whole && largest <= capacity.min(BRIEF_BYTES);
+        if !receives {
+            self.answering.clear();
+        }
+    }
+
+    /// How far the plan has come when this instruction is the next.
+    pub(super) fn progress(&self, next: usize) -> Progress {
+        let end = || Progress { steps: self.instructions.last().map_or(0, |last| last.start.steps + 1), bytes: 0 };
+        self.instructions.get(next).map_or_else(end, |next| next.start)
+    }
+}
+
+impl Parties {
+    #[inline]
+    fn of(all: &[Party], first: usize, sends: bool, is_packed: bool) -> Self {
+        match all[first..] {
+            _ if is_packed && sends => Self::PackTo(first..all.len()),
+            _ if is_packed => Self::UnpackFrom(first..all.len()),
+            [Party::Peer(wire)] if sends => Self::To(wire),
+            _ if sends => Self::ToMany(first..all.len()),
+            [Party::Peer(wire)] => Self::From(wire),
+            [Party::Own(own)] => Self::Own(own),
+            [Party::Own(own), Party::Peer(wire)] => Self::OwnThen(own, wire),
+            [Party::Peer(wire), Party::Own(own)] => Self::ThenOwn(wire, own),
+            _ => Self::FromMany(first..all.len()),
+        }
+    }
+}
+
+impl Party {
+    #[inline(always)]
+    pub fn wire(&self) -> Option<Wire> {
+        if let Self::Peer(wire) = *self { Some(wire) } else { None }
+    }
+}
+
+fn is_send(step: &Step) -> bool {
+    matches!(step.action, Action::Send { .. })
+}
+
+pub(super) fn has_peer(action: &Action) -> bool {
+    match action {
+        Action::Send { .. } => true,
+        Action::Fill { from, .. } => from.iter().any(|source| matches!(source, Source::Remote(_))),
+    }
+}

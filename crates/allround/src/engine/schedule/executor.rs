@@ -1,0 +1,454 @@
+//! All of a rank's calls over one transport. It has no thread or lock: it moves when it is called.
+//!
+//! Whoever starts a call keeps its buffers valid until it is done or released. That makes advancing it safe.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+
+use allround_plan::Rules;
+use allround_reduce::FloatMode;
+
+use super::dataflow::Operation;
+use super::entry::{Entry, Phase, Run};
+use super::fast_path::{FastPath, Stop, Workspace};
+use super::group::{Admission, Group};
+use super::intake::Stalls;
+use super::parked::{Awaited, Parked};
+use super::plans::Plans;
+use super::prepared::Prepared;
+use super::user_op::Job;
+use crate::engine::call::{Call, Caller, Counts, Fault, Form, Outcome, Shifts, UserOp};
+use crate::engine::message::{Copier, Matching, Port, Tags};
+use crate::engine::transport::{Links, Local};
+
+/// Prepared calls and operations that have ended keep their memory for the next, up to these limits.
+const MOST_SPARE: usize = 32;
+const LARGEST_SPARE: usize = 16 << 20;
+
+/// How many messages of other calls a start takes out of its own way.
+const MOST_IN_THE_WAY: usize = 64;
+
+/// How far a start has come.
+pub(crate) enum Status {
+    Done,
+    /// This entry runs it.
+    Pending(usize),
+    /// It can [go on](Executor::go_on) from this instruction once the workspace's job has run and been stored.
+    Reducing(usize),
+}
+
+/// A start that has not ended at once.
+pub(crate) struct Paused(Stop);
+
+pub(crate) struct Executor<L> {
+    pub port: Port<L>,
+    pub matching: Matching,
+    pub workspace: Workspace,
+    plans: Plans,
+    /// Those of the call that is being started.
+    edge_keys: Vec<u64>,
+    pub entries: Vec<Entry>,
+    free: Vec<usize>,
+    spare_calls: Vec<Arc<Prepared>>,
+    #[allow(clippy::vec_box)]
+    spare_operations: Vec<Box<Operation>>,
+    /// A running entry is in one of these three.
+    pub parked: Parked,
+    pub dataflow: Vec<usize>,
+    pub(super) tags: Tags,
+    /// How many of them span nodes, and how many entries have ended.
+    pub spanning: usize,
+    pub completions: u64,
+    pub(super) messages_sent: u64,
+    pub stalls: Stalls,
+}
+
+impl<L: Local> Executor<L> {
+    pub fn new(node: L, rules: Rules, copier: Copier) -> Self {
+        let (matching, workspace, edge_keys, entries, free, spare_calls, spare_operations) = Default::default();
+        let (parked, dataflow, tags, spanning, completions, messages_sent, stalls) = Default::default();
+        let (port, plans) = (Port { links: Links::new(node), copier, counts: Counts::default() }, Plans::new(rules));
+        Self {
+            port,
+            matching,
+            workspace,
+            plans,
+            edge_keys,
+            entries,
+            free,
+            spare_calls,
+            spare_operations,
+            parked,
+            dataflow,
+            tags,
+            spanning,
+            completions,
+            messages_sent,
+            stalls,
+        }
+    }
+
+    /// How many entries a sweep can advance without a new tagged message.
+    #[inline]
+    pub fn running(&self) -> usize {
+        self.parked.count + self.dataflow.len()
+    }
+
+    #[inline]
+    pub fn has_pending(&self) -> bool {
+        self.running() + self.tags.waiting() > 0
+    }
+
+    pub fn prepare(&mut self, group: &Group, call: Call, form: Form) -> Arc<Prepared> {
+        let method = self.plans.get(group, &call);
+        let mut shared = self.spare_calls.pop().unwrap_or_else(|| Arc::new(Prepared::blank(method.0, group)));
+        let prepared = Arc::get_mut(&mut shared).expect("a spare call has no other owner");
+        prepared.set(group, (call, form), method, &self.port);
+        if form == Form::Persistent {
+            prepared.reservation = Some((self.admit(group, prepared), 0.into()));
+        }
+        self.port.counts.prepared += 1;
+        shared
+    }
+
+    /// Keeps a prepared call's memory, if nobody else has it. What is returned may hold a user op, and so is to be
+    /// dropped outside any lock.
+    #[inline]
+    pub fn recycle(&mut self, mut prepared: Arc<Prepared>) -> Result<Call, Arc<Prepared>> {
+        let is_wanted = Arc::strong_count(&prepared) == 1 && self.spare_calls.len() < MOST_SPARE;
+        let Some(own) = is_wanted.then(|| Arc::get_mut(&mut prepared)).flatten() else { return Err(prepared) };
+        let call = std::mem::replace(&mut own.call, Call::EMPTY);
+        self.spare_calls.push(prepared);
+        Ok(call)
+    }
+
+    #[inline(always)]
+    fn admit(&mut self, group: &Group, prepared: &Prepared) -> Admission {
+        let admission = group.admit(prepared.notice);
+        self.port.links.node.post(admission.notice, prepared.is_numbered());
+        admission
+    }
+
+    /// Starts a call on the fast path, which looks so many times for what it lacks. One that has not ended there must
+    /// be [settled](Self::settle) at once.
+    ///
+    /// # Safety
+    /// The shifted buffers are valid until the call is done.
+    #[inline(always)]
+    pub unsafe fn start(
+        &mut self,
+        group: &Group,
+        (prepared, shifts): (&Prepared, Shifts),
+        looks: u32,
+        caller: &mut impl Caller,
+    ) -> Result<(), (Run, Paused)> {
+        let admission = match &prepared.reservation {
+            None => self.admit(group, prepared),
+            Some((first, starts)) => first.restarted(starts.fetch_add(1, Relaxed) + 1),
+        };
+        if !prepared.is_numbered() {
+            prepared.edges.count(group, &mut self.edge_keys);
+        }
+        self.port.counts.started += 1;
+        // SAFETY: the buffers are valid, and nothing has used the messages of a call that is just starting.
+        match unsafe { self.fast_path(prepared, shifts, admission, looks).run(0, caller) } {
+            Stop::Finished => Ok(()),
+            stop => Err((Run::new(group, shifts, admission), Paused(stop))),
+        }
+    }
+
+    #[inline(always)]
+    fn fast_path<'a>(
+        &'a mut self,
+        prepared: &'a Prepared,
+        shifts: Shifts,
+        admission: Admission,
+        looks: u32,
+    ) -> FastPath<'a, L> {
+        let Self { port, matching, workspace, edge_keys, .. } = self;
+        FastPath {
+            port,
+            matching,
+            workspace,
+            prepared,
+            shifts,
+            label: admission.label,
+            edge_keys,
+            looks,
+            may_reduce: true,
+        }
+    }
+
+    /// Takes up a start after its user op, which has ended so.
+    ///
+    /// # Safety
+    /// As for [`Self::start`].
+    pub unsafe fn go_on(
+        &mut self,
+        prepared: &Arc<Prepared>,
+        run: Run,
+        next: Result<usize, Fault>,
+        looks: u32,
+    ) -> Status {
+        let next = match next {
+            Ok(next) => next,
+            Err(fault) => return self.fail_at_start(prepared, run, fault),
+        };
+        // SAFETY: the buffers are still valid, and only the fast path has run the call.
+        unsafe {
+            let stop = self.fast_path(prepared, run.shifts, run.admission, looks).run(next, &mut ());
+            self.settle(prepared, run, Paused(stop), looks)
+        }
+    }
+
+    /// # Safety
+    /// As for [`Self::start`], which has paused this run.
+    pub unsafe fn settle(
+        &mut self,
+        prepared: &Arc<Prepared>,
+        run: Run,
+        Paused(mut stop): Paused,
+        looks: u32,
+    ) -> Status {
+        for _ in 0..MOST_IN_THE_WAY {
+            let Stop::Waiting(next, Awaited::Message(peer)) = stop else { break };
+            match self.pull(peer, Some(run)) {
+                // SAFETY: the buffers are still valid, and only the fast path has run the call.
+                Ok(true) => {
+                    stop = unsafe { self.fast_path(prepared, run.shifts, run.admission, looks).run(next, &mut ()) }
+                }
+                Ok(false) => break,
+                Err(fault) => return self.fail_at_start(prepared, run, fault),
+            }
+        }
+        let (next, awaited) = match stop {
+            Stop::Finished => return Status::Done,
+            Stop::Reducing(next) => return Status::Reducing(next),
+            Stop::Waiting(next, awaited) => (next, prepared.compiled.may_park.then_some(awaited)),
+            Stop::Blocked(next) => (next, None),
+        };
+        let id = self.enter_call(prepared, run);
+        match awaited {
+            Some(awaited) => self.park(id, next, awaited),
+            None => self.leave_fast_path(id, next),
+        }
+        Status::Pending(id)
+    }
+
+    #[cold]
+    fn fail_at_start(&mut self, prepared: &Arc<Prepared>, run: Run, fault: Fault) -> Status {
+        let id = self.enter_call(prepared, run);
+        self.conclude(id, Some(fault));
+        Status::Pending(id)
+    }
+
+    #[inline]
+    pub(super) fn enter(&mut self) -> usize {
+        let id = self.free.pop().unwrap_or_else(|| {
+            self.entries.push(Entry::new());
+            self.entries.len() - 1
+        });
+        let entry = &mut self.entries[id];
+        entry.keys.clear();
+        entry.done.store(false, Relaxed);
+        entry.result = Ok(Outcome::default());
+        entry.is_announced = false;
+        entry.has_moved = true;
+        entry.suspicion = None;
+        entry.owner = None;
+        entry.blocks_caller = false;
+        entry.mode = FloatMode::current();
+        id
+    }
+
+    fn enter_call(&mut self, prepared: &Arc<Prepared>, run: Run) -> usize {
+        let id = self.enter();
+        let entry = &mut self.entries[id];
+        entry.call = Some((prepared.clone(), run));
+        entry.owner = (prepared.form == Form::Blocking).then(this_thread);
+        match prepared.is_numbered() {
+            true => entry.keys.push(run.admission.label.key),
+            false => entry.keys.extend(&self.edge_keys),
+        }
+        entry.keys.iter().for_each(|&key| self.matching.open(key, id));
+        self.spanning += usize::from(prepared.spans_nodes);
+        id
+    }
+
+    #[inline]
+    fn park(&mut self, id: usize, next: usize, awaited: Awaited) {
+        match std::mem::replace(&mut self.entries[id].phase, Phase::Parked(next, awaited)) {
+            Phase::Parked(_, before) if before == awaited => return,
+            Phase::Parked(_, before) => self.parked.remove(id, before),
+            _ => {}
+        }
+        self.parked.add(id, awaited);
+    }
+
+    /// Lets a parked call go on, and says whether anything has become of it.
+    #[inline(never)]
+    pub fn resume(&mut self, id: usize, looks: u32) -> bool {
+        let Self { port, matching, workspace, entries, .. } = self;
+        let entry = &mut entries[id];
+        let (&Phase::Parked(next, awaited), Some((prepared, run))) = (&entry.phase, &entry.call) else { return false };
+        let (shifts, label, edge_keys, _mode) = (run.shifts, run.admission.label, &entry.keys[..], entry.mode.adopt());
+        let path = FastPath { port, matching, workspace, prepared, shifts, label, edge_keys, looks, may_reduce: false };
+        // SAFETY: the call is running, and has never left the fast path.
+        match unsafe { path.run(next, &mut ()) } {
+            stop if stop == Stop::Waiting(next, awaited) => return false,
+            Stop::Waiting(next, awaited) => self.park(id, next, awaited),
+            Stop::Finished => self.conclude(id, None),
+            Stop::Blocked(next) | Stop::Reducing(next) => self.leave_fast_path(id, next),
+        }
+        self.entries[id].suspicion = None;
+        true
+    }
+
+    /// Hands what is left of a call, from this instruction on, to the dataflow executor.
+    #[inline(never)]
+    pub(super) fn leave_fast_path(&mut self, id: usize, next: usize) {
+        self.port.counts.dataflow += 1;
+        self.bind(id, |operation, entry| {
+            let (prepared, run) = entry.call.as_ref().expect("the entry is of a call");
+            operation.bind(prepared, run, &entry.keys, prepared.compiled.progress(next));
+        });
+    }
+
+    /// Gives an entry the operation that `set_up` makes, and that its unexpected messages.
+    pub(super) fn bind(&mut self, id: usize, set_up: impl FnOnce(&mut Operation, &Entry)) {
+        let (entry, mut operation) = (&mut self.entries[id], self.spare_operations.pop().unwrap_or_default());
+        set_up(&mut operation, entry);
+        for message in entry.keys.iter().flat_map(|&key| self.matching.take(key)) {
+            let stream = operation.accept(message.peer, &message.envelope, &message.bytes, &mut self.port);
+            operation.fault = stream.and_then(|stream| stream.stash(&message.bytes).err()).or(operation.fault);
+        }
+        if let Phase::Parked(_, awaited) = std::mem::replace(&mut entry.phase, Phase::Dataflow(operation)) {
+            self.parked.remove(id, awaited);
+        }
+        entry.has_moved = true;
+        self.dataflow.push(id);
+    }
+
+    /// Advances all that can move, and says whether anything has. Only the program's own threads may use the network.
+    pub fn sweep(&mut self, on_caller: bool) -> bool {
+        let polls = on_caller && self.spanning > 0;
+        let mut moved = self.sweep_parked() | (self.tags.waiting() > 0 && self.sweep_tagged());
+        let (mut position, mut kept) = (0, 0);
+        // A turn may add to the list.
+        while let Some(&id) = self.dataflow.get(position) {
+            moved |= self.turn(id, on_caller);
+            self.dataflow[kept] = id;
+            kept += usize::from(self.entries[id].bound().is_some());
+            position += 1;
+        }
+        self.dataflow.truncate(kept);
+        if self.matching.backlog.has_congestion() {
+            self.review_backlog();
+        }
+        (polls && self.port.links.network().poll()) | moved
+    }
+
+    #[inline]
+    fn turn(&mut self, id: usize, on_caller: bool) -> bool {
+        let spans_nodes = self.entries[id].spans_nodes();
+        match &self.entries[id].call {
+            Some(_) if spans_nodes && !on_caller => return false,
+            Some((_, run)) if spans_nodes => self.port.links.network().notice = run.admission.notice,
+            _ => {}
+        }
+        let mut moved = self.feed(id, false);
+        let entry = &mut self.entries[id];
+        let _mode = entry.mode.adopt();
+        let operation = entry.operation();
+        // SAFETY: the call is running.
+        moved |= unsafe { operation.advance(&mut self.port, &mut self.workspace) };
+        if spans_nodes && let Some(fault) = self.port.links.network().fault.take() {
+            operation.fault = Some(fault);
+        }
+        let (has_failed, is_over) = (operation.has_failed(), operation.is_over());
+        let is_over = has_failed
+            || is_over && !(spans_nodes && entry.keys.iter().any(|&key| self.port.links.network().is_sending(key)));
+        entry.has_moved |= moved;
+        if is_over {
+            self.conclude(id, None);
+        }
+        moved || is_over
+    }
+
+    /// Ends a running entry, which the caller takes off the dataflow list.
+    #[inline]
+    fn conclude(&mut self, id: usize, fault: Option<Fault>) {
+        let entry = &mut self.entries[id];
+        let (mut fault, mut short) = (fault, None);
+        match std::mem::replace(&mut entry.phase, Phase::Idle) {
+            Phase::Idle => {}
+            Phase::Parked(_, awaited) => self.parked.remove(id, awaited),
+            Phase::Unmatched(_) => self.tags.cancel(id),
+            Phase::Dataflow(mut operation) => {
+                fault = fault.or(operation.fault);
+                short = operation.short;
+                operation.fault = fault;
+                // SAFETY: the buffers are valid until the store below, or else the fault keeps them from being used.
+                unsafe { operation.conclude(&mut self.port) };
+                if operation.footprint() <= LARGEST_SPARE && self.spare_operations.len() < MOST_SPARE {
+                    self.spare_operations.push(operation);
+                }
+            }
+        }
+        entry.result = fault.map_or(entry.result.map(|outcome| Outcome { short, ..outcome }), Err);
+        entry.keys.iter().for_each(|&key| self.matching.close(key));
+        self.spanning -= usize::from(entry.spans_nodes());
+        self.completions += 1;
+        // Pairs with the load in `Engine::is_done`: the output is written.
+        entry.done.store(true, Release);
+    }
+
+    /// Ends a running entry with a fault. Its buffers are never used again.
+    #[cold]
+    pub fn fail(&mut self, id: usize, fault: Fault) {
+        self.dataflow.retain(|&other| other != id);
+        self.conclude(id, Some(fault));
+    }
+
+    /// Gives up on every call that spans nodes.
+    pub fn abandon_spanning(&mut self) {
+        while let Some(&id) = self.dataflow.iter().find(|&&id| self.entries[id].spans_nodes()) {
+            self.fail(id, Fault::Abandoned);
+        }
+    }
+
+    /// Frees an entry, giving up on it if it still runs, and gives its result and its call.
+    #[inline]
+    pub fn release(&mut self, id: usize) -> (Result<Outcome, Fault>, Option<(Arc<Prepared>, Run)>) {
+        if !self.entries[id].done.load(Relaxed) {
+            self.fail(id, Fault::Abandoned);
+        }
+        self.free.push(id);
+        (self.entries[id].result, self.entries[id].call.take())
+    }
+
+    /// The next job of a user op that this thread may run, with its entry, op and floating-point mode.
+    pub fn take_job(&mut self) -> Option<(usize, Job, Arc<dyn UserOp>, FloatMode)> {
+        self.dataflow.iter().find_map(|&id| {
+            let entry = &mut self.entries[id];
+            let op = entry.call.as_ref()?.0.call.reducer.user_op();
+            let op = op.filter(|_| entry.owner.is_none_or(|owner| owner == this_thread()))?;
+            let Phase::Dataflow(operation) = &mut entry.phase else { return None };
+            Some((id, operation.take_job()?, op.clone(), entry.mode))
+        })
+    }
+
+    /// Hands a job back, unless its call has ended meanwhile.
+    pub fn return_job(&mut self, id: usize, job: Job, result: Result<(), Fault>) {
+        let entry = &mut self.entries[id];
+        if let Phase::Dataflow(operation) = &mut entry.phase {
+            operation.return_job(job, result);
+            entry.has_moved = true;
+        }
+    }
+}
+
+fn this_thread() -> libc::pthread_t {
+    // SAFETY: it has no arguments, and cannot fail.
+    unsafe { libc::pthread_self() }
+}

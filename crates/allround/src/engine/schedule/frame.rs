@@ -1,0 +1,67 @@
+//! Turning a plan's blocks into the bytes of one call.
+
+use std::ops::Range;
+
+use allround_plan::{Area, Plan, Span};
+
+use crate::engine::call::{Buffer, Call};
+
+/// Blocks of a vector start on multiples of this many elements, so that ranks do not write to one cache line.
+const BLOCK_ALIGNMENT: usize = 16;
+
+pub(crate) struct Frame<'a> {
+    call: &'a Call,
+    plan: &'a Plan,
+    /// The length of a block in the input and in the output, unless the buffer lists its blocks.
+    blocks: [usize; 2],
+    /// Where every block ends at the latest. A rank may lack the buffer that would otherwise say so.
+    end: usize,
+}
+
+impl<'a> Frame<'a> {
+    #[inline]
+    pub fn new(call: &'a Call, plan: &'a Plan) -> Self {
+        let (blocks, end) = match (call.collective.is_vector(), plan.split) {
+            (true, 1) => ([call.bytes; 2], call.bytes),
+            (true, split) => {
+                let unit = call.reducer.grain() * if call.bytes >= 1024 * split as usize { BLOCK_ALIGNMENT } else { 1 };
+                ([call.bytes.div_ceil(split as usize * unit) * unit; 2], call.bytes)
+            }
+            (false, _) if call.bytes == 0 => ([call.input.bytes(), call.output.bytes()], usize::MAX),
+            (false, _) => ([call.bytes; 2], usize::MAX),
+        };
+        Self { call, plan, blocks, end }
+    }
+
+    /// The packed bytes of its area that a span covers.
+    #[inline]
+    pub fn range(&self, span: Span) -> Range<usize> {
+        match span.area {
+            // The template may have more blocks than its buffer.
+            Area::Scratch(_) if self.call.bytes > 0 && !self.call.collective.is_vector() => {
+                span.first as usize * self.call.bytes..(span.first + span.count) as usize * self.call.bytes
+            }
+            Area::Scratch(index) => {
+                let template = self.plan.scratch[index as usize];
+                let start = |block| self.start(template.area, template.first + block);
+                start(span.first) - start(0)..start(span.first + span.count) - start(0)
+            }
+            area => self.start(area, span.first)..self.start(area, span.first + span.count),
+        }
+    }
+
+    #[inline]
+    fn start(&self, area: Area, block: u32) -> usize {
+        let uniform = self.blocks[usize::from(area == Area::Output)];
+        self.call.buffer(area).block_start(block as usize, uniform).min(self.end)
+    }
+}
+
+impl Call {
+    /// The input or the output.
+    #[inline]
+    pub(crate) fn buffer(&self, area: Area) -> &Buffer {
+        debug_assert!(!matches!(area, Area::Scratch(_)));
+        if area == Area::Input { &self.input } else { &self.output }
+    }
+}

@@ -1,0 +1,130 @@
+//! A call that has been worked out once, to be started on any buffers of its shape.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use allround_plan::{Choice, Collective, Rank};
+use allround_shm::Notice;
+
+use super::compiled::Compiled;
+use super::edges::Edges;
+use super::frame::Frame;
+use super::group::{Admission, Group};
+use super::notice::{self, UNNUMBERED};
+use super::plans::Planned;
+use crate::engine::call::{Call, Form};
+use crate::engine::message::{Port, Purpose};
+use crate::engine::transport::{Local, NetworkChannel, USUAL_PACKET};
+
+/// It belongs to the group and the engine that it was made for, under the rules that then held.
+pub struct Prepared {
+    pub(crate) call: Call,
+    pub(crate) form: Form,
+    pub(crate) planned: Arc<Planned>,
+    pub(crate) compiled: Compiled,
+    pub(crate) edges: Edges,
+    pub(crate) purpose: Purpose,
+    /// As in [`Stream`](crate::engine::message::Stream).
+    pub(crate) window: usize,
+    /// Less its key.
+    pub(crate) notice: Notice,
+    /// For a persistent call: its place among the group's calls, and how often it has been started.
+    pub(crate) reservation: Option<(Admission, AtomicU64)>,
+    pub(crate) members: Arc<[u32]>,
+    pub(crate) rank: Rank,
+    pub(crate) spans_nodes: bool,
+}
+
+impl Prepared {
+    pub(super) fn blank(planned: &Arc<Planned>, group: &Group) -> Self {
+        let (form, compiled, edges, purpose, window, reservation, rank, spans_nodes) = Default::default();
+        let (call, notice) = (Call::EMPTY, notice::of(&Call::EMPTY));
+        let (planned, members) = (planned.clone(), group.members.clone());
+        Self { call, form, planned, compiled, edges, purpose, window, notice, reservation, members, rank, spans_nodes }
+    }
+
+    /// Makes it that of another call, keeping the allocations.
+    #[inline]
+    pub(super) fn set<L: Local>(
+        &mut self,
+        group: &Group,
+        (call, form): (Call, Form),
+        (planned, choice): (&Arc<Planned>, &Choice),
+        port: &Port<L>,
+    ) {
+        keep_or_share(&mut self.planned, planned);
+        keep_or_share(&mut self.members, &group.members);
+        self.rank = group.rank;
+        self.spans_nodes = group.spans_nodes();
+        self.form = form;
+        self.reservation = None;
+        let segment =
+            (choice.segment > 0).then_some(choice.segment as usize).or(self.spans_nodes.then_some(USUAL_PACKET));
+        let (grain, collective) = (call.reducer.grain(), call.collective);
+        self.purpose =
+            Purpose { grain, is_operand: collective.reduces(), is_exchange: !collective.is_rooted(), segment };
+        let depth = if self.spans_nodes { NetworkChannel::WINDOW } else { port.links.node.depth() };
+        self.window = match choice.window as usize {
+            _ if !planned.plan.pipelined => usize::MAX,
+            0 => depth.max(2 * choice.segment as usize),
+            segments => segments * segment.unwrap_or(port.links.node.capacity(0)),
+        };
+        self.notice = notice::of(&call);
+        self.call = call;
+        self.edges.clear();
+        self.compiled.clear();
+        if group.lets_skip(&self.call, form) {
+            self.notice.call |= UNNUMBERED;
+            self.compiled.is_whole = true;
+        } else {
+            self.compile(group, port);
+        }
+        if form != Form::Blocking {
+            self.notice = group.requested(self.notice);
+        }
+    }
+
+    #[inline]
+    fn compile<L: Local>(&mut self, group: &Group, port: &Port<L>) {
+        let (Planned { plan, algorithm }, collective) = (&*self.planned, self.call.collective);
+        let frame = Frame::new(&self.call, plan);
+        // Such a plan has a message for each block, whose length is checked when it comes.
+        if group.is_lenient()
+            && matches!(collective, Collective::Allgather | Collective::Alltoall)
+            && algorithm.pipelined
+        {
+            self.notice = notice::of_any_size(self.notice, algorithm.name);
+        }
+        if self.form == Form::Blocking && group.matches_by_edge(collective) {
+            self.notice.call |= UNNUMBERED;
+            self.edges.find(group, plan, &frame, group.omits_empty_blocks(collective));
+        }
+        if !self.spans_nodes {
+            self.compiled.compile((&self.call, plan, &frame), (&self.members, &self.edges), &self.purpose, port);
+        }
+    }
+
+    /// The call, with the buffers that it was prepared with.
+    pub fn call(&self) -> &Call {
+        &self.call
+    }
+
+    /// Whether only the program's own threads can advance it.
+    #[inline]
+    pub fn needs_caller(&self) -> bool {
+        self.call.reducer.user_op().is_some() || self.spans_nodes
+    }
+
+    #[inline]
+    pub(crate) fn is_numbered(&self) -> bool {
+        self.notice.call & UNNUMBERED == 0
+    }
+}
+
+/// Counting references costs more than comparing them.
+#[inline]
+fn keep_or_share<T: ?Sized>(own: &mut Arc<T>, other: &Arc<T>) {
+    if !Arc::ptr_eq(own, other) {
+        *own = other.clone();
+    }
+}

@@ -1,0 +1,67 @@
+//! A turn of the program's own op. It has copies of its operands, so it can run while the engine is unlocked.
+
+use crate::engine::call::{Fault, UserOp, reserve};
+
+/// The op may expect its operands to be aligned as its own arrays are.
+const ALIGNMENT: usize = 64;
+
+#[derive(Default)]
+pub(crate) struct Job {
+    /// Of each operand.
+    pub(super) bytes: usize,
+    operands: usize,
+    /// The address at which the fast path wants the result.
+    target: usize,
+    /// Only its capacity is used.
+    pub(super) memory: Vec<u8>,
+}
+
+impl Job {
+    /// # Safety
+    /// Each source has `bytes`.
+    pub(super) unsafe fn load(&mut self, sources: &[*const u8], bytes: usize, target: *mut u8) -> Result<(), Fault> {
+        reserve(&mut self.memory, sources.len() * bytes.next_multiple_of(ALIGNMENT) + ALIGNMENT)?;
+        self.bytes = bytes;
+        self.operands = sources.len();
+        self.target = target.expose_provenance();
+        for (index, &source) in sources.iter().enumerate() {
+            // SAFETY: the source has `bytes`, and room has just been made for every operand.
+            unsafe { allround_reduce::copy(self.operand(index), source, bytes) };
+        }
+        Ok(())
+    }
+
+    fn operand(&mut self, index: usize) -> *mut u8 {
+        let start = self.memory.as_mut_ptr();
+        start.wrapping_add(start.align_offset(ALIGNMENT) + index * self.bytes.next_multiple_of(ALIGNMENT))
+    }
+
+    /// Combines the operands as the binary tree of adjacent pairs. A subtree's result replaces its last operand.
+    pub fn run(&mut self, op: &dyn UserOp) -> Result<(), Fault> {
+        let count = self.bytes / op.element_size().max(1);
+        let mut width = 1;
+        while width < self.operands {
+            for first in (0..self.operands - width).step_by(2 * width) {
+                let left = self.operand(first + width - 1);
+                let right = self.operand((first + 2 * width).min(self.operands) - 1);
+                // SAFETY: two of the job's own copies, of `count` elements each.
+                unsafe { op.combine(left, right, count) }.map_err(|error| Fault::OutOfMemory { bytes: error.bytes })?;
+            }
+            width *= 2;
+        }
+        Ok(())
+    }
+
+    pub(super) fn result(&mut self) -> *const u8 {
+        self.operand(self.operands - 1)
+    }
+
+    /// Copies the result to its target.
+    ///
+    /// # Safety
+    /// The job has run, and the call that loaded it has not ended.
+    pub unsafe fn store(&mut self) {
+        // SAFETY: the target is that call's place for these bytes.
+        unsafe { allround_reduce::copy(std::ptr::with_exposed_provenance_mut(self.target), self.result(), self.bytes) };
+    }
+}
