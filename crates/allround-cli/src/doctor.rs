@@ -12,9 +12,9 @@ use allround_report::printable;
 use allround_shm::{Node, SharedHeap};
 use anyhow::Result;
 
-use crate::bench::{find, mpi};
 use crate::library;
-use crate::loader::Scope;
+use allround_measure::loader::Scope;
+use allround_measure::{find, mpi};
 
 /// A subject, what was found, and what follows from it.
 struct Finding(&'static str, String, &'static str);
@@ -55,9 +55,9 @@ fn mpi_libraries() -> Vec<Finding> {
         if !seen.insert(fs::canonicalize(&path).unwrap_or_default()) {
             continue;
         }
-        let abi = mpi::Abi::of(host, &path, &version);
-        let has_hook =
-            abi == Some(mpi::Abi::OpenMpi) || abi == Some(mpi::Abi::Mpich) && host.address("PMPIX_Async_start").is_ok();
+        let abi = mpi::abi_of(host, &path, &version);
+        let has_hook = abi == Some(mpi::Family::OpenMpi)
+            || abi == Some(mpi::Family::Mpich) && host.address("PMPIX_Async_start").is_ok();
         let meaning = match abi {
             None => "Its programs run unchanged and unrecorded.",
             _ if has_hook => "Its programs are served and recorded.",
@@ -65,7 +65,7 @@ fn mpi_libraries() -> Vec<Finding> {
         };
         findings.push(Finding(
             "MPI",
-            format!("{version}, {} ({path})", abi.map_or("an unknown ABI", mpi::Abi::name)),
+            format!("{version}, {} ({path})", abi.map_or("an unknown ABI", mpi::Family::name)),
             meaning,
         ));
     }

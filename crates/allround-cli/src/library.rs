@@ -9,7 +9,7 @@ use std::{env, fs, path};
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-use crate::loader::Scope;
+use allround_measure::loader::Scope;
 
 /// A library that loads into the user's processes.
 pub struct Library {

@@ -6,7 +6,6 @@ mod explain;
 mod install;
 mod launch;
 mod library;
-mod loader;
 mod mismatch_lines;
 mod report;
 mod rules;

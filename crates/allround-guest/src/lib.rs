@@ -1,9 +1,12 @@
-//! Memory and threads for a library that lives in someone else's process.
+//! What every library of ours needs in order to live in someone else's process: memory, threads, and the loaded objects.
 //!
 //! The C library gives each thread that calls `malloc` an arena, which takes 64 MiB of the program's address space.
 //! A [`Thread`] that allocates only from the [`Heap`] costs no more than its stack.
 
 mod heap;
+pub mod loaded;
+pub mod mpi_abi;
+pub mod objects;
 mod thread;
 
 use std::io::Write;

@@ -7,7 +7,8 @@ use allround_record::Background;
 
 use crate::inspector::Dumps;
 use crate::process::{self, Process};
-use crate::{lock, warn};
+use allround_guest::lock;
+use allround_guest::warn;
 
 const SWEEP: Duration = Duration::from_millis(250);
 /// Often enough to empty the log before it goes round, at several hundred thousand operations a second.
@@ -78,7 +79,8 @@ fn keep(process: &'static Process) {
         drop(flushes);
         if swept.elapsed() >= SWEEP {
             swept = Instant::now();
-            process::seats().for_each(|seat| _ = seat.recorder.guard(|| seat.recorder.close_overdue()));
+            process::recordings()
+                .for_each(|recording| _ = recording.recorder.guard(|| recording.recorder.close_overdue()));
         }
         if let Some(dumps) = &mut *dumps {
             dumps.update(is_flush);

@@ -1,4 +1,4 @@
-//! The process's settings and its recordings: one seat for each rank, which is one for each GPU that it drives.
+//! The process's settings and its recordings: one for each rank, which is one for each GPU that it drives.
 
 use std::path::PathBuf;
 use std::sync::atomic::AtomicU64;
@@ -10,9 +10,11 @@ use allround_record::nccl::{CommunicatorRef, Recorder};
 
 use crate::abi::Logger;
 use crate::host::{self, Gpu, Library};
-use crate::{contained, inspector, keeper, lock, warn};
+use crate::{contained, inspector, keeper};
+use allround_guest::lock;
+use allround_guest::warn;
 
-pub const MOST_SEATS: usize = 32;
+pub const MOST_RECORDINGS: usize = 32;
 
 pub struct Process {
     pid: u32,
@@ -22,24 +24,24 @@ pub struct Process {
     pub inspector: Option<inspector::Settings>,
 }
 
-pub struct Seat {
+pub struct GpuRecording {
     pub recorder: Recorder,
     pub gpu: Option<Gpu>,
 }
 
 static PROCESS: OnceLock<Option<Process>> = OnceLock::new();
-static SEATS: [OnceLock<Seat>; MOST_SEATS] = [const { OnceLock::new() }; _];
-/// The seat and id of each communicator that has not been freed.
+static RECORDINGS: [OnceLock<GpuRecording>; MOST_RECORDINGS] = [const { OnceLock::new() }; _];
+/// The recording and id of each communicator that has not been freed.
 static LIVE: Mutex<Vec<(u8, u64)>> = Mutex::new(Vec::new());
 static RULES: AtomicU64 = AtomicU64::new(0);
 
 #[inline(always)]
-pub fn seat(index: u8) -> Option<&'static Seat> {
-    SEATS.get(usize::from(index))?.get()
+pub fn recording(index: u8) -> Option<&'static GpuRecording> {
+    RECORDINGS.get(usize::from(index))?.get()
 }
 
-pub fn seats() -> impl Iterator<Item = &'static Seat> {
-    SEATS.iter().map_while(OnceLock::get)
+pub fn recordings() -> impl Iterator<Item = &'static GpuRecording> {
+    RECORDINGS.iter().map_while(OnceLock::get)
 }
 
 /// `None` if nothing is to be recorded, as in a forked child, where the locks may be held by threads that are gone.
@@ -68,7 +70,7 @@ pub fn start(logger: Logger) -> Option<&'static Process> {
 extern "C" fn at_exit() {
     contained(|| {
         if current().is_some() {
-            seats().for_each(|seat| _ = seat.recorder.guard(|| seat.recorder.end()));
+            recordings().for_each(|recording| _ = recording.recorder.guard(|| recording.recorder.end()));
             keeper::flush();
         }
     });
@@ -76,7 +78,7 @@ extern "C" fn at_exit() {
 
 pub fn set_rules(hash: u64) {
     RULES.store(hash, Relaxed);
-    seats().for_each(|seat| _ = seat.recorder.guard(|| seat.recorder.set_rules(hash)));
+    recordings().for_each(|recording| _ = recording.recorder.guard(|| recording.recorder.set_rules(hash)));
 }
 
 impl Process {
@@ -85,28 +87,29 @@ impl Process {
         let (gpu, mut live) = (host::gpu(), lock(&LIVE));
         // No recording is two ranks of one communicator, even if they share a GPU.
         let fits = |index: &u8| {
-            let is_here = |seat: &Seat| seat.gpu.zip(gpu).is_none_or(|(its, ours)| its.ordinal == ours.ordinal);
-            seat(*index).is_none_or(|seat| is_here(seat) && !live.contains(&(*index, id)))
+            let is_here =
+                |recording: &GpuRecording| recording.gpu.zip(gpu).is_none_or(|(its, ours)| its.ordinal == ours.ordinal);
+            recording(*index).is_none_or(|recording| is_here(recording) && !live.contains(&(*index, id)))
         };
-        let Some(index) = (0..MOST_SEATS as u8).find(fits) else {
+        let Some(index) = (0..MOST_RECORDINGS as u8).find(fits) else {
             warn(format_args!(
-                "rank {rank} of an NCCL communicator is not recorded: the process has {MOST_SEATS} already"
+                "rank {rank} of an NCCL communicator is not recorded: the process has {MOST_RECORDINGS} already"
             ));
             return None;
         };
-        let recorder = &seat(index).or_else(|| self.add_seat(index, gpu))?.recorder;
+        let recorder = &recording(index).or_else(|| self.add_recording(index, gpu))?.recorder;
         let communicator = recorder.guard(|| recorder.communicator(id, name, rank, ranks, nodes))?;
         live.push((index, id));
         keeper::start(self);
         Some((index, communicator))
     }
 
-    fn add_seat(&'static self, index: u8, gpu: Option<Gpu>) -> Option<&'static Seat> {
+    fn add_recording(&'static self, index: u8, gpu: Option<Gpu>) -> Option<&'static GpuRecording> {
         static HAS_FAILED: OnceLock<()> = OnceLock::new();
         match Recorder::create(&self.folder, &self.library.title, gpu.map(|gpu| gpu.ordinal), self.trace) {
             Ok(recorder) => {
                 recorder.set_rules(RULES.load(Relaxed));
-                Some(SEATS[usize::from(index)].get_or_init(|| Seat { recorder, gpu }))
+                Some(RECORDINGS[usize::from(index)].get_or_init(|| GpuRecording { recorder, gpu }))
             }
             Err(error) => {
                 HAS_FAILED
@@ -116,18 +119,18 @@ impl Process {
         }
     }
 
-    /// Whether kernel events on the seat's newest communicator, which lies within one node, could crash NCCL. There it
+    /// Whether kernel events on the recording's newest communicator, which lies within one node, could crash NCCL. There it
     /// needs a proxy only for them, and it does not check that it got one.
     pub fn is_too_tight_for_kernel_events(&self, index: u8, ranks: u32) -> bool {
         let communicators = lock(&LIVE).iter().filter(|(other, _)| *other == index).count();
-        let has_gpu = seat(index).is_some_and(|seat| seat.gpu.is_some());
+        let has_gpu = recording(index).is_some_and(|recording| recording.gpu.is_some());
         self.library.times_by_proxy() && has_gpu && host::lacks_room_for_proxies(ranks, communicators)
     }
 
     pub fn leave(&self, index: u8, communicator: CommunicatorRef) {
         let mut live = lock(&LIVE);
         live.retain(|known| *known != (index, communicator.id()));
-        if let Some(Seat { recorder, .. }) = seat(index) {
+        if let Some(GpuRecording { recorder, .. }) = recording(index) {
             recorder.guard(|| {
                 recorder.free(communicator);
                 // The process may leave by `_exit`, as the workers of Python's multiprocessing do.

@@ -8,7 +8,8 @@ use std::sync::OnceLock;
 use allround_plan::rules::{NcclAlgorithm, NcclCollective, NcclQuery, NcclRule, RuleFile};
 
 use crate::abi::{Logger, Opaque, SUCCESS, Status, Text, Tuner, TunerInit4, TunerInit5};
-use crate::{contained, process, warn};
+use crate::{contained, process};
+use allround_guest::warn;
 
 #[unsafe(export_name = "ncclTunerPlugin_v4")]
 static VERSION_4: Tuner<TunerInit4> = table(init_4);

@@ -1,7 +1,6 @@
 //! Turns a file into a [`Recording`]. The file may be changing, and may hold anything.
 
 mod journal;
-mod nccl;
 mod open_calls;
 mod stacks;
 
@@ -81,10 +80,10 @@ impl Recording {
 }
 
 /// Copies with `pread` and never maps, so that a file cut short meanwhile is an error and not a signal.
-struct Reader {
-    file: File,
-    header: Header,
-    text: Vec<[u64; 1]>,
+pub(crate) struct Reader {
+    pub(crate) file: File,
+    pub(crate) header: Header,
+    pub(crate) text: Vec<[u64; 1]>,
 }
 
 fn open(path: &Path) -> Result<(File, Header), Problem> {
@@ -99,14 +98,14 @@ fn open(path: &Path) -> Result<(File, Header), Problem> {
 }
 
 impl Reader {
-    fn open(path: &Path) -> Result<Self, Problem> {
+    pub(crate) fn open(path: &Path) -> Result<Self, Problem> {
         let (file, header) = open(path)?;
         let mut reader = Self { file, header, text: Vec::new() };
         reader.text = reader.records(Section::Text)?;
         Ok(reader)
     }
 
-    fn used(&self, section: Section) -> usize {
+    pub(crate) fn used(&self, section: Section) -> usize {
         self.header[header::USED + section as usize] as usize
     }
 

@@ -8,10 +8,11 @@ use std::time::Duration;
 
 use allround_record::{Api, Liveness, Recording, files_in};
 
-use crate::analysis::{Analysis, name_functions};
+use crate::adapter::{Adapter, Analyst, Mpi};
+use crate::analysis::Analysis;
 use crate::nccl::Sources;
 use crate::symbols::Places;
-use crate::ucx::{self, Tags};
+use crate::ucx;
 use crate::{Exit, Report, unseen};
 
 #[derive(Debug, thiserror::Error)]
@@ -75,33 +76,16 @@ impl Reader {
             claimants.analysis.first_pass(&path, recording, &sites);
         }
 
-        let exit = Exit::load(&self.folder);
-        let mut jobs = Vec::new();
-        for Claimants { analysis, files } in claims.into_values() {
-            let parts = split_repeats(files, &mut problems);
+        let (exit, span, mut jobs) = (Exit::load(&self.folder), self.span.clone(), Vec::new());
+        let mut analyst = Analyst { places: &mut self.places, problems: &mut problems, exit, span };
+        for ((api, ..), Claimants { analysis, files }) in claims {
+            let parts = split_repeats(files, analyst.problems);
             let mut whole = (parts.len() == 1 && parts[0].len() == analysis.files()).then_some(analysis);
-            for paths in parts {
-                let mut analysis = whole.take().unwrap_or_else(|| {
-                    let mut analysis = Analysis::of(self.span.clone());
-                    for (path, recording) in read_each(&self.sources, &paths, &mut problems) {
-                        let sites = self.places.of(&recording);
-                        analysis.first_pass(path, recording, &sites);
-                    }
-                    analysis
-                });
-                analysis.end_first_pass();
-                let again = if analysis.needs_second_pass() { &paths[..] } else { &[] };
-                for (_, recording) in read_each(&self.sources, again, &mut problems) {
-                    analysis.second_pass(&recording, &self.places.of(&recording));
-                }
-                if analysis.files() > 0 {
-                    let mut job = analysis.finish(&mut self.places, exit, Tags::default());
-                    name_functions(&mut job, &mut self.places, |rank| Recording::read_state(&rank.file).ok());
-                    jobs.push(job);
-                }
-            }
+            let adapter: &mut dyn Adapter = if api == Api::Nccl { &mut self.sources } else { &mut Mpi };
+            jobs.extend(parts.iter().filter_map(|paths| analyst.job(adapter, paths, whole.take())));
         }
-        processes.add_to(&mut jobs, &mut self.places, exit, &mut problems);
+        // UCX keeps no journal, so it cannot tell of a part of the run.
+        processes.add_to(&mut jobs, &mut Analyst { span: None, ..analyst });
         if jobs.is_empty() {
             return Err(if problems.is_empty() {
                 unseen::unseen_mpi(&self.folder).map_or_else(|| Error::Empty(self.folder.clone()), Error::Unseen)
@@ -119,14 +103,6 @@ impl Reader {
 
 fn read_or_note(sources: &Sources, path: &Path, problems: &mut Vec<String>) -> Option<Recording> {
     sources.read(path, 0).map_err(|error| problems.push(error.to_string())).ok()
-}
-
-fn read_each<'a>(
-    sources: &Sources,
-    paths: &'a [PathBuf],
-    problems: &mut Vec<String>,
-) -> impl Iterator<Item = (&'a PathBuf, Recording)> {
-    paths.iter().filter_map(|path| Some((path, read_or_note(sources, path, problems)?)))
 }
 
 /// Where the launcher does not tell jobs apart, a new one begins with the first rank that is seen again.

@@ -11,7 +11,8 @@ use std::ops::Range;
 use crate::memory::Direct;
 use crate::python::{self, Interpreter};
 use crate::unwind::{Step, Unwinder, machine};
-use crate::{Frame, WordMap, fork};
+use crate::{Frame, fork};
+use rustc_hash::FxHashMap;
 
 /// Beyond this a thread forgets its stacks and learns them anew, which keeps the table under 2 MiB.
 const MOST_STACKS: usize = 3500;
@@ -53,12 +54,12 @@ pub enum Name<T> {
 /// The stacks that one thread has called from, each with a name. Only their innermost frames count.
 pub struct Callers<T, const MOST_FRAMES: usize = 24> {
     /// From a call's origin to the first stack that had it, and from a difference to the stack that explains it.
-    branches: WordMap<(usize, usize), Branch>,
+    branches: FxHashMap<(usize, usize), Branch>,
     stacks: Vec<Known<T>>,
     previous: usize,
     expected: usize,
     /// By the native stack and a fingerprint of the Python frames beyond it.
-    interpreted: WordMap<(usize, usize), Option<Named<T>>>,
+    interpreted: FxHashMap<(usize, usize), Option<Named<T>>>,
     unwinder: Unwinder,
     lines: python::Lines,
     bounds: Option<ThreadStack>,
@@ -140,11 +141,11 @@ struct Miss {
 impl<T, const MOST_FRAMES: usize> Default for Callers<T, MOST_FRAMES> {
     fn default() -> Self {
         Self {
-            branches: WordMap::default(),
+            branches: FxHashMap::default(),
             stacks: Vec::new(),
             previous: 0,
             expected: 0,
-            interpreted: WordMap::default(),
+            interpreted: FxHashMap::default(),
             unwinder: Unwinder::default(),
             lines: python::Lines::default(),
             bounds: None,

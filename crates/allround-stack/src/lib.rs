@@ -5,18 +5,15 @@
 
 mod callers;
 mod fork;
-mod loaded;
 mod memory;
 mod python;
 mod sampler;
 mod unwind;
-mod words;
 
 use std::sync::Arc;
 
 pub use callers::{Callers, Name, Origin};
 pub use sampler::{Access, Kind, Sample, Sampler, Thread};
-pub use words::{WordMap, word_map};
 
 /// A function in the middle of its work. Stacks list the innermost first.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -245,5 +245,7 @@ impl<T> FirstAttribute<T> {
 #[cold]
 fn admit_ignorance() {
     static SAID: std::sync::Once = std::sync::Once::new();
-    SAID.call_once(|| crate::warn("a call of UCX has a field that is newer than allround, so some bytes go uncounted"));
+    SAID.call_once(|| {
+        allround_guest::warn("a call of UCX has a field that is newer than allround, so some bytes go uncounted")
+    });
 }

@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicPtr, AtomicUsize};
 
 use crate::abi::*;
 use crate::hooks;
-use crate::objects::{self, Object};
+use allround_guest::objects::{self, Object};
 
 /// A function that every version has, and that no tool has a reason to wrap.
 const LANDMARK: &CStr = c"ucp_get_version";
@@ -212,7 +212,7 @@ fn adopt(copy: &Object, is_global: bool, ours: &Object) -> Option<usize> {
     let mut new = Some(Host::new(functions, [copy.span.clone(), ours.span.clone()]));
 
     static ADOPTING: std::sync::Mutex<()> = std::sync::Mutex::new(());
-    let _alone = crate::lock(&ADOPTING);
+    let _alone = allround_guest::lock(&ADOPTING);
     for (number, place) in COPIES.iter().enumerate() {
         if place.get().is_none() {
             let host = new.take()?;

@@ -14,24 +14,10 @@ mod hooks;
 mod host;
 mod labels;
 mod lookout;
-mod objects;
 mod parties;
 mod process;
 mod requests;
 mod thread;
 
-use std::io::Write;
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 #[global_allocator]
 static HEAP: allround_guest::Heap = allround_guest::Heap;
-
-/// Writes one line to standard error, in one piece so that processes do not interleave. The stream may be closed.
-fn warn(message: impl std::fmt::Display) {
-    let _ = std::io::stderr().write_all(format!("allround: {message}\n").as_bytes());
-}
-
-/// No lock of this library is held across a call of the host or of the program.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}

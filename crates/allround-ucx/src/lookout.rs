@@ -11,8 +11,9 @@ use allround_record::{Background, Entered, Function, Stop};
 
 use crate::labels::Labels;
 use crate::process::Process;
+use crate::requests;
 use crate::thread::{ACTIVITIES, Activity};
-use crate::{lock, requests};
+use allround_guest::lock;
 
 const PERIOD: Duration = Duration::from_millis(100);
 /// A thread that polls less often in a period is working, and only keeps its worker going.

@@ -12,7 +12,7 @@ use allround_record::ucx::Party;
 use allround_record::{CommunicatorRef, Recorder};
 
 use crate::abi::Handle;
-use crate::lock;
+use allround_guest::lock;
 
 #[derive(Clone, Copy, Hash)]
 pub enum Origin {

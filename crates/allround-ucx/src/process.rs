@@ -6,8 +6,10 @@ use std::sync::{Mutex, OnceLock};
 use allround_record::{Api, Ending, Launch, Options, Recorder, WideTags};
 
 use crate::host::Host;
+use crate::lookout;
 use crate::parties::Parties;
-use crate::{lock, lookout, warn};
+use allround_guest::lock;
+use allround_guest::warn;
 
 pub struct Process {
     pub recorder: &'static Recorder,

@@ -12,7 +12,7 @@ use allround_record::Kind;
 
 use crate::abi::{Handle, Param, attribute};
 use crate::labels::{Labels, SharedLabels};
-use crate::lock;
+use allround_guest::lock;
 
 const BATCH: usize = 64;
 const HINTS: usize = 4096;

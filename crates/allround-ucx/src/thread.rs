@@ -10,10 +10,10 @@ use allround_record::{Function, Kind, Tag, Tallies, Tally, Timed, WideTags};
 
 use crate::abi::{Handle, TagInfo};
 use crate::labels::{Labels, SharedLabels};
-use crate::lock;
 use crate::parties::GENERATION;
 use crate::process::{Process, process};
 use crate::requests::Pool;
+use allround_guest::lock;
 
 pub struct Thread {
     pub process: &'static Process,

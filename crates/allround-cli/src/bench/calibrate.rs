@@ -15,11 +15,11 @@ use anyhow::{Context, Result, ensure};
 use rustix::fs::{Access, access};
 use rustix::thread::{CpuSet, sched_getaffinity};
 
-use super::case::{Case, ELEMENT};
 use super::hosted::flag;
-use super::measure::{Team, Timing};
 use crate::explain::machine;
-use crate::loader::Scope;
+use allround_measure::case::{Case, ELEMENT};
+use allround_measure::loader::Scope;
+use allround_measure::measure::{Team, Timing};
 
 /// Algorithms for any size and placement, since a call that the rules leave to the host says nothing of the engine.
 const CALIBRATED: &str = "barrier=node_exchange,allreduce=node_striped_exchange,bcast=node_binary,reduce=node_stripes,\
@@ -82,7 +82,7 @@ impl Options {
 /// As the preloaded library has it, if there is one.
 fn agreed_network() -> Network {
     // SAFETY: the library exports it with this signature.
-    let ask = unsafe { Scope::PROGRAM.function::<extern "C" fn() -> c_int>("MPIX_Allround_network") };
+    let ask = unsafe { Scope::program().function::<extern "C" fn() -> c_int>("MPIX_Allround_network") };
     ask.ok().and_then(|ask| Network::ALL.get(usize::try_from(ask()).ok()?).copied()).unwrap_or_default()
 }
 

@@ -14,9 +14,9 @@ use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
 use tempfile::TempDir;
 
-use super::find;
-use super::mpi::Mpi;
 use crate::library;
+use allround_measure::find;
+use allround_measure::mpi::Mpi;
 
 /// How the name of a folder for one rank's recording begins.
 const RANK_FOLDER: &str = "allround-rank-";

@@ -3,12 +3,7 @@
 //! The ranks are this same executable, started again with `--as-rank` by `launch` or by the user's launcher.
 
 mod calibrate;
-pub mod case;
-pub mod find;
-mod floor;
 pub mod hosted;
-pub mod measure;
-pub mod mpi;
 mod rank;
 mod table;
 
@@ -19,10 +14,11 @@ use std::{env, fs, thread};
 
 use anyhow::{Context, Result, ensure};
 
-use self::case::{Kind, Sizes};
 use self::hosted::{Hosted, Stage, choice_flag, flag};
 use crate::run::child::{self, Child};
 use crate::{launch, rules, say};
+use allround_measure::case::{Kind, Sizes};
+use allround_measure::floor;
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  allround bench -n 4\n  allround bench -c allreduce -s 1K..1M -- mpirun -n 2")]

@@ -6,37 +6,17 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use allround::Communicator;
-use allround::op::Sum;
 use allround_plan::Rules;
 use allround_record::{Form, Function, Recording, Row, Served, SizeClass};
 use allround_report::printable;
 use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
 
-use super::case::{Case, ELEMENT, Kind, Memory, heap_memory};
-use super::measure::{Side, Team, Timing};
-use super::{Arguments, floor, table};
+use super::{Arguments, table};
 use crate::say;
-
-impl Side for Communicator {
-    fn allocate(&self, length: usize) -> Result<Memory> {
-        Ok(Box::new(Communicator::allocate(self, length)))
-    }
-
-    fn call(&self, kind: Kind, input: &[f64], output: &mut [f64], _: usize, root: usize) -> Result<()> {
-        Ok(match kind {
-            Kind::Barrier => self.barrier().run(),
-            Kind::Allreduce => self.allreduce(input, output, Sum).run(),
-            Kind::Bcast => self.bcast(output, root).run(),
-            Kind::Reduce => self.reduce(input, output, Sum, root).run(),
-            Kind::Allgather => self.allgather(input, output).run(),
-            Kind::Alltoall => self.alltoall(input, output).run(),
-            Kind::ReduceScatterBlock => self.reduce_scatter_block(input, output, Sum).run(),
-            Kind::Gather => self.gather(input, output, root).run(),
-            Kind::Scatter => self.scatter(input, output, root).run(),
-        }?)
-    }
-}
+use allround_measure::case::{Case, ELEMENT, Kind, heap_memory};
+use allround_measure::floor;
+use allround_measure::measure::{Team, Timing};
 
 pub fn alone(arguments: &Arguments) -> Result<ExitCode> {
     let world = Communicator::world()?;

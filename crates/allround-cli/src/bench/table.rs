@@ -1,7 +1,7 @@
 //! The text that the benchmark prints.
 
-use super::case::Kind;
-use super::measure::Timing;
+use allround_measure::case::Kind;
+use allround_measure::measure::Timing;
 
 /// The column titles, for one side or for two.
 pub fn titles(sides: usize) -> String {

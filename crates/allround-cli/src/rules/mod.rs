@@ -1,13 +1,6 @@
 //! `allround rules`, and the options by which other subcommands take rules.
 
-mod findings;
-mod lint;
-mod nccl_csv;
-pub mod open_mpi;
 mod options;
-mod source;
-#[cfg(test)]
-mod tests;
 
 use std::fs;
 use std::io::{self, Write};
@@ -20,12 +13,12 @@ use allround_report::printable;
 use anyhow::{Context, Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
-use self::findings::Level;
-use self::open_mpi::Release;
-use self::open_mpi::export::{self, Allowance};
 pub use self::options::{Asked, Options};
-use self::source::{Format, Source};
 use crate::say;
+use allround_rule_formats::findings::Level;
+use allround_rule_formats::open_mpi::Release;
+use allround_rule_formats::open_mpi::export::{self, Allowance};
+use allround_rule_formats::source::{Format, Source};
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  allround rules check --release 4.1 tuned.conf\n  \

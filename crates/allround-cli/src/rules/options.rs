@@ -8,8 +8,8 @@ use allround_plan::{Overrides, Rules};
 use anyhow::Result;
 use clap::builder::FalseyValueParser;
 
-use super::source::Source;
 use crate::say;
+use allround_rule_formats::source::Source;
 
 const REMARKS_SHOWN: usize = 5;
 

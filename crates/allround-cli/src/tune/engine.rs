@@ -9,9 +9,9 @@ use anyhow::{Context, Result, anyhow, ensure};
 
 use super::race::{Candidate, Entrant, Field};
 use super::rank::{Site, Subject};
-use crate::bench::case::{Case, Kind};
-use crate::bench::measure::{Batch, Side};
-use crate::bench::mpi::{Collectives, Mpi};
+use allround_measure::case::{Case, Kind};
+use allround_measure::measure::{Batch, Side};
+use allround_measure::mpi::{Collectives, Mpi};
 
 const SEGMENTS: [u32; 5] = [4 << 10, 16 << 10, 64 << 10, 256 << 10, 1 << 20];
 const FANOUTS: [u32; 4] = [2, 4, 8, 16];

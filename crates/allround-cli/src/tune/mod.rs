@@ -27,11 +27,11 @@ use clap::builder::FalseyValueParser;
 use self::output::Output;
 use self::progress::Progress;
 use self::shape::Shape;
-use crate::bench::case::{Kind, Sizes};
 use crate::bench::hosted::{Hosted, Stage, flag};
 use crate::rules::Asked;
-use crate::rules::open_mpi::export::Allowance;
 use crate::run::child::{self, Child};
+use allround_measure::case::{Kind, Sizes};
+use allround_rule_formats::open_mpi::export::Allowance;
 
 /// How long a process that outlives the launcher may keep us waiting for the last reports.
 const LAST_WORDS: Duration = Duration::from_secs(2);

@@ -10,12 +10,12 @@ use anyhow::{Context, Result, anyhow, ensure};
 
 use super::race::{Candidate, Entrant, Field};
 use super::rank::{Site, Subject};
-use crate::bench::case::Case;
-use crate::bench::measure::Batch;
-use crate::bench::mpi::{Collectives, Mpi, check};
-use crate::rules::open_mpi::Release;
-use crate::rules::open_mpi::catalog::{self, Algorithm};
-use crate::rules::open_mpi::export::Allowance;
+use allround_measure::case::Case;
+use allround_measure::measure::Batch;
+use allround_measure::mpi::{Collectives, Mpi, check};
+use allround_rule_formats::open_mpi::Release;
+use allround_rule_formats::open_mpi::catalog::{self, Algorithm};
+use allround_rule_formats::open_mpi::export::Allowance;
 
 /// For each rank. coll/tuned must outrank coll/han and the like, and follow no rules but ours.
 pub const VARIABLES: [(&str, &str); 4] = [

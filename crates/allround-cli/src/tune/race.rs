@@ -8,7 +8,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::shape::{Shape, in_whole_elements};
-use crate::bench::measure::{Batch, median_and_spread};
+use allround_measure::measure::{Batch, median_and_spread};
 
 /// A smaller gain is not worth a rule, however steady the machine.
 const LEAST_GAIN: f64 = 0.05;

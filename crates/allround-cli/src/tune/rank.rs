@@ -13,11 +13,11 @@ use super::open_mpi::OpenMpi;
 use super::progress::{MARK, Report};
 use super::race::{Entrant, Field, OUT_OF_TIME, Race, Track, Verdict};
 use super::shape::Shape;
-use crate::bench::case::{Case, ELEMENT, Sizes};
 use crate::bench::hosted::Member;
-use crate::bench::measure::{Batch, Team};
-use crate::bench::mpi::Collectives;
 use crate::say;
+use allround_measure::case::{Case, ELEMENT, Sizes};
+use allround_measure::measure::{Batch, Team};
+use allround_measure::mpi::Collectives;
 
 /// One shape on the ranks that measure it.
 pub struct Site<'a> {

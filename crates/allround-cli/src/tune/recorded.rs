@@ -10,8 +10,8 @@ use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 
 use super::shape::{Shape, in_whole_elements};
-use crate::bench::case::Kind;
 use crate::say;
+use allround_measure::case::Kind;
 
 const MOST_SHAPES: usize = 256;
 

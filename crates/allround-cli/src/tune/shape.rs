@@ -6,7 +6,7 @@ use std::str::FromStr;
 use allround_plan::rules::Bounds;
 use clap::ValueEnum;
 
-use crate::bench::case::{ELEMENT, Kind, Sizes};
+use allround_measure::case::{ELEMENT, Kind, Sizes};
 
 const LARGEST_VECTOR: usize = 8 << 20;
 const LARGEST_BLOCK: usize = 512 << 10;

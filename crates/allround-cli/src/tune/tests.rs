@@ -8,8 +8,8 @@ use anyhow::Result;
 use super::output::Output;
 use super::race::{Candidate, Entrant, Field, OUT_OF_TIME, Race, Track, Verdict};
 use super::shape::{Shape, sweep};
-use crate::bench::case::Kind;
-use crate::bench::measure::Batch;
+use allround_measure::case::Kind;
+use allround_measure::measure::Batch;
 
 const WRONG: f64 = -1.0;
 

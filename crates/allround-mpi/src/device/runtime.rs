@@ -60,7 +60,7 @@ static HIP: OnceLock<Hip> = OnceLock::new();
 /// Searches again whenever the process has loaded another library.
 pub fn any_loaded() -> bool {
     static SEARCHED: AtomicU64 = AtomicU64::new(0);
-    let loads = libraries_ever_loaded();
+    let loads = allround_guest::loaded::loads();
     if SEARCHED.load(Acquire) != loads {
         for path in host::paths() {
             let name = path.to_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default();
@@ -74,18 +74,6 @@ pub fn any_loaded() -> bool {
         SEARCHED.store(loads, Release);
     }
     CUDA.get().is_some() || HIP.get().is_some()
-}
-
-fn libraries_ever_loaded() -> u64 {
-    unsafe extern "C" fn first(info: *mut libc::dl_phdr_info, _size: usize, loads: *mut c_void) -> c_int {
-        // SAFETY: the loader's description, and our counter.
-        unsafe { loads.cast::<u64>().write((*info).dlpi_adds) };
-        1
-    }
-    let mut loads = 0_u64;
-    // SAFETY: the callback takes this counter.
-    unsafe { libc::dl_iterate_phdr(Some(first), (&raw mut loads).cast()) };
-    loads
 }
 
 /// What it takes to reach some device memory. CUDA's managed memory counts, since the kernel cannot copy it between processes.

@@ -9,9 +9,10 @@ use std::ptr::NonNull;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use self::abi::{Interface, Mpich, OpenMpi, Standard, abi};
-use self::objects::Object;
-pub use objects::{is_binding, is_internal, paths};
+use self::abi::{Family, Interface, Mpich, OpenMpi, Standard, abi};
+pub use allround_guest::objects::reopen;
+use allround_guest::objects::{Object, all};
+pub use objects::{is_binding, is_internal};
 pub use words::{Argument, Pass, Words, has_been_in_host};
 
 /// Calls the host's `PMPI_` function of this name, past our own hook: `host!(Comm_rank(comm, &mut rank))`.
@@ -58,7 +59,9 @@ pub fn is_unknown() -> bool {
 #[cold]
 fn discover() -> Option<&'static Library> {
     // Python loads its extensions privately, where the default scope does not see them.
-    let find = |witness| symbol(libc::RTLD_DEFAULT, witness).or_else(|| objects::find_anywhere(witness));
+    let find = |witness| {
+        symbol(libc::RTLD_DEFAULT, witness).or_else(|| all().iter().find_map(|object| Some(object.find(witness)? as _)))
+    };
     // Neither is one of our own exports, and tools have little reason to define the first.
     let address = find(c"PMPI_Get_version").or_else(|| find(c"PMPI_Comm_rank"))?;
     let object = Object::containing(address as usize)?;
@@ -66,7 +69,12 @@ fn discover() -> Option<&'static Library> {
     HANDLE.store(handle as usize, Relaxed);
 
     let version = version(handle);
-    let interface = identify(&object, &version);
+    let interface = match Family::of(&objects::file_name(&object), &version, |name| function(name).is_some()) {
+        Some(Family::OpenMpi) => Interface::of::<OpenMpi>(),
+        Some(Family::Mpich) => Interface::of::<Mpich>(),
+        Some(Family::Standard) => Interface::of::<Standard>(),
+        None => None,
+    };
     let known = interface.map(Interface::adopt).is_some();
     let first = LIBRARY.set(Library { object, version, known }).is_ok();
     let library = LIBRARY.get()?;
@@ -82,23 +90,6 @@ fn discover() -> Option<&'static Library> {
 /// The host's `dlopen` handle, which identifying it already needs.
 static HANDLE: AtomicUsize = AtomicUsize::new(0);
 
-/// A library prints the same version under its own ABI and the standard one, so only its file name tells.
-fn identify(object: &Object, version: &str) -> Option<Interface> {
-    let name = object.file_name();
-    let is_mpich =
-        ["MPICH", "Intel(R) MPI", "MVAPICH", "MPI VERSION : CRAY MPICH"].iter().any(|v| version.starts_with(v));
-    let has_mpich_abi = || name.contains(".so.12") && function(c"MPIR_Dup_fn").is_some();
-    if name.starts_with("libmpi_abi") {
-        Interface::of::<Standard>()
-    } else if function(c"ompi_mpi_comm_world").is_some() {
-        Interface::of::<OpenMpi>()
-    } else if is_mpich || has_mpich_abi() {
-        Interface::of::<Mpich>()
-    } else {
-        None
-    }
-}
-
 fn version(handle: *mut c_void) -> String {
     let Some(address) = symbol(handle, c"PMPI_Get_library_version") else { return String::new() };
     let (mut text, mut length) = (vec![0u8; 1 << 16], 0);
@@ -111,20 +102,12 @@ fn version(handle: *mut c_void) -> String {
     String::from_utf8_lossy(line).split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
-/// A handle to an object that is already loaded. It is never closed.
-pub fn reopen(path: &CStr) -> Option<*mut c_void> {
-    // SAFETY: a C string, and with `RTLD_NOLOAD` no constructor runs.
-    NonNull::new(unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) }).map(NonNull::as_ptr)
+pub fn paths() -> Vec<CString> {
+    all().into_iter().map(|object| object.path).collect()
 }
 
 pub fn symbol(scope: *mut c_void, name: &CStr) -> Option<*mut c_void> {
-    // SAFETY: a C string, and a scope that is a pseudo-handle or open.
-    let address = unsafe { libc::dlsym(scope, name.as_ptr()) };
-    if address.is_null() {
-        // SAFETY: no arguments. The program should not find our failure in `dlerror`.
-        unsafe { libc::dlerror() };
-    }
-    NonNull::new(address).map(NonNull::as_ptr)
+    allround_guest::objects::symbol(scope, name).map(|address| address as _)
 }
 
 /// A function of the host or of a library that it needs.
@@ -139,12 +122,8 @@ pub fn data(name: &CStr) -> Option<*mut c_void> {
 
 /// What the object of this caller finds in itself and the libraries that it needs. The function stays loaded.
 pub fn symbol_for(caller: usize, name: &CStr) -> Option<usize> {
-    let scope = reopen(&Object::containing(caller)?.path)?;
-    let address = symbol(scope, name).map(|address| address as usize).filter(|&address| !is_internal(address));
-    address.and_then(|address| reopen(&Object::containing(address)?.path));
-    // SAFETY: it was opened above, and its own user keeps it loaded.
-    unsafe { libc::dlclose(scope) };
-    address
+    let address = Object::containing(caller)?.find(name).filter(|&address| !is_internal(address))?;
+    Object::containing(address)?.open().map(|_| address)
 }
 
 /// Another library's version of an MPI function.
@@ -161,11 +140,12 @@ pub fn next_tool(name: &str) -> Option<Tool> {
     let profiling_name = CString::new(format!("P{name}")).ok()?;
     let address = symbol(libc::RTLD_NEXT, &profiling_name.as_c_str()[1..])? as usize;
     // A second copy of this library is no tool: its `PMPI_` names would lead back here.
-    let object = Object::containing(address).filter(|object| !object.file_name().starts_with("liballround_mpi"))?;
+    let object =
+        Object::containing(address).filter(|object| !objects::file_name(object).starts_with("liballround_mpi"))?;
     (!is_internal(address)).then_some(())?;
     let definition = symbol(libc::RTLD_NEXT, &profiling_name);
-    let defines_profiling_name = definition.is_some_and(|address| object.contains(address as usize));
-    let calls_profiling_name = !defines_profiling_name && object.mentions(&profiling_name);
+    let defines_profiling_name = definition.is_some_and(|address| object.span.contains(&(address as usize)));
+    let calls_profiling_name = !defines_profiling_name && objects::mentions(address, &profiling_name);
     Some(Tool { address, defines_profiling_name, calls_profiling_name })
 }
 

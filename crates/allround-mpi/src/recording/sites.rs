@@ -1,7 +1,6 @@
 //! Finds the site of a call: the stack of the program's own frames, without those of a language binding.
 
 use std::cell::RefCell;
-use std::ffi::CStr;
 use std::sync::Mutex;
 
 use allround_record::{LiveFrame, Recorder, Site};
@@ -11,7 +10,7 @@ use super::sampling;
 use crate::export::Invocation;
 use crate::process::recorder;
 use allround_guest::lock;
-use allround_stack::{WordMap, word_map};
+use rustc_hash::FxHashMap;
 
 thread_local! {
     static CALLERS: RefCell<Callers<Site>> = {
@@ -58,7 +57,7 @@ pub(super) fn live(frames: &[Frame]) -> Vec<LiveFrame<'_>> {
 /// Whether the frame is of mpi4py, or of an MPI's library for Fortran or C++.
 fn is_in_binding(frame: &Frame) -> bool {
     /// The loader is asked once for each page, since it searches all the symbols of the object.
-    static PAGES: Mutex<WordMap<usize, bool>> = Mutex::new(word_map());
+    static PAGES: Mutex<FxHashMap<usize, bool>> = Mutex::new(FxHashMap::with_hasher(rustc_hash::FxBuildHasher));
     let address = match frame {
         Frame::Code { address, .. } => *address,
         Frame::Source(line) => return line.file.contains("/mpi4py/util/"),
@@ -66,19 +65,10 @@ fn is_in_binding(frame: &Frame) -> bool {
     if let Some(known) = lock(&PAGES).get(&(address >> 12)) {
         return *known;
     }
-    let is_binding = object_of(address).is_some_and(|path| is_binding_file(&path.to_string_lossy()));
+    let is_binding = allround_guest::objects::Object::containing(address)
+        .is_some_and(|it| is_binding_file(&it.path.to_string_lossy()));
     lock(&PAGES).insert(address >> 12, is_binding);
     is_binding
-}
-
-/// The path of the object that holds code which is now running.
-fn object_of<'a>(address: usize) -> Option<&'a CStr> {
-    // SAFETY: the structure is plain data, and the loader keeps the name for as long as the object.
-    unsafe {
-        let mut info: libc::Dl_info = std::mem::zeroed();
-        (libc::dladdr(address as _, &raw mut info) != 0 && !info.dli_fname.is_null())
-            .then(|| CStr::from_ptr(info.dli_fname))
-    }
 }
 
 fn is_binding_file(path: &str) -> bool {

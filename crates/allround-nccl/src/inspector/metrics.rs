@@ -65,9 +65,9 @@ const FAMILIES: [([&str; 2], &str, Figure); 4] = [
 ];
 
 impl Metrics {
-    pub fn new(folder: &Path, host: &str, gpu: Option<Gpu>, seat: usize) -> Self {
+    pub fn new(folder: &Path, host: &str, gpu: Option<Gpu>, recording: usize) -> Self {
         let owner = gpu.and_then(|gpu| gpu.uuid).map_or_else(
-            || format!("{}-pid{}-{seat}", host.replace('/', "_"), std::process::id()),
+            || format!("{}-pid{}-{recording}", host.replace('/', "_"), std::process::id()),
             |uuid| {
                 let hex = format!("{:032x}", u128::from_be_bytes(uuid));
                 [0..8, 8..12, 12..16, 16..20, 20..32].map(|digits| &hex[digits]).join("-")

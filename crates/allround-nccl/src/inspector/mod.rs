@@ -11,8 +11,8 @@ use allround_record::nccl::{InspectorFilter, InspectorLog, TimeSource, inspector
 
 use self::metrics::Metrics;
 use crate::host::Library;
-use crate::process::{self, Seat};
-use crate::warn;
+use crate::process::{self, GpuRecording};
+use allround_guest::warn;
 
 /// Operations that the recording keeps for the keeper, unless Inspector's rings are set to be larger.
 const LEAST_LOG: i64 = 16_384;
@@ -74,7 +74,7 @@ fn folder() -> PathBuf {
 
 pub struct Dumps {
     settings: &'static Settings,
-    /// Parallel to the seats.
+    /// Parallel to the recordings.
     ranks: Vec<Rank>,
     /// Whole lines, of all ranks.
     pending: Vec<u8>,
@@ -101,9 +101,9 @@ impl Dumps {
         if is_due {
             self.written = Instant::now();
         }
-        for (index, seat) in process::seats().enumerate() {
+        for (index, recording) in process::recordings().enumerate() {
             let result =
-                self.gather(index, seat, is_due || is_flush).and_then(|()| self.write(index, is_due, is_flush));
+                self.gather(index, recording, is_due || is_flush).and_then(|()| self.write(index, is_due, is_flush));
             if let Err(error) = result
                 && !std::mem::replace(&mut self.has_failed, true)
             {
@@ -112,15 +112,15 @@ impl Dumps {
         }
     }
 
-    fn gather(&mut self, index: usize, seat: &Seat, with_losses: bool) -> io::Result<()> {
+    fn gather(&mut self, index: usize, recording: &GpuRecording, with_losses: bool) -> io::Result<()> {
         let Settings { filter, verbose, prometheus, .. } = *self.settings;
         if self.ranks.len() == index {
-            let log = seat.recorder.inspector_log(filter, verbose);
-            let metrics = prometheus.then(|| Metrics::new(&self.settings.folder, log.host(), seat.gpu, index));
+            let log = recording.recorder.inspector_log(filter, verbose);
+            let metrics = prometheus.then(|| Metrics::new(&self.settings.folder, log.host(), recording.gpu, index));
             self.ranks.push(Rank { position: 0, log, metrics });
         }
         let Rank { position, log, metrics } = &mut self.ranks[index];
-        let news = seat.recorder.follow(position, verbose && !prometheus)?;
+        let news = recording.recorder.follow(position, verbose && !prometheus)?;
         match metrics {
             Some(metrics) => {
                 log.count(&news.operations);
@@ -131,7 +131,7 @@ impl Dumps {
         if let Some(settled) = news.settled.filter(|_| with_losses) {
             match metrics {
                 Some(metrics) => metrics.dropped = log.losses(&settled, 0, &mut io::sink())?,
-                None => _ = log.losses(&settled, seat.recorder.now(), &mut self.pending)?,
+                None => _ = log.losses(&settled, recording.recorder.now(), &mut self.pending)?,
             }
             log.keep_only(&news.members);
         }

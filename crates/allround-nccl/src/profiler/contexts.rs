@@ -9,7 +9,8 @@ use allround_record::nccl::{CommunicatorRef, Recorder};
 use super::groups::Batch;
 use super::handle::Handle;
 use crate::abi::Opaque;
-use crate::{lock, process};
+use crate::process;
+use allround_guest::lock;
 
 /// At one time.
 pub const MOST: usize = 4096;
@@ -31,7 +32,7 @@ static ENTRIES: OnceLock<Box<[Entry]>> = OnceLock::new();
 #[derive(Clone, Copy)]
 pub struct Context {
     pub handle: Opaque,
-    pub seat: u8,
+    pub recording: u8,
     pub recorder: &'static Recorder,
     pub communicator: CommunicatorRef,
     entry: &'static Entry,
@@ -39,14 +40,14 @@ pub struct Context {
 
 impl Context {
     /// `None` if all are in use.
-    pub fn add(seat: u8, communicator: CommunicatorRef) -> Option<Opaque> {
+    pub fn add(recording: u8, communicator: CommunicatorRef) -> Option<Opaque> {
         static NEXT: Mutex<u32> = Mutex::new(0);
         let (entries, mut next) = (ENTRIES.get_or_init(|| (0..MOST).map(|_| Entry::default()).collect()), lock(&NEXT));
         let entry = |number: u32| &entries[number as usize % MOST];
         let mut numbers = (0..MOST as u32).map(|step| next.wrapping_add(step));
         let number = numbers.find(|number| entry(*number).handle.load(Relaxed) == 0)?;
         *next = number.wrapping_add(1);
-        let (entry, handle) = (entry(number), Handle::Context { seat, number }.pack());
+        let (entry, handle) = (entry(number), Handle::Context { recording, number }.pack());
         entry.communicator.iter().zip(communicator.to_words()).for_each(|(cell, word)| cell.store(word, Relaxed));
         entry.has_graphs.store(false, Relaxed);
         entry.may_lag.store(false, Relaxed);
@@ -59,10 +60,10 @@ impl Context {
     /// `None` for one that is stale or foreign.
     #[inline(always)]
     pub fn find(handle: Opaque) -> Option<Self> {
-        let Some(Handle::Context { seat, number }) = Handle::unpack(handle) else { return None };
+        let Some(Handle::Context { recording, number }) = Handle::unpack(handle) else { return None };
         let entry = ENTRIES.get()?.get(number as usize % MOST).filter(|entry| entry.handle.load(Acquire) == handle)?;
         let communicator = CommunicatorRef::from_words(entry.communicator.each_ref().map(|word| word.load(Relaxed)));
-        Some(Self { handle, seat, recorder: &process::seat(seat)?.recorder, communicator, entry })
+        Some(Self { handle, recording, recorder: &process::recording(recording)?.recorder, communicator, entry })
     }
 
     pub fn remove(self) {

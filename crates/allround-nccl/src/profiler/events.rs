@@ -62,7 +62,7 @@ impl Context {
     #[inline(always)]
     fn launched(self, ticket: Option<Ticket>, launch: &Launch) -> Option<Handle> {
         self.recorder.launch(ticket?, launch);
-        Some(Handle::Operation { seat: self.seat, ticket: ticket? })
+        Some(Handle::Operation { recording: self.recording, ticket: ticket? })
     }
 
     /// `handle` is the place for the event's own.
@@ -95,7 +95,7 @@ impl Context {
             self.may_lag().fetch_or(call.timing == Timing::Untimed, Relaxed);
         }
         Some(Handle::Counted {
-            seat: self.seat,
+            recording: self.recording,
             ticket: self.recorder.collective(self.communicator, &call, number),
             numbered,
         })
@@ -114,7 +114,7 @@ impl Context {
             channels: Some(event.channels),
         };
         match parent {
-            Some(Handle::Counted { seat, ticket, numbered }) if seat == self.seat => {
+            Some(Handle::Counted { recording, ticket, numbered }) if recording == self.recording => {
                 // SAFETY: the module's contract.
                 let number = (!numbered).then(|| self.number(function_named(unsafe { event.function.bytes() })));
                 self.launched(ticket, &Launch { number, ..launch })
@@ -145,7 +145,9 @@ impl Context {
             [&b"CE"[..], unsafe { event.strategy.bytes() }].map(|name| self.recorder.name(name));
         let launch = Launch { number: None, sequence: Some(event.sequence), algorithm, protocol, channels: None };
         match parent {
-            Some(Handle::Counted { seat, ticket, .. }) if seat == self.seat => self.launched(ticket, &launch),
+            Some(Handle::Counted { recording, ticket, .. }) if recording == self.recording => {
+                self.launched(ticket, &launch)
+            }
             Some(Handle::Deferred { .. }) => {
                 self.recorder.count_blind_capture();
                 None

@@ -61,7 +61,7 @@ pub fn end() {
         let mut next = group.first.take();
         while let Some(context) = Context::find(next) {
             // No other thread takes the lock of a batch that has an owner, except to free the communicator.
-            let mut batch = crate::lock(context.batch());
+            let mut batch = allround_guest::lock(context.batch());
             next = batch.next;
             batch.settle(context);
             drop(batch);
@@ -116,7 +116,7 @@ impl Group {
         if claim.is_err_and(|owner| owner != thread()) {
             return false;
         }
-        let mut batch = crate::lock(context.batch());
+        let mut batch = allround_guest::lock(context.batch());
         if claim.is_ok() {
             batch.next = self.first.replace(context.handle);
         }

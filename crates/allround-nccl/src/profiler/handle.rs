@@ -14,7 +14,7 @@ static SALT: AtomicU64 = AtomicU64::new(0);
 pub enum Handle {
     /// The number holds the context's index and how often that has been used.
     Context {
-        seat: u8,
+        recording: u8,
         number: u32,
     },
     /// Of calls, or of what one kernel runs.
@@ -26,16 +26,16 @@ pub enum Handle {
     },
     /// A call that has been counted, with its ticket if it is followed.
     Counted {
-        seat: u8,
+        recording: u8,
         ticket: Option<Ticket>,
         numbered: bool,
     },
     Operation {
-        seat: u8,
+        recording: u8,
         ticket: Ticket,
     },
     Channel {
-        seat: u8,
+        recording: u8,
         ticket: Ticket,
         position: u8,
     },
@@ -49,20 +49,23 @@ pub fn choose_salt() {
 }
 
 impl Handle {
-    /// From the lowest bit: a number (32 bits), a byte, the seat (5), the kind (3) and zeroes, all under the salt.
+    /// From the lowest bit: a number (32 bits), a byte, the recording (5), the kind (3) and zeroes, all under the salt.
     #[inline(always)]
     pub fn pack(self) -> Opaque {
-        let (kind, seat, byte, number) = match self {
-            Self::Context { seat, number } => (1, seat, 0, number),
+        let (kind, recording, byte, number) = match self {
+            Self::Context { recording, number } => (1, recording, 0, number),
             Self::Group => (2, 0, 0, 0),
             Self::Deferred { site, captured } => (3, 0, captured.into(), site.into()),
-            Self::Counted { seat, ticket, numbered } => {
-                (4, seat, u8::from(ticket.is_some()) | u8::from(numbered) << 1, ticket.map_or(0, |ticket| ticket.0))
-            }
-            Self::Operation { seat, ticket } => (5, seat, 0, ticket.0),
-            Self::Channel { seat, ticket, position } => (6, seat, position, ticket.0),
+            Self::Counted { recording, ticket, numbered } => (
+                4,
+                recording,
+                u8::from(ticket.is_some()) | u8::from(numbered) << 1,
+                ticket.map_or(0, |ticket| ticket.0),
+            ),
+            Self::Operation { recording, ticket } => (5, recording, 0, ticket.0),
+            Self::Channel { recording, ticket, position } => (6, recording, position, ticket.0),
         };
-        let word = kind << 45 | u64::from(seat) << 40 | u64::from(byte) << 32 | u64::from(number);
+        let word = kind << 45 | u64::from(recording) << 40 | u64::from(byte) << 32 | u64::from(number);
         (word ^ SALT.load(Relaxed)) as Opaque
     }
 
@@ -70,14 +73,16 @@ impl Handle {
     #[inline(always)]
     pub fn unpack(opaque: Opaque) -> Option<Self> {
         let word = opaque as u64 ^ SALT.load(Relaxed);
-        let (seat, byte, number) = ((word >> 40) as u8 & 31, (word >> 32) as u8, word as u32);
+        let (recording, byte, number) = ((word >> 40) as u8 & 31, (word >> 32) as u8, word as u32);
         Some(match (word >> 45, Ticket(number)) {
-            (1, _) => Self::Context { seat, number },
+            (1, _) => Self::Context { recording, number },
             (2, _) => Self::Group,
             (3, _) => Self::Deferred { site: number as u16 % 1024, captured: byte != 0 },
-            (4, ticket) => Self::Counted { seat, ticket: (byte & 1 != 0).then_some(ticket), numbered: byte & 2 != 0 },
-            (5, ticket) => Self::Operation { seat, ticket },
-            (6, ticket) => Self::Channel { seat, ticket, position: byte },
+            (4, ticket) => {
+                Self::Counted { recording, ticket: (byte & 1 != 0).then_some(ticket), numbered: byte & 2 != 0 }
+            }
+            (5, ticket) => Self::Operation { recording, ticket },
+            (6, ticket) => Self::Channel { recording, ticket, position: byte },
             _ => return None,
         })
     }

@@ -21,7 +21,9 @@ use crate::abi::{
     Descriptor, INVALID_USAGE, Logger, Opaque, Profiler, ProfilerInit4, ProfilerInit5, SUCCESS, Status, Text, event,
     state,
 };
-use crate::{contained, host, keeper, lock, process, warn};
+use crate::{contained, host, keeper, process};
+use allround_guest::lock;
+use allround_guest::warn;
 
 #[unsafe(export_name = "ncclProfiler_v4")]
 static VERSION_4: Profiler<ProfilerInit4> = table::<4, _>(init_4);
@@ -84,21 +86,21 @@ unsafe extern "C" fn init<const VERSION: u8>(
         STAMPS_MAY_LAG.store(!logger.is_null() && process.library.stamps_nanoseconds(), Relaxed);
         // SAFETY: NCCL passes null or a C string.
         let name = String::from_utf8_lossy(unsafe { name.bytes() });
-        let Some((seat, communicator)) = process.join(id, &name, [rank, ranks, nodes].map(|it| it as u32)) else {
+        let Some((recording, communicator)) = process.join(id, &name, [rank, ranks, nodes].map(|it| it as u32)) else {
             return;
         };
-        handle = Context::add(seat, communicator).unwrap_or_else(|| {
+        handle = Context::add(recording, communicator).unwrap_or_else(|| {
             static SAID: Once = Once::new();
             SAID.call_once(|| {
                 warn(format_args!("NCCL communicators beyond {} at a time are not recorded", contexts::MOST))
             });
-            process.leave(seat, communicator);
+            process.leave(recording, communicator);
             handle
         });
-        let is_tight = nodes == 1 && process.is_too_tight_for_kernel_events(seat, ranks as u32);
+        let is_tight = nodes == 1 && process.is_too_tight_for_kernel_events(recording, ranks as u32);
         // SAFETY: NCCL has passed its mask.
         let every = unsafe { timing::adopt(mask, VERSION, &process.library, is_tight) };
-        record(seat, |recorder| (every > 1).then(|| recorder.set_sampling(every)));
+        record(recording, |recorder| (every > 1).then(|| recorder.set_sampling(every)));
     });
     // SAFETY: NCCL passes a place for the context.
     unsafe { context.write(handle) };
@@ -113,14 +115,14 @@ extern "C" fn finalize(context: Opaque) -> Status {
         batch.settle(context);
         *batch = Default::default();
         drop(batch);
-        process.leave(context.seat, context.communicator);
+        process.leave(context.recording, context.communicator);
         keeper::flush();
     })
 }
 
 #[inline(always)]
-fn record<T>(seat: u8, action: impl FnOnce(&Recorder) -> T) -> Option<T> {
-    let recorder = &process::seat(seat)?.recorder;
+fn record<T>(recording: u8, action: impl FnOnce(&Recorder) -> T) -> Option<T> {
+    let recorder = &process::recording(recording)?.recorder;
     recorder.guard(|| action(recorder))
 }
 
@@ -157,15 +159,15 @@ unsafe extern "C" fn start_event<const VERSION: u8>(
 
 #[inline(always)]
 fn start_channel(context: Opaque, parent: Option<Handle>, channel: crate::abi::Channel) -> Option<Handle> {
-    let Some(Handle::Operation { seat, ticket }) = parent else { return None };
+    let Some(Handle::Operation { recording, ticket }) = parent else { return None };
     let doubt = match STAMPS_MAY_LAG.load(Relaxed) {
         false => Doubt::None,
         true if Context::find(context).is_some_and(|context| context.may_lag().load(Relaxed)) => Doubt::Strong,
         true => Doubt::Usual,
     };
     let position =
-        record(seat, |recorder| recorder.channel_started(ticket, channel.id, usable(channel.stamp), doubt))??;
-    Some(Handle::Channel { seat, ticket, position })
+        record(recording, |recorder| recorder.channel_started(ticket, channel.id, usable(channel.stamp), doubt))??;
+    Some(Handle::Channel { recording, ticket, position })
 }
 
 /// # Safety
@@ -197,8 +199,10 @@ unsafe fn start_operation<const VERSION: u8>(
 
 extern "C" fn stop_event(handle: Opaque) -> Status {
     match Handle::unpack(handle) {
-        Some(Handle::Channel { seat, ticket, .. }) => _ = record(seat, |recorder| recorder.channel_stopped(ticket)),
-        Some(Handle::Operation { seat, ticket }) => _ = record(seat, |recorder| recorder.enqueued(ticket)),
+        Some(Handle::Channel { recording, ticket, .. }) => {
+            _ = record(recording, |recorder| recorder.channel_stopped(ticket))
+        }
+        Some(Handle::Operation { recording, ticket }) => _ = record(recording, |recorder| recorder.enqueued(ticket)),
         Some(Handle::Group) => _ = contained(groups::end),
         _ => {}
     }
@@ -208,11 +212,11 @@ extern "C" fn stop_event(handle: Opaque) -> Status {
 unsafe extern "C" fn record_event_state(handle: Opaque, state: c_int, arguments: *const u64) -> Status {
     if state == state::CHANNEL_STOP
         && !arguments.is_null()
-        && let Some(Handle::Channel { seat, ticket, position }) = Handle::unpack(handle)
+        && let Some(Handle::Channel { recording, ticket, position }) = Handle::unpack(handle)
     {
         // SAFETY: the argument of this state is the stamp.
         let stamp = usable(unsafe { arguments.read() });
-        record(seat, |recorder| recorder.channel_stamped(ticket, position, stamp));
+        record(recording, |recorder| recorder.channel_stamped(ticket, position, stamp));
     }
     SUCCESS
 }

@@ -14,7 +14,7 @@ const DEPTH: usize = 64;
 const MOST_KEPT: usize = 24;
 
 thread_local! {
-    /// By seat, since each has a recording of its own.
+    /// By recording, since each has a recording of its own.
     static CALLERS: RefCell<Vec<Callers<u16, DEPTH>>> = const { RefCell::new(Vec::new()) };
 }
 
@@ -23,13 +23,13 @@ thread_local! {
 pub fn site(context: Context) -> u16 {
     let mut site = None;
     let _ = CALLERS.try_with(|all| {
-        let (Ok(mut all), seat) = (all.try_borrow_mut(), usize::from(context.seat)) else { return };
-        if all.len() <= seat {
-            all.resize_with(seat + 1, Callers::default);
+        let (Ok(mut all), recording) = (all.try_borrow_mut(), usize::from(context.recording)) else { return };
+        if all.len() <= recording {
+            all.resize_with(recording + 1, Callers::default);
         }
         // SAFETY: the origin is that of the call which runs this closure.
         Origin::here(&mut |origin| {
-            site = unsafe { all[seat].identify(origin, |frames, calls| name(context.recorder, frames, calls)) }
+            site = unsafe { all[recording].identify(origin, |frames, calls| name(context.recorder, frames, calls)) }
         });
     });
     site.unwrap_or(0)

@@ -16,7 +16,7 @@ use allround_record::nccl::Timing;
 
 use crate::abi::{CallState, Opaque, event};
 use crate::host::Library;
-use crate::warn;
+use allround_guest::warn;
 
 /// Kernel events have been reported to cost a small operation up to 13%.
 const USUAL_EVERY: u64 = 16;

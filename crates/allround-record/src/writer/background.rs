@@ -59,7 +59,7 @@ impl Stop {
     }
 
     fn stage(&self) -> MutexGuard<'_, Stage> {
-        self.stage.lock().unwrap_or_else(PoisonError::into_inner)
+        allround_guest::lock(&self.stage)
     }
 
     fn advance(&self, next: Stage) {

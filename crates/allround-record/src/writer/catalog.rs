@@ -17,10 +17,10 @@ use crate::stacks::layout::CALLER_SHIFT;
 use crate::{CommunicatorRef, Members, Module, Series, Site};
 
 /// The first communicators keep their records for good, so that rows can name them. Later ones share the rest.
-pub(super) const LABELLED_COMMUNICATORS: usize = 512;
+pub(crate) const LABELLED_COMMUNICATORS: usize = 512;
 
 #[derive(Default)]
-pub(super) struct Catalog {
+pub(crate) struct Catalog {
     pub program: PathBuf,
     texts: BTreeMap<Vec<u8>, u32>,
     name_words: usize,

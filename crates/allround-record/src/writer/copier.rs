@@ -6,9 +6,9 @@
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
+use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
-use std::sync::{Mutex, PoisonError};
 
 use super::mapping::Table;
 use crate::mix;
@@ -30,7 +30,7 @@ impl Copier {
     }
 
     pub fn copy(&self, words: &[AtomicU64], file: &File) -> io::Result<()> {
-        let hashes = self.hashes.lock().unwrap_or_else(PoisonError::into_inner);
+        let hashes = allround_guest::lock(&self.hashes);
         let write = |first: usize, pages: &[Page], new_hashes: &[u64]| {
             let length = (pages.len() * PAGE_WORDS).min(words.len() - first * PAGE_WORDS);
             file.write_all_at(pages.as_flattened()[..length].as_flattened(), (8 * first * PAGE_WORDS) as u64)?;

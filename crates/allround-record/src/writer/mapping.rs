@@ -22,7 +22,7 @@ use super::copier::Copier;
 use crate::format::EXTENSION;
 
 /// Whether the user allows the file to be mapped.
-pub(super) static IS_WANTED: LazyLock<bool> =
+pub(crate) static IS_WANTED: LazyLock<bool> =
     LazyLock::new(|| std::env::var_os("ALLROUND_MAP_RECORDING").is_none_or(|value| value != "0"));
 
 pub(crate) struct Mapping {

@@ -2,24 +2,23 @@
 
 mod background;
 mod calls;
-mod catalog;
-mod clock;
+pub(crate) mod catalog;
+pub(crate) mod clock;
 mod copier;
 mod files;
 mod frames;
 mod journal;
 mod links;
-mod mapping;
+pub(crate) mod mapping;
 mod modules;
-pub(crate) mod nccl;
 mod polls;
 mod prepared;
 mod profile;
 mod regions;
 mod resources;
 mod rows;
-mod sampler;
-mod tables;
+pub(crate) mod sampler;
+pub(crate) mod tables;
 mod tallies;
 mod watcher;
 mod wide_tags;
@@ -91,9 +90,9 @@ static FORKS: AtomicU32 = AtomicU32::new(0);
 pub struct Recorder {
     state: AtomicU8,
     forks: u32,
-    clock: Clock,
+    pub(crate) clock: Clock,
     index: Index,
-    tables: Tables,
+    pub(crate) tables: Tables,
     trace: usize,
     threads: AtomicU32,
     clock_overhead: u64,
@@ -104,17 +103,17 @@ pub struct Recorder {
     links: links::Links,
     /// From this length on the journal keeps a call wherever it is.
     long_ticks: AtomicU64,
-    books: Mutex<Books>,
-    mapping: Arc<Mapping>,
+    pub(crate) books: Mutex<Books>,
+    pub(crate) mapping: Arc<Mapping>,
     watcher: Arc<Watcher>,
 }
 
 /// What only the rare paths use.
 #[derive(Default)]
-struct Books {
-    catalog: Catalog,
+pub(crate) struct Books {
+    pub(crate) catalog: Catalog,
     histograms: Histograms,
-    sampler: Sampler,
+    pub(crate) sampler: Sampler,
     frames: frames::Frames,
     windows: Windows,
     regions: Vec<regions::Open>,
@@ -299,7 +298,7 @@ impl Recorder {
     }
 
     /// For all that allocates. Without the memory for it, recording stops.
-    fn with_books<T>(&self, action: impl FnOnce(&mut Books) -> T) -> Option<T> {
+    pub(crate) fn with_books<T>(&self, action: impl FnOnce(&mut Books) -> T) -> Option<T> {
         if self.is_on() && Heap::is_exhausted() {
             self.fail();
         }
@@ -357,7 +356,7 @@ fn fixed_header(options: &Options, clock: Clock) -> Header {
     words[header::TRACE_CAP] = trace.into();
     words[header::BOOT] = host::boot();
     format::lay_out(&mut words, |section| match options.api {
-        Api::Nccl => nccl::capacity(section, trace),
+        Api::Nccl => crate::nccl::writer::capacity(section, trace),
         _ => tables::capacity(section, options.api, options.ranks, trace),
     });
     words

@@ -8,7 +8,7 @@ use crate::format::{SampleRecord, Section, site};
 use crate::sample_depth;
 
 #[derive(Default)]
-pub(super) struct Sampler {
+pub(crate) struct Sampler {
     /// The site and depth of what each record of the file holds, or held if it is in `free`.
     kept: Vec<(u16, u8)>,
     free: Vec<usize>,
@@ -16,7 +16,7 @@ pub(super) struct Sampler {
 
 /// Whether the site's sample still takes a call of this depth.
 #[inline(always)]
-pub(super) fn takes(tables: &Tables, site: u16, depth: u8) -> bool {
+pub(crate) fn takes(tables: &Tables, site: u16, depth: u8) -> bool {
     tables.sites.get(usize::from(site)).is_some_and(|site| u64::from(depth) >= site[site::SAMPLE_LEVEL].load(Relaxed))
 }
 

@@ -10,14 +10,14 @@ use crate::format::{
 };
 use crate::{Api, files, journal, stacks};
 
-pub(super) const LANES: usize = 64;
-pub(super) const ROWS: usize = 8192;
-pub(super) const THREADS: usize = 64;
-pub(super) const RING: usize = 512;
-pub(super) const SAMPLES: usize = 3072;
+pub(crate) const LANES: usize = 64;
+pub(crate) const ROWS: usize = 8192;
+pub(crate) const THREADS: usize = 64;
+pub(crate) const RING: usize = 512;
+pub(crate) const SAMPLES: usize = 3072;
 
 /// Those of MPI and of UCX beneath it together stay within 4 MiB up to 8,192 ranks, without a trace.
-pub(super) fn capacity(section: Section, api: Api, ranks: u32, trace: u32) -> usize {
+pub(crate) fn capacity(section: Section, api: Api, ranks: u32, trace: u32) -> usize {
     match section {
         _ if api != Api::Mpi && section as usize > Section::Nccl as usize => 0,
         Section::Samples | Section::Nccl => 0,
@@ -45,7 +45,7 @@ pub(super) fn capacity(section: Section, api: Api, ranks: u32, trace: u32) -> us
     }
 }
 
-pub(super) struct Tables {
+pub(crate) struct Tables {
     header: Table<{ header::WORDS }>,
     pub lanes: Table<{ lane::WORDS }>,
     pub rows: Table<{ row::WORDS }>,

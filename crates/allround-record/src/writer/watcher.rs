@@ -1,7 +1,7 @@
 //! The thread that does what calls must not: it refines the clock's rate, leaves signs of life and writes the file.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, Once, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Once, Weak};
 use std::time::{Duration, Instant};
 
 use super::background::{Background, Stop};
@@ -51,7 +51,7 @@ impl Watcher {
 
     /// Where there are no threads to be had, the file is written only at an ending.
     pub fn start(self: &Arc<Self>) {
-        let mut thread = self.thread.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut thread = allround_guest::lock(&self.thread);
         if thread.is_none() {
             let watcher = self.clone();
             *thread = Background::start(c"allround-record", move |stop| watcher.watch(stop));
@@ -62,7 +62,7 @@ impl Watcher {
 
     /// Ends the thread, and leaves the file up to date.
     pub fn stop(&self) {
-        match self.thread.lock().unwrap_or_else(PoisonError::into_inner).take() {
+        match allround_guest::lock(&self.thread).take() {
             Some(thread) => thread.stop(),
             None => self.leave(),
         }
@@ -146,7 +146,7 @@ fn stop_at_exit(watcher: &Arc<Watcher>) {
         let own = watchers.iter().filter_map(Weak::upgrade).filter(|watcher| watcher.pid == std::process::id());
         own.for_each(|watcher| watcher.stop());
     }
-    WATCHERS.lock().unwrap_or_else(PoisonError::into_inner).push(Arc::downgrade(watcher));
+    allround_guest::lock(&WATCHERS).push(Arc::downgrade(watcher));
     // SAFETY: the C runtime calls the handler before it unloads the code.
     REGISTER.call_once(|| _ = unsafe { libc::atexit(at_exit) });
 }

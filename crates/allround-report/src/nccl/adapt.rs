@@ -14,7 +14,7 @@ use allround_record::{
 use super::roster::{Roster, Team, is_numbered};
 
 /// One of the rank's communicators.
-struct Seat<'a> {
+struct Joined<'a> {
     position: usize,
     /// The site that names it, which stands in for a caller that is not known.
     label: usize,
@@ -28,42 +28,42 @@ pub fn adapt(path: &Path, recording: &mut Recording, roster: &Roster) {
     if let Some(file) = file {
         (recording.job, recording.rank, recording.ranks) = (file.job, file.rank, file.ranks);
     }
-    let seats = detail.communicators.iter().enumerate();
+    let all_joined = detail.communicators.iter().enumerate();
     let callers = recording.sites.len();
-    let seats = seats.map(|(position, member)| Seat {
+    let all_joined = all_joined.map(|(position, member)| Joined {
         position,
         label: callers + position,
         member,
         team: roster.team(member.id),
     });
-    let seats: HashMap<u64, Seat> = seats.map(|seat| (seat.member.id, seat)).collect();
+    let all_joined: HashMap<u64, Joined> = all_joined.map(|joined| (joined.member.id, joined)).collect();
     recording.sites.extend(detail.communicators.iter().map(|member| CallSite::Label(label(member))));
-    translate(recording, &seats);
+    translate(recording, &all_joined);
     recording.peers = peers(&recording.rows);
 
     let over = detail.log.iter().chain(detail.open.iter().filter(|open| open.stage == Stage::Finished));
     let events = over.filter(|it| it.exchange != Exchange::Part);
     recording.events =
-        events.filter_map(|operation| Some(seats.get(&operation.communicator)?.event(operation))).collect();
+        events.filter_map(|operation| Some(all_joined.get(&operation.communicator)?.event(operation))).collect();
     recording.events.sort_by_key(|event| event.start);
     let calls = recording.rows.iter().fold(0_u64, |calls, row| calls.saturating_add(row.totals.calls));
     let pending = detail.open.iter().filter(|it| it.stage != Stage::Finished && it.exchange != Exchange::Part).count();
     recording.dropped_events = calls.saturating_sub((recording.events.len() + pending) as u64);
 
     for communicator in &mut recording.communicators {
-        let Some(seat) = seats.get(&communicator.id) else { continue };
-        communicator.members = seat.team.map(|team| team.members.clone()).unwrap_or_default();
+        let Some(joined) = all_joined.get(&communicator.id) else { continue };
+        communicator.members = joined.team.map(|team| team.members.clone()).unwrap_or_default();
         let open = detail.open.iter().filter(|open| open.communicator == communicator.id);
         let not_begun = open.filter(|open| open.stage == Stage::Enqueued && is_numbered(open)).map(|open| open.number);
         let not_begun = not_begun.chain(given_up(&detail, communicator.id));
         communicator.sequence = not_begun.min().map_or(communicator.sequence, |first| first - 1);
         // A program that lives on has given up whatever hung on a communicator that it has freed.
         let is_past =
-            recording.ending != Ending::Unfinished || (seat.member.freed && recording.liveness != Liveness::Gone);
+            recording.ending != Ending::Unfinished || (joined.member.freed && recording.liveness != Liveness::Gone);
         if !is_past {
             let is_still =
-                file.and_then(|file| file.collectives.get(&communicator.id)) == Some(&seat.member.collectives);
-            recording.in_progress.extend(seat.waiting(&detail, is_still));
+                file.and_then(|file| file.collectives.get(&communicator.id)) == Some(&joined.member.collectives);
+            recording.in_progress.extend(joined.waiting(&detail, is_still));
         }
     }
     recording.in_progress.sort_by_key(|call| call.since);
@@ -92,19 +92,19 @@ fn label(member: &Membership) -> String {
     if member.name.is_empty() { crate::analysis::unnamed(member.id) } else { member.name.clone() }
 }
 
-fn translate(recording: &mut Recording, seats: &HashMap<u64, Seat>) {
+fn translate(recording: &mut Recording, all_joined: &HashMap<u64, Joined>) {
     let place = |id: Option<u64>, site: Option<usize>, peer: Peer| {
-        let seat = id.and_then(|id| seats.get(&id));
+        let joined = id.and_then(|id| all_joined.get(&id));
         let peer = match peer {
-            Peer::Rank(rank) => seat.map_or(Peer::Other, |seat| seat.peer(Some(rank))),
+            Peer::Rank(rank) => joined.map_or(Peer::Other, |joined| joined.peer(Some(rank))),
             other => other,
         };
-        (site.or(seat.map(|seat| seat.label)), peer)
+        (site.or(joined.map(|joined| joined.label)), peer)
     };
     recording.rows.iter_mut().for_each(|row| (row.site, row.peer) = place(row.communicator, row.site, row.peer));
     recording.samples.retain_mut(|sample| {
         (sample.site, sample.root) = place(Some(sample.communicator), sample.site, sample.root);
-        let team = seats.get(&sample.communicator).and_then(|seat| seat.team);
+        let team = all_joined.get(&sample.communicator).and_then(|joined| joined.team);
         !is_exchange_sample(sample.sequence) || team.is_some_and(Team::exchanges_match)
     });
 }
@@ -123,7 +123,7 @@ fn peers(rows: &[Row]) -> Vec<PeerTraffic> {
     peers.into_values().collect()
 }
 
-impl Seat<'_> {
+impl Joined<'_> {
     fn peer(&self, rank: Option<u32>) -> Peer {
         let world = |rank| self.team.and_then(|team| team.world_rank(rank)).map_or(Peer::Other, Peer::Rank);
         rank.map_or(Peer::None, world)

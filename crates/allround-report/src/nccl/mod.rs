@@ -72,3 +72,9 @@ impl Sources {
         Ok(recording)
     }
 }
+
+impl crate::adapter::Adapter for Sources {
+    fn read(&mut self, path: &Path) -> Result<Recording, ReadError> {
+        Sources::read(self, path, 0)
+    }
+}

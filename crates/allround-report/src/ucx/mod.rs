@@ -6,14 +6,13 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 
 use allround_record::ucx::Party;
-use allround_record::{Api, Function, Recording};
+use allround_record::{Api, Function, ReadError, Recording};
 use serde::Serialize;
 
 use self::roster::Roster;
 pub(crate) use self::roster::Tags;
-use crate::analysis::Analysis;
-use crate::symbols::Places;
-use crate::{Exit, FunctionUse, Job, OneSided, Pair, RankUse, SizeUse, TagUse, Usage};
+use crate::adapter::{Adapter, Analyst};
+use crate::{FunctionUse, Job, OneSided, Pair, RankUse, SizeUse, TagUse, Usage};
 
 /// A process id may come round again, but not within this many nanoseconds.
 const SAME_PROCESS_WITHIN: u64 = 10_000_000_000;
@@ -101,36 +100,36 @@ impl Processes {
     }
 
     /// Gives the jobs their lower layers, and adds the jobs that use UCX directly.
-    pub fn add_to(mut self, jobs: &mut Vec<Job>, places: &mut Places, exit: Option<Exit>, problems: &mut Vec<String>) {
+    pub fn add_to(mut self, jobs: &mut Vec<Job>, analyst: &mut Analyst) {
         self.ucx.sort_by(|a, b| (a.start, &a.identity).cmp(&(b.start, &b.identity)));
         self.ucx.dedup_by(|copy, original| {
             let same = (copy.start, &copy.identity) == (original.start, &original.identity);
             let problem = || format!("{} repeats {}, and is left out", copy.path.display(), original.path.display());
-            problems.extend(same.then(problem));
+            analyst.problems.extend(same.then(problem));
             same
         });
         let (layers, direct) = self.sort_out(jobs);
         for (job, members) in jobs.iter_mut().zip(layers) {
-            let layer = analyse(&members, job.ranks, places, exit, problems);
+            let layer = analyse(&members, job.ranks, analyst);
             // Within a node an MPI may start UCX and then leave it unused.
             let has_traffic = |layer: &Job| layer.functions.iter().any(|function| function.usage.operations > 0);
             job.lower_layer = layer.filter(has_traffic).map(Layer::new);
         }
         for (ranks, members) in gather(direct) {
-            jobs.extend(analyse(&members, ranks, places, exit, problems));
+            jobs.extend(analyse(&members, ranks, analyst));
         }
     }
 
     /// The layer of each job, and the processes that are in none.
     fn sort_out(&self, jobs: &[Job]) -> (Vec<Members<'_>>, Vec<&Process>) {
-        let mut seats: HashMap<&Path, (usize, u32)> = HashMap::new();
+        let mut positions: HashMap<&Path, (usize, u32)> = HashMap::new();
         for (index, job) in jobs.iter().enumerate() {
-            job.by_rank.iter().for_each(|row| _ = seats.entry(&row.file).or_insert((index, row.rank)));
+            job.by_rank.iter().for_each(|row| _ = positions.entry(&row.file).or_insert((index, row.rank)));
         }
         let (mut by_identity, mut by_launch) = (HashMap::<_, Vec<_>>::new(), HashMap::new());
-        for (upper, &seat) in self.others.iter().filter_map(|upper| Some((upper, seats.get(&*upper.path)?))) {
-            by_identity.entry(&upper.identity).or_default().push((upper, seat));
-            by_launch.extend((upper.api == Api::Mpi && upper.launch.0.is_some()).then_some((upper.launch, seat.0)));
+        for (upper, &position) in self.others.iter().filter_map(|upper| Some((upper, positions.get(&*upper.path)?))) {
+            by_identity.entry(&upper.identity).or_default().push((upper, position));
+            by_launch.extend((upper.api == Api::Mpi && upper.launch.0.is_some()).then_some((upper.launch, position.0)));
         }
 
         let (mut layers, mut direct) = (vec![Members::new(); jobs.len()], Vec::new());
@@ -143,7 +142,7 @@ impl Processes {
                 uppers.filter(|(upper, _)| gap(upper) < SAME_PROCESS_WITHIN).min_by_key(|(it, _)| (gap(it), it.api));
             let is_missing = |index: &&usize| jobs[**index].missing_ranks.contains(process.rank);
             let missing = || by_launch.get(&process.launch).filter(is_missing).map(|&index| (index, process.rank));
-            match nearest.map(|&(_, seat)| seat).or_else(missing) {
+            match nearest.map(|&(_, position)| position).or_else(missing) {
                 Some((index, rank)) if !layers[index].contains_key(&rank) => _ = layers[index].insert(rank, process),
                 _ => direct.push(process),
             }
@@ -183,26 +182,35 @@ fn gather(processes: Vec<&Process>) -> Vec<(u32, Members<'_>)> {
     jobs
 }
 
-fn analyse(
-    members: &Members,
-    ranks: u32,
-    places: &mut Places,
-    exit: Option<Exit>,
-    problems: &mut Vec<String>,
-) -> Option<Job> {
-    let workers = members.iter().flat_map(|(&rank, process)| process.workers.iter().map(move |&id| (id, rank)));
-    let (mut roster, mut analysis) = (Roster::new(ranks, workers.collect()), Analysis::default());
-    for (&rank, process) in members {
-        let read = Recording::read_with_events(&process.path, 0).map_err(|error| problems.push(error.to_string()));
-        let Ok(mut recording) = read else { continue };
-        roster.adopt(&mut recording, rank);
-        let sites = places.of(&recording);
-        analysis.first_pass(&process.path, recording, &sites);
+struct Ucx<'a> {
+    roster: Roster,
+    ranks: HashMap<&'a Path, u32>,
+}
+
+impl Adapter for Ucx<'_> {
+    fn read(&mut self, path: &Path) -> Result<Recording, ReadError> {
+        let mut recording = Recording::read_with_events(path, 0)?;
+        self.roster.adopt(&mut recording, self.ranks[path]);
+        Ok(recording)
     }
-    // UCX has no collectives, which are what the second pass is for.
-    analysis.end_first_pass();
-    let mut job = (analysis.files() > 0).then(|| analysis.finish(places, exit, roster.tags()))?;
-    job.communicators.clear();
-    job.endpoints = roster.into_endpoints();
-    Some(job)
+
+    fn has_collectives(&self) -> bool {
+        false
+    }
+
+    fn tags(&self) -> Tags<'_> {
+        self.roster.tags()
+    }
+
+    fn complete(&mut self, job: &mut Job) {
+        job.communicators.clear();
+        job.endpoints = self.roster.take_endpoints();
+    }
+}
+
+fn analyse(members: &Members, ranks: u32, analyst: &mut Analyst) -> Option<Job> {
+    let workers = members.iter().flat_map(|(&rank, process)| process.workers.iter().map(move |&id| (id, rank)));
+    let roster = Roster::new(ranks, workers.collect());
+    let mut adapter = Ucx { roster, ranks: members.iter().map(|(&rank, process)| (&*process.path, rank)).collect() };
+    analyst.job(&mut adapter, &Vec::from_iter(members.values().map(|process| process.path.clone())), None)
 }

@@ -47,10 +47,10 @@ impl Roster {
         Tags(&self.tags)
     }
 
-    pub fn into_endpoints(mut self) -> Vec<EndpointUse> {
+    pub fn take_endpoints(&mut self) -> Vec<EndpointUse> {
         self.endpoints
             .sort_by_key(|row| std::cmp::Reverse(row.usage.bytes_sent.saturating_add(row.usage.bytes_received)));
-        self.endpoints
+        std::mem::take(&mut self.endpoints)
     }
 
     pub fn adopt(&mut self, recording: &mut Recording, rank: u32) {

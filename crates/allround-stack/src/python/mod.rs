@@ -11,7 +11,9 @@ use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
 use crate::memory::{Direct, Memory};
-use crate::{Frame, Line, WordMap, loaded, word_map};
+use crate::{Frame, Line};
+use allround_guest::loaded;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 const MOST_FRAMES: usize = 20;
 /// Offsets that all versions share.
@@ -70,7 +72,7 @@ pub struct Position {
 
 /// The lines of positions that have been seen.
 #[derive(Default)]
-pub struct Lines(WordMap<Position, Arc<Line>>);
+pub struct Lines(FxHashMap<Position, Arc<Line>>);
 
 /// # Safety
 /// `T` is the type of the function, or an address.
@@ -142,9 +144,8 @@ impl Interpreter {
     pub unsafe fn own_fingerprint(&self) -> usize {
         // SAFETY: the caller's promise keeps the thread's frames and their code alive and unchanged.
         let mut memory = unsafe { Direct::new(0..usize::MAX) };
-        let hasher = word_map::<(), ()>().hasher().clone();
         let positions = self.positions(self.own_state(), &mut memory);
-        positions.fold(0, |hash, position| hasher.hash_one((hash, position)) as usize)
+        positions.fold(0, |hash, position| FxBuildHasher.hash_one((hash, position)) as usize)
     }
 
     /// # Safety

@@ -15,7 +15,8 @@ pub use thread::Thread;
 use crate::memory::{Copied, Memory};
 use crate::python::{self, Interpreter};
 use crate::unwind::{Registers, Unwinder};
-use crate::{Frame, fork, loaded};
+use crate::{Frame, fork};
+use allround_guest::loaded;
 
 const MOST_THREADS: usize = 8;
 const MOST_FRAMES: usize = 32;

@@ -6,8 +6,10 @@ mod rule;
 use gimli::UnwindContext;
 use rule::{CallerStack, Rule, Saved};
 
+use crate::Frame;
 use crate::memory::Memory;
-use crate::{Frame, WordMap, loaded};
+use allround_guest::loaded;
+use rustc_hash::FxHashMap;
 
 /// As much of a frame's state as it takes to find its caller.
 #[derive(Clone, Copy)]
@@ -53,7 +55,7 @@ enum Code {
 
 #[derive(Default)]
 pub struct Unwinder {
-    known: WordMap<usize, Code>,
+    known: FxHashMap<usize, Code>,
     unloads: u64,
 }
 
@@ -90,7 +92,7 @@ impl Unwinder {
 
 fn look_up(address: usize, context: &mut UnwindContext<usize>) -> Code {
     let instruction = address.wrapping_sub(1);
-    let read = |object: &loaded::Object| Some(rule::read(object, instruction, context));
+    let read = |object: &loaded::Image| Some(rule::read(object, instruction, context));
     loaded::with_object(instruction, read).map_or(Code::Elsewhere, |rule| rule.map_or(Code::Bare, Code::Described))
 }
 

@@ -6,7 +6,7 @@ use gimli::{
 };
 
 use super::machine::{FRAME_POINTER, STACK_POINTER};
-use crate::loaded::Object;
+use allround_guest::loaded::Image;
 
 type Section<'a> = EhFrame<EndianSlice<'a, NativeEndian>>;
 
@@ -38,7 +38,7 @@ pub enum Saved {
     Lost,
 }
 
-pub fn read(object: &Object, instruction: usize, context: &mut UnwindContext<usize>) -> Option<Rule> {
+pub fn read(object: &Image, instruction: usize, context: &mut UnwindContext<usize>) -> Option<Rule> {
     let index = object.unwind_index()?;
     let bases = BaseAddresses::default().set_eh_frame_hdr(index.as_ptr() as u64);
     let index = EhFrameHdr::new(index, NativeEndian).parse(&bases, size_of::<usize>() as u8).ok()?;

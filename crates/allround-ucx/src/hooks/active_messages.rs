@@ -11,9 +11,9 @@ use allround_record::Tag;
 use super::{Counted, call_back, counted};
 use crate::abi::*;
 use crate::labels::Labels;
-use crate::lock;
 use crate::process::process;
 use crate::thread::Thread;
+use allround_guest::lock;
 
 #[derive(Clone, Copy, PartialEq)]
 struct Handler {

@@ -9,7 +9,8 @@ use std::sync::Mutex;
 
 use crate::abi::*;
 use crate::host::Host;
-use crate::{lock, process};
+use crate::process;
+use allround_guest::lock;
 
 pub enum Size {
     Bytes(u64),

@@ -12,7 +12,8 @@ use crate::abi::*;
 use crate::host::{Functions, Host};
 use crate::parties::Origin;
 use crate::process::{self, process};
-use crate::{lookout, objects, requests};
+use crate::{lookout, requests};
+use allround_guest::objects;
 
 exports! {
     fn ucp_init_version(call, major: c_uint, minor: c_uint, params: Handle, config: Handle, context: Handle) -> Status {

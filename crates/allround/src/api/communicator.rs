@@ -11,7 +11,7 @@ use allround_shm::{Card, Node};
 
 use super::error::{Error, Result, require};
 use super::joining;
-use super::member::{Home, Member, Seat};
+use super::member::{Home, Member, Note};
 use super::topology::Grid;
 use crate::engine::{Engine, Group};
 
@@ -62,7 +62,7 @@ impl Communicator {
         let ranks = node.ranks().len();
         let group = placed_group(&node, 0, node.index(), (0..ranks as u32).collect());
         let home = Arc::new(Home::new(Engine::new(node, rules)));
-        Self::new(0, Member::new(home, group, vec![Seat::default(); ranks]))
+        Self::new(0, Member::new(home, group, vec![Note::default(); ranks]))
     }
 
     fn new(id: u64, member: Member) -> Communicator {
@@ -95,18 +95,18 @@ impl Communicator {
     /// ```
     pub fn split(&self, color: usize, key: isize) -> Result<Communicator> {
         let home = &self.member.home;
-        let seat = home.take_seat();
-        let made = self.split_with(seat, color, key);
-        if let (Err(_), Some(seat)) = (&made, seat) {
-            home.retire(seat, Vec::new());
+        let note = home.take_note();
+        let made = self.split_with(note, color, key);
+        if let (Err(_), Some(note)) = (&made, note) {
+            home.retire(note, Vec::new());
         }
         made
     }
 
-    fn split_with(&self, seat: Option<Seat>, color: usize, key: isize) -> Result<Communicator> {
+    fn split_with(&self, note: Option<Note>, color: usize, key: isize) -> Result<Communicator> {
         const NO_SEAT: usize = usize::MAX;
-        let Seat { slot, generation } = seat.unwrap_or_default();
-        let mine = [color, key.cast_unsigned(), seat.map_or(NO_SEAT, |_| slot.into()), generation.into()];
+        let Note { slot, generation } = note.unwrap_or_default();
+        let mine = [color, key.cast_unsigned(), note.map_or(NO_SEAT, |_| slot.into()), generation.into()];
         let mut all = vec![[0; 4]; self.size()];
         self.allgather(&[mine], &mut all).run()?;
         let id = hash(&(self.id, self.children.fetch_add(1, Ordering::Relaxed), color));
@@ -119,9 +119,9 @@ impl Communicator {
         ranks.sort_by_key(|&rank| all[rank][1].cast_signed());
         let position = ranks.iter().position(|&rank| rank == self.rank()).expect("a rank has its own color");
         let members = ranks.iter().map(|&rank| self.member.group.members()[rank]).collect();
-        let seats = ranks.iter().map(|&rank| Seat { slot: all[rank][2] as u16, generation: all[rank][3] as u16 });
+        let book = ranks.iter().map(|&rank| Note { slot: all[rank][2] as u16, generation: all[rank][3] as u16 });
         let group = placed_group(home.engine.node(), id, position as u32, members);
-        Ok(Self::new(id, Member::new(home, group, seats.collect())))
+        Ok(Self::new(id, Member::new(home, group, book.collect())))
     }
 
     /// The same ranks and topology with a sequence of calls of their own, as a library or another thread needs.

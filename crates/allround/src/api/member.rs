@@ -5,13 +5,13 @@
 //! rank has started. So a peer may leave as soon as its own part is done, and one that is only slow is waited for.
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use super::error::{Error, Fate, Result};
 use crate::engine::{self, Caller, Engine, Group};
 
-/// A word holds its seat's generation, then a fate, then the count, which may wrap.
+/// A word holds its note's generation, then a fate, then the count, which may wrap.
 const GENERATION: u64 = 0xffff;
 const FATE: u64 = 3 << 16;
 const PANICKED: u64 = 1 << 16;
@@ -25,7 +25,7 @@ const FAILURE_GRACE: Duration = Duration::from_millis(700);
 
 /// Where a member's word is among its rank's. The default is the world communicator's.
 #[derive(Clone, Copy, Default)]
-pub struct Seat {
+pub struct Note {
     pub slot: u16,
     pub generation: u16,
 }
@@ -33,18 +33,18 @@ pub struct Seat {
 /// What the communicators of one rank share.
 pub struct Home {
     pub engine: Engine,
-    seats: Mutex<Seats>,
+    book: Mutex<NoteBook>,
 }
 
-struct Seats {
+struct NoteBook {
     fresh: usize,
-    /// Seats that are given up, each with the peers (node index and seat) that may still read it.
-    retired: Vec<(Seat, Vec<(u32, Seat)>)>,
+    /// Notes that are given up, each with the peers (node index and note) that may still read it.
+    retired: Vec<(Note, Vec<(u32, Note)>)>,
 }
 
 impl Home {
     pub fn new(engine: Engine) -> Self {
-        Home { engine, seats: Mutex::new(Seats { fresh: 1, retired: Vec::new() }) }
+        Home { engine, book: Mutex::new(NoteBook { fresh: 1, retired: Vec::new() }) }
     }
 
     /// The most communicators that a rank can have at once.
@@ -52,46 +52,46 @@ impl Home {
         self.engine.node().notes(0).len()
     }
 
-    /// A seat with no calls completed, unless all are taken.
-    pub fn take_seat(&self) -> Option<Seat> {
-        let mut seats = self.seats.lock().unwrap_or_else(PoisonError::into_inner);
-        let gone = |&(index, seat): &(u32, Seat)| self.read(index, seat) & FATE != 0;
-        let seat = match seats.retired.iter().position(|(_, readers)| readers.iter().all(gone)) {
+    /// A note with no calls completed, unless all are taken.
+    pub fn take_note(&self) -> Option<Note> {
+        let mut book = allround_guest::lock(&self.book);
+        let gone = |&(index, note): &(u32, Note)| self.read(index, note) & FATE != 0;
+        let note = match book.retired.iter().position(|(_, readers)| readers.iter().all(gone)) {
             Some(position) => {
-                let (seat, _) = seats.retired.swap_remove(position);
-                Seat { generation: seat.generation.wrapping_add(1), ..seat }
+                let (note, _) = book.retired.swap_remove(position);
+                Note { generation: note.generation.wrapping_add(1), ..note }
             }
-            None if seats.fresh < self.capacity() => {
-                seats.fresh += 1;
-                Seat { slot: seats.fresh as u16 - 1, generation: 0 }
+            None if book.fresh < self.capacity() => {
+                book.fresh += 1;
+                Note { slot: book.fresh as u16 - 1, generation: 0 }
             }
             None => return None,
         };
-        self.own_word(seat).store(seat.generation.into(), Ordering::Release);
-        Some(seat)
+        self.own_word(note).store(note.generation.into(), Ordering::Release);
+        Some(note)
     }
 
-    /// Gives up a seat, which is used again once its `readers` have given up theirs.
-    pub fn retire(&self, seat: Seat, readers: Vec<(u32, Seat)>) {
-        self.update(seat, |word| word | DROPPED);
-        self.seats.lock().unwrap_or_else(PoisonError::into_inner).retired.push((seat, readers));
+    /// Gives up a note, which is used again once its `readers` have given up theirs.
+    pub fn retire(&self, note: Note, readers: Vec<(u32, Note)>) {
+        self.update(note, |word| word | DROPPED);
+        allround_guest::lock(&self.book).retired.push((note, readers));
     }
 
-    fn own_word(&self, seat: Seat) -> &AtomicU64 {
+    fn own_word(&self, note: Note) -> &AtomicU64 {
         let node = self.engine.node();
-        &node.notes(node.index())[usize::from(seat.slot)]
+        &node.notes(node.index())[usize::from(note.slot)]
     }
 
     /// A word with a fate never changes again.
     #[inline]
-    fn update(&self, seat: Seat, change: impl Fn(u64) -> u64) {
+    fn update(&self, note: Note, change: impl Fn(u64) -> u64) {
         let change = |word| (word & FATE == 0).then(|| change(word));
-        let _ = self.own_word(seat).fetch_update(Ordering::Release, Ordering::Relaxed, change);
+        let _ = self.own_word(note).fetch_update(Ordering::Release, Ordering::Relaxed, change);
     }
 
-    fn read(&self, index: u32, seat: Seat) -> u64 {
-        let word = self.engine.node().notes(index)[usize::from(seat.slot)].load(Ordering::Acquire);
-        if word & GENERATION == seat.generation.into() { word } else { DROPPED }
+    fn read(&self, index: u32, note: Note) -> u64 {
+        let word = self.engine.node().notes(index)[usize::from(note.slot)].load(Ordering::Acquire);
+        if word & GENERATION == note.generation.into() { word } else { DROPPED }
     }
 }
 
@@ -99,7 +99,7 @@ pub struct Member {
     pub home: Arc<Home>,
     pub group: Group,
     /// By rank.
-    seats: Vec<Seat>,
+    book: Vec<Note>,
     /// In units of `ONE_CALL`.
     started: AtomicU64,
     completed: AtomicU64,
@@ -107,13 +107,13 @@ pub struct Member {
 }
 
 impl Member {
-    pub fn new(home: Arc<Home>, group: Group, seats: Vec<Seat>) -> Self {
-        Member { home, group, seats, started: AtomicU64::new(0), completed: AtomicU64::new(0), broken: OnceLock::new() }
+    pub fn new(home: Arc<Home>, group: Group, book: Vec<Note>) -> Self {
+        Member { home, group, book, started: AtomicU64::new(0), completed: AtomicU64::new(0), broken: OnceLock::new() }
     }
 
     #[inline]
-    fn seat(&self) -> Seat {
-        self.seats[self.group.rank() as usize]
+    fn note(&self) -> Note {
+        self.book[self.group.rank() as usize]
     }
 
     #[inline]
@@ -132,23 +132,23 @@ impl Member {
         // Calls complete in any order, so until all have, a count would not say which.
         if completed == self.started.load(Ordering::Relaxed) {
             let is_news = |word: u64| completed.wrapping_sub(word).cast_signed() > 0;
-            self.home.update(self.seat(), |word| if is_news(word) { completed | word & GENERATION } else { word });
+            self.home.update(self.note(), |word| if is_news(word) { completed | word & GENERATION } else { word });
         }
     }
 
     /// Breaks the communicator, and returns the first error that did.
     pub fn fail(&self, error: Error) -> Error {
-        self.home.update(self.seat(), |word| word | FAILED);
+        self.home.update(self.note(), |word| word | FAILED);
         self.broken.get_or_init(|| error).clone()
     }
 
     pub fn thread_panicked(&self) {
-        self.home.update(self.seat(), |word| word | PANICKED);
+        self.home.update(self.note(), |word| word | PANICKED);
         self.fail(self.lost(self.group.rank() as usize, Fate::Panicked));
     }
 
     pub fn leave(&self) {
-        self.home.retire(self.seat(), self.group.members().iter().copied().zip(self.seats.iter().copied()).collect());
+        self.home.retire(self.note(), self.group.members().iter().copied().zip(self.book.iter().copied()).collect());
     }
 
     /// Fails if a peer gave up in a call that this rank may have completed, and so may have passed on bad data.
@@ -167,11 +167,11 @@ impl Member {
     fn fates(&self, is_alive: impl Fn(u32) -> bool) -> impl Iterator<Item = (Fate, usize)> {
         let started = self.started.load(Ordering::Relaxed);
         let behind = move |word: u64| started.wrapping_sub(word & !(ONE_CALL - 1)).cast_signed() > 0;
-        let peers = self.group.members().iter().zip(&self.seats).enumerate();
-        peers.filter(|&(rank, _)| rank != self.group.rank() as usize).filter_map(move |(rank, (&index, &seat))| {
+        let peers = self.group.members().iter().zip(&self.book).enumerate();
+        peers.filter(|&(rank, _)| rank != self.group.rank() as usize).filter_map(move |(rank, (&index, &note))| {
             // Liveness first: only a word that is read after the death is final.
-            let alive = !behind(self.home.read(index, seat)) || is_alive(index);
-            let word = self.home.read(index, seat);
+            let alive = !behind(self.home.read(index, note)) || is_alive(index);
+            let word = self.home.read(index, note);
             let fate = match word & FATE {
                 PANICKED => Fate::Panicked,
                 DROPPED => Fate::Dropped,

@@ -11,7 +11,7 @@
 
 use std::any::Any;
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use allround_reduce::{Element, Kernel, Op};
 use bytemuck::Pod;
@@ -213,7 +213,7 @@ impl Guarded {
     }
 
     pub fn resume_panic(&self) {
-        let panic = self.panic.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let panic = allround_guest::lock(&self.panic).take();
         if let Some(payload) = panic {
             panic::resume_unwind(payload);
         }
@@ -230,7 +230,7 @@ impl UserOp for Guarded {
     }
 
     unsafe fn combine(&self, left: *mut u8, right: *mut u8, count: usize) -> Result<(), NoMemory> {
-        let mut panic = self.panic.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut panic = allround_guest::lock(&self.panic);
         if panic.is_none() && self.member.usable().is_ok() {
             // SAFETY: the caller's promise.
             *panic = panic::catch_unwind(AssertUnwindSafe(|| unsafe { self.op.combine(left, right, count) })).err();

@@ -15,6 +15,7 @@ use std::ffi::c_int;
 use std::mem::MaybeUninit;
 use std::sync::Once;
 
+pub use allround_guest::mpi_abi::Family;
 pub use families::{Mpich, OpenMpi, Standard};
 pub use predefined::{Predefined, PredefinedOp, PredefinedType, Spelling};
 pub use status::{Status, Statuses};
@@ -32,15 +33,6 @@ pub trait Abi {
 
     /// A predefined object, if this ABI and this host have it.
     fn handle(spelling: &Spelling) -> Option<Handle>;
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Family {
-    OpenMpi,
-    /// Also Intel MPI, MVAPICH and Cray MPICH.
-    Mpich,
-    /// The ABI of MPI 5.
-    Standard,
 }
 
 macro_rules! numbers {

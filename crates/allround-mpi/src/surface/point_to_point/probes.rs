@@ -14,7 +14,7 @@ use crate::object::request::pending::{self, Pending};
 use crate::process::{progress, recorder};
 use crate::recording::{leave, recorded, site};
 use allround_guest::lock;
-use allround_stack::{WordMap, word_map};
+use rustc_hash::FxHashMap;
 
 arguments! {
     struct Probe { from: c_int, tag: c_int, comm: Handle, status: Statuses }
@@ -35,7 +35,7 @@ surface! {
 }
 
 /// The communicator, peer and tag of each claimed message, which its receive does not name.
-static CLAIMED: Mutex<WordMap<Handle, Call>> = Mutex::new(word_map());
+static CLAIMED: Mutex<FxHashMap<Handle, Call>> = Mutex::new(FxHashMap::with_hasher(rustc_hash::FxBuildHasher));
 
 unsafe fn probe(call: Invocation, args: Probe) -> c_int {
     let mut own = Status::default();

@@ -6,8 +6,8 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::rules::open_mpi::catalog;
-use crate::rules::open_mpi::export::{Allowance, Settings, export};
+use crate::open_mpi::catalog;
+use crate::open_mpi::export::{Allowance, Settings, export};
 
 /// Ranks, nodes and the bytes of the vector or block.
 type Call = (u32, u32, u64);

@@ -3,10 +3,10 @@
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use super::{Problem, ReadError, Reader};
 use crate::format::{Section, communicator, header};
 use crate::nccl::Operation;
 use crate::nccl::read::Decoder;
+use crate::read::{Problem, ReadError, Reader};
 use crate::{CallSite, Communicator, Recording};
 
 /// Enough to find the call at which the ranks parted ways.
@@ -40,7 +40,7 @@ impl Reader {
         Ok(entries.into_iter().filter_map(|(_, operation)| operation).collect())
     }
 
-    pub(super) fn add_nccl(
+    pub(crate) fn add_nccl(
         &self,
         recording: &mut Recording,
         records: &[[u64; communicator::WORDS]],

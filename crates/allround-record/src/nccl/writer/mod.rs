@@ -20,12 +20,12 @@ pub use self::slots::{Launch, Ticket};
 pub use self::stamps::Doubt;
 use self::stamps::Stamps;
 use self::time::Time;
-use super::clock::Clock;
-use super::mapping::{Table, store};
 use crate::format::{Header, MAX_NAME, MAX_RANKS, Section, communicator, halves, header, split};
 use crate::nccl::layout::{self, channel, head, lag, member, name, operation, tally};
 use crate::nccl::read::Decoder;
 use crate::nccl::{Datatype, InspectorFilter, InspectorLog, Membership, Operation};
+use crate::writer::clock::Clock;
+use crate::writer::mapping::{Table, store};
 use crate::{Api, Communicator, Ending, Function, LiveFrame, Options};
 
 /// A function, algorithm or protocol as NCCL spells it.
@@ -108,7 +108,7 @@ pub struct News {
 
 /// The open recording of one rank, of which a process that drives several GPUs has several.
 pub struct Recorder {
-    file: super::Recorder,
+    file: crate::writer::Recorder,
     time: Time,
     stamps: Stamps,
     section: Table<1>,
@@ -127,15 +127,15 @@ fn log_capacity(trace: u32) -> usize {
 }
 
 /// The tables that need a lock to grow, or a call that returns when it is over, stay empty.
-pub(super) fn capacity(section: Section, trace: u32) -> usize {
+pub(crate) fn capacity(section: Section, trace: u32) -> usize {
     match section {
         Section::Lanes | Section::Rows | Section::Peers | Section::Events => 0,
         // The sample is thinned by communicator, whose level is in the record of the site with its number.
         Section::Sites | Section::Communicators => layout::MEMBERS,
         Section::Nccl => layout::section_words(log_capacity(trace)),
         Section::Frames => 4096,
-        Section::Samples => super::tables::SAMPLES,
-        _ => super::tables::capacity(section, Api::Nccl, 0, 0),
+        Section::Samples => crate::writer::tables::SAMPLES,
+        _ => crate::writer::tables::capacity(section, Api::Nccl, 0, 0),
     }
 }
 
@@ -147,7 +147,7 @@ impl Recorder {
         let (job, (rank, ranks)) = (place.and(launch.job), place.unwrap_or((0, 1)));
         let options = Options { api: Api::Nccl, job, rank, ranks, library, concurrent: true, trace };
         let counter = Clock::start();
-        let file = super::Recorder::create(directory, &options)?;
+        let file = crate::writer::Recorder::create(directory, &options)?;
         let fixed: Header = file.tables.header().each_ref().map(|word| word.load(Relaxed));
         let (start, log, mapping) = (Section::Nccl.offset(&fixed), log_capacity(trace.unwrap_or(0)), &file.mapping);
         let recorder = Self {
@@ -229,7 +229,7 @@ impl Recorder {
         self.head()[head::SAMPLE_EVERY].store(every, Relaxed);
     }
 
-    /// As [`stack_site`](super::Recorder::stack_site), which takes a lock.
+    /// As [`stack_site`](crate::writer::Recorder::stack_site), which takes a lock.
     pub fn site(&self, stack: &[LiveFrame], calls: u32) -> Result<u16, u16> {
         self.file.stack_site(stack, calls).map(|site| site.0 as u16).map_err(|site| site.0 as u16)
     }

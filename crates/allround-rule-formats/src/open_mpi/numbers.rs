@@ -2,7 +2,7 @@
 
 use allround_plan::rules::quoted;
 
-use crate::rules::findings::Findings;
+use crate::findings::Findings;
 
 /// The line without its comment.
 pub fn uncommented(line: &str) -> &str {

@@ -1,8 +1,8 @@
 //! What `rules check` finds.
 
 use super::*;
-use crate::rules::findings::Level::{self, *};
-use crate::rules::source::Format;
+use crate::findings::Level::{self, *};
+use crate::source::Format;
 
 /// The sample with one change gives this finding, and none that is worse.
 #[track_caller]

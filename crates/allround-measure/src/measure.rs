@@ -3,6 +3,8 @@
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::{Duration, Instant};
 
+use allround::Communicator;
+use allround::op::Sum;
 use anyhow::Result;
 
 use super::case::{Case, Kind, Memory, heap_memory};
@@ -24,6 +26,26 @@ pub trait Side {
 
     /// Called when the timed calls of a batch are over, before the ranks compare notes.
     fn rest(&self) {}
+}
+
+impl Side for Communicator {
+    fn allocate(&self, length: usize) -> Result<Memory> {
+        Ok(Box::new(Communicator::allocate(self, length)))
+    }
+
+    fn call(&self, kind: Kind, input: &[f64], output: &mut [f64], _: usize, root: usize) -> Result<()> {
+        Ok(match kind {
+            Kind::Barrier => self.barrier().run(),
+            Kind::Allreduce => self.allreduce(input, output, Sum).run(),
+            Kind::Bcast => self.bcast(output, root).run(),
+            Kind::Reduce => self.reduce(input, output, Sum, root).run(),
+            Kind::Allgather => self.allgather(input, output).run(),
+            Kind::Alltoall => self.alltoall(input, output).run(),
+            Kind::ReduceScatterBlock => self.reduce_scatter_block(input, output, Sum).run(),
+            Kind::Gather => self.gather(input, output, root).run(),
+            Kind::Scatter => self.scatter(input, output, root).run(),
+        }?)
+    }
 }
 
 /// This rank's place in a run.

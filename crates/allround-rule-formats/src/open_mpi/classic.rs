@@ -15,7 +15,7 @@ use allround_plan::rules::{Bounds, MAX_ENTRIES, Parameters, Problem, quoted};
 use super::numbers::{has_digit, scan, uncommented};
 use super::table::{Block, Spread, Step, Table};
 use super::{Release, Review, catalog};
-use crate::rules::findings::Level;
+use crate::findings::Level;
 
 const HEADER: &str = "rule-file-version-";
 

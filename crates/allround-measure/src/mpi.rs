@@ -5,6 +5,7 @@ use std::ops::{Deref, DerefMut};
 use std::path::PathBuf;
 use std::ptr::null_mut;
 
+pub use allround_guest::mpi_abi::Family;
 use anyhow::{Context, Result, anyhow, ensure};
 
 use super::case::{ELEMENT, Kind, Memory};
@@ -52,31 +53,8 @@ pub struct Collectives {
     scatter: RootedBlocks,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Abi {
-    OpenMpi,
-    Mpich,
-    Standard,
-}
-
-impl Abi {
-    pub fn of(host: Scope, path: &str, version: &str) -> Option<Abi> {
-        if path.rsplit('/').next().is_some_and(|name| name.starts_with("libmpi_abi")) {
-            Some(Abi::Standard)
-        } else if host.address("ompi_mpi_comm_world").is_ok() {
-            Some(Abi::OpenMpi)
-        } else {
-            ["MPICH", "MVAPICH", "Intel"].iter().any(|family| version.contains(family)).then_some(Abi::Mpich)
-        }
-    }
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Abi::OpenMpi => "Open MPI's ABI",
-            Abi::Mpich => "MPICH's ABI",
-            Abi::Standard => "the standard ABI",
-        }
-    }
+pub fn abi_of(host: Scope, path: &str, version: &str) -> Option<Family> {
+    Family::of(path.rsplit('/').next().unwrap_or(path), version, |name| host.address(&name.to_string_lossy()).is_ok())
 }
 
 fn open_first(candidates: &[PathBuf]) -> Result<Scope> {
@@ -97,7 +75,7 @@ pub fn check(code: c_int, name: &str) -> Result<()> {
 impl Mpi {
     /// Loads the first of the candidates that can be loaded, and initialises it as a program would.
     pub fn start(candidates: &[PathBuf]) -> Result<Mpi> {
-        let (host, program) = (open_first(candidates)?, Scope::PROGRAM);
+        let (host, program) = (open_first(candidates)?, Scope::program());
         let path = host.file_of("PMPI_Init").map_err(|error| anyhow!("{error}, so it is not an MPI"))?;
         let version = version(host)?;
         let constants = Constants::of(host, &path, &version)?;
@@ -146,12 +124,10 @@ impl Constants {
     fn of(host: Scope, path: &str, version: &str) -> Result<Constants> {
         let global = |name| host.address(name).map(|address| address.expose_provenance());
         Ok(
-            match Abi::of(host, path, version)
-                .with_context(|| format!("{path} is {version}, whose ABI is not known"))?
-            {
-                Abi::Standard => Constants { comm: 0x101, double: 0x214, sum: 0x21 },
-                Abi::Mpich => Constants { comm: 0x4400_0000, double: 0x4c00_080b, sum: 0x5800_0003 },
-                Abi::OpenMpi => Constants {
+            match abi_of(host, path, version).with_context(|| format!("{path} is {version}, whose ABI is not known"))? {
+                Family::Standard => Constants { comm: 0x101, double: 0x214, sum: 0x21 },
+                Family::Mpich => Constants { comm: 0x4400_0000, double: 0x4c00_080b, sum: 0x5800_0003 },
+                Family::OpenMpi => Constants {
                     comm: global("ompi_mpi_comm_world")?,
                     double: global("ompi_mpi_double")?,
                     sum: global("ompi_mpi_op_sum")?,
@@ -187,7 +163,7 @@ impl Collectives {
     ///
     /// # Safety
     /// `F` is a pointer to a function with that name's signature.
-    pub unsafe fn function<F>(&self, name: &str) -> Result<F> {
+    pub unsafe fn function<F: Copy>(&self, name: &str) -> Result<F> {
         // SAFETY: the caller's promise.
         unsafe { self.scope.function(name) }
     }

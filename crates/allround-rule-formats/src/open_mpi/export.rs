@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use super::catalog::{self, Algorithm, Key};
 use super::table::{Block, Spread, Step, Table, first_claims};
 use super::{Release, classic, json};
-use crate::rules::findings::Findings;
+use crate::findings::Findings;
 
 /// A rule by the size of one block needs a block of the file for each number of ranks.
 const MOST_RANKS_SPELT_OUT: u64 = 64;

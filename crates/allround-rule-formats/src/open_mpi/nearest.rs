@@ -4,7 +4,7 @@ use allround_plan::rules::{Bounds, Origin, Parameters, Rule, Scope};
 use allround_plan::{Collective, Target};
 
 use super::catalog::{self, Key};
-use crate::rules::findings::Findings;
+use crate::findings::Findings;
 
 /// The size of element assumed where Open MPI goes by that.
 const ELEMENT: u64 = 8;
