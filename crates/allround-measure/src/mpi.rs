@@ -164,7 +164,7 @@ impl Collectives {
     /// # Safety
     /// `F` is a pointer to a function with that name's signature.
     pub unsafe fn function<F: Copy>(&self, name: &str) -> Result<F> {
-        // SAFETY: the caller's promise.
+        // SAFETY: `F` has the named function's signature.
         unsafe { self.scope.function(name) }
     }
 

@@ -52,7 +52,7 @@ impl<T: Send + Sync, const BUCKETS: usize> HandleMap<T, BUCKETS> {
     /// The entry is not removed or replaced while the reference is in use: in MPI's terms, the object is not freed.
     #[inline]
     pub unsafe fn get(&self, handle: Handle) -> Option<&T> {
-        // SAFETY: the caller's promise.
+        // SAFETY: MPI forbids freeing the object, and so removing its entry, while a call uses it.
         unsafe { self.link(handle)?.value.load(Acquire).as_ref() }
     }
 

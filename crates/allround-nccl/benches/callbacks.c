@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <time.h>
 
-#include "../../allround-cli/tests/jobs/programs/nccl_abi.h"
+#include "../../allround-cli/tests/jobs/programs/nccl/nccl_abi.h"
 
 enum { CALLS = 50000, ROUNDS = 21, MOST_CHANNELS = 32 };
 

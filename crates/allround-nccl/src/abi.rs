@@ -52,7 +52,7 @@ impl Text {
     /// It is null or a C string that lasts for `'a`.
     #[inline]
     pub unsafe fn bytes<'a>(self) -> &'a [u8] {
-        // SAFETY: the caller's promise.
+        // SAFETY: it is not null, so it is a C string that outlasts the result.
         if self.0.is_null() { &[] } else { unsafe { CStr::from_ptr(self.0) }.to_bytes() }
     }
 }

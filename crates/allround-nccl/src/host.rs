@@ -71,7 +71,7 @@ impl Loaded {
     /// # Safety
     /// `F` is the function's type.
     unsafe fn function<F: Copy>(&self, name: &CStr) -> Option<F> {
-        // SAFETY: the handle is open, and the caller's promise covers the cast.
+        // SAFETY: the handle is open, and `F` is the function's type, which covers the cast.
         unsafe {
             let address = libc::dlsym(self.0, name.as_ptr());
             (!address.is_null()).then(|| std::mem::transmute_copy(&address))

@@ -9,7 +9,7 @@ const LINE: usize = 64;
 /// As for `ptr::copy`, unless `bytes` is 0.
 #[inline(always)]
 pub unsafe fn copy(to: *mut u8, from: *const u8, bytes: usize) {
-    // SAFETY: the caller's promise.
+    // SAFETY: both ranges are valid for `bytes`.
     unsafe {
         match bytes {
             8 => to.copy_from(from, 8),

@@ -67,7 +67,7 @@ impl Kernel {
     /// If `inputs` is empty.
     #[inline]
     pub unsafe fn reduce(&self, out: *mut u8, inputs: &[*const u8], count: usize) {
-        // SAFETY: the caller's promise, in bytes.
+        // SAFETY: each buffer holds `count` elements, which this counts, in bytes.
         unsafe { self.reduce_bytes(out, inputs, count * self.element_size()) }
     }
 
@@ -78,7 +78,7 @@ impl Kernel {
     /// The same, and `bytes` is a whole number of elements.
     #[inline]
     pub unsafe fn reduce_bytes(&self, out: *mut u8, inputs: &[*const u8], bytes: usize) {
-        // SAFETY: the caller's promise.
+        // SAFETY: each buffer holds `bytes`, a whole number of elements.
         unsafe {
             match inputs.len() {
                 2..=FUSED => self.fuse(out, inputs, bytes),

@@ -94,7 +94,7 @@ impl Check {
     /// The slot is in a live frame of this thread.
     #[inline(always)]
     unsafe fn read(&self) -> usize {
-        // SAFETY: the caller's promise.
+        // SAFETY: the slot is in a live frame of this thread.
         unsafe { (self.slot as *const usize).read_volatile() }
     }
 }
@@ -171,20 +171,20 @@ impl<T: Copy, const MOST_FRAMES: usize> Callers<T, MOST_FRAMES> {
             self.previous = std::mem::replace(&mut self.expected, known.next);
             return Some(name);
         }
-        // SAFETY: the caller's promise.
+        // SAFETY: this thread is in the call, so the frames above it are live.
         unsafe { self.identify_unexpected(origin, name) }
     }
 
     #[inline(never)]
     unsafe fn identify_unexpected(&mut self, origin: Origin, name: impl FnOnce(&[Frame], u32) -> Name<T>) -> Option<T> {
-        // SAFETY: the caller's promise.
+        // SAFETY: this thread is in the call, so the frames above it are live.
         let index = unsafe { self.search(origin) }.map_or_else(|miss| self.learn(origin, miss), Some)?;
         if let Some(previous) = self.stacks.get_mut(self.previous) {
             previous.next = index;
         }
         self.previous = index;
         self.expected = self.stacks[index].next;
-        // SAFETY: the caller's promise.
+        // SAFETY: this thread is in the call, so the frames above it are live.
         Named::still_valid(&mut self.stacks[index].named).or_else(|| unsafe { self.name_of(index, origin, name) })
     }
 

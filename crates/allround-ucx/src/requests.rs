@@ -121,7 +121,7 @@ impl Request {
     /// `user_data` is what [`Pool::start`] gave UCX, which has just called back.
     #[inline(always)]
     pub unsafe fn complete(user_data: Handle, own: Option<&Pool>) -> Completed {
-        // SAFETY: the caller's promise.
+        // SAFETY: UCX hands back the request that the pool gave it.
         let request = unsafe { &*(user_data as *const Self) };
         let turn = request.turn.load(Relaxed);
         let completed = Completed {

@@ -1,7 +1,7 @@
 //! Chooses the folder of a run, so that it holds this run alone and all ranks choose the same one.
 //!
 //! A run takes a folder by creating `claim` among its notes. In the per-rank form the claim names the job, and each
-//! rank also takes a seat, so that even a job whose id came round again never joins an earlier run.
+//! rank also takes a place, so that even a job whose id came round again never joins an earlier run.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use allround_record::unseen;
 use allround_report::{NOTES_FOLDER, holds_recording};
 
-use super::seat::Seat;
+use super::place::Place;
 
 /// How long a rank waits for another's note.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -23,19 +23,19 @@ pub struct Folder {
     /// As the user would write it.
     pub shown: PathBuf,
     pub absolute: PathBuf,
-    seat: Option<Seat>,
+    place: Option<Place>,
 }
 
 impl Folder {
     /// Takes `wanted`, or `wanted/run-2` and so on if it is in use; with no wish, `allround-1` and so on.
-    pub fn claim(wanted: Option<&Path>, seat: Option<Seat>) -> io::Result<Self> {
+    pub fn claim(wanted: Option<&Path>, place: Option<Place>) -> io::Result<Self> {
         for number in 1.. {
             let shown = match wanted {
                 Some(wanted) if number == 1 => wanted.to_owned(),
                 Some(wanted) => wanted.join(format!("run-{number}")),
                 None => format!("allround-{number}").into(),
             };
-            let mut folder = Self { absolute: path::absolute(&shown)?, shown, seat };
+            let mut folder = Self { absolute: path::absolute(&shown)?, shown, place };
             // A numbered name may be somebody else's file or folder.
             let numbered = wanted.is_none() || number > 1;
             let present = fs::symlink_metadata(&folder.absolute).is_ok();
@@ -50,7 +50,8 @@ impl Folder {
 
     fn take(&mut self) -> io::Result<bool> {
         fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.absolute)?;
-        let name = self.seat.map_or("launcher\n".into(), |seat| format!("job {:?} of {:?}\n", seat.job, seat.ranks));
+        let name =
+            self.place.map_or("launcher\n".into(), |place| format!("job {:?} of {:?}\n", place.job, place.ranks));
         // Our own job's recordings appear only after its claim. Most ranks find that, and need not list the folder.
         let is_claimed = || self.note("claim").exists();
         if !is_claimed() && holds_recording(&self.absolute) && !is_claimed() {
@@ -62,16 +63,16 @@ impl Folder {
             unseen::remove(&self.absolute);
             self.check_room()?;
         }
-        let Some(seat) = self.seat else { return Ok(first) };
+        let Some(place) = self.place else { return Ok(first) };
         let mut claim = String::new();
         wait_for(|| {
             claim = fs::read_to_string(self.note("claim")).unwrap_or_default();
             claim.ends_with('\n')
         });
-        let places = if seat.is_launcher { 0..seat.ranks.unwrap_or(1) } else { seat.rank..seat.rank + 1 };
+        let places = if place.is_launcher { 0..place.ranks.unwrap_or(1) } else { place.rank..place.rank + 1 };
         for rank in places.filter(|_| claim == name) {
             if self.create(&format!("rank-{rank}"), "")? {
-                self.seat = Some(Seat { rank, ..seat });
+                self.place = Some(Place { rank, ..place });
                 return Ok(true);
             }
         }
@@ -92,24 +93,24 @@ impl Folder {
     /// Says whether this process is the one to print the summary: the first rank whose program fails, since the
     /// launcher is about to kill the others, or else rank 0 once the others are through.
     pub fn leave(&self, failed: bool) -> bool {
-        let Some(seat) = self.seat else { return true };
+        let Some(place) = self.place else { return true };
         if !failed {
-            let _ = self.create(&format!("left-{}", seat.rank), "");
-            if seat.rank != 0 {
+            let _ = self.create(&format!("left-{}", place.rank), "");
+            if place.rank != 0 {
                 return false;
             }
-            let mut awaited = (1..seat.ranks.unwrap_or(0)).peekable();
+            let mut awaited = (1..place.ranks.unwrap_or(0)).peekable();
             wait_for(|| {
                 while awaited.next_if(|rank| self.note(&format!("left-{rank}")).exists()).is_some() {}
                 awaited.peek().is_none() || self.note("summary").exists()
             });
         }
-        self.create("summary", "").unwrap_or(seat.rank == 0)
+        self.create("summary", "").unwrap_or(place.rank == 0)
     }
 
     /// Frees the folder if nothing was recorded in it. Other ranks' notes are theirs to keep.
     pub fn release(&self, remove: bool) {
-        if self.seat.is_none() && !holds_recording(&self.absolute) {
+        if self.place.is_none() && !holds_recording(&self.absolute) {
             let _ = fs::remove_dir_all(self.note(""));
             if remove {
                 unseen::remove(&self.absolute);

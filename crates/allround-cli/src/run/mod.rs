@@ -5,8 +5,8 @@ mod folder;
 mod forward;
 mod loading;
 mod nccl_plugins;
+mod place;
 mod programs;
-mod seat;
 mod unseen;
 mod watch;
 
@@ -26,7 +26,7 @@ use clap::builder::FalseyValueParser;
 
 use self::child::Child;
 use self::folder::Folder;
-use self::seat::Seat;
+use self::place::Place;
 use crate::say;
 
 #[derive(clap::Args)]
@@ -62,15 +62,15 @@ impl Arguments {
 }
 
 pub fn main(arguments: Arguments) -> Result<ExitCode> {
-    let seat = seat::find(&arguments.command);
+    let place = place::find(&arguments.command);
     // What all ranks have in common is said by one.
-    let speaks = seat.is_none_or(|seat| seat.rank == 0);
+    let speaks = place.is_none_or(|place| place.rank == 0);
     let rules = arguments.rules.read(speaks)?;
     ensure!(
         !(arguments.observe && arguments.rules.reproducible),
         "--observe leaves every call to the host MPI, so it cannot be --reproducible; drop one of them"
     );
-    let folder = claim_folder(&arguments, seat, speaks);
+    let folder = claim_folder(&arguments, place, speaks);
 
     let mut command = Command::new(&arguments.command[0]);
     let spare = folder.as_ref().map(|folder| folder.absolute.as_path());
@@ -100,7 +100,7 @@ pub fn main(arguments: Arguments) -> Result<ExitCode> {
     if let Some(folder) = &folder {
         if let (Ok(status), true) = (ending, loaded) {
             // Not even a bug in the report may change how the job ends.
-            let _ = panic::catch_unwind(|| conclude(&arguments, folder, seat, status));
+            let _ = panic::catch_unwind(|| conclude(&arguments, folder, place, status));
         }
         folder.release(arguments.output() != Some(&folder.shown));
     }
@@ -112,9 +112,9 @@ fn check_algorithms(choices: &str) -> Result<String, BadOverride> {
     choices.parse::<Overrides>().map(|_| choices.into())
 }
 
-fn claim_folder(arguments: &Arguments, seat: Option<Seat>, speaks: bool) -> Option<Folder> {
+fn claim_folder(arguments: &Arguments, place: Option<Place>, speaks: bool) -> Option<Folder> {
     let wanted = arguments.output();
-    let claimed = Folder::claim(wanted, seat);
+    let claimed = Folder::claim(wanted, place);
     match (&claimed, wanted) {
         _ if !speaks => {}
         (Ok(folder), Some(wanted)) if folder.shown != wanted => {
@@ -146,7 +146,7 @@ fn configure(command: &mut Command, arguments: &Arguments, folder: &Option<Folde
     }
 }
 
-fn conclude(arguments: &Arguments, folder: &Folder, seat: Option<Seat>, status: ExitStatus) {
+fn conclude(arguments: &Arguments, folder: &Folder, place: Option<Place>, status: ExitStatus) {
     if !folder.leave(!status.success()) {
         return;
     }
@@ -161,12 +161,12 @@ fn conclude(arguments: &Arguments, folder: &Folder, seat: Option<Seat>, status: 
         let explain = || format!("no rank was seen: {}", unseen::explain(&arguments.command, status));
         return say(unseen_mpi(&folder.absolute).unwrap_or_else(explain));
     }
-    let _ = Exit::new(seat.filter(|seat| !seat.is_launcher).map(|seat| seat.rank), status).save(&folder.absolute);
+    let _ = Exit::new(place.filter(|place| !place.is_launcher).map(|place| place.rank), status).save(&folder.absolute);
     let mut reader = Reader::new(&folder.shown);
     let mut report = reader.read();
     // A launcher may return before its ranks are gone: Open MPI's take a second to notice that it was killed.
     let patience = Instant::now() + Duration::from_secs(3);
-    while seat.is_none()
+    while place.is_none()
         && Instant::now() < patience
         && report.as_ref().is_ok_and(|report| report.jobs.iter().any(|job| job.outcome == Outcome::Running))
     {

@@ -1,4 +1,4 @@
-//! Jobs on several hosts, which `programs/hosts.sh` makes and joins by TCP.
+//! Jobs on several hosts, which `programs/surroundings/hosts.sh` makes and joins by TCP.
 
 use crate::harness::{Build, Job, Library, Run};
 use allround_plan::rules::DEFAULTS;

@@ -1,4 +1,4 @@
-//! Progress in both directions (`programs/progress.c`). A failure here is a job that runs into its time limit.
+//! Progress in both directions (`programs/collectives/progress.c`). A failure here is a job that runs into its time limit.
 
 use crate::harness::{Job, Library};
 

@@ -1,4 +1,4 @@
-//! Random programs of collectives, drawn from fixed seeds (`programs/property.c`).
+//! Random programs of collectives, drawn from fixed seeds (`programs/collectives/property.c`).
 
 use crate::harness::{Job, Library};
 use allround_plan::{Collective, algorithms};

@@ -12,6 +12,13 @@ fn repeated_calls_follow_their_buffers_and_handles() {
 }
 
 #[test]
+fn the_call_cache_the_fast_path_and_the_mapped_protocol_are_taken() {
+    for library in Library::main() {
+        Job::new(library, 2, "paths.c").run().assert_all_served(library);
+    }
+}
+
+#[test]
 fn a_repeated_call_outlasts_a_communicator_that_its_error_handler_frees() {
     let job = Job::new(Library::Ompi4, 2, "freed_in_handler.c").flag("--observe").env("MALLOC_PERTURB_", "165");
     assert_eq!(job.run().assert_success().report().calls("MPI_Bcast"), 20);

@@ -88,13 +88,16 @@ fn near_the_hosts_own_limit(flag: &str, mut range: std::ops::Range<u64>, step: u
         let middle = range.start.midpoint(range.end);
         *if works(middle) { &mut range.end } else { &mut range.start } = middle;
     }
+    let mut served_at_each = Vec::new();
     for limit in above.iter().map(|more| range.end + more) {
         let run = job(limit).run();
         let (remarks, report) = (remarks(&run), run.report());
         let served = report.engine_calls("MPI_Allreduce");
         assert!(served == 0 || served == report.calls("MPI_Allreduce"), "the ranks took different ways");
         assert_eq!(served == 40, remarks.is_empty(), "ulimit {flag} {limit}");
+        served_at_each.push(served);
     }
+    assert!(matches!(served_at_each[..], [0, .., 40]), "the engine served {served_at_each:?}");
 }
 
 #[test]

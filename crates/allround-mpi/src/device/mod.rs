@@ -104,7 +104,7 @@ impl Staging {
     /// # Safety
     /// The program's buffers are valid, and the engine is not using the call.
     pub unsafe fn load(&mut self) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the program's buffers are valid, and the engine is not using them.
         self.0.iter_mut().for_each(|part| unsafe { part.transfer(false) });
     }
 
@@ -113,7 +113,7 @@ impl Staging {
     /// # Safety
     /// As for [`load`](Self::load).
     pub unsafe fn store(&mut self) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the program's buffers are valid, and the engine is not using them.
         self.0.iter_mut().filter(|part| part.is_result).for_each(|part| unsafe { part.transfer(true) });
     }
 }

@@ -133,7 +133,7 @@ impl Copier {
     /// Both ranges are valid, and apart.
     pub unsafe fn bytes(&mut self, to: Address, from: Address, bytes: usize) {
         const INFER_DIRECTION: c_int = 4;
-        // SAFETY: the caller's promise.
+        // SAFETY: both ranges are valid, and apart.
         self.outcome = self.outcome.and_then(|()| unsafe {
             checked(match self.location {
                 Location::Cuda { cuda, .. } => (cuda.copy)(to, from, bytes),

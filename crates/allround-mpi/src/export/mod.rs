@@ -137,7 +137,7 @@ impl Invocation {
         }
         let mut words = Words::new(self.narrows());
         args.pass(&mut words);
-        // SAFETY: the caller's promise.
+        // SAFETY: these are the arguments that the next definition of the function demands.
         unsafe { words.call(self.entry.next.load(Relaxed)) }
     }
 

@@ -184,7 +184,7 @@ impl Function {
     #[inline(always)]
     pub unsafe fn call(&self, words: Words) -> c_int {
         match self.address() {
-            // SAFETY: the caller's promise.
+            // SAFETY: the words are valid arguments of the function at this address.
             Some(address) => unsafe { words.call(address) },
             None => abi().err_unsupported_operation,
         }

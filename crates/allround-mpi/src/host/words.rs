@@ -55,7 +55,7 @@ impl Words {
         let [a, b, c, d, e, f, g, h, i, j, k, l, m] = self.words;
         let outer = IN_HOST.load(Relaxed);
         IN_HOST.store(NOW, Relaxed);
-        // SAFETY: the caller's promise. The function ignores the words beyond its parameters.
+        // SAFETY: it is a C function that takes these words. The function ignores the words beyond its parameters.
         let code = unsafe {
             if self.length <= 6 {
                 std::mem::transmute::<usize, Short>(function)(a, b, c, d, e, f)

@@ -23,7 +23,7 @@ impl Scope<'_> {
     /// The program passed `comm` to the current call, which the result does not outlast.
     #[inline(always)]
     pub unsafe fn new(call: Invocation, function: Function, comm: Handle) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: the program passed it to the current call.
         let comm = unsafe { comm::find(comm) };
         let communicator = comm.map_or(CommunicatorRef::NONE, |comm| comm.recorded);
         let peers = comm.map_or(&[][..], |comm| comm.shape.peers());
@@ -44,7 +44,7 @@ impl Scope<'_> {
     #[inline(always)]
     pub unsafe fn sending(self, count: Count, datatype: Handle, to: c_int, tag: c_int) -> Call {
         let call = self.with(to, tag);
-        // SAFETY: the caller's promise.
+        // SAFETY: the program passed the datatype to the current call.
         let size = (call.peer != Peer::None).then(|| unsafe { bytes(count, datatype) });
         Call { size, sent: size.unwrap_or(0), ..call }
     }
@@ -56,7 +56,7 @@ impl Scope<'_> {
     #[inline(always)]
     pub unsafe fn receiving(self, count: Count, datatype: Handle, from: c_int, tag: c_int) -> Call {
         let call = self.with(from, tag);
-        // SAFETY: the caller's promise.
+        // SAFETY: the program passed the datatype to the current call.
         let received = if call.peer == Peer::None { 0 } else { unsafe { bytes(count, datatype) } };
         Call { received, incoming: true, ..call }
     }
@@ -88,7 +88,7 @@ pub unsafe fn arrival(posted: &Call, peers: &[u32], status: Statuses) -> Option<
     if posted.peer == Peer::None || status.is_ignored() {
         return None;
     }
-    // SAFETY: the caller's promise.
+    // SAFETY: the receive has completed, and filled the status.
     let (bytes, source, tag) = unsafe { (bytes_unless_cancelled(status)?, status.source(), status.tag()) };
     // The empty status of an inactive request has wildcards for both.
     let tag = Tag::Value(tag.try_into().ok()?);
@@ -102,7 +102,7 @@ pub unsafe fn arrival(posted: &Call, peers: &[u32], status: Statuses) -> Option<
 /// `status` has been filled.
 #[inline(always)]
 pub unsafe fn bytes_unless_cancelled(status: Statuses) -> Option<u64> {
-    // SAFETY: the caller's promise. The offsets lie within the ABI's status.
+    // SAFETY: the status has been filled. The offsets lie within the ABI's status.
     unsafe {
         let word = |index: usize| u64::from(status.0.cast::<u32>().add(index).read());
         match abi().family {

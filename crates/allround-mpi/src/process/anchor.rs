@@ -85,7 +85,7 @@ impl Anchor {
     /// `MPI_Init` has just succeeded.
     pub unsafe fn open_world(&self) -> Option<()> {
         let (mut comm, mut world) = (Handle::default(), Handle::default());
-        // SAFETY: predefined communicators, which are valid by the caller's promise.
+        // SAFETY: the predefined communicators are valid, since `MPI_Init` has succeeded.
         unsafe {
             succeeded(host!(Comm_group(abi().comm_world, &mut world)))?;
             succeeded(host!(Comm_dup(abi().comm_self, &mut comm)))?;
@@ -100,7 +100,7 @@ impl Anchor {
     /// `MPI_Session_init` has just succeeded with this `info`.
     pub unsafe fn open_sessions(&self, info: Handle) -> Option<()> {
         let (mut session, mut comm) = (Handle::default(), Handle::default());
-        // SAFETY: valid by the caller's promise, or made here.
+        // SAFETY: `info` has just served `MPI_Session_init`, and the other objects are made here.
         unsafe {
             succeeded(host!(Session_init(info, abi().errors_return, &mut session)))?;
             let group = |name: &CStr| {

@@ -68,7 +68,7 @@ impl Keys {
         let (copy, delete) = (copy as Copy as usize, delete as Delete as usize);
         Kind::ALL.into_iter().try_for_each(|kind| {
             let (key, state) = (self.0[kind as usize].as_ptr(), kind as usize);
-            // SAFETY: the caller's promise, and the callbacks have MPI's signatures.
+            // SAFETY: MPI is running, and the callbacks have MPI's signatures.
             let code = unsafe {
                 match kind {
                     Kind::Communicator => host!(Comm_create_keyval(copy, delete, key, state)),
@@ -84,7 +84,7 @@ impl Keys {
     /// They have been created, and MPI is still running.
     pub unsafe fn free(&self) {
         let [communicator, datatype, window, of_request] = self.0.each_ref().map(AtomicI32::as_ptr);
-        // SAFETY: the caller's promise.
+        // SAFETY: the keys have been created, and MPI is still running.
         unsafe {
             host!(Comm_free_keyval(communicator));
             host!(Type_free_keyval(datatype));
@@ -100,7 +100,7 @@ impl Keys {
 /// The object is valid, and of the anchor's model.
 pub unsafe fn watch(anchor: &Anchor, kind: Kind, object: Handle, value: Handle) {
     let key = anchor.keys.0[kind as usize].load(Relaxed);
-    // SAFETY: the caller's promise, and an open anchor has its keys.
+    // SAFETY: the object is valid, and an open anchor has its keys.
     let set = || unsafe {
         match kind {
             Kind::Communicator => host!(Comm_set_attr(object, key, value)),

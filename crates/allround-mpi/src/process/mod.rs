@@ -57,7 +57,7 @@ pub fn private_comm() -> Option<Handle> {
 /// `comm` is a valid communicator.
 #[cold]
 pub unsafe fn raise(comm: Handle, class: c_int) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: the communicator is valid.
     unsafe { host!(Comm_call_errhandler(comm, class)) };
     class
 }

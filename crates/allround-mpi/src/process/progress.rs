@@ -146,7 +146,7 @@ pub fn until(mut test: impl FnMut(&mut c_int) -> c_int) -> c_int {
 /// # Safety
 /// The arguments are valid for it.
 pub unsafe fn wait(request: Handles, status: Statuses) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: the arguments are valid for the wait that these calls stand in for.
     unsafe {
         if is_looping() { until(|flag| host!(Test(request, flag, status))) } else { host!(Wait(request, status)) }
     }
@@ -157,7 +157,7 @@ pub unsafe fn wait(request: Handles, status: Statuses) -> c_int {
 /// # Safety
 /// The arguments are valid for it.
 pub unsafe fn wait_all(count: c_int, requests: Handles, statuses: Statuses) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: the arguments are valid for the wait that these calls stand in for.
     unsafe {
         match usize::try_from(count) {
             Ok(length) if is_looping() && !requests.is_null() => test_until_all(length, requests, statuses),
@@ -171,7 +171,8 @@ pub unsafe fn wait_all(count: c_int, requests: Handles, statuses: Statuses) -> c
 /// # Safety
 /// The arguments are valid for `MPI_Waitall`.
 pub unsafe fn test_until_all(length: usize, requests: Handles, statuses: Statuses) -> c_int {
-    // SAFETY: the caller's promise, and there is room for an index and a status for each request.
+    // SAFETY: the arguments are valid for the wait that these calls stand in for, and there is room for an index and a
+    // status for each request.
     unsafe {
         let (mut indices, mut room) = (vec![0 as c_int; length + 1], vec![Status::default(); length + 1]);
         let (found, mut errors) = (Statuses(room.as_mut_ptr().cast()), vec![abi().err_pending; length]);

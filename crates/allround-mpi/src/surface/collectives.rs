@@ -202,7 +202,7 @@ macro_rules! decoders {
             #[allow(unused_unsafe, clippy::macro_metavars_in_unsafe)]
             unsafe fn describe<'a>(&self, $collective: Collective, $comm: &'a Communicator) -> Option<Description<'a>> {
                 let $args = *self;
-                // SAFETY: the caller's promise.
+                // SAFETY: the arguments are those of the current call, and only significant ones are read.
                 unsafe { $body }
             }
 

@@ -96,7 +96,8 @@ unsafe fn construct(
     let turn = (lineage != Lineage::Unrelated).then(|| parent.children.fetch_add(1, Relaxed));
     recorded(function, call, Some(parent), || {
         if !new.is_null() {
-            // SAFETY: the call's output. MPICH 5 may report success without filling it, after the program's handler has run.
+            // SAFETY: the call's output. MPICH 5 may report success without filling it, after the program's handler has
+            // run.
             unsafe { new.set(0, abi().comm_null) };
         }
         let code = forward();
@@ -117,7 +118,7 @@ unsafe fn adopt(new: Handle, parent: &Communicator, lineage: Lineage, turn: Opti
     let shape = match lineage {
         _ if new == abi().comm_null => None,
         Lineage::Duplicate | Lineage::Pending => Some(parent.shape.clone()),
-        // SAFETY: the caller's promise.
+        // SAFETY: a constructor has just returned `new`.
         Lineage::Child | Lineage::Unrelated => unsafe { Shape::ask(new, parent.anchor) },
     };
     let Some(shape) = shape else { return };
@@ -129,7 +130,7 @@ unsafe fn adopt(new: Handle, parent: &Communicator, lineage: Lineage, turn: Opti
         _ => derived.unwrap_or_else(|| Identity::counted(Origin::Counted, shape.digest())),
     };
     if matches!(lineage, Lineage::Child | Lineage::Unrelated) {
-        // SAFETY: the caller's promise.
+        // SAFETY: a constructor has just returned `new`.
         unsafe { lifetime::watch(parent.anchor, Kind::Communicator, new, new) };
     }
     Communicator::new(new, shape, identity, parent.anchor, "").register();
@@ -139,7 +140,7 @@ unsafe fn adopt(new: Handle, parent: &Communicator, lineage: Lineage, turn: Opti
 /// All members of a new communicator call this before the program has it.
 unsafe fn broadcast_identity(new: Handle) -> Identity {
     let mut id = Identity::fresh().id;
-    // SAFETY: the caller's promise, and eight bytes.
+    // SAFETY: all members make this call before the program has the communicator, and eight bytes.
     let code = unsafe { host!(Bcast(&mut id, 8, abi().byte, 0, new)) };
     Identity { id, agreed: code == SUCCESS }
 }

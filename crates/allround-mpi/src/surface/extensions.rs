@@ -13,7 +13,7 @@ use crate::process::bootstrap;
 /// `rules` is a C string.
 #[unsafe(export_name = "MPIX_Allround_try_rule")]
 unsafe extern "C" fn try_rule(rules: *const c_char) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: it is a C string.
     let text = unsafe { CStr::from_ptr(rules) }.to_string_lossy();
     crate::object::comm::call_cache::forget_all();
     match (bootstrap::service(), RuleFile::parse("trial", &text)) {

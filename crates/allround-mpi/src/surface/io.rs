@@ -147,7 +147,7 @@ impl Operation {
     /// # Safety
     /// The program passed `handle` to the current call.
     unsafe fn on(call: Invocation, function: Function, handle: FileHandle) -> Self {
-        // SAFETY: the caller's promise: a file is not closed during a call on it.
+        // SAFETY: the program passed the file to the current call: a file is not closed during a call on it.
         let file = unsafe { FILES.get(Handle(handle)) }.copied();
         let communicator = file.map_or(CommunicatorRef::NONE, |file| file.order);
         Self {
@@ -183,7 +183,7 @@ impl Operation {
         let status = status_or(status, &mut own);
         let (entered, started) = (recorder.enter(&Call { received: room, ..self.call }), Instant::now());
         let code = work(status);
-        // SAFETY: the caller's promise.
+        // SAFETY: the status is read only if the call has filled it.
         let read =
             (code == SUCCESS && !status.is_ignored()).then(|| unsafe { bytes_unless_cancelled(status) }.unwrap_or(0));
         match read {
@@ -202,7 +202,7 @@ impl Operation {
         let call = Call { size: written, sent: written.unwrap_or(0), ..origin };
         let (code, sequence) = Self { call, file }.run_numbered(Some(direction), work);
         if let (SUCCESS, Some((_, file))) = (code, file) {
-            // SAFETY: the caller's promise.
+            // SAFETY: the call has succeeded, and so filled `request`.
             pending::insert(unsafe { request.get(0) }, Pending::of_file(origin, sequence, file, direction));
         }
         code
@@ -212,7 +212,7 @@ impl Operation {
 /// # Safety
 /// `path` is null or a C string that outlasts the result.
 unsafe fn text<'a>(path: *const c_char) -> std::borrow::Cow<'a, str> {
-    // SAFETY: the caller's promise.
+    // SAFETY: it is not null, so it is a C string that outlasts the result.
     if path.is_null() { "".into() } else { unsafe { CStr::from_ptr(path) }.to_string_lossy() }
 }
 

@@ -69,7 +69,7 @@ unsafe fn init(call: Invocation, args: impl Pass) -> c_int {
 /// The anchor is open.
 unsafe fn begin(anchor: &Anchor, concurrent: bool) {
     let (world, mut rank, mut ranks) = (anchor.world().unwrap_or_default(), 0, 1);
-    // SAFETY: the caller's promise.
+    // SAFETY: the anchor is open, so its communicators are valid.
     unsafe {
         host!(Group_rank(world, &mut rank));
         host!(Group_size(world, &mut ranks));
@@ -142,7 +142,7 @@ unsafe fn close(anchor: &'static Anchor) {
     }
     request::forget(anchor, is_last);
     crate::object::comm::call_cache::forget_all();
-    // SAFETY: the caller's promise.
+    // SAFETY: MPI is being finalized, so no call uses the anchor.
     unsafe { anchor.close() };
 }
 

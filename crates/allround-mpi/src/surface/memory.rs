@@ -38,7 +38,7 @@ static WINDOWS: Mutex<BTreeMap<usize, Vec<u64>>> = Mutex::new(BTreeMap::new());
 unsafe fn asks_for_shared_memory(info: Handle) -> bool {
     const KEY: &CStr = c"allround_shared";
     let (mut value, mut room, mut found): (_, c_int, c_int) = ([0u8; 8], 7, 0);
-    // SAFETY: the caller's promise, and the value has room for so many characters and a null.
+    // SAFETY: the program passed `info` to the current call, and the value has room for so many characters and a null.
     info != abi().info_null
         && info.0 != 0
         && unsafe {
@@ -76,7 +76,7 @@ unsafe fn free(call: Invocation, args: Free) -> c_int {
 /// # Safety
 /// `MPI_Win_allocate_shared` has just made `window` on `comm`. All members call this.
 pub unsafe fn share_window(comm: Handle, window: Handle) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the program passed it to the current call.
     let Some(comm) = (unsafe { comm::find(comm) }) else { return };
     let Some(served) = comm.engine_group.as_ref().ok().filter(|served| !served.group.spans_nodes()) else { return };
     let (shared_heap, members) = (served.service.engine.node().shared_heap(), served.group.members());

@@ -90,7 +90,7 @@ impl Context {
             self.may_lag().store(true, Relaxed);
         }
         if number != 0 && !self.may_lag().load(Relaxed) && !self.recorder.has_lagged(self.communicator) {
-            // SAFETY: the caller's promise.
+            // SAFETY: the mask is NCCL's own.
             call.timing = unsafe { timing::choose(number, call.bytes, || self.recorder.now(), handle) };
             self.may_lag().fetch_or(call.timing == Timing::Untimed, Relaxed);
         }

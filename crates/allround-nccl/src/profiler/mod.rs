@@ -180,7 +180,7 @@ unsafe fn start_operation<const VERSION: u8>(
     out: *mut Opaque,
 ) -> Option<Handle> {
     let context = Context::find(context)?;
-    // SAFETY: the caller's promise, and only the arm of the event's kind is read.
+    // SAFETY: the descriptor is of this kind and version, and only the arm of the event's kind is read.
     context.recorder.guard(|| unsafe {
         let parent = Handle::unpack((*event).parent);
         match kind {

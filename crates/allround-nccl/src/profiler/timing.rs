@@ -55,7 +55,7 @@ pub unsafe fn adopt(mask: *mut c_int, version: u8, library: &Library, is_tight: 
     ];
     let events = events.iter().filter(|(since, _)| *since <= version).fold(0, |all, (_, events)| all | events);
     MASK.store(events as c_int, Relaxed);
-    // SAFETY: the caller's promise, and NCCL reads it atomically.
+    // SAFETY: the mask is NCCL's own, and NCCL reads it atomically.
     unsafe { AtomicI32::from_ptr(mask) }.store(events as c_int, Relaxed);
     every
 }

@@ -77,7 +77,7 @@ pub struct Lines(FxHashMap<Position, Arc<Line>>);
 /// # Safety
 /// `T` is the type of the function, or an address.
 unsafe fn symbol<T>(name: &CStr) -> Option<T> {
-    // SAFETY: the caller's promise. The program must not find our failure in its next `dlerror`.
+    // SAFETY: `T` is the symbol's type. The program must not find our failure in its next `dlerror`.
     unsafe {
         let address = libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr());
         libc::dlerror();
@@ -142,7 +142,7 @@ impl Interpreter {
     /// # Safety
     /// Python code has called the native code that this thread is in.
     pub unsafe fn own_fingerprint(&self) -> usize {
-        // SAFETY: the caller's promise keeps the thread's frames and their code alive and unchanged.
+        // SAFETY: being in a call from Python keeps the thread's frames and their code alive and unchanged.
         let mut memory = unsafe { Direct::new(0..usize::MAX) };
         let positions = self.positions(self.own_state(), &mut memory);
         positions.fold(0, |hash, position| FxBuildHasher.hash_one((hash, position)) as usize)

@@ -25,7 +25,7 @@ pub unsafe fn size(datatype: Datatype, buffer: Handle, count: usize) -> Size {
     match datatype & ((1 << datatype::CLASS_BITS) - 1) {
         datatype::CONTIGUOUS => Size::Bytes((datatype >> datatype::CLASS_BITS).wrapping_mul(count as u64)),
         datatype::GENERIC => Size::Packed,
-        // SAFETY: the caller's promise.
+        // SAFETY: the buffer is valid for `count` elements.
         class => Size::Bytes(unsafe { size_of_list(class, buffer, count) }),
     }
 }

@@ -232,7 +232,7 @@ impl UserOp for Guarded {
     unsafe fn combine(&self, left: *mut u8, right: *mut u8, count: usize) -> Result<(), NoMemory> {
         let mut panic = allround_guest::lock(&self.panic);
         if panic.is_none() && self.member.usable().is_ok() {
-            // SAFETY: the caller's promise.
+            // SAFETY: both operands hold `count` aligned elements.
             *panic = panic::catch_unwind(AssertUnwindSafe(|| unsafe { self.op.combine(left, right, count) })).err();
             if panic.is_some() {
                 self.member.thread_panicked();

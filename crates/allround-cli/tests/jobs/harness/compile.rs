@@ -6,9 +6,15 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-/// The path of a file in `programs/`.
+/// The files in the folders of `programs/`. No two have the same name.
+fn programs() -> impl Iterator<Item = PathBuf> {
+    let within = |folder: PathBuf| fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    within(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/jobs/programs")).flat_map(within)
+}
+
+/// The path of the file of that name in `programs/`.
 pub fn source(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/jobs/programs").join(name)
+    programs().find(|path| path.ends_with(name)).unwrap_or_else(|| panic!("no program is called {name}"))
 }
 
 /// How to build one C, C++ or Fortran file of `programs/`.
@@ -64,10 +70,9 @@ impl Build {
         result
     }
 
-    /// Covers the command, the source, and the headers beside it.
+    /// Covers the command, the source, and all headers.
     fn digest(&self, command: &Command) -> u64 {
-        let neighbours = fs::read_dir(self.source.parent().unwrap()).unwrap().map(|entry| entry.unwrap().path());
-        let mut inputs: Vec<_> = neighbours.filter(|path| path.extension().is_some_and(|it| it == "h")).collect();
+        let mut inputs: Vec<_> = programs().filter(|path| path.extension().is_some_and(|it| it == "h")).collect();
         inputs.sort();
         let mut hasher = DefaultHasher::new();
         format!("{command:?}").hash(&mut hasher);

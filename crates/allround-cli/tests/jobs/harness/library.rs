@@ -121,7 +121,7 @@ impl Library {
         }
     }
 
-    /// The same for the hosts of `programs/hosts.sh`, which have so many ranks each.
+    /// The same for the hosts of `programs/surroundings/hosts.sh`, which have so many ranks each.
     pub fn launcher_for_hosts(self, slots: &[u32]) -> Vec<OsString> {
         let hosts: Vec<_> = (1..).zip(slots).map(|(number, ranks)| format!("host{number}:{ranks}")).collect();
         let (hosts, agent) = (hosts.join(","), super::source("hosts.sh").display().to_string());

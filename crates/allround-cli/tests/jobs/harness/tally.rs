@@ -1,4 +1,4 @@
-//! Compares a recording with the calls that the program counted for itself (`programs/calls.h`).
+//! Compares a recording with the calls that the program counted for itself (`programs/common/calls.h`).
 
 use super::{Library, Run};
 use std::collections::BTreeMap;

@@ -1,4 +1,4 @@
-//! The NCCL plugin under `programs/nccl_host.c`, which replays streams of events in NCCL's place.
+//! The NCCL plugin under `programs/nccl/nccl_host.c`, which replays streams of events in NCCL's place.
 
 mod faults;
 mod hangs;

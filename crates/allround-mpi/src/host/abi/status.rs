@@ -15,7 +15,7 @@ impl Status {
     /// `status` points to one.
     pub unsafe fn copy_of(status: Statuses) -> Self {
         let mut copy = Self::default();
-        // SAFETY: the caller's promise, and there is room for any ABI's.
+        // SAFETY: it points to a status, and there is room for any ABI's.
         unsafe { copy.pointer().0.copy_from_nonoverlapping(status.0, abi().status_size) };
         copy
     }
@@ -56,7 +56,7 @@ impl Statuses {
     /// This points to a status.
     #[inline]
     pub unsafe fn source(self) -> c_int {
-        // SAFETY: the caller's promise.
+        // SAFETY: it points to a status.
         unsafe { self.field(abi().source_offset).read() }
     }
 
@@ -64,7 +64,7 @@ impl Statuses {
     /// This points to a status.
     #[inline]
     pub unsafe fn tag(self) -> c_int {
-        // SAFETY: the caller's promise.
+        // SAFETY: it points to a status.
         unsafe { self.field(abi().tag_offset).read() }
     }
 
@@ -72,7 +72,7 @@ impl Statuses {
     /// This points to a status.
     #[inline]
     pub unsafe fn error(self) -> c_int {
-        // SAFETY: the caller's promise.
+        // SAFETY: it points to a status.
         unsafe { self.field(abi().error_offset).read() }
     }
 
@@ -83,7 +83,7 @@ impl Statuses {
     #[inline]
     pub unsafe fn assign(self, from: &Status) {
         if !self.is_ignored() {
-            // SAFETY: the caller's promise, and a `Status` is at least as large.
+            // SAFETY: a status that is not ignored is writable, and a `Status` is at least as large.
             unsafe {
                 let error = self.error();
                 self.0.copy_from_nonoverlapping(from.0.as_ptr().cast(), abi().status_size);
@@ -96,7 +96,7 @@ impl Statuses {
     /// This points to a status, or is ignored.
     pub unsafe fn set_error(self, code: c_int) {
         if !self.is_ignored() {
-            // SAFETY: the caller's promise.
+            // SAFETY: a status that is not ignored is writable.
             unsafe { self.field(abi().error_offset).write(code) }
         }
     }

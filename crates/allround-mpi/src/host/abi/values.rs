@@ -52,7 +52,7 @@ impl Handles {
     /// The array has more than `index` handles.
     #[inline]
     pub unsafe fn get(self, index: usize) -> Handle {
-        // SAFETY: the caller's promise, with the ABI's width.
+        // SAFETY: the index lies within the array, which is read, with the ABI's width.
         Handle(unsafe {
             match abi().handle_size {
                 4 => self.0.cast::<u32>().add(index).read() as usize,
@@ -67,7 +67,7 @@ impl Handles {
     pub unsafe fn copy_to(self, room: &mut [MaybeUninit<Handle>]) -> &[Handle] {
         // Volatile reads keep the loops plain. Unrolled, they would cost a few handles more than they save.
         let places = room.iter_mut().enumerate();
-        // SAFETY: the caller's promise, with the ABI's width. Every place is written.
+        // SAFETY: the array has that many handles, and is read, with the ABI's width. Every place is written.
         unsafe {
             match abi().handle_size {
                 4 => places
@@ -82,7 +82,7 @@ impl Handles {
     /// The array is writable and has more than `index` handles.
     #[inline]
     pub unsafe fn set(self, index: usize, handle: Handle) {
-        // SAFETY: the caller's promise, with the ABI's width.
+        // SAFETY: the index lies within the array, which is written, with the ABI's width.
         unsafe {
             match abi().handle_size {
                 4 => self.0.cast::<u32>().add(index).write(handle.0 as u32),
@@ -168,7 +168,7 @@ impl Counts {
     /// The array has more than `index` values.
     #[inline]
     pub unsafe fn get(self, index: usize) -> i64 {
-        // SAFETY: the caller's promise, with the width that the array was declared with.
+        // SAFETY: the index lies within the array, which is read, with the width that the array was declared with.
         unsafe {
             if self.wide {
                 self.start.cast::<i64>().add(index).read()

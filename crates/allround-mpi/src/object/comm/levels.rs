@@ -23,7 +23,7 @@ impl Levels {
         let members: std::sync::Arc<[u32]> = ranks.iter().map(|&rank| served.group.members()[rank as usize]).collect();
         let within = served.service.engine.node().placement(&members);
         let mut leaders = Handle::default();
-        // SAFETY: the caller's promise.
+        // SAFETY: all members are in one blocking collective, so all make this call.
         let code =
             unsafe { host!(Comm_split(comm.handle, if position == 0 { 0 } else { UNDEFINED }, 0, &mut leaders)) };
         if code != SUCCESS {
@@ -37,7 +37,7 @@ impl Levels {
     /// The program has freed the communicator.
     pub unsafe fn free(&self) {
         if let Some(mut leaders) = self.leaders {
-            // SAFETY: the caller's promise, so no call is using it.
+            // SAFETY: the program has freed the communicator, so no call is using it.
             unsafe { host!(Comm_free(&mut leaders)) };
         }
     }

@@ -75,7 +75,7 @@ impl Members {
     /// `comm` is valid, and an intercommunicator if `remote`.
     pub unsafe fn ask(comm: Handle, remote: bool, anchor: &Anchor) -> Option<Arc<Self>> {
         let (world, mut group, mut size) = (anchor.world()?, Handle::default(), 0 as c_int);
-        // SAFETY: the caller's promise, and the group lives until it is freed here.
+        // SAFETY: the communicator is valid, and the group lives until it is freed here.
         unsafe {
             let code =
                 if remote { host!(Comm_remote_group(comm, &mut group)) } else { host!(Comm_group(comm, &mut group)) };
@@ -112,7 +112,7 @@ impl Members {
 unsafe fn translate(group: Handle, size: c_int, world: Handle) -> Box<[u32]> {
     let ranks: Vec<c_int> = (0..size).collect();
     let mut translated = vec![-1 as c_int; ranks.len()];
-    // SAFETY: the caller's promise, and arrays of that size.
+    // SAFETY: the groups are valid, and arrays of that size.
     unsafe { host!(Group_translate_ranks(group, size, ranks.as_ptr(), world, translated.as_mut_ptr())) };
     translated.into_iter().map(|rank| rank.try_into().unwrap_or(STRANGER)).collect()
 }
@@ -129,7 +129,7 @@ unsafe fn read_in_place(group: Handle, world: Handle) -> Option<Box<[u32]>> {
     let names = |group: Handle| {
         let mut size: c_int = 0;
         let mut own_rank: c_int = 0;
-        // SAFETY: the caller's promise, and under Open MPI a handle is the object's address.
+        // SAFETY: the groups are valid, and under Open MPI a handle is the object's address.
         unsafe {
             host!(Group_size(group, &mut size));
             host!(Group_rank(group, &mut own_rank));

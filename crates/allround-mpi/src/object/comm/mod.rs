@@ -67,7 +67,7 @@ impl Shape {
     /// `comm` is one that the program has passed or been given.
     pub unsafe fn ask(comm: Handle, anchor: &Anchor) -> Option<Self> {
         let (mut inter, mut rank): (c_int, c_int) = (0, 0);
-        // SAFETY: the caller's promise.
+        // SAFETY: the communicator is valid.
         unsafe {
             if host!(Comm_test_inter(comm, &mut inter)) != SUCCESS || host!(Comm_rank(comm, &mut rank)) != SUCCESS {
                 return None;
@@ -117,7 +117,7 @@ pub static COMMUNICATORS: HandleMap<Communicator> = HandleMap::new();
 /// The program passed `comm` to the current call, and the reference does not outlast that call.
 #[inline]
 pub unsafe fn find<'a>(comm: Handle) -> Option<&'a Communicator> {
-    // SAFETY: the caller's promise: a communicator is not freed during a call on it.
+    // SAFETY: the program passed it to the current call: a communicator is not freed during a call on it.
     unsafe { COMMUNICATORS.get(comm).or_else(|| adopt_unknown(comm)) }
 }
 
@@ -126,7 +126,7 @@ pub unsafe fn find<'a>(comm: Handle) -> Option<&'a Communicator> {
 /// # Safety
 /// The program passed `comm` to the current call.
 pub unsafe fn share(comm: Handle) -> Option<Arc<Communicator>> {
-    // SAFETY: the caller's promise.
+    // SAFETY: the program passed it to the current call.
     unsafe { find(comm).and_then(|_| COMMUNICATORS.share(comm)) }
 }
 
@@ -196,7 +196,7 @@ impl Communicator {
     /// The program passed it to the current call.
     pub unsafe fn neighbors(&self) -> Option<&Neighbors> {
         if self.neighbors.get().is_none() {
-            // SAFETY: the caller's promise.
+            // SAFETY: the program passed it to the current call.
             let neighbors = unsafe { topology::ask(self.handle, self.shape.rank) };
             if let (Ok(served), Some(neighbors)) = (&self.engine_group, &neighbors) {
                 served.group.set_neighbors(neighbors.clone());

@@ -15,7 +15,7 @@ pub unsafe fn ask(comm: Handle, rank: u32) -> Option<Neighbors> {
     let room = |count: c_int| vec![0 as c_int; count.max(0) as usize + 1];
     let edges = |ranks: &[c_int]| ranks[..ranks.len() - 1].iter().map(|&rank| rank.try_into().ok()).collect::<Vec<_>>();
     let (mut kind, mut incoming, mut outgoing): (c_int, c_int, c_int) = (UNDEFINED, 0, 0);
-    // SAFETY: the caller's promise, and arrays of the lengths that the host has just given.
+    // SAFETY: the communicator is valid, and arrays of the lengths that the host has just given.
     let (sources, destinations) = unsafe {
         host!(Topo_test(comm, &mut kind));
         if kind == abi().cart {

@@ -16,7 +16,7 @@ pub unsafe fn bytes(Count(count): Count, datatype: Handle) -> u64 {
     }
     let mut size = 0_i64;
     if count > 0 && datatype.0 != 0 && datatype != abi().datatype_null {
-        // SAFETY: the caller's promise.
+        // SAFETY: the program passed the datatype to the current call.
         unsafe { host!(Type_size_x(datatype, &mut size)) };
     }
     (count as u64).saturating_mul(size.max(0) as u64)
@@ -50,7 +50,7 @@ pub unsafe fn fit(call: Invocation, count: &mut Count, datatype: &mut Handle) ->
     if count.0 <= c_int::MAX.into() || !call.narrows() {
         return None;
     }
-    // SAFETY: the caller's promise.
+    // SAFETY: the program passed the datatype to the current call.
     unsafe { as_one_element(count, datatype) }
 }
 
@@ -62,7 +62,8 @@ unsafe fn as_one_element(count: &mut Count, datatype: &mut Handle) -> Option<Tem
     let element = Some(*datatype).filter(|datatype| *datatype != abi().datatype_null)?;
     let lengths = [c_int::try_from(count.0 / CHUNK).ok()?, (count.0 % CHUNK) as c_int];
     let (mut lower_bound, mut extent, mut parts) = (0_isize, 0_isize, HandleArray::new(2));
-    // SAFETY: the caller's promise, and each array has the two entries that the constructor is told of.
+    // SAFETY: the program passed the datatype to the current call, and each array has the two entries that the
+    // constructor is told of.
     unsafe {
         host!(Type_get_extent(element, &mut lower_bound, &mut extent));
         let offsets = [0, extent.checked_mul((count.0 - count.0 % CHUNK) as isize)?];

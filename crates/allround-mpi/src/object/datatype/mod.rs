@@ -216,7 +216,7 @@ pub fn forget(handle: Handle) {
 /// As for [`lookup`].
 pub unsafe fn commit(mut handle: Handle) {
     if handle != abi().datatype_null && handle != Handle(0) && !is_committed(handle) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the program passed the datatype to the current call.
         unsafe { host!(Type_commit(&mut handle)) };
     }
 }

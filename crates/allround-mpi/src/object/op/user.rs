@@ -44,7 +44,7 @@ impl Function {
     /// # Safety
     /// Both lead to `count` elements in the datatype's layout.
     unsafe fn apply(&self, first: *mut u8, second: *mut u8, count: usize) {
-        // SAFETY: the caller's promise, and the op and the type outlast the call.
+        // SAFETY: both operands have `count` elements, and the op and the type outlast the call.
         let code = unsafe { host!(Reduce_local(first, second, count, self.datatype.handle, self.op)) };
         if code != SUCCESS {
             crate::fatal(format_args!("MPI_Reduce_local failed with error {code} on the program's own op"));

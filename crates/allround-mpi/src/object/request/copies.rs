@@ -99,7 +99,7 @@ impl Copies {
     /// # Safety
     /// The call is about to start, so its buffers are valid.
     pub unsafe fn load(&mut self) {
-        // SAFETY: the caller's promise, and each copy has room for its part.
+        // SAFETY: the call is about to start, so its buffers are valid, and each copy has room for its part.
         unsafe {
             if let Some(staging) = &mut self.staging {
                 staging.load();
@@ -124,7 +124,7 @@ impl Copies {
     /// The call is done, and the program has not yet been told.
     pub unsafe fn store(&mut self) {
         if let Some(staging) = &mut self.staging {
-            // SAFETY: the caller's promise.
+            // SAFETY: the program has not been told that the call is done, so its buffers are still ours.
             unsafe { staging.store() };
         }
     }

@@ -81,7 +81,7 @@ impl Ours {
     /// As for [`Self::find`].
     #[inline]
     pub unsafe fn active(handle: Handle) -> Option<Self> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the handle is one that the program passed.
         let mut ours = unsafe { Self::find(handle) }?;
         ours.operation().is_active().then_some(ours)
     }
@@ -101,7 +101,7 @@ impl Ours {
         let class = operation.deactivate();
         let failure = (class != SUCCESS).then(|| Failure { comm: operation.comm.clone(), class });
         if !operation.persistent {
-            // SAFETY: the caller's promise.
+            // SAFETY: `place` holds this request's handle.
             unsafe { self.free(place) };
         }
         failure
@@ -110,7 +110,7 @@ impl Ours {
     /// # Safety
     /// `place` holds its handle.
     pub unsafe fn free(self, place: Handles) {
-        // SAFETY: this is the request's one user, and the caller's promise.
+        // SAFETY: this is the request's one user, and `place` holds this request's handle.
         let operation = unsafe {
             place.set(0, abi().request_null);
             (*self.0.operation.get()).take()
@@ -142,7 +142,7 @@ impl Failure {
 /// The program passed `comm`, and the host has just put the request in `place`.
 pub unsafe fn enclose(comm: &Communicator, place: Handles) {
     if bootstrap::service().is_ok() {
-        // SAFETY: the caller's promise.
+        // SAFETY: the host has just put a request of `comm` in `place`.
         unsafe { hand_out(comm, place, |comm| Operation::on_host(comm, place.get(0))) };
     }
 }
@@ -154,7 +154,7 @@ pub unsafe fn enclose(comm: &Communicator, place: Handles) {
 /// The program passed `comm`, and `place` is where it wants the handle.
 #[inline]
 pub unsafe fn hand_out_finished(comm: &Communicator, place: Handles) -> bool {
-    // SAFETY: the caller's promise, and an empty send on our own communicator.
+    // SAFETY: `place` is writable, and an empty send on our own communicator.
     let send = |own: Handle| unsafe { host!(Isend(0usize, 0, abi().byte, abi().proc_null, 0, own, place)) };
     comm.anchor.comm().is_some_and(|own| send(own) == SUCCESS)
 }
@@ -165,7 +165,7 @@ pub unsafe fn hand_out_finished(comm: &Communicator, place: Handles) -> bool {
 /// The program passed `comm`, and `place` is where it wants the handle.
 #[inline]
 pub unsafe fn hand_out(comm: &Communicator, place: Handles, make: impl FnOnce(Arc<Communicator>) -> Operation) -> bool {
-    // SAFETY: the caller's promise, and an idle slot is this thread's.
+    // SAFETY: `place` is writable, and an idle slot is this thread's.
     unsafe {
         let (Some(comm), Some(slot)) = (comm::share(comm.handle), idle_slot(comm.anchor)) else { return false };
         *slot.operation.get() = Some(make(comm));

@@ -177,7 +177,7 @@ impl Operation {
     /// # Safety
     /// It is persistent and inactive, and the program leaves its buffers to us.
     pub unsafe fn restart(&mut self) -> c_int {
-        // SAFETY: the caller's promise.
+        // SAFETY: the request is inactive, and the program leaves its buffers to us.
         let code = unsafe {
             match &mut self.work {
                 Work::Engine(work) => {

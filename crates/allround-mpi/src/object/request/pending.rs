@@ -69,7 +69,7 @@ impl Pending {
     /// The program passed `comm` to the current call, or it is `MPI_COMM_NULL`.
     #[inline(always)]
     pub unsafe fn incoming(posted: Call, at: u64, comm: Handle) -> Self {
-        // SAFETY: the caller's promise.
+        // SAFETY: the program passed it to the current call.
         let members = (posted.peer == Peer::Any).then(|| Some(unsafe { comm::find(comm) }?.shape.clone())).flatten();
         Self { role: Role::Incoming(members), posted: at, ..Self::outgoing(posted) }
     }
@@ -114,18 +114,18 @@ impl Pending {
             Role::File(file, direction) => {
                 recorder
                     .link(Link::Left(self.meeting().unwrap_or(Meeting { ranks: 1, ..Meeting::of(&self.origin, 0) })));
-                // SAFETY: the caller's promise.
+                // SAFETY: the host has filled the status for this request.
                 let read = unsafe { bytes_unless_cancelled(status.filter(|_| *direction == Direction::Read)?) }?;
                 recorder.count_io(*file, Some(*direction), 0, read, Duration::ZERO);
                 return Some(Call { size: Some(read), received: read, ..self.origin });
             }
-            // SAFETY: the caller's promise.
+            // SAFETY: the host has filled the status for this request.
             Role::Incoming(shape) => unsafe {
                 arrival(&self.origin, shape.as_ref().map_or(&[], Shape::peers), status?)
             },
             Role::Blind => status.map(|_| Call { size: Some(self.origin.received), ..self.origin }),
             Role::Outgoing => {
-                // SAFETY: the caller's promise.
+                // SAFETY: the host has filled the status for this request.
                 let was_cancelled = |status| self.cancelling && unsafe { bytes_unless_cancelled(status) }.is_none();
                 if status.is_none_or(was_cancelled) && self.origin.function.kind() == Kind::Send {
                     recorder.retract(&self.origin);
@@ -199,7 +199,7 @@ impl Table {
         status: Option<Statuses>,
         freed: bool,
     ) -> Option<Call> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the host has filled the status for this request.
         let finish = |pending: &mut Pending| unsafe { pending.finish(recorder, status) };
         let current = self.of(Slot::find(request)?);
         if let Some(pending) = current.as_mut().filter(|pending| pending.stamp <= moment.0) {

@@ -114,7 +114,7 @@ unsafe fn nodes_share_cores(entries: &[Entry], machine: u64, comm: Handle) -> bo
     }
     let color = entries.iter().position(|entry| entry.machine == machine).unwrap_or(0) as c_int;
     let mut neighbors = Handle::default();
-    // SAFETY: the caller's promise, and all ranks have come this far alike.
+    // SAFETY: all ranks of `comm` make this call, and all ranks have come this far alike.
     unsafe {
         check(host!(Comm_split(comm, color, 0, &mut neighbors)));
         let masks: Vec<Mask> = gather(affinity(), neighbors);
@@ -127,7 +127,7 @@ unsafe fn nodes_share_cores(entries: &[Entry], machine: u64, comm: Handle) -> bo
 /// All ranks of `comm` call this with one type, which is plain data.
 unsafe fn gather<T: Copy>(mut own: T, comm: Handle) -> Vec<T> {
     let (mut ranks, bytes): (c_int, _) = (0, size_of::<T>());
-    // SAFETY: the caller's promise, and there is room for each rank's value.
+    // SAFETY: all ranks of `comm` make this call, and there is room for each rank's value.
     unsafe {
         check(host!(Comm_size(comm, &mut ranks)));
         let mut all = vec![own; ranks as usize];

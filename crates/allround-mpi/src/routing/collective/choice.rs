@@ -31,11 +31,11 @@ pub unsafe fn choose(
 ) -> &'static Choice {
     let choose = |host_unfit| served.service.engine.choose(&served.group, call, host_unfit);
     let is_exchange = matches!(call.collective, NeighborAlltoall | NeighborAlltoallv | NeighborAlltoallw);
-    // SAFETY: the caller's promise.
+    // SAFETY: the description is that of the current call, so its arrays and handles are valid.
     let swaps =
         is_exchange && served.group.spans_nodes() && unsafe { comm.neighbors() }.is_some_and(host_may_swap_blocks);
     let choice = choose(swaps || hosts_get_wrong(&call.reducer));
-    // SAFETY: the caller's promise.
+    // SAFETY: the description is that of the current call, so its arrays and handles are valid.
     let has_two_levels = || blocking && unsafe { packed_arguments(description, call) }.is_some();
     if matches!(choice.target, Target::HostBetweenNodes) && !has_two_levels() { choose(true) } else { choice }
 }

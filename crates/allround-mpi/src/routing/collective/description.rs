@@ -69,7 +69,7 @@ impl Side<'_> {
         if self.edges.is_some_and(|edges| edges[index].is_none()) {
             return Some((0, abi().byte));
         }
-        // SAFETY: the caller's promise: the program passed an array with an entry for each block.
+        // SAFETY: the side's arguments are significant: the program passed an array with an entry for each block.
         let (count, datatype) = unsafe {
             match self.arrangement {
                 Arrangement::Uniform { count, datatype } => (count, datatype),
@@ -92,7 +92,7 @@ impl Side<'_> {
     /// As for [`Self::block`].
     #[inline(always)]
     pub unsafe fn block_bytes(&self, index: usize) -> Option<usize> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the side's arguments are significant.
         unsafe {
             match self.block(index)? {
                 (0, _) => Some(0),
@@ -104,7 +104,7 @@ impl Side<'_> {
     /// The packed size of all blocks, and of the largest.
     #[inline(always)]
     unsafe fn bytes(&self) -> Option<(usize, usize)> {
-        // SAFETY: the caller's promise, as for `block`.
+        // SAFETY: the side's arguments are significant, as for `block`.
         unsafe {
             if let (Arrangement::Uniform { .. }, None) = (self.arrangement, self.edges) {
                 let block = self.block_bytes(0)?;
@@ -184,7 +184,8 @@ impl Description<'_> {
         if in_place && comm.shape.is_inter() {
             return None;
         }
-        // SAFETY: the caller's promise. The arguments that `MPI_IN_PLACE` replaces are not read.
+        // SAFETY: the description is that of the current call, so its arrays and handles are valid. The arguments that
+        // `MPI_IN_PLACE` replaces are not read.
         let ((sent, sent_block), (received, received_block)) = unsafe {
             let bytes = |side: &Option<Side>| side.as_ref().map_or(Some((0, 0)), |side| side.bytes());
             let own = |side: &Option<Side>| side.as_ref()?.block_bytes(rank).map(|bytes| (bytes, bytes));

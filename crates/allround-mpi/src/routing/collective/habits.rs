@@ -13,7 +13,8 @@ use crate::object::datatype;
 #[cold]
 pub unsafe fn amend<'a>(description: &Description<'a>) -> Description<'a> {
     let mut amended = *description;
-    // SAFETY: the caller's promise. A side that is wrongly in place has its other arguments.
+    // SAFETY: the description is that of the current call, so its arrays and handles are valid. A side that is wrongly
+    // in place has its other arguments.
     unsafe {
         let is_empty =
             |side: &Side| (0..side.blocks).all(|index| side.block(index).is_some_and(|(count, _)| count == 0));

@@ -195,7 +195,7 @@ impl<'a> Attempt<'a> {
 #[cold]
 unsafe fn refusal(objection: Objection, description: &Description) -> Refusal {
     match objection {
-        // SAFETY: the caller's promise.
+        // SAFETY: the description is that of the current call, so its arrays and handles are valid.
         Objection::Invalid => unsafe { fault_of(description) }.map_or(Refusal::ToHost(INVALID), Refusal::Raise),
         Objection::UnknownOp => Refusal::ToHost("op not defined for the datatype"),
         Objection::NullBuffer => Refusal::Raise(abi().err_buffer),

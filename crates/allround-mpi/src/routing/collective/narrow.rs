@@ -29,7 +29,8 @@ impl Narrowed {
             let Some(side) = side.filter(|side| counts_matter || !side.is_in_place()) else { continue };
             let counts = copies.len();
             for array in arrays.into_iter().filter(|array| !array.is_null()) {
-                // SAFETY: the caller's promise: a significant array has an entry for each block.
+                // SAFETY: the description is that of the current call, so its arrays and handles are valid: a
+                // significant array has an entry for each block.
                 let values = (0..side.blocks).map(|index| c_int::try_from(unsafe { array.get(index) }).ok());
                 let values: Vec<_> = values.collect();
                 copies.push(values.iter().map(|value| value.unwrap_or(-1)).collect::<Vec<_>>());

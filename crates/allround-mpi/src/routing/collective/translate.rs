@@ -39,7 +39,8 @@ pub unsafe fn translate(description: &Description) -> Result<Translation, Object
     let plain =
         |call| Translation { call, aliased: false, truncated: false, shortfall: None, copies: None, holds: None };
 
-    // SAFETY: the caller's promise. The arguments that `MPI_IN_PLACE` replaces are not read.
+    // SAFETY: the description is that of the current call, so its arrays and handles are valid. The arguments that
+    // `MPI_IN_PLACE` replaces are not read.
     unsafe {
         if collective.reduces() {
             let send = send.as_ref().ok_or(Objection::Invalid)?;

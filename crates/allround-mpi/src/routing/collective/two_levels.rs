@@ -19,7 +19,8 @@ use crate::object::datatype;
 /// `description` is that of the current call.
 pub unsafe fn packed_arguments(description: &Description, call: &Call) -> Option<(c_int, Handle, Handle)> {
     let bytes = c_int::try_from(call.bytes).ok()?;
-    // SAFETY: the caller's promise, and a reduction's send side is significant even in place.
+    // SAFETY: the description is that of the current call, so its arrays and handles are valid, and a reduction's send
+    // side is significant even in place.
     unsafe {
         match call.reducer {
             Reducer::None => Some((bytes, abi().byte, abi().op_null)),
@@ -46,7 +47,7 @@ pub unsafe fn run(
     let placement = served.group.placement().expect("the call spans nodes");
     let (own_node, root_node) = (placement.node_of(comm.shape.rank), placement.node_of(call.root));
     let root_position = placement.ranks_of(root_node).partition_point(|&rank| rank < call.root);
-    // SAFETY: the caller's promise. Each step uses the call's own buffers, or a copy of their size.
+    // SAFETY: all members are in this blocking call. Each step uses the call's own buffers, or a copy of their size.
     unsafe {
         let Levels { near, leaders } = served.levels.get_or_init(|| Levels::new(comm, served, placement));
         // The address of an empty vector is Open MPI's `MPI_IN_PLACE`.

@@ -16,7 +16,7 @@ enum Found {
 /// Only the empty status tells an inactive request from a finished one.
 unsafe fn ask(requests: Handles, index: usize) -> Result<Found, c_int> {
     let (mut flag, mut status): (c_int, _) = (0, Status::default());
-    // SAFETY: the caller's promise, and a status of our own.
+    // SAFETY: the requests are those that the program passed, and a status of our own.
     unsafe {
         match host!(Request_get_status(requests.get(index), &mut flag, status.pointer())) {
             SUCCESS if flag == 0 => Ok(Found::Running),
@@ -30,7 +30,7 @@ unsafe fn ask(requests: Handles, index: usize) -> Result<Found, c_int> {
 }
 
 pub unsafe fn all(count: usize, requests: Handles, flag: &mut c_int, statuses: Statuses) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: the program passed the requests, and the places for the results.
     unsafe {
         if host!(has Request_get_status_all) {
             return host!(Request_get_status_all(count, requests, flag, statuses));
@@ -50,7 +50,7 @@ pub unsafe fn all(count: usize, requests: Handles, flag: &mut c_int, statuses: S
 }
 
 pub unsafe fn any(count: usize, requests: Handles, index: &mut c_int, flag: &mut c_int, status: Statuses) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: the program passed the requests, and the places for the results.
     unsafe {
         if host!(has Request_get_status_any) {
             return host!(Request_get_status_any(count, requests, index, flag, status));
@@ -79,7 +79,7 @@ pub unsafe fn some(
     indices: *mut c_int,
     statuses: Statuses,
 ) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: the program passed the requests, and the places for the results.
     unsafe {
         if host!(has Request_get_status_some) {
             return host!(Request_get_status_some(count, requests, done, indices, statuses));

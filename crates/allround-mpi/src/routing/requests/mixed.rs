@@ -116,14 +116,14 @@ impl Mixed {
     pub unsafe fn wait_one(&self, status: Statuses) -> c_int {
         let Some(mut ours) = self.active(0) else { return SUCCESS };
         ours.operation().wait();
-        // SAFETY: the caller's promise.
+        // SAFETY: the program passed the requests, and the places for the results.
         unsafe { self.finish(Effect::Complete, ours, 0, status) }.map_or(SUCCESS, Failure::raise)
     }
 
     pub unsafe fn wait_all(&self, statuses: Statuses) -> c_int {
         let wait_for_ours =
             || (0..self.count).filter_map(|index| self.active(index)).for_each(|mut ours| ours.operation().wait());
-        // SAFETY: the caller's promise.
+        // SAFETY: the program passed the requests, and the places for the results.
         unsafe {
             let code = if self.must_drive_host_requests() && self.any_running() {
                 let code = progress::test_until_all(self.count, self.requests, statuses);
@@ -151,7 +151,8 @@ impl Mixed {
         const UNUSED_TAG: c_int = 2;
         let running = (0..self.count).find(|&index| self.is_running(index));
         let (Some(index), Some(comm)) = (running, crate::process::private_comm()) else { return SUCCESS };
-        // SAFETY: the caller's promise, and an empty receive on our own communicator, which is over on return.
+        // SAFETY: the requests are those that the program passed, and an empty receive on our own communicator, which
+        // is over on return.
         unsafe {
             let (ours, place) = (self.requests.get(index), self.requests.at(index));
             let mut code = SUCCESS;
@@ -167,7 +168,7 @@ impl Mixed {
 
     pub unsafe fn all(&self, effect: Effect, flag: &mut c_int, statuses: Statuses) -> c_int {
         *flag = c_int::from(!self.any_running());
-        // SAFETY: the caller's promise.
+        // SAFETY: the program passed the requests, and the places for the results.
         unsafe {
             let code = match effect {
                 Effect::Complete if *flag == 0 && self.must_drive_host_requests() => self.drive_host_requests(statuses),
@@ -192,7 +193,7 @@ impl Mixed {
             return code;
         }
         let mut errors = Errors { code, statuses, first: None };
-        // SAFETY: the caller's promise.
+        // SAFETY: the program passed the requests, and the places for the results.
         unsafe {
             if !self.has_host_requests() {
                 // As the hosts do, and programs look.
@@ -212,7 +213,7 @@ impl Mixed {
     pub unsafe fn wait_any(&self, index: &mut c_int, status: Statuses) -> c_int {
         let (mut flag, mut code) = (0, SUCCESS);
         self.search_until(|| {
-            // SAFETY: the caller's promise.
+            // SAFETY: the program passed the requests, and the places for the results.
             code = unsafe { self.any(Effect::Complete, index, &mut flag, status) };
             flag != 0 || code != SUCCESS
         });
@@ -221,7 +222,7 @@ impl Mixed {
 
     pub unsafe fn any(&self, effect: Effect, index: &mut c_int, flag: &mut c_int, status: Statuses) -> c_int {
         let (first, mut pending) = (NEXT.load(Relaxed).min(self.count), false);
-        // SAFETY: the caller's promise.
+        // SAFETY: the program passed the requests, and the places for the results.
         unsafe {
             for at in (first..=self.count).chain(0..first) {
                 if at == self.count && self.has_host_requests() {
@@ -256,7 +257,7 @@ impl Mixed {
     pub unsafe fn wait_some(&self, done: &mut c_int, indices: *mut c_int, statuses: Statuses) -> c_int {
         let mut code = SUCCESS;
         self.search_until(|| {
-            // SAFETY: the caller's promise.
+            // SAFETY: the program passed the requests, and the places for the results.
             code = unsafe { self.some(Effect::Complete, done, indices, statuses) };
             *done != 0 || code != SUCCESS
         });
@@ -265,7 +266,7 @@ impl Mixed {
 
     pub unsafe fn some(&self, effect: Effect, done: &mut c_int, indices: *mut c_int, statuses: Statuses) -> c_int {
         *done = UNDEFINED;
-        // SAFETY: the caller's promise.
+        // SAFETY: the program passed the requests, and the places for the results.
         unsafe {
             let code = match effect {
                 _ if !self.has_host_requests() => SUCCESS,
@@ -305,7 +306,7 @@ impl Errors {
     /// Notes the result for status `at`, when the first `filled` statuses are in use.
     unsafe fn note(&mut self, at: usize, filled: usize, failure: Option<Failure>) {
         let failed_before = self.code != SUCCESS || self.first.is_some();
-        // SAFETY: the caller's promise.
+        // SAFETY: the requests are those that the program passed.
         unsafe {
             if failure.is_some() && !failed_before {
                 (0..filled).for_each(|index| self.statuses.at(index).set_error(SUCCESS));

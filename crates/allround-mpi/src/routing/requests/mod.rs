@@ -180,7 +180,7 @@ inquiries! {
 /// `place` is null or holds a request that the program passed.
 #[inline]
 unsafe fn ours_at(place: Handles) -> Option<Ours> {
-    // SAFETY: the caller's promise.
+    // SAFETY: `place` is not null, so it holds a request of the program's.
     if place.is_null() { None } else { unsafe { Ours::find(place.get(0)) } }
 }
 

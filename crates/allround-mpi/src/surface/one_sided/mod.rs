@@ -125,7 +125,7 @@ unsafe fn access(
     work: impl FnOnce() -> c_int,
 ) -> c_int {
     let Some(recorder) = recorder() else { return work() };
-    // SAFETY: the caller's promise.
+    // SAFETY: the program passed the window to the current call.
     let scope = unsafe { windows::scope(call, function, window) };
     let described = match peer(scope.peers, target) {
         Peer::None => scope.call,
@@ -136,7 +136,7 @@ unsafe fn access(
     };
     let code = leave(recorder.enter(&described), work());
     if let (SUCCESS, Some(request), Some(_)) = (code, request, described.size) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the call has succeeded, and so filled `request`.
         pending::insert(unsafe { request.get(0) }, Pending::outgoing(described));
     }
     code

@@ -90,7 +90,7 @@ static WINDOWS: HandleMap<Window, 256> = HandleMap::new();
 #[inline(always)]
 pub unsafe fn scope<'a>(call: Invocation, function: Function, window: Handle) -> Scope<'a> {
     let call = Call::new(function, site(call));
-    // SAFETY: the caller's promise: a window is not freed during a call on it.
+    // SAFETY: the program passed the window to the current call: a window is not freed during a call on it.
     match unsafe { WINDOWS.get(window) } {
         Some(window) => Scope { call: Call { communicator: window.recorded, ..call }, peers: window.shape.peers() },
         None => Scope { call, peers: &[] },
@@ -106,7 +106,7 @@ unsafe fn construct(
     new: Handles,
     work: impl FnOnce() -> c_int,
 ) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: `comm` is the program's, and `new` is read only once the call has filled it.
     unsafe {
         let entered = recorder().map(|recorder| recorder.enter(&Scope::new(call, function, comm).call));
         let turn = entered.as_ref().and_then(|entered| entered.sequence()).unwrap_or(0);

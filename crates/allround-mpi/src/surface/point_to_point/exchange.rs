@@ -77,7 +77,8 @@ unsafe fn exchange(
     function: Function,
     forward: impl FnOnce(Address) -> c_int,
 ) -> c_int {
-    // SAFETY: the caller's promise. Success fills the status or request.
+    // SAFETY: the buffers, datatypes and communicator are those of the program's current call. Success fills the status
+    // or request.
     unsafe {
         let blocks = matches!(function, Function::Sendrecv | Function::SendrecvReplace);
         let work = |result| match () {
@@ -134,7 +135,7 @@ impl Exchange {
     /// These are the program's arguments.
     #[inline(always)]
     unsafe fn loops(self) -> bool {
-        // SAFETY: the caller's promise.
+        // SAFETY: the buffers, datatypes and communicator are those of the program's current call.
         let can_be_packed = || {
             c_int::try_from(unsafe { crate::object::datatype::count::bytes(self.send_count, self.send_type) }).is_ok()
         };
@@ -149,7 +150,8 @@ impl Exchange {
 #[cold]
 unsafe fn exchange_yielding(args: Exchange, function: Function, status: Statuses) -> c_int {
     let [send, receive] = args.halves();
-    // SAFETY: the caller's promise. A copy is dropped only once its send has completed.
+    // SAFETY: the buffers, datatypes and communicator are those of the program's current call. A copy is dropped only
+    // once its send has completed.
     unsafe {
         if function == Function::Sendrecv {
             return send.send(false, || receive.receive(status));
@@ -174,7 +176,8 @@ unsafe fn emulate_nonblocking(args: Exchange) -> c_int {
     /// Sends that may still be reading their copy.
     static SENDS: Mutex<Vec<(Handle, Vec<u8>)>> = Mutex::new(Vec::new());
     let mut sends = std::mem::take(&mut *lock(&SENDS));
-    // SAFETY: the caller's promise. A copy is dropped only once its send has completed.
+    // SAFETY: the buffers, datatypes and communicator are those of the program's current call. A copy is dropped only
+    // once its send has completed.
     unsafe {
         sends.retain_mut(|(request, _)| {
             let mut done: c_int = 0;
@@ -196,7 +199,8 @@ unsafe fn send_copy(args: Exchange) -> Result<(Handle, Vec<u8>), c_int> {
     let Exchange { send, send_count, send_type, to, send_tag, comm, .. } = args;
     let check = |code| if code == SUCCESS { Ok(()) } else { Err(code) };
     let (mut copy, mut length, mut request) = (Vec::<u8>::new(), 0 as c_int, abi().request_null);
-    // SAFETY: the caller's promise, and the copy has the room that the host is told of.
+    // SAFETY: the buffers, datatypes and communicator are those of the program's current call, and the copy has the
+    // room that the host is told of.
     unsafe {
         if to != abi().proc_null {
             let room = c_int::try_from(crate::object::datatype::count::bytes(send_count, send_type));

@@ -32,7 +32,7 @@ impl Message {
     /// These are the program's arguments.
     pub unsafe fn send(self, synchronous: bool, meanwhile: impl FnOnce() -> c_int) -> c_int {
         let (Self { buffer, count, datatype, peer, tag, comm }, mut request) = (self, abi().request_null);
-        // SAFETY: the caller's promise.
+        // SAFETY: the buffers, datatypes and communicator are those of the program's current call.
         unsafe {
             let code = match synchronous {
                 true => host!(Issend(buffer, count, datatype, peer, tag, comm, &mut request)),
@@ -60,7 +60,8 @@ impl Message {
         /// The rest of a longer message may still need its sender to run.
         const SURELY_EAGER: u64 = 1024;
         let (Self { buffer, count, datatype, peer, tag, comm }, mut found) = (self, Status::default());
-        // SAFETY: the caller's promise. A probe that succeeds fills its status.
+        // SAFETY: the buffers, datatypes and communicator are those of the program's current call. A probe that
+        // succeeds fills its status.
         unsafe {
             let mut is_long_and_fits = false;
             if self.is_plausible_receive() {
@@ -95,7 +96,7 @@ impl Message {
 /// # Safety
 /// `request` is the caller's own.
 pub unsafe fn finish_send(mut request: Handle, earlier: c_int) -> c_int {
-    // SAFETY: the caller's promise.
+    // SAFETY: the request is our own, and still active.
     let code = unsafe { wait(Handles::of(&mut request), Statuses::ignore()) };
     if earlier == SUCCESS { code } else { earlier }
 }

@@ -118,7 +118,7 @@ pub unsafe fn receive(
     // Most messages fill their buffer, and then this is the row that they end in.
     let entered = recorder.enter(&Call { size: (posted.peer != Peer::None).then_some(posted.received), ..*posted });
     let code = work(status);
-    // SAFETY: the caller's promise.
+    // SAFETY: the call has succeeded, and so filled the status.
     match (code == SUCCESS).then(|| unsafe { arrival(posted, peers, status) }).flatten() {
         Some(message) => {
             link(recorder, &message, |message| Link::Received(message, entered.start()));

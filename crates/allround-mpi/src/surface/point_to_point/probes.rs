@@ -68,7 +68,7 @@ unsafe fn iprobe(call: Invocation, args: Iprobe) -> c_int {
 /// The probe was on `comm`, and has filled `status` if it has succeeded.
 unsafe fn seen(call: Invocation, comm: Handle, status: Statuses, code: c_int) -> c_int {
     if let (SUCCESS, Some(recorder), false) = (code, recorder(), status.is_ignored()) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the status is read only if the probe has filled it.
         let envelope = unsafe { Scope::new(call, Function::Probe, comm).with(status.source(), status.tag()) };
         recorder.next_number(&Call { incoming: true, ..envelope }).inspect(|it| recorder.link(Link::Found(*it)));
     }
@@ -92,7 +92,7 @@ pub unsafe fn poll(
     let Some(recorder) = recorder() else { return work() };
     let poll = (!recorder.count_poll(function, call.caller)).then(|| recorder.poll(function, site(call), call.caller));
     let code = work();
-    // SAFETY: the caller's promise.
+    // SAFETY: a call that succeeds has filled `flag`.
     if code == SUCCESS && unsafe { flag.read() } != 0 {
         poll.unwrap_or_else(|| recorder.untimed_poll(function, site(call))).leave_with(|_| found());
     } else if let Some(poll) = poll {
@@ -140,7 +140,7 @@ unsafe fn improbe(call: Invocation, args: Improbe) -> c_int {
 /// # Safety
 /// The current call, a matched probe on `comm`, has filled `message` and `status`.
 unsafe fn claim(call: Invocation, comm: Handle, message: Handles, status: Statuses) {
-    // SAFETY: the caller's promise.
+    // SAFETY: the probe has filled `message` and `status`.
     unsafe {
         if recorder().is_some() && !status.is_ignored() && status.source() != abi().proc_null {
             let envelope = Scope::new(call, Function::Mprobe, comm).with(status.source(), status.tag());
@@ -158,7 +158,7 @@ unsafe fn claim(call: Invocation, comm: Handle, message: Handles, status: Status
 /// The arguments are those of the current call, which has not reached the host yet.
 unsafe fn posted(call: Invocation, function: Function, count: Count, datatype: Handle, message: Handles) -> Call {
     let bare = Call::new(function, site(call));
-    // SAFETY: the caller's promise.
+    // SAFETY: the host has not yet consumed the message.
     unsafe {
         let claimed = (!message.is_null()).then(|| lock(&CLAIMED).remove(&message.get(0))).flatten();
         let Some(Call { communicator, peer, tag, .. }) = claimed else { return bare };

@@ -95,7 +95,7 @@ impl Report {
     /// The call has reported on `requests`.
     #[inline(always)]
     unsafe fn completed(self, requests: &[Handle]) -> usize {
-        // SAFETY: the caller's promise.
+        // SAFETY: the call has said which requests it completed.
         unsafe {
             let is_set = |flag: Option<*mut c_int>| flag.is_none_or(|flag| flag.read() != 0);
             match self {
@@ -113,7 +113,7 @@ impl Report {
     /// The call has filled that status.
     #[inline(always)]
     unsafe fn request_of(self, status: usize) -> usize {
-        // SAFETY: the caller's promise.
+        // SAFETY: the call has filled that status.
         unsafe {
             match self {
                 Self::Single { .. } | Self::All { .. } => status,
@@ -149,7 +149,7 @@ pub unsafe fn complete(
     }
     let moment = Moment::now();
 
-    // SAFETY: the caller's promise. A call that succeeds has reported.
+    // SAFETY: the batch holds the program's own arrays. A call that succeeds has reported.
     unsafe {
         if function.kind() == Kind::Poll {
             let poll = (!recorder.count_poll(function, call.caller)).then(|| begin_poll(recorder, function, call));
@@ -225,7 +225,7 @@ impl Outcome<'_> {
         if let (SUCCESS, Report::Single { .. }, &[request], false) =
             (code, self.batch.report, self.before, self.batch.statuses.is_ignored())
         {
-            // SAFETY: the caller's promise. A call on one request is settled only once it has filled the status.
+            // SAFETY: the call has returned. A call on one request is settled only once it has filled the status.
             let message = unsafe {
                 let freed = self.batch.requests.get(0) != request;
                 pending::table().finish(self.recorder, (request, self.moment), Some(self.batch.statuses), freed)
@@ -235,7 +235,7 @@ impl Outcome<'_> {
             }
             return;
         }
-        // SAFETY: the caller's promise.
+        // SAFETY: the call has returned.
         unsafe { self.settle_any(code, &mut count) }
     }
 
@@ -243,7 +243,7 @@ impl Outcome<'_> {
     unsafe fn settle_any(self, code: c_int, count: &mut dyn FnMut(&Call)) {
         let Batch { requests, statuses, report, .. } = self.batch;
         let (is_listed, has_statuses) = (matches!(report, Report::Listed { .. }), !statuses.is_ignored());
-        // SAFETY: the caller's promise. Positions are checked against the array, and statuses are read only if filled.
+        // SAFETY: the call has returned. Positions are checked against the array, and statuses are read only if filled.
         unsafe {
             let has_errors = code != SUCCESS && report.has_many_statuses() && class_of(code) == abi().err_in_status;
             let is_pending = |status: Statuses| status.error() == abi().err_pending;

@@ -86,7 +86,7 @@ unsafe fn start(
 ) -> c_int {
     let Some(recorder) = recorder() else { return work() };
     let count = if requests.is_null() { 0 } else { count.max(0) as usize };
-    // SAFETY: the caller's promise.
+    // SAFETY: the program passed `count` requests.
     let request = |index| unsafe { requests.get(index) };
     let mut before = smallvec::SmallVec::<[_; 32]>::new();
     if before.try_reserve_exact(count).is_err() {
@@ -144,6 +144,6 @@ unsafe fn free(call: Invocation, args: Start) -> c_int {
 /// # Safety
 /// The program passed `request` to the current call.
 unsafe fn first(request: Handles) -> Handle {
-    // SAFETY: the caller's promise.
+    // SAFETY: it is not null, so it is the program's request.
     if request.is_null() { abi().request_null } else { unsafe { request.get(0) } }
 }

@@ -9,7 +9,7 @@ use super::Runs;
 #[inline(always)]
 pub(super) unsafe fn gather(runs: Runs, base: *const u8, packed: *mut u8) {
     let (from, to) = (locate(base, runs.offset), packed.wrapping_add(runs.packed_offset));
-    // SAFETY: the caller's promise.
+    // SAFETY: the runs are readable at one end and writable at the other, without overlap.
     unsafe { strided(from, runs.stride, to, runs.packed_stride as isize, runs.length, runs.count) }
 }
 
@@ -18,7 +18,7 @@ pub(super) unsafe fn gather(runs: Runs, base: *const u8, packed: *mut u8) {
 #[inline(always)]
 pub(super) unsafe fn scatter(runs: Runs, packed: *const u8, base: *mut u8) {
     let (from, to) = (packed.wrapping_add(runs.packed_offset), locate(base, runs.offset));
-    // SAFETY: the caller's promise.
+    // SAFETY: the runs are readable at one end and writable at the other, without overlap.
     unsafe { strided(from, runs.packed_stride as isize, to, runs.stride, runs.length, runs.count) }
 }
 
@@ -43,7 +43,8 @@ unsafe fn strided(
     macro_rules! each_run {
         ($($offset:expr => $bytes:expr),+) => {
             for _ in 0..count {
-                // SAFETY: the caller's promise; every `$offset + $bytes` is at most `length`.
+                // SAFETY: the runs are readable at one end and writable at the other, without overlap; every `$offset +
+                // $bytes` is at most `length`.
                 unsafe { $(ptr::copy_nonoverlapping(from.add($offset), to.add($offset), $bytes);)+ }
                 from = from.wrapping_offset(from_stride);
                 to = to.wrapping_offset(to_stride);

@@ -1,0 +1,62 @@
+/* Calls that must take a certain path through the engine, which counts its paths for us. */
+#include "../common/check.h"
+
+#include <dlfcn.h>
+
+enum { TURNS = 100 };
+
+static long count_of(const char *path) {
+    long (*count)(const char *) = dlsym(RTLD_DEFAULT, "MPIX_Allround_count");
+    CHECK(count);
+    return count(path);
+}
+
+/* Makes the call so many times, and checks that it is worked out only at first and never leaves the fast path. */
+#define CHECK_CACHED_AND_FAST(...)                                                                                     \
+    do {                                                                                                               \
+        long prepared = count_of("prepared"), started = count_of("started"), dataflow = count_of("dataflow");          \
+        for (int turn = 0; turn < TURNS; turn++) __VA_ARGS__;                                                          \
+        CHECK(count_of("started") - started == TURNS);                                                                 \
+        CHECK(count_of("prepared") - prepared <= 5, "(prepared %ld times)", count_of("prepared") - prepared);          \
+        CHECK(count_of("dataflow") == dataflow);                                                                       \
+    } while (0)
+
+static void small_calls(void) {
+    int own = rank + 1, sum = 0, all[2], ones[2] = {1, 1}, places[2] = {1, 0};
+    CHECK_CACHED_AND_FAST(MPI_Barrier(MPI_COMM_WORLD));
+    CHECK_CACHED_AND_FAST(MPI_Allreduce(&own, &sum, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD));
+    CHECK(sum == 3);
+    CHECK_CACHED_AND_FAST(MPI_Allgatherv(&own, 1, MPI_INT, all, ones, places, MPI_INT, MPI_COMM_WORLD));
+    CHECK(all[0] == 2 && all[1] == 1);
+    MPI_Request request;
+    CHECK_CACHED_AND_FAST(
+        (MPI_Iallreduce(&own, &sum, 1, MPI_INT, MPI_MAX, MPI_COMM_WORLD, &request), MPI_Wait(&request, MPI_STATUS_IGNORE)));
+    CHECK(sum == 2);
+}
+
+static void a_strided_type(void) {
+    int data[4] = {rank, rank, rank, rank};
+    MPI_Datatype type;
+    MPI_Type_vector(2, 1, 2, MPI_INT, &type), MPI_Type_commit(&type);
+    CHECK_CACHED_AND_FAST(MPI_Allgather(MPI_IN_PLACE, 0, type, (int[6]){0}, 1, type, MPI_COMM_WORLD));
+    MPI_Bcast(data, 1, type, 0, MPI_COMM_WORLD);
+    CHECK(data[0] == 0 && data[1] == rank && data[2] == 0);
+    MPI_Type_free(&type);
+}
+
+/* The sender counts a stream's protocol. */
+static void shared_buffers(void) {
+    enum { BYTES = 1 << 20 };
+    MPI_Info info;
+    MPI_Info_create(&info), MPI_Info_set(info, "allround_shared", "true");
+    char *data;
+    MPI_Alloc_mem(BYTES, info, &data);
+    memset(data, rank + 1, BYTES);
+    long mapped = count_of("mapped");
+    MPI_Bcast(data, BYTES, MPI_CHAR, 0, MPI_COMM_WORLD);
+    CHECK(data[0] == 1 && data[BYTES - 1] == 1);
+    CHECK(count_of("mapped") - mapped == (rank == 0));
+    MPI_Free_mem(data), MPI_Info_free(&info);
+}
+
+MAIN(MPI_THREAD_SINGLE, SCENARIO(small_calls), SCENARIO(a_strided_type), SCENARIO(shared_buffers))
