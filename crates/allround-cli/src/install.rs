@@ -62,6 +62,9 @@ fn replace(path: &Path, bytes: &[u8], mode: u32) -> io::Result<()> {
     fs::create_dir_all(folder)?;
     let mut draft = tempfile::Builder::new().permissions(Permissions::from_mode(mode)).tempfile_in(folder)?;
     draft.write_all(bytes)?;
+    if path.extension().is_some_and(|extension| extension == "so") {
+        library::mark(draft.as_file())?;
+    }
     draft.persist(path)?;
     Ok(())
 }

@@ -5,6 +5,7 @@ use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
 use std::{env, fs, path};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -89,8 +90,12 @@ impl Library {
         is_usable.then_some(library)
     }
 
+    /// Comparing the bytes takes milliseconds, which a [marked](mark) file is spared.
     fn is_in(&self, file: &Path) -> bool {
-        fs::read(file).is_ok_and(|present| present == self.embedded)
+        let is_marked = |it: fs::Metadata| {
+            it.len() == self.embedded.len() as u64 && it.mtime_nsec() == i64::from(mark_in_nanoseconds())
+        };
+        fs::metadata(file).is_ok_and(is_marked) || fs::read(file).is_ok_and(|present| present == self.embedded)
     }
 
     fn unpack(&self, place: &Path) -> Result<PathBuf> {
@@ -104,11 +109,26 @@ impl Library {
             // Writing in place would crash the jobs that have the file mapped.
             let mut file = tempfile::NamedTempFile::new_in(&folder)?;
             file.write_all(self.embedded)?;
+            mark(file.as_file())?;
             file.persist(&library)?;
         }
         check_loads(&library)?;
         Ok(library)
     }
+}
+
+/// Says of a file that has just been written that it is this build's, in the fraction of its modification time. Any later
+/// write takes that back.
+pub fn mark(file: &fs::File) -> std::io::Result<()> {
+    file.sync_all()?;
+    let seconds = file.metadata()?.mtime().max(0) as u64;
+    // Where the time cannot be set, the bytes are compared.
+    let _ = file.set_modified(UNIX_EPOCH + Duration::new(seconds, mark_in_nanoseconds()));
+    Ok(())
+}
+
+fn mark_in_nanoseconds() -> u32 {
+    (u64::from_str_radix(env!("ALLROUND_LIBRARY_HASH"), 16).unwrap_or(0) % 1_000_000_000) as u32 | 1
 }
 
 /// The value for `LD_PRELOAD`. The user's entries stay in front, where a sanitizer's runtime has to be.

@@ -7,6 +7,8 @@ use std::str::FromStr;
 use allround_plan::Collective;
 use anyhow::{Context, Result, ensure};
 
+use crate::blocks::{Blocks, Counts, Weights};
+
 /// All data is `f64`, and all reductions are sums.
 pub const ELEMENT: usize = size_of::<f64>();
 
@@ -22,13 +24,30 @@ pub enum Kind {
     Reduce,
     Allgather,
     Alltoall,
-    #[value(alias = "reduce_scatter")]
     ReduceScatterBlock,
     Gather,
     Scatter,
+    Scan,
+    Exscan,
+    Allgatherv,
+    Alltoallv,
+    Gatherv,
+    Scatterv,
+    ReduceScatter,
 }
 
 impl Kind {
+    /// The nine that benchmarks usually have.
+    pub const USUAL: [Kind; 9] = {
+        use Kind::*;
+        [Barrier, Allreduce, Bcast, Reduce, Allgather, Alltoall, ReduceScatterBlock, Gather, Scatter]
+    };
+
+    /// Whether its blocks differ in size, so that no rule can depend on that.
+    pub fn is_uneven(self) -> bool {
+        self != Kind::Barrier && !self.collective().has_common_size()
+    }
+
     pub fn collective(self) -> Collective {
         match self {
             Kind::Barrier => Collective::Barrier,
@@ -40,6 +59,13 @@ impl Kind {
             Kind::ReduceScatterBlock => Collective::ReduceScatterBlock,
             Kind::Gather => Collective::Gather,
             Kind::Scatter => Collective::Scatter,
+            Kind::Scan => Collective::Scan,
+            Kind::Exscan => Collective::Exscan,
+            Kind::Allgatherv => Collective::Allgatherv,
+            Kind::Alltoallv => Collective::Alltoallv,
+            Kind::Gatherv => Collective::Gatherv,
+            Kind::Scatterv => Collective::Scatterv,
+            Kind::ReduceScatter => Collective::ReduceScatter,
         }
     }
 
@@ -51,7 +77,7 @@ impl Kind {
     pub fn bus_factor(self, ranks: usize) -> f64 {
         let others = (ranks - 1) as f64 / ranks as f64;
         match self {
-            Kind::Barrier | Kind::Bcast | Kind::Reduce => 1.0,
+            Kind::Barrier | Kind::Bcast | Kind::Reduce | Kind::Scan | Kind::Exscan => 1.0,
             Kind::Allreduce => 2.0 * others,
             _ => others,
         }
@@ -122,8 +148,9 @@ pub fn heap_memory(length: usize) -> Result<Memory> {
 /// One rank's buffers for one collective at one size.
 pub struct Case {
     pub kind: Kind,
-    /// Elements in the vector or in one block, as MPI counts them.
-    pub count: usize,
+    pub counts: Counts,
+    /// Where this rank's block, or each block that it gets, begins in its sender's input.
+    origins: Vec<usize>,
     pub input: Memory,
     /// Also the one buffer of a bcast.
     pub output: Memory,
@@ -145,27 +172,50 @@ impl Case {
     }
 
     pub fn new(kind: Kind, count: usize, rank: usize, ranks: usize) -> Result<Case> {
-        Self::in_memory_from(heap_memory, kind, count, rank, ranks)
+        Self::in_memory_from(heap_memory, kind, (count, &Weights::default()), rank, ranks)
     }
 
     pub fn in_memory_from(
         allocate: impl Fn(usize) -> Result<Memory>,
         kind: Kind,
-        count: usize,
+        (count, weights): (usize, &Weights),
         rank: usize,
         ranks: usize,
     ) -> Result<Case> {
-        let (input_blocks, output_blocks) = match kind {
-            Kind::Barrier | Kind::Bcast => (0, 1),
-            Kind::Allreduce | Kind::Reduce => (1, 1),
-            Kind::Allgather | Kind::Gather => (1, ranks),
-            Kind::Alltoall => (ranks, ranks),
-            Kind::ReduceScatterBlock | Kind::Scatter => (ranks, 1),
+        use Kind::*;
+        let factors = if kind.is_uneven() { weights.factors(ranks) } else { vec![1.0; ranks] };
+        let length = |factor: f64| (count as f64 * factor).round() as usize;
+        let is_exchange = matches!(kind, Alltoall | Alltoallv);
+        // An exchange is symmetric.
+        let blocks_of = |rank: usize| {
+            let own = if is_exchange { factors[rank] } else { 1.0 };
+            factors.iter().map(move |factor| length(own * factor))
         };
-        let (mut input, mut output) = (allocate(input_blocks * count)?, allocate(output_blocks * count)?);
+        let (all, own) = (|| blocks_of(rank).collect::<Blocks>(), length(factors[rank]));
+        let (sent, received, lengths) = match kind {
+            Barrier | Bcast => (Blocks::default(), Blocks::default(), [0, count]),
+            Allreduce | Reduce | Scan | Exscan => (Blocks::default(), Blocks::default(), [count; 2]),
+            Allgather | Gather | Allgatherv | Gatherv => (Blocks::default(), all(), [own, all().total()]),
+            Alltoall | Alltoallv => (all(), all(), [all().total(); 2]),
+            ReduceScatterBlock | ReduceScatter | Scatter | Scatterv => (all(), Blocks::default(), [all().total(), own]),
+        };
+        ensure!(!kind.is_uneven() || all().total() <= i32::MAX as usize, "MPI cannot count so many elements");
+        let senders = if is_exchange { 0..ranks } else { 0..1 };
+        let origins = senders.map(|sender| blocks_of(sender).take(rank).sum()).collect();
+        let (mut input, mut output) = (allocate(lengths[0])?, allocate(lengths[1])?);
         input.fill(-1.0);
         output.fill(-1.0);
-        Ok(Case { kind, count, input, output, root: 0, rank, ranks, turn: 0 })
+        Ok(Case {
+            kind,
+            counts: Counts { count, sent, received },
+            origins,
+            input,
+            output,
+            root: 0,
+            rank,
+            ranks,
+            turn: 0,
+        })
     }
 
     /// The size of the larger buffer.
@@ -189,7 +239,7 @@ impl Case {
         self.root = self.turn % self.ranks;
         let first = self.value(self.rank, 0);
         let sent = match self.kind {
-            Kind::Bcast | Kind::Scatter if self.rank != self.root => return,
+            Kind::Bcast | Kind::Scatter | Kind::Scatterv if self.rank != self.root => return,
             Kind::Bcast => &mut self.output,
             _ => &mut self.input,
         };
@@ -200,18 +250,36 @@ impl Case {
 
     /// Describes the first wrong element of the last call's output.
     pub fn mistake(&self) -> Option<String> {
-        let Case { count, root, rank, ranks, .. } = *self;
-        let sum = |index| (self.value(0, index) + self.value(ranks - 1, index)) * ranks as f64 / 2.0;
+        use Kind::*;
+        let Case { root, rank, ranks, ref origins, .. } = *self;
+        let sum = |ranks: usize, index| (self.value(0, index) + self.value(ranks - 1, index)) * ranks as f64 / 2.0;
+        let starts: Vec<usize> = self
+            .counts
+            .received
+            .lengths
+            .iter()
+            .scan(0, |end, length| Some(std::mem::replace(end, *end + length)))
+            .collect();
+        let block_of = |index: usize| starts.partition_point(|&start| start <= index) - 1;
         let expected = |index: usize| match self.kind {
-            Kind::Barrier | Kind::Bcast => self.value(root, index),
-            Kind::Allreduce | Kind::Reduce => sum(index),
-            Kind::Allgather | Kind::Gather => self.value(index / count, index % count),
-            Kind::Alltoall => self.value(index / count, rank * count + index % count),
-            Kind::ReduceScatterBlock => sum(rank * count + index),
-            Kind::Scatter => self.value(root, rank * count + index),
+            Barrier | Bcast => self.value(root, index),
+            Allreduce | Reduce => sum(ranks, index),
+            Scan => sum(rank + 1, index),
+            Exscan => sum(rank, index),
+            Allgather | Gather | Allgatherv | Gatherv => self.value(block_of(index), index - starts[block_of(index)]),
+            Alltoall | Alltoallv => {
+                let sender = block_of(index);
+                self.value(sender, origins[sender] + index - starts[sender])
+            }
+            ReduceScatterBlock | ReduceScatter => sum(ranks, origins[0] + index),
+            Scatter | Scatterv => self.value(root, origins[0] + index),
         };
-        let output =
-            if matches!(self.kind, Kind::Reduce | Kind::Gather) && rank != root { &[][..] } else { &self.output[..] };
+        let has_result = match self.kind {
+            Reduce | Gather | Gatherv => rank == root,
+            Exscan => rank > 0,
+            _ => true,
+        };
+        let output = if has_result { &self.output[..] } else { &[] };
         let (index, actual) = output.iter().enumerate().find(|&(index, &actual)| actual != expected(index))?;
         Some(format!("element {index} on rank {rank} is {actual}, not {}", expected(index)))
     }

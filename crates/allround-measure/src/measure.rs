@@ -7,6 +7,7 @@ use allround::Communicator;
 use allround::op::Sum;
 use anyhow::Result;
 
+use super::blocks::Counts;
 use super::case::{Case, Kind, Memory, heap_memory};
 
 /// Batches for each side. One more than a multiple of four, so that the median and the quartiles are among them.
@@ -16,8 +17,8 @@ const WARM_UP_ROUNDS: usize = 3;
 
 /// An implementation of the collectives.
 pub trait Side {
-    /// Bcast uses only `output`. `count` is the length of the vector or of one block.
-    fn call(&self, kind: Kind, input: &[f64], output: &mut [f64], count: usize, root: usize) -> Result<()>;
+    /// Bcast uses only `output`.
+    fn call(&self, kind: Kind, input: &[f64], output: &mut [f64], counts: &Counts, root: usize) -> Result<()>;
 
     /// Memory from this side's own allocator.
     fn allocate(&self, length: usize) -> Result<Memory> {
@@ -33,7 +34,8 @@ impl Side for Communicator {
         Ok(Box::new(Communicator::allocate(self, length)))
     }
 
-    fn call(&self, kind: Kind, input: &[f64], output: &mut [f64], _: usize, root: usize) -> Result<()> {
+    fn call(&self, kind: Kind, input: &[f64], output: &mut [f64], counts: &Counts, root: usize) -> Result<()> {
+        let (sent, received) = (&counts.sent.lengths, &counts.received.lengths);
         Ok(match kind {
             Kind::Barrier => self.barrier().run(),
             Kind::Allreduce => self.allreduce(input, output, Sum).run(),
@@ -44,6 +46,13 @@ impl Side for Communicator {
             Kind::ReduceScatterBlock => self.reduce_scatter_block(input, output, Sum).run(),
             Kind::Gather => self.gather(input, output, root).run(),
             Kind::Scatter => self.scatter(input, output, root).run(),
+            Kind::Scan => self.scan(input, output, Sum).run(),
+            Kind::Exscan => self.exscan(input, output, Sum).run(),
+            Kind::Allgatherv => self.allgatherv(input, output, received).run(),
+            Kind::Alltoallv => self.alltoallv(input, sent, output, received).run(),
+            Kind::Gatherv => self.gatherv(input, output, received, root).run(),
+            Kind::Scatterv => self.scatterv(input, sent, output, root).run(),
+            Kind::ReduceScatter => self.reduce_scatter(input, output, sent, Sum).run(),
         }?)
     }
 }
@@ -81,7 +90,7 @@ impl Team<'_> {
     /// Every rank's value, by way of our side.
     pub fn exchange<const N: usize>(&self, mine: [f64; N]) -> Result<Vec<[f64; N]>> {
         let mut all = vec![[0.0; N]; self.ranks];
-        self.sides[0].call(Kind::Allgather, &mine, all.as_flattened_mut(), N, 0)?;
+        self.sides[0].call(Kind::Allgather, &mine, all.as_flattened_mut(), &N.into(), 0)?;
         Ok(all)
     }
 
@@ -132,12 +141,12 @@ impl Team<'_> {
 
     /// One rank tells `complain` how the last call was wrong, if it was.
     pub fn batch(&self, side: &dyn Side, case: &mut Case, calls: usize, complain: impl Fn(String)) -> Result<Batch> {
-        self.sides[0].call(Kind::Barrier, &[], &mut [], 0, 0)?;
+        self.sides[0].call(Kind::Barrier, &[], &mut [], &0.into(), 0)?;
         let (began, mut in_call) = (Instant::now(), Duration::ZERO);
         for _ in 0..calls {
             case.advance();
             let start = Instant::now();
-            side.call(case.kind, &case.input, &mut case.output, case.count, case.root)?;
+            side.call(case.kind, &case.input, &mut case.output, &case.counts, case.root)?;
             in_call += start.elapsed();
         }
         let in_all = began.elapsed();

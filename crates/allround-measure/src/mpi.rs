@@ -8,6 +8,7 @@ use std::ptr::null_mut;
 pub use allround_guest::mpi_abi::Family;
 use anyhow::{Context, Result, anyhow, ensure};
 
+use super::blocks::Counts;
 use super::case::{ELEMENT, Kind, Memory};
 use super::measure::Side;
 use crate::loader::Scope;
@@ -18,6 +19,9 @@ type Handle = usize;
 type Blocks = unsafe extern "C" fn(*const f64, c_int, Handle, *mut f64, c_int, Handle, Handle) -> c_int;
 type RootedBlocks = unsafe extern "C" fn(*const f64, c_int, Handle, *mut f64, c_int, Handle, c_int, Handle) -> c_int;
 type Reduction = unsafe extern "C" fn(*const f64, *mut f64, c_int, Handle, Handle, Handle) -> c_int;
+
+/// An array of counts or displacements.
+type Ints = *const c_int;
 
 pub struct Mpi {
     pub path: String,
@@ -51,6 +55,13 @@ pub struct Collectives {
     alltoall: Blocks,
     gather: RootedBlocks,
     scatter: RootedBlocks,
+    scan: Reduction,
+    exscan: Reduction,
+    allgatherv: unsafe extern "C" fn(*const f64, c_int, Handle, *mut f64, Ints, Ints, Handle, Handle) -> c_int,
+    alltoallv: unsafe extern "C" fn(*const f64, Ints, Ints, Handle, *mut f64, Ints, Ints, Handle, Handle) -> c_int,
+    gatherv: unsafe extern "C" fn(*const f64, c_int, Handle, *mut f64, Ints, Ints, Handle, c_int, Handle) -> c_int,
+    scatterv: unsafe extern "C" fn(*const f64, Ints, Ints, Handle, *mut f64, c_int, Handle, c_int, Handle) -> c_int,
+    reduce_scatter: unsafe extern "C" fn(*const f64, *mut f64, Ints, Handle, Handle, Handle) -> c_int,
 }
 
 pub fn abi_of(host: Scope, path: &str, version: &str) -> Option<Family> {
@@ -155,6 +166,13 @@ impl Collectives {
                 alltoall: scope.function(&name("Alltoall"))?,
                 gather: scope.function(&name("Gather"))?,
                 scatter: scope.function(&name("Scatter"))?,
+                scan: scope.function(&name("Scan"))?,
+                exscan: scope.function(&name("Exscan"))?,
+                allgatherv: scope.function(&name("Allgatherv"))?,
+                alltoallv: scope.function(&name("Alltoallv"))?,
+                gatherv: scope.function(&name("Gatherv"))?,
+                scatterv: scope.function(&name("Scatterv"))?,
+                reduce_scatter: scope.function(&name("Reduce_scatter"))?,
             })
         }
     }
@@ -238,8 +256,11 @@ impl Side for Collectives {
         }
     }
 
-    fn call(&self, kind: Kind, input: &[f64], output: &mut [f64], count: usize, root: usize) -> Result<()> {
-        let (input, output, count, root) = (input.as_ptr(), output.as_mut_ptr(), count as c_int, root as c_int);
+    fn call(&self, kind: Kind, input: &[f64], output: &mut [f64], counts: &Counts, root: usize) -> Result<()> {
+        let (given, taken, count) = (input.len() as c_int, output.len() as c_int, counts.count as c_int);
+        let (input, output, root) = (input.as_ptr(), output.as_mut_ptr(), root as c_int);
+        let (sent, from) = (counts.sent.counts.as_ptr(), counts.sent.displacements.as_ptr());
+        let (received, to) = (counts.received.counts.as_ptr(), counts.received.displacements.as_ptr());
         let Constants { comm, double, sum, .. } = self.constants;
         // SAFETY: MPI is initialised, and the benchmark sizes its buffers for `count` and the number of ranks.
         let code = unsafe {
@@ -253,6 +274,13 @@ impl Side for Collectives {
                 Kind::ReduceScatterBlock => (self.reduce_scatter_block)(input, output, count, double, sum, comm),
                 Kind::Gather => (self.gather)(input, count, double, output, count, double, root, comm),
                 Kind::Scatter => (self.scatter)(input, count, double, output, count, double, root, comm),
+                Kind::Scan => (self.scan)(input, output, count, double, sum, comm),
+                Kind::Exscan => (self.exscan)(input, output, count, double, sum, comm),
+                Kind::Allgatherv => (self.allgatherv)(input, given, double, output, received, to, double, comm),
+                Kind::Alltoallv => (self.alltoallv)(input, sent, from, double, output, received, to, double, comm),
+                Kind::Gatherv => (self.gatherv)(input, given, double, output, received, to, double, root, comm),
+                Kind::Scatterv => (self.scatterv)(input, sent, from, double, output, taken, double, root, comm),
+                Kind::ReduceScatter => (self.reduce_scatter)(input, output, sent, double, sum, comm),
             }
         };
         check(code, kind.name())

@@ -8,14 +8,17 @@ use std::cell::UnsafeCell;
 use std::sync::Arc;
 
 use crate::node::Roster;
-use crate::region::{Geometry, Region};
-use crate::ring::{CELLS, Reader, Ring, Ticket, Writer};
+use crate::region::{Class, Region};
+use crate::ring::{MOST_CELLS, Reader, Ring, Ticket, Writer};
 use crate::{Board, Doorbell, Notice, Reason, Reference, SharedHeap, single_copy};
 
 /// The most bytes that travel in the flag's own cache line.
 pub const INLINE_BYTES: usize = 32;
 
 const NO_BUFFER: u16 = u16::MAX;
+
+/// In a stream of messages, the cache misses of so many cells overlap.
+const LOOKAHEAD: u32 = 4;
 
 /// Added to the length of a message whose payload is a [`Reference`].
 const REFERS: u32 = 1 << 31;
@@ -63,7 +66,7 @@ impl CellBody {
 pub(crate) type CellRing = Ring<UnsafeCell<CellBody>>;
 
 #[cfg(not(loom))]
-const _: () = assert!(size_of::<CellRing>() == 128 + 64 * CELLS as usize, "a body and its stamp share a line");
+const _: () = assert!(CellRing::bytes(1) == 128 + 64, "a body and its stamp share a line");
 
 struct Peer {
     outbound: &'static CellRing,
@@ -73,17 +76,23 @@ struct Peer {
     doorbell: &'static Doorbell,
     /// The offsets of the pair's ping-pong buffers that are on this side, the latest last.
     ping_pong_buffers: Vec<usize>,
-    /// How many of our bounce buffers it holds, and which one each cell points to.
-    held: u32,
-    buffer_of: [u16; CELLS as usize],
+    /// How many of our bounce buffers of each class it holds, and which one each message points to.
+    held: [u32; 2],
+    buffer_of: [u16; MOST_CELLS],
     pid: Option<u32>,
 }
 
 /// Our bounce buffers. One that is sent to several peers is written once, and free when all have released it.
 struct Pool {
+    buffers: Vec<BounceBuffer>,
+    /// By class, the latest last.
+    free: [Vec<u16>; 2],
+}
+
+struct BounceBuffer {
     offset: usize,
-    free: Vec<u16>,
-    holders: Vec<u16>,
+    holders: u16,
+    is_large: bool,
 }
 
 /// A rank's end of all its channels. Messages between two ranks arrive in order.
@@ -91,7 +100,7 @@ pub struct Endpoint {
     base: *mut u8,
     peers: Vec<Peer>,
     pool: Pool,
-    geometry: Geometry,
+    classes: [Class; 2],
     board: &'static Board,
     notices: usize,
     shared_heap: Arc<SharedHeap>,
@@ -115,20 +124,15 @@ impl Endpoint {
             reader: Reader::default(),
             doorbell: &shared.desk(index).doorbell.0,
             ping_pong_buffers: shared.ping_pong_buffers(own, index).collect(),
-            held: 0,
-            buffer_of: [NO_BUFFER; CELLS as usize],
+            held: [0; 2],
+            buffer_of: [NO_BUFFER; MOST_CELLS],
             pid: roster.readable_pids.as_ref().map(|pids| pids[index as usize]),
         };
-        let bounce_buffers = shared.geometry.bounce_buffers();
         Self {
             base: shared.base(),
             peers: (0..roster.ranks.len() as u32).map(peer).collect(),
-            pool: Pool {
-                offset: shared.pool(own),
-                free: (0..bounce_buffers as u16).rev().collect(),
-                holders: vec![0; bounce_buffers],
-            },
-            geometry: shared.geometry,
+            pool: Pool::new(shared, own),
+            classes: shared.geometry.classes,
             board: &shared.desk(own).board.0,
             notices: 0,
             shared_heap,
@@ -139,19 +143,26 @@ impl Endpoint {
     /// The most bytes in one message.
     #[inline]
     pub fn capacity(&self) -> usize {
-        self.geometry.buffer_bytes
+        self.classes[1].bytes
     }
 
     /// The bytes that can be on their way to one peer.
     pub fn depth(&self) -> usize {
-        self.geometry.buffer_bytes * self.geometry.quota as usize
+        self.capacity() * self.classes[1].quota as usize
+    }
+
+    #[inline(always)]
+    fn class_of(&self, bytes: usize) -> usize {
+        usize::from(bytes > self.classes[0].bytes)
     }
 
     /// Whether a message of `bytes` can be sent to `peer` now.
     #[inline(always)]
     pub fn has_room(&mut self, peer: u32, bytes: usize) -> bool {
-        let quota = self.geometry.quota;
-        let fits = |peer: &Peer| peer.writer.room() > 0 && (bytes <= INLINE_BYTES || peer.held < quota);
+        let class = self.class_of(bytes);
+        let quota = self.classes[class].quota;
+        let fits =
+            |peer: &Peer| peer.writer.room(peer.outbound) > 0 && (bytes <= INLINE_BYTES || peer.held[class] < quota);
         let peer = &mut self.peers[peer as usize];
         fits(peer) || {
             self.pool.reclaim(peer);
@@ -201,20 +212,16 @@ impl Endpoint {
             peer.post_buffer(envelope, PING_PONG | bytes as u32, NO_BUFFER, offset);
             return;
         }
-        let buffer = self.pool.free.pop().expect("a peer under its quota leaves a buffer free");
-        let offset = self.offset_of(buffer);
+        let class = self.class_of(bytes);
+        let buffer = self.pool.free[class].pop().expect("a peer under its quota leaves a buffer free");
+        let BounceBuffer { offset, ref mut holders, .. } = self.pool.buffers[usize::from(buffer)];
         fill(self.base.wrapping_add(offset));
         for (peer, envelope) in first.into_iter().chain(second).chain(peers) {
             let peer = &mut self.peers[peer as usize];
-            peer.held += 1;
-            self.pool.holders[usize::from(buffer)] += 1;
+            peer.held[class] += 1;
+            *holders += 1;
             peer.post_buffer(envelope, bytes as u32, buffer, offset);
         }
-    }
-
-    #[inline(always)]
-    fn offset_of(&self, buffer: u16) -> usize {
-        self.pool.offset + usize::from(buffer) * self.geometry.buffer_stride()
     }
 
     /// The first peer's cell is filled where it lies, since a copy would stall on the stores that made it.
@@ -266,12 +273,18 @@ impl Endpoint {
     #[inline(always)]
     pub fn anticipate(&mut self, peer: u32, bytes: usize) {
         const MOST_CLAIMED: usize = 1024;
-        if self.has_room(peer, bytes)
-            && (INLINE_BYTES + 1..=MOST_CLAIMED).contains(&bytes)
+        let channel = &self.peers[peer as usize];
+        match channel.writer.upcoming(channel.outbound, LOOKAHEAD) {
+            Some(line) => claim(line),
+            // The next call would otherwise wait for the peer's feedback before it could send.
+            None => _ = self.has_room(peer, 0),
+        }
+        if (INLINE_BYTES + 1..=MOST_CLAIMED).contains(&bytes)
+            && self.has_room(peer, bytes)
             && self.peers[peer as usize].ping_pong_buffers.is_empty()
-            && let Some(&buffer) = self.pool.free.last()
+            && let Some(&buffer) = self.pool.free[self.class_of(bytes)].last()
         {
-            let start = self.base.wrapping_add(self.offset_of(buffer));
+            let start = self.base.wrapping_add(self.pool.buffers[usize::from(buffer)].offset);
             (0..bytes).step_by(64).for_each(|offset| claim(start.wrapping_add(offset)));
         }
     }
@@ -281,9 +294,15 @@ impl Endpoint {
     #[inline]
     pub fn claim_next(&self, peer: u32) {
         let peer = &self.peers[peer as usize];
-        if peer.writer.room() > 0 {
-            claim(peer.writer.upcoming(peer.outbound));
-        }
+        peer.writer.upcoming(peer.outbound, 0).map(claim);
+    }
+
+    /// Starts fetching later messages, for a receiver that has fallen behind `peer`. One that keeps up would only take the
+    /// lines that the sender is about to write.
+    #[inline]
+    pub fn read_ahead(&self, peer: u32) {
+        let peer = &self.peers[peer as usize];
+        fetch(peer.reader.upcoming(peer.inbound, LOOKAHEAD));
     }
 
     /// The oldest message from `peer` that has not been taken.
@@ -368,25 +387,46 @@ impl Peer {
             (body.envelope, body.bytes) = (envelope, bytes);
         });
         self.doorbell.ring(Reason::Message);
-        self.buffer_of[(ticket.0 % CELLS) as usize] = buffer;
+        self.buffer_of[ticket.0 as usize % MOST_CELLS] = buffer;
         ticket
     }
 }
 
 impl Pool {
+    fn new(region: &Region, own: u32) -> Self {
+        let mut buffers = Vec::new();
+        let free = [0, 1].map(|class| {
+            let first = buffers.len() as u16;
+            let buffer = |offset| BounceBuffer { offset, holders: 0, is_large: class == 1 };
+            buffers.extend(region.bounce_buffers(own, class).map(buffer));
+            (first..buffers.len() as u16).rev().collect()
+        });
+        Self { buffers, free }
+    }
+
     #[inline(never)]
     fn reclaim(&mut self, peer: &mut Peer) {
         peer.writer.reclaim(peer.outbound, |ticket| {
-            let buffer = peer.buffer_of[(ticket.0 % CELLS) as usize];
-            if buffer != NO_BUFFER {
-                peer.held -= 1;
-                let holders = &mut self.holders[usize::from(buffer)];
-                *holders -= 1;
-                if *holders == 0 {
-                    self.free.push(buffer);
-                }
+            let index = peer.buffer_of[ticket.0 as usize % MOST_CELLS];
+            let Some(buffer) = self.buffers.get_mut(usize::from(index)) else { return };
+            peer.held[usize::from(buffer.is_large)] -= 1;
+            buffer.holders -= 1;
+            if buffer.holders == 0 {
+                self.free[usize::from(buffer.is_large)].push(index);
             }
         });
+    }
+}
+
+/// Starts fetching a cache line, for reading.
+#[inline]
+fn fetch(line: *const u8) {
+    // SAFETY: a prefetch changes nothing and never faults.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!("prefetcht0 [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
     }
 }
 

@@ -29,41 +29,57 @@ pub struct Desk {
 #[derive(Clone, Copy)]
 pub struct Geometry {
     ranks: usize,
-    pub buffer_bytes: usize,
-    /// The bounce buffers that one peer may hold. A rank owns that many for each peer, so it never runs out.
-    pub quota: u32,
-    /// The ping-pong buffers that a rank starts with for each peer. A large node has no room for them.
+    /// Of each ring, and so how many tiny messages a sender can be ahead.
+    cells: usize,
+    /// The small bounce buffers and the large ones.
+    pub classes: [Class; 2],
+    /// The large buffers that a rank starts with for each peer. A large node has no room for them.
     ping_pong_buffers: usize,
 }
 
+/// Bounce buffers of one size.
+#[derive(Clone, Copy)]
+pub struct Class {
+    pub bytes: usize,
+    /// How many of them one peer may hold. A rank owns that many for each peer, so it never runs out.
+    pub quota: u32,
+    stride: usize,
+}
+
 impl Geometry {
-    /// A rank's bounce buffers take about this much on a large node, where they shrink to fit.
+    /// A rank's large buffers take about this much on a large node, where they shrink to fit.
     const POOL_BYTES: usize = 4 << 20;
-    /// Staggers the bounce buffers, so that their first lines fall into different cache sets.
+    /// Staggers the large buffers, so that their first lines fall into different cache sets.
     const STAGGER: usize = 1152;
 
     fn new(ranks: usize) -> Self {
         let (quota, ping_pong_buffers) = if ranks <= 8 { (8, 4) } else { (4, 0) };
-        let buffer_bytes = (Self::POOL_BYTES / (quota * ranks.next_power_of_two())).clamp(2 << 10, 64 << 10);
-        Self { ranks, buffer_bytes, quota: quota as u32, ping_pong_buffers }
-    }
-
-    pub fn bounce_buffers(&self) -> usize {
-        self.quota as usize * (self.ranks - 1)
-    }
-
-    #[inline]
-    pub fn buffer_stride(&self) -> usize {
-        self.buffer_bytes + Self::STAGGER
+        let bytes = (Self::POOL_BYTES / (quota * ranks.next_power_of_two())).clamp(2 << 10, 64 << 10);
+        let large = Class { bytes, quota: quota as u32, stride: bytes + Self::STAGGER };
+        let (cells, small) = match ranks {
+            ..=32 => (128, Class { bytes: 512, quota: 64, stride: 512 }),
+            _ => (32, Class { bytes: 0, quota: 0, stride: 0 }),
+        };
+        Self { ranks, cells, classes: [small, large], ping_pong_buffers }
     }
 
     fn pool_offset(&self) -> usize {
-        size_of::<Desk>() + self.ranks * size_of::<CellRing>()
+        size_of::<Desk>() + self.ranks * CellRing::bytes(self.cells)
+    }
+
+    /// The bytes of a rank's small buffers, large buffers and ping-pong buffers, which lie in that order.
+    fn pool_parts(&self) -> [usize; 3] {
+        let [small, large] = self.classes;
+        let for_each_peer = [
+            small.quota as usize * small.stride,
+            large.quota as usize * large.stride,
+            self.ping_pong_buffers * large.stride,
+        ];
+        for_each_peer.map(|bytes| bytes * (self.ranks - 1))
     }
 
     fn home_bytes(&self) -> usize {
-        let bounce_buffers = self.bounce_buffers() + self.ping_pong_buffers * (self.ranks - 1);
-        (self.pool_offset() + bounce_buffers * self.buffer_stride()).next_multiple_of(Region::PAGE)
+        (self.pool_offset() + self.pool_parts().iter().sum::<usize>()).next_multiple_of(Region::PAGE)
     }
 }
 
@@ -196,24 +212,31 @@ impl Region {
 
     /// The ring lies in its reader's home, since the reader polls it.
     pub fn channel(&self, from: u32, to: u32) -> *const CellRing {
-        self.home(to).wrapping_add(size_of::<Desk>() + from as usize * size_of::<CellRing>()).cast()
+        let cells = self.geometry.cells;
+        CellRing::at(self.home(to).wrapping_add(size_of::<Desk>() + from as usize * CellRing::bytes(cells)), cells)
     }
 
     pub fn base(&self) -> *mut u8 {
         self.map.as_mut_ptr()
     }
 
-    /// The offset of a rank's first bounce buffer.
-    pub fn pool(&self, rank: u32) -> usize {
-        rank as usize * self.home_bytes + self.geometry.pool_offset()
+    /// Where one of [`Geometry::pool_parts`] lies.
+    fn pool_part(&self, rank: u32, part: usize) -> Range<usize> {
+        let parts = self.geometry.pool_parts();
+        let start = rank as usize * self.home_bytes + self.geometry.pool_offset() + parts[..part].iter().sum::<usize>();
+        start..start + parts[part]
     }
 
-    /// The offsets of the ping-pong buffers that a rank starts with for `peer`. They follow its pool.
+    /// The offsets of a rank's bounce buffers of one class.
+    pub fn bounce_buffers(&self, rank: u32, class: usize) -> impl Iterator<Item = usize> {
+        self.pool_part(rank, class).step_by(self.geometry.classes[class].stride.max(1))
+    }
+
+    /// The offsets of the ping-pong buffers that a rank starts with for `peer`.
     pub fn ping_pong_buffers(&self, rank: u32, peer: u32) -> impl Iterator<Item = usize> {
-        let (geometry, pool) = (self.geometry, self.pool(rank));
-        let first = geometry.bounce_buffers() + geometry.ping_pong_buffers * (peer - u32::from(peer > rank)) as usize;
-        let count = if peer == rank { 0 } else { geometry.ping_pong_buffers };
-        (first..first + count).map(move |buffer| pool + buffer * geometry.buffer_stride())
+        let count = if peer == rank { 0 } else { self.geometry.ping_pong_buffers };
+        let all = self.pool_part(rank, 2).step_by(self.geometry.classes[1].stride);
+        all.skip(count * (peer - u32::from(peer > rank)) as usize).take(count)
     }
 }
 
@@ -228,6 +251,7 @@ mod tests {
             assert!(geometry.home_bytes() <= 6 << 20, "{ranks} ranks");
             assert_eq!(geometry.pool_offset() % 128, 0);
         }
-        assert!(Geometry::new(crate::MAX_RANKS as usize).bounce_buffers() < usize::from(u16::MAX));
+        let most = crate::MAX_RANKS;
+        assert!(Geometry::new(most as usize).classes[1].quota * most < u16::MAX.into());
     }
 }

@@ -7,25 +7,28 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use crate::Apart;
 
-/// Cells in a ring: a power of two, and at most the width of [`Reader`]'s mask.
-pub const CELLS: u32 = if cfg!(loom) { 2 } else { 32 };
+/// The cells in a ring are a power of two, and at most this, which is the width of [`Reader`]'s mask.
+pub const MOST_CELLS: usize = 128;
 
 /// One cache line: a message and the flag that announces it.
 #[derive(Default)]
 #[repr(C, align(64))]
-struct Cell<T> {
+pub struct Cell<T> {
     body: T,
     /// The position after that of the message in `body`.
     stamp: AtomicU32,
 }
 
-/// The shared half. All zeros is an empty ring. `T` has interior mutability, which the protocol makes exclusive.
+/// The shared half. All zeros is an empty ring.
 #[derive(Default)]
 #[repr(C)]
-pub struct Ring<T> {
+pub struct RingOf<Cells: ?Sized> {
     feedback: Apart<Feedback>,
-    cells: [Cell<T>; CELLS as usize],
+    cells: Cells,
 }
+
+/// A ring of any length. `T` has interior mutability, which the protocol makes exclusive.
+pub type Ring<T> = RingOf<[Cell<T>]>;
 
 /// What the reader tells the writer.
 #[derive(Default)]
@@ -38,9 +41,26 @@ struct Feedback {
 }
 
 impl<T> Ring<T> {
+    /// The size of a ring of so many cells.
+    pub const fn bytes(cells: usize) -> usize {
+        size_of::<Apart<Feedback>>() + cells * size_of::<Cell<T>>()
+    }
+
+    /// The ring of so many cells that begins at an address.
+    pub fn at(start: *const u8, cells: usize) -> *const Self {
+        assert!(cells.is_power_of_two() && cells <= MOST_CELLS);
+        std::ptr::slice_from_raw_parts(start, cells) as *const Self
+    }
+
+    /// The address of the cell for a position, for a prefetch.
+    #[inline]
+    fn line(&self, position: u32) -> *const u8 {
+        self.cells.as_ptr().wrapping_add(position as usize & self.cells.len().wrapping_sub(1)).cast()
+    }
+
     #[inline]
     fn cell(&self, position: u32) -> &Cell<T> {
-        &self.cells[(position % CELLS) as usize]
+        &self.cells[position as usize & (self.cells.len() - 1)]
     }
 
     /// For the reader. The writer learns of it when room next runs short.
@@ -71,8 +91,8 @@ pub struct Writer {
 impl Writer {
     /// Cells known to be free.
     #[inline]
-    pub fn room(&self) -> u32 {
-        CELLS - self.next.wrapping_sub(self.released)
+    pub fn room<T>(&self, ring: &Ring<T>) -> u32 {
+        ring.cells.len() as u32 - self.next.wrapping_sub(self.released)
     }
 
     /// Whether the reader was congested at the last [`Writer::reclaim`].
@@ -99,16 +119,16 @@ impl Writer {
         ticket.0.wrapping_sub(self.released) >= self.next.wrapping_sub(self.released)
     }
 
-    /// The address of the cell that will be written next.
+    /// The address of the cell that will be written after so many others, if it is known to be free.
     #[inline]
-    pub fn upcoming<T>(&self, ring: &Ring<T>) -> *const u8 {
-        std::ptr::from_ref(ring.cell(self.next)).cast()
+    pub fn upcoming<T>(&self, ring: &Ring<T>, after: u32) -> Option<*const u8> {
+        (self.room(ring) > after).then(|| ring.line(self.next.wrapping_add(after)))
     }
 
     /// Fills the next cell, for which there must be room, and publishes it.
-    #[inline]
+    #[inline(always)]
     pub fn write<T>(&mut self, ring: &Ring<T>, fill: impl FnOnce(&T)) -> Ticket {
-        assert!(self.room() > 0);
+        assert!(self.room(ring) > 0);
         let (ticket, cell) = (Ticket(self.next), ring.cell(self.next));
         fill(&cell.body);
         self.next = self.next.wrapping_add(1);
@@ -124,7 +144,7 @@ pub struct Reader {
     next: u32,
     released: u32,
     /// Bit `i` says that position `released + i` is finished with.
-    finished: u64,
+    finished: u128,
 }
 
 impl Reader {
@@ -134,6 +154,12 @@ impl Reader {
         let cell = ring.cell(self.next);
         // Pairs with the store in `Writer::write`.
         (cell.stamp.load(Ordering::Acquire) == self.next.wrapping_add(1)).then_some(&cell.body)
+    }
+
+    /// The address of the cell that will be read after so many others.
+    #[inline]
+    pub fn upcoming<T>(&self, ring: &Ring<T>, after: u32) -> *const u8 {
+        ring.line(self.next.wrapping_add(after))
     }
 
     /// Moves past the message that `peek` showed.
@@ -151,14 +177,15 @@ impl Reader {
     }
 
     /// Finishes with a message. The writer gets its cell back once all older ones are finished too.
-    #[inline]
+    #[inline(always)]
     pub fn release<T>(&mut self, ring: &Ring<T>, ticket: Ticket) {
         if ticket.0 == self.released && self.finished == 0 {
             self.released = self.released.wrapping_add(1);
         } else {
+            std::hint::cold_path();
             self.finished |= 1 << ticket.0.wrapping_sub(self.released);
             let run = self.finished.trailing_ones();
-            self.finished >>= run;
+            self.finished = self.finished.unbounded_shr(run);
             self.released = self.released.wrapping_add(run);
         }
         // Pairs with the load in `Writer::reclaim`.
@@ -173,27 +200,29 @@ mod tests {
     #[test]
     fn positions_wrap_and_cells_return_in_order() {
         let start = u32::MAX - 40;
-        let ring = Ring::<AtomicU32>::default();
+        const CELLS: u32 = MOST_CELLS as u32;
+        let cells: [_; MOST_CELLS] = std::array::from_fn(|_| Cell::default());
+        let ring: &Ring<AtomicU32> = &RingOf { feedback: Apart::default(), cells };
         ring.feedback.0.released.store(start, Ordering::Relaxed);
         let mut writer = Writer { next: start, released: start, congested: false };
         let mut reader = Reader { next: start, released: start, finished: 0 };
         for lap in 0..4 {
-            assert!(reader.peek(&ring).is_none());
+            assert!(reader.peek(ring).is_none());
             for index in 0..CELLS {
-                writer.write(&ring, |body| body.store(lap * CELLS + index, Ordering::Relaxed));
+                writer.write(ring, |body| body.store(lap * CELLS + index, Ordering::Relaxed));
             }
             let mut tickets = Vec::new();
-            while let Some(body) = reader.peek(&ring) {
+            while let Some(body) = reader.peek(ring) {
                 assert_eq!(body.load(Ordering::Relaxed), lap * CELLS + tickets.len() as u32);
                 tickets.push(reader.take());
             }
             for &ticket in tickets.iter().rev() {
-                writer.reclaim(&ring, |_| panic!("the oldest cell is still held"));
-                reader.release(&ring, ticket);
+                writer.reclaim(ring, |_| panic!("the oldest cell is still held"));
+                reader.release(ring, ticket);
             }
             let mut freed = Vec::new();
-            writer.reclaim(&ring, |ticket| freed.push(ticket));
-            assert_eq!((freed, writer.room()), (tickets, CELLS));
+            writer.reclaim(ring, |ticket| freed.push(ticket));
+            assert_eq!((freed, writer.room(ring)), (tickets, CELLS));
         }
     }
 }

@@ -2,10 +2,13 @@
 
 #![cfg(loom)]
 
-use allround_shm::ring::{CELLS, Reader, Ring, Writer};
+use allround_shm::ring::{Cell, Reader, Ring, RingOf, Writer};
 use loom::cell::UnsafeCell;
 use loom::sync::Arc;
 use loom::thread;
+
+const CELLS: u32 = 2;
+type ShortRing = RingOf<[Cell<Plain>; CELLS as usize]>;
 
 /// Plain memory, in which loom reports any pair of accesses that the protocol leaves unordered.
 #[derive(Default)]
@@ -33,7 +36,7 @@ fn next<'a>(reader: &Reader, ring: &'a Ring<Plain>) -> &'a Plain {
 }
 
 fn await_room(writer: &mut Writer, ring: &Ring<Plain>, cells: u32) {
-    while writer.room() < cells {
+    while writer.room(ring) < cells {
         writer.reclaim(ring, |_| {});
         thread::yield_now();
     }
@@ -42,23 +45,23 @@ fn await_room(writer: &mut Writer, ring: &Ring<Plain>, cells: u32) {
 #[test]
 fn a_held_cell_survives_the_release_of_later_ones() {
     loom::model(|| {
-        let ring = Arc::new(Ring::<Plain>::default());
+        let ring = Arc::new(ShortRing::default());
         let theirs = ring.clone();
         let writing = thread::spawn(move || {
             let mut writer = Writer::default();
             for value in 1..=CELLS + 1 {
-                await_room(&mut writer, &theirs, 1);
-                writer.write(&theirs, |body| body.set(value));
+                await_room(&mut writer, &*theirs, 1);
+                writer.write(&*theirs, |body| body.set(value));
             }
         });
         let mut reader = Reader::default();
-        let (first, held) = (next(&reader, &ring), reader.take());
-        assert_eq!(next(&reader, &ring).get(), 2);
+        let (first, held) = (next(&reader, &*ring), reader.take());
+        assert_eq!(next(&reader, &*ring).get(), 2);
         let second = reader.take();
-        reader.release(&ring, second);
+        reader.release(&*ring, second);
         assert_eq!(first.get(), 1);
-        reader.release(&ring, held);
-        assert_eq!(next(&reader, &ring).get(), 3);
+        reader.release(&*ring, held);
+        assert_eq!(next(&reader, &*ring).get(), 3);
         writing.join().unwrap();
     });
 }
@@ -68,7 +71,7 @@ fn a_slot_sent_to_two_is_rewritten_only_after_both_have_read_it() {
     let mut model = loom::model::Builder::new();
     model.preemption_bound = Some(3);
     model.check(|| {
-        let shared = Arc::new((Plain::default(), [Ring::<Plain>::default(), Ring::default()]));
+        let shared = Arc::new((Plain::default(), [ShortRing::default(), ShortRing::default()]));
         let (buffer, rings) = &*shared;
         let mut writers = [Writer::default(), Writer::default()];
         let mut readers = Vec::new();

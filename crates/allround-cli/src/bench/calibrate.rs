@@ -99,7 +99,7 @@ pub struct Calibration<'a> {
 impl Calibration<'_> {
     /// `timings` are ours, and then the host's if there is one.
     pub fn add(&mut self, case: &Case, timings: &[Timing]) {
-        let (collective, bytes) = (case.kind.collective(), (case.count * ELEMENT) as u64);
+        let (collective, bytes) = (case.kind.collective(), (case.counts.count * ELEMENT) as u64);
         let (reproducible, host_unfit) = (self.rules.is_reproducible(), timings.len() == 1);
         let query = Query { reproducible, host_unfit, ..Query::new(collective, 0, bytes).on(&self.placement) };
         let choice = self.rules.choose(&query);
@@ -172,7 +172,7 @@ fn summary(side: &str, mut ratios: Vec<f64>) -> Option<String> {
     let (worst, within) = (*ratios.last()?, |tenths: usize| ratios[(ratios.len() * tenths).div_ceil(10) - 1]);
     let (half, most) = (within(5), within(9));
     Some(format!(
-        "For {side}, the model is within {half:.2}x on half of the rows, {most:.2}x on 9 in 10, and {worst:.2}x on all."
+        "For {side}, the model's error is {half:.2}x at the median, {most:.2}x at p90, and {worst:.2}x at most."
     ))
 }
 

@@ -26,7 +26,7 @@ pub struct Arguments {
     /// How many ranks, without a launcher [default: one for each CPU, from 2 to 8]
     #[arg(short = 'n', long, value_parser = launch::ranks_parser(), conflicts_with = "launcher")]
     ranks: Option<usize>,
-    /// Collectives to time [default: all]
+    /// Collectives to time [default: all but the scans and those with uneven blocks]
     #[arg(short, long, value_name = "NAMES", value_delimiter = ',')]
     collectives: Vec<Kind>,
     /// Sizes of the largest buffer, in bytes or with K, M or G; A..B doubles from A to B

@@ -10,7 +10,6 @@ use allround_plan::Rules;
 use allround_record::{Form, Function, Recording, Row, Served, SizeClass};
 use allround_report::printable;
 use anyhow::{Context, Result, bail, ensure};
-use clap::ValueEnum;
 
 use super::{Arguments, table};
 use crate::say;
@@ -50,9 +49,12 @@ fn left_to_host(file: &Path, rules: &Rules, case: &Case) -> Result<Option<String
         bail!(reason);
     }
     let function = Function::collective(case.kind.collective(), Form::Blocking);
-    let size = SizeClass::of((case.count * ELEMENT) as u64);
-    let is_of_case =
-        |row: &Row| row.function == function && row.totals.calls > 0 && row.size.is_none_or(|its| its == size);
+    let size = SizeClass::of((case.counts.count * ELEMENT) as u64);
+    let is_of_case = |row: &Row| {
+        row.function == function
+            && row.totals.calls > 0
+            && row.size.is_none_or(|its| its == size || case.kind.is_uneven())
+    };
     let mut rows = recording.rows.into_iter().filter(is_of_case).peekable();
     ensure!(rows.peek().is_some(), "our library saw no call");
     let is_rule = |reason: &str| rules.of(case.kind.collective()).any(|(_, choice)| *choice.credit == *reason);
@@ -69,7 +71,7 @@ fn run(
     beside: &str,
     confirm: impl Fn(&Case) -> Result<Option<String>>,
 ) -> Result<ExitCode> {
-    let kinds = if arguments.collectives.is_empty() { Kind::value_variants() } else { &arguments.collectives };
+    let kinds = if arguments.collectives.is_empty() { &Kind::USUAL[..] } else { &arguments.collectives };
     let (rank, ranks, budget) = (team.rank, team.ranks, Duration::from_millis(arguments.time.into()));
     let print = |text: &str| print(team, text);
     let mut calibration = arguments.simulator.begin(team)?;
@@ -89,7 +91,7 @@ fn run(
             say(format_args!("timing {} ({} of {})", kind.name(), position + 1, kinds.len()));
         }
         for count in Case::counts(kind, &arguments.sizes, ranks) {
-            let mut case = Case::in_memory_from(allocate, kind, count, rank, ranks)?;
+            let mut case = Case::in_memory_from(allocate, kind, (count, &Default::default()), rank, ranks)?;
             let bytes = case.bytes();
             let timings = team.measure(&mut case, budget, |side, mistake| {
                 say(format_args!(

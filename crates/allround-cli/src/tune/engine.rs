@@ -9,6 +9,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 
 use super::race::{Candidate, Entrant, Field};
 use super::rank::{Site, Subject};
+use allround_measure::blocks::Counts;
 use allround_measure::case::{Case, Kind};
 use allround_measure::measure::{Batch, Side};
 use allround_measure::mpi::{Collectives, Mpi};
@@ -38,7 +39,7 @@ impl Engine {
         };
         // With the engine off, every candidate would be the host.
         engine.put_on_trial(c"[[rule]]\ncollective = 'barrier'\nalgorithm = 'host'");
-        mpi.ours.call(Kind::Barrier, &[], &mut [], 0, 0)?;
+        mpi.ours.call(Kind::Barrier, &[], &mut [], &0.into(), 0)?;
         ensure!(engine.put_on_trial(&engine.no_rule) == 1, "the engine does not serve this job");
         Ok(engine)
     }
@@ -58,8 +59,8 @@ struct Trial<'a> {
 }
 
 impl Side for Trial<'_> {
-    fn call(&self, kind: Kind, input: &[f64], output: &mut [f64], count: usize, root: usize) -> Result<()> {
-        self.collectives.call(kind, input, output, count, root)
+    fn call(&self, kind: Kind, input: &[f64], output: &mut [f64], counts: &Counts, root: usize) -> Result<()> {
+        self.collectives.call(kind, input, output, counts, root)
     }
 
     fn rest(&self) {
@@ -70,9 +71,10 @@ impl Side for Trial<'_> {
 impl Subject for Engine {
     fn field<'a>(&self, site: &'a Site) -> Field<'a> {
         let (collective, bytes) = (site.shape.kind.collective(), site.shape.bytes);
+        let common_size = if collective.has_common_size() { bytes } else { 0 };
         let query = Query {
             reproducible: self.rules.is_reproducible(),
-            ..Query::new(collective, 0, bytes).on(&site.placement)
+            ..Query::new(collective, 0, common_size).on(&site.placement)
         };
         let &Choice { target, segment, fanout, window, .. } = self.rules.choose(&query);
         let algorithm = move |candidate: Candidate| Target::named(collective, candidate.algorithm).ok()?.algorithm();

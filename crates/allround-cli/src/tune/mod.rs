@@ -86,6 +86,13 @@ fn start(mut arguments: Arguments) -> Result<ExitCode> {
     );
     ensure!(!arguments.time.is_zero(), "--time must be more than 0");
     ensure!(!(arguments.open_mpi && arguments.reproducible), "Open MPI's own algorithms cannot be --reproducible");
+    if arguments.open_mpi {
+        if let Some(kind) = arguments.collectives.iter().find(|kind| !Kind::USUAL.contains(kind)) {
+            anyhow::bail!("--open-mpi cannot tune {}", kind.name());
+        } else if arguments.collectives.is_empty() {
+            arguments.collectives = Kind::USUAL.into();
+        }
+    }
     let output = Output::open(arguments.output.clone().context("--output is needed")?, arguments.open_mpi)?;
     arguments.shapes = match &arguments.recording {
         Some(folder) => recorded::shapes(folder, &arguments.collectives)?,

@@ -149,9 +149,11 @@ impl<'a, T: Track> Race<'a, T> {
         let confirmed = after.filter(|after| after.beats(&before) && wins(after) >= ROUNDS_TO_WIN);
         let Some(after) = confirmed else { return Ok(Verdict::Unconfirmed { before: before.time() }) };
         let sizes = self.reach(winner, shape)?;
-        if self.wrong.contains(&Some(winner)) {
+        // A rule for uneven blocks cannot name sizes, so it must hold at all of them.
+        if self.wrong.contains(&Some(winner)) || shape.kind.is_uneven() && sizes != shape.sizes {
             return Ok(Verdict::Unconfirmed { before: before.time() });
         }
+        let sizes = if shape.kind.is_uneven() { Bounds::ANY } else { sizes };
         let Parameters { segment, fanout, window } = winner.parameters;
         Ok(Verdict::Gain {
             algorithm: winner.algorithm.into(),

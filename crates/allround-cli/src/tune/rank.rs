@@ -15,7 +15,7 @@ use super::race::{Entrant, Field, OUT_OF_TIME, Race, Track, Verdict};
 use super::shape::Shape;
 use crate::bench::hosted::Member;
 use crate::say;
-use allround_measure::case::{Case, ELEMENT, Sizes};
+use allround_measure::case::{Case, ELEMENT, Sizes, heap_memory};
 use allround_measure::measure::{Batch, Team};
 use allround_measure::mpi::Collectives;
 
@@ -124,23 +124,24 @@ fn obstacle(world: &Team, shape: &Shape, ranks: usize, clock: Clock, neighbours:
         return Ok(Some(format!("the launcher starts only {} ranks", world.ranks)));
     }
     let blocks = if shape.kind.collective().is_vector() { 1 } else { ranks };
+    let largest = if shape.kind.is_uneven() { shape.sizes.max } else { shape.bytes };
     // Twice for the end of the range, and twice again for an algorithm's own copies.
-    let needed = Sizes(vec![(shape.bytes as usize).saturating_mul(4 * blocks).min(1 << 44)]);
+    let needed = Sizes(vec![(largest as usize).saturating_mul(4 * blocks).min(1 << 44)]);
     Ok(world.first_with(needed.check_fit(neighbours).is_err())?.map(|_| "too large for a node's memory".into()))
 }
 
 fn measure(index: usize, site: &Site, subject: &mut dyn Subject, clock: Clock, seconds: f64) -> Result<Report> {
     let field = subject.field(site);
     let name = |entrant: Entrant| entrant.or(field.incumbent).map_or("Open MPI's choice".into(), |it| it.to_string());
-    let mut course = Course { site, subject, clock, case: None };
-    let mut race = Race::new(&mut course);
+    let mut trials = Trials { site, subject, clock, case: None };
+    let mut race = Race::new(&mut trials);
     let verdict = if field.algorithms.is_empty() {
         Verdict::NotMeasured("no algorithm is safe without --allow".into())
     } else {
         race.run(site.shape, &field, seconds)?
     };
     let wrong = race.wrong.into_iter().map(name).collect();
-    course.subject.tidy()?;
+    trials.subject.tidy()?;
     Ok(Report::Measured {
         index,
         ranks: site.team.ranks,
@@ -158,18 +159,22 @@ fn tell(team: &Team, report: &Report) -> Result<()> {
     Ok(())
 }
 
-struct Course<'a> {
+struct Trials<'a> {
     site: &'a Site<'a>,
     subject: &'a mut dyn Subject,
     clock: Clock,
     case: Option<Case>,
 }
 
-impl Track for Course<'_> {
+impl Track for Trials<'_> {
     fn prepare(&mut self, bytes: u64) -> Result<usize> {
         let Site { shape, team, .. } = self.site;
         // The old buffers go last, so that the new ones are other memory.
-        Ok(self.case.insert(Case::new(shape.kind, bytes as usize / ELEMENT, team.rank, team.ranks)?).fewest_calls())
+        let counts = (bytes as usize / ELEMENT, &shape.weights);
+        Ok(self
+            .case
+            .insert(Case::in_memory_from(heap_memory, shape.kind, counts, team.rank, team.ranks)?)
+            .fewest_calls())
     }
 
     fn lap(&mut self, entrant: Entrant, calls: usize) -> Result<Option<Batch>> {

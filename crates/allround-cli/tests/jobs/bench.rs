@@ -151,7 +151,7 @@ fn calibration_writes_a_machine_that_explain_and_a_later_run_read() {
     let file = folder.path().join("machine.toml").display().to_string();
     let flags = ["-c", "allreduce,bcast", "-s", "8,64K"];
     let fitted = bench(&[&flags[..], &["--calibrate", &file]].concat(), Some(Library::Ompi4), &[]);
-    assert!(fitted.code == Some(0) && fitted.stdout.contains("For the host, the model is within "));
+    assert!(fitted.code == Some(0) && fitted.stdout.contains("For the host, the model's error is "));
     let simulated: Vec<_> = fitted.rows().into_iter().skip(4).map(|row| row[2]).collect();
     assert_eq!(simulated, [["node_striped_exchange", "host"].repeat(2), ["node_binary", "host"].repeat(2)].concat());
     let machine = Machine::parse(&file, &fs::read(&file).unwrap()).unwrap();
@@ -174,5 +174,14 @@ fn a_calibration_that_cannot_succeed_is_refused_before_anything_is_timed() {
     ] {
         let table = bench(&flags, None, &[]);
         assert!(table.code == Some(1) && table.stdout.is_empty() && table.stderr.contains(cause), "{cause}");
+    }
+}
+
+#[test]
+fn scans_and_uneven_blocks_are_right_on_both_sides() {
+    let flags = ["-c", "scan,exscan,allgatherv,alltoallv,gatherv,scatterv,reduce_scatter", "-s", "8,100K"];
+    for table in [bench(&flags, Some(Library::Ompi4), &[]), bench(&[&flags[..], &["-n", "3"]].concat(), None, &[])] {
+        assert!(table.code == Some(0) && table.stdout.contains("All results were right."), "{}", table.stderr);
+        assert_eq!(table.stdout.lines().filter(|line| line.starts_with("alltoallv ")).count(), 2);
     }
 }

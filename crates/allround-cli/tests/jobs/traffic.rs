@@ -243,3 +243,20 @@ fn python_calls_get_the_line_of_the_script() {
         }
     }
 }
+
+#[test]
+fn bursts_and_long_arrays_of_requests_are_counted_exactly() {
+    const MESSAGES: u64 = 300 * 400;
+    for library in Library::main() {
+        for recording in recordings(&Job::new(library, 2, "bursts.c").run(), 2) {
+            let [sends, receives] =
+                [Function::Isend, Function::Irecv].map(|function| total(&recording, |row| row.function == function));
+            assert_eq!([sends.calls, sends.operations, sends.bytes_sent], [MESSAGES, MESSAGES, 4 * MESSAGES]);
+            assert_eq!(
+                [receives.calls, receives.operations, receives.bytes_received],
+                [MESSAGES, MESSAGES, 4 * MESSAGES]
+            );
+            assert_eq!(calls(&recording, Function::Waitany), 200 * 301);
+        }
+    }
+}

@@ -71,8 +71,8 @@ fn a_recordings_shapes_are_tuned_and_the_new_rule_then_serves_the_job() {
     let rules = written(&folder, "my.toml", SLOW);
 
     let (succeeded, log) = start(&folder, "tune -o my.toml --for recorded --time 6", library, &[3], None).finish();
-    assert!(succeeded && log.contains("also calls scan") && log.contains("(was knomial, segment 64, window 1)"));
-    assert_eq!(shapes(&log), ["allreduce 3 40000", "allreduce 3 8", "bcast 2 3000"]);
+    assert!(succeeded && log.contains("also calls alltoallw") && log.contains("(was knomial, segment 64, window 1)"));
+    assert_eq!(shapes(&log), ["allgatherv 3 1600", "allreduce 3 40000", "allreduce 3 8", "bcast 2 3000", "scan 3 8"]);
     assert!(fs::read_to_string(&rules).unwrap().ends_with(SLOW));
 
     let tuned = RuleFile::load(&rules).unwrap().rules;
@@ -80,6 +80,17 @@ fn a_recordings_shapes_are_tuned_and_the_new_rule_then_serves_the_job() {
     assert_eq!(first.scope.to_string(), "ranks 3; nodes 1; size >=32KiB, <64KiB");
     let is_served = |path: &String| path.starts_with("MPI_Allreduce 30 32768") && path.ends_with(&first.origin.label);
     assert!(ruled(&job().flag("--rules").flag(&rules).run()).iter().any(is_served));
+}
+
+#[test]
+fn a_rule_for_uneven_blocks_covers_all_sizes() {
+    let folder = tempdir().unwrap();
+    let slow = "[[rule]]\ncollective = 'alltoallv'\nalgorithm = 'direct'\nsegment = 64\nwindow = 1\n";
+    let rules = written(&folder, "my.toml", slow);
+    let (succeeded, log) =
+        start(&folder, "tune -o my.toml -c alltoallv -s 16K..64K --time 4", Library::Ompi4, &[2], None).finish();
+    assert!(succeeded && shapes(&log) == ["alltoallv 2 32KiB"]);
+    assert_eq!(RuleFile::load(&rules).unwrap().rules[0].scope.to_string(), "ranks 2; nodes 1");
 }
 
 #[test]
@@ -112,7 +123,7 @@ fn what_the_time_does_not_allow_is_not_claimed() {
     let folder = tempdir().unwrap();
     let (succeeded, log) = start(&folder, "tune -o new.toml --time 0.000001", Library::Ompi4, &[2], None).finish();
     assert!(
-        succeeded && log.contains("The time ran out before 79 of 79 shapes") && log.contains("Nothing was measured")
+        succeeded && log.contains("The time ran out before 106 of 106 shapes") && log.contains("Nothing was measured")
     );
     assert_eq!(RuleFile::load(&folder.path().join("new.toml")).unwrap(), RuleFile::default());
 }

@@ -29,5 +29,7 @@ pub fn leave(mut entered: Entered, code: c_int) -> c_int {
 /// Counts a message, and ties the current call to it in this way.
 #[inline(always)]
 pub fn link(recorder: &Recorder, call: &Call, way: impl FnOnce(Message) -> Link) -> Option<Message> {
-    recorder.number(call).inspect(|message| recorder.link(way(*message)))
+    let message = recorder.number(call)?;
+    recorder.link(way(message));
+    Some(message)
 }

@@ -75,6 +75,8 @@ struct Entry {
 pub struct Rules {
     /// Each list ends with the host, which takes whatever is left.
     by_collective: [Arc<[Entry]>; Collective::ALL.len()],
+    /// The same without those that need several nodes, which are most.
+    on_one_node: [Arc<[Entry]>; Collective::ALL.len()],
     network: Network,
     reproducible: bool,
     trials: Arc<Trials>,
@@ -102,7 +104,8 @@ impl Rules {
             with_strides(all.filter(|rule| rule.collective == collective).map(Entry::new).collect())
         };
         let by_collective = Collective::ALL.map(entries);
-        Self { by_collective, network: Network::default(), reproducible: false, trials: Arc::default() }
+        let on_one_node = for_one_node(&by_collective);
+        Self { by_collective, on_one_node, network: Network::default(), reproducible: false, trials: Arc::default() }
     }
 
     /// The same, with the built-in rules for this network before the common ones.
@@ -114,7 +117,7 @@ impl Rules {
             let defaults = of(network.rules()).chain(of(defaults())).map(Entry::new);
             *entries = with_strides(own.chain(defaults).chain(entries.last().cloned()).collect());
         }
-        Self { network, ..self }
+        Self { network, on_one_node: for_one_node(&self.by_collective), ..self }
     }
 
     pub fn network(&self) -> Network {
@@ -137,7 +140,8 @@ impl Rules {
         if let Some(choice) = self.trials.choose(query) {
             return choice;
         }
-        let entries = &*self.by_collective[query.collective as usize];
+        let lists = if query.nodes == 1 { &self.on_one_node } else { &self.by_collective };
+        let entries = &*lists[query.collective as usize];
         let mut index = 0;
         while let Some(entry) = entries.get(index) {
             if !entry.scope.has_communicator(query.ranks, query.nodes) {
@@ -162,6 +166,11 @@ impl Rules {
     pub fn of(&self, collective: Collective) -> impl Iterator<Item = (&Scope, &Choice)> {
         self.by_collective[collective as usize].iter().map(|entry| (&entry.scope, &entry.choice))
     }
+}
+
+fn for_one_node<const N: usize>(lists: &[Arc<[Entry]>; N]) -> [Arc<[Entry]>; N] {
+    let applies = |entry: &&Entry| entry.scope.nodes.contains(1);
+    lists.each_ref().map(|entries| with_strides(entries.iter().filter(applies).cloned().collect()))
 }
 
 fn with_strides(mut entries: Vec<Entry>) -> Arc<[Entry]> {

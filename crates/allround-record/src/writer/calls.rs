@@ -112,6 +112,14 @@ impl Recorder {
         }
     }
 
+    /// Counts a call that has succeeded, with an estimate of its time.
+    #[inline(always)]
+    pub(super) fn count_untimed(&self, call: &Prepared, ticks: u64) {
+        Sharing::Alone.add(&call.row[row::CALLS], 1);
+        Sharing::Alone.add(&call.row[row::TICKS], ticks);
+        self.count_moved(Sharing::Alone, call.row, &call.moved);
+    }
+
     #[inline(always)]
     fn release_lane(&self, visit: &mut Visit) {
         if let Some(lane) = visit.lane.take().filter(|_| self.is_own_process()) {
@@ -234,20 +242,25 @@ impl Recorder {
             Self::count_receiving(strand, passed.label, ticks);
         }
         let (&Prepared { function, communicator, envelope, ranks, .. }, sequence) = (call, visit.sequence);
-        self.pass((thread, strand), passed, move || {
-            let peer = if let (Peer::Rank(peer), _) = unpack_envelope(envelope) { Some(peer) } else { None };
-            match function.kind() {
-                Kind::OneSided | Kind::Epoch => peer.map(Link::Target),
-                Kind::Collective(_, Form::Persistent) => None,
-                _ => (sequence != 0).then_some(Link::Joined(Meeting {
-                    communicator,
-                    sequence,
-                    function,
-                    root: peer,
-                    ranks,
-                })),
-            }
-        });
+        self.pass(
+            (thread, strand),
+            passed,
+            #[inline(always)]
+            move || {
+                let peer = if let (Peer::Rank(peer), _) = unpack_envelope(envelope) { Some(peer) } else { None };
+                match function.kind() {
+                    Kind::OneSided | Kind::Epoch => peer.map(Link::Target),
+                    Kind::Collective(_, Form::Persistent) => None,
+                    _ => (sequence != 0).then_some(Link::Joined(Meeting {
+                        communicator,
+                        sequence,
+                        function,
+                        root: peer,
+                        ranks,
+                    })),
+                }
+            },
+        );
     }
 }
 
@@ -312,6 +325,16 @@ impl Visit<'_> {
         Some(self.sequence).filter(|sequence| *sequence != 0)
     }
 
+    #[inline(always)]
+    pub(super) fn start(&self) -> u64 {
+        self.start
+    }
+
+    pub(super) fn backdated(mut self, ticks: u64) -> Self {
+        self.start = self.start.saturating_sub(ticks);
+        self
+    }
+
     /// A copy for a rare path, so that the usual one can keep the visit in registers.
     #[inline(always)]
     fn moved(mut self) -> Self {
@@ -360,7 +383,9 @@ impl Entered<'_> {
             None => Some(&lane[lane::AWAITED + count * lane::AWAITED_WORDS..]),
             Some(beyond) => self.further_request(beyond),
         };
-        room.inspect(|room| store(room, pack_awaited(start, &arguments(origin, sequence.unwrap_or(0)))));
+        if let Some(room) = room {
+            store(room, pack_awaited(start, &arguments(origin, sequence.unwrap_or(0))));
+        }
         lane[lane::AWAITED_COUNT].store(count as u64 + 1, Relaxed);
     }
 

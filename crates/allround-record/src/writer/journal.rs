@@ -84,7 +84,7 @@ impl Recorder {
         self.with_books(|books| {
             let (windows, now) = (&mut books.windows, rate.nanoseconds(end));
             let slice_end = slice(tables, strand, start, end);
-            let links = self.links.of(thread, word(thread::LINKS));
+            let links = self.links.of(thread, word(thread::LINKS), label == previous);
             if tables.used(Section::Journal) + links.len() + 2 > tables.journal.len() {
                 thin(tables, windows, rate, now);
             }

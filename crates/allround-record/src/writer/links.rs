@@ -27,9 +27,13 @@ impl Links {
         Ok(Self { counts: Table::private(2 * ranks.max(1))?, noted: Table::private(THREADS * MOST_LINKS)? })
     }
 
-    pub fn of(&self, thread: usize, count: u64) -> impl ExactSizeIterator<Item = Record> {
-        let records = &self.noted[thread * MOST_LINKS..][..MOST_LINKS.min(count as usize)];
-        records.iter().map(|record| record.each_ref().map(|word| word.load(Relaxed)))
+    /// `counts` is the thread's word of them. Those of untimed calls are known to have been made just now only if their
+    /// `burst_goes_on`.
+    pub fn of(&self, thread: usize, counts: u64, burst_goes_on: bool) -> impl ExactSizeIterator<Item = Record> {
+        let (all, untimed) = (counts as u32 as usize, if burst_goes_on { 0 } else { (counts >> 32) as usize });
+        let records = &self.noted[thread * MOST_LINKS..][..MOST_LINKS];
+        let kept = untimed.max(all.saturating_sub(MOST_LINKS))..all;
+        kept.map(|index| records[index % MOST_LINKS].each_ref().map(|word| word.load(Relaxed)))
     }
 }
 

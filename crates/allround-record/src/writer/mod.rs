@@ -1,6 +1,7 @@
 //! Writes a recording from inside the job.
 
 mod background;
+mod bursts;
 mod calls;
 pub(crate) mod catalog;
 pub(crate) mod clock;
@@ -99,6 +100,7 @@ pub struct Recorder {
     /// By row, when a poll was last timed.
     poll_times: Table<1>,
     recent_polls: polls::Recent,
+    burst: bursts::Burst,
     recent_gaps: profile::RecentGaps,
     links: links::Links,
     /// From this length on the journal keeps a call wherever it is.
@@ -166,6 +168,7 @@ impl Recorder {
             clock_overhead: clock.overhead(),
             poll_times,
             recent_polls: polls::Recent::new(),
+            burst: bursts::Burst::default(),
             recent_gaps,
             links,
             long_ticks: AtomicU64::new(0),

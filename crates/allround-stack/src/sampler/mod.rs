@@ -25,6 +25,11 @@ const MOST_STEPS: usize = 96;
 /// Far from any simple fraction of a millisecond, so that samples do not keep step with a program's timer.
 const SHORTEST_PERIOD: Duration = Duration::from_nanos(2_618_034);
 
+/// While a thread has an event, the kernel sets a timer at each of its context switches, which takes a virtual machine
+/// some 5 us. A thread that switches more often than once in this much of its CPU time has one only now and then.
+const TIME_PER_SWITCH: Duration = Duration::from_micros(500);
+const MOST_DRAINS_WITHOUT_EVENT: u32 = 256;
+
 /// Whether the kernel samples running threads for us.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Access {
@@ -69,6 +74,10 @@ struct Watched {
     thread: Thread,
     number: u32,
     event: Option<Event>,
+    may_have_event: bool,
+    switches: u64,
+    /// The drains since it last had an event for a whole pause.
+    drains_without_event: u32,
     looked: Instant,
     cpu_time: Duration,
     /// The Python frames at the last look, and the native function that they had called.
@@ -110,7 +119,10 @@ impl Sampler {
         self.threads.push(Watched {
             thread,
             number,
+            may_have_event: event.is_some(),
             event,
+            switches: thread.switches().unwrap_or(0),
+            drains_without_event: 0,
             looked: Instant::now(),
             cpu_time,
             python_call,
@@ -158,7 +170,9 @@ impl Watched {
         let elapsed = now - std::mem::replace(&mut self.looked, now);
         let busy = cpu_time.map(|cpu_time| cpu_time.saturating_sub(std::mem::replace(&mut self.cpu_time, cpu_time)));
         // A thread that has hardly left its core is not worth a look at /proc.
-        let registers = busy.filter(|busy| *busy < elapsed * 49 / 50).and_then(|_| self.thread.blocked_at());
+        let shared = busy.filter(|busy| *busy < elapsed * 49 / 50);
+        let registers = shared.and_then(|_| self.thread.blocked_at());
+        let weight = weight * self.ration_event(shared, period);
         let blocked = registers.map(|registers| reader.stack(registers, Copied::default()));
         let lines = reader.python_frames(&self.thread);
         // If it has run meanwhile, the stack was read as it changed.
@@ -187,6 +201,23 @@ impl Watched {
             None => {}
         }
         cpu_time.is_some()
+    }
+
+    /// Gives or takes the event for the next pause, by the thread's CPU time in the last one if it has left its core.
+    /// Returns how many pauses the samples of the last one stand for.
+    fn ration_event(&mut self, busy: Option<Duration>, period: Duration) -> u32 {
+        let switches = busy.filter(|_| self.may_have_event).and_then(|_| self.thread.switches());
+        let switches = switches.map_or(0, |all| all.saturating_sub(std::mem::replace(&mut self.switches, all)));
+        let cost = TIME_PER_SWITCH.as_secs_f64() * switches as f64 / busy.unwrap_or_default().max(period).as_secs_f64();
+        let stride = (cost as u32).clamp(1, MOST_DRAINS_WITHOUT_EVENT);
+        let stands_for = (self.drains_without_event + 1).min(stride);
+        self.drains_without_event = if self.event.is_some() { 0 } else { self.drains_without_event.saturating_add(1) };
+        if self.drains_without_event + 1 < stride {
+            self.event = None;
+        } else if self.event.is_none() && self.may_have_event {
+            self.event = Event::open(self.thread.id, period).ok();
+        }
+        stands_for
     }
 
     /// The kernel's samples, and the weight of each. Later ones will come at `period`.

@@ -34,6 +34,13 @@ impl Thread {
         read_clock(self.clock)
     }
 
+    /// How often it has left its core.
+    pub(super) fn switches(&self) -> Option<u64> {
+        let status = std::fs::read_to_string(format!("/proc/self/task/{}/status", self.id)).ok()?;
+        let counts = status.lines().filter_map(|line| line.split_once("ctxt_switches:"));
+        counts.map(|(_, count)| count.trim().parse::<u64>().ok()).sum()
+    }
+
     /// Where it is, if it is neither running nor waiting for a core.
     pub(super) fn blocked_at(&self) -> Option<Registers> {
         let mut text = [0; 256];

@@ -1,13 +1,12 @@
 //! Collectives in flight. Each owns its buffers, so that forgetting it leaks them and nothing worse.
 
 use std::fmt;
-use std::sync::Arc;
 
 use super::buffer::Owned;
 use super::call::Verdict;
 use super::error::{Result, require};
 use super::member::{Member, Watch};
-use crate::engine::{self, Caller, Form, Outcome, Prepared};
+use crate::engine::{self, Caller, Form, Outcome, PreparedRef};
 
 /// A started collective, from [`Call::start`](crate::Call::start).
 ///
@@ -48,7 +47,7 @@ impl<'c, I: Owned, O: Owned> Request<'c, I, O> {
 pub struct Persistent<'c, I, O> {
     // Declared first, to be dropped before the buffers.
     flight: Flight<'c>,
-    prepared: Arc<Prepared>,
+    prepared: PreparedRef,
     buffers: (I, O),
 }
 

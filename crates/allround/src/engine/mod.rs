@@ -23,5 +23,5 @@ pub use call::{
     Runs, Shifts, UserOp,
 };
 pub use progress::{Engine, Request};
-pub use schedule::{Group, Leniency, Prepared};
+pub use schedule::{Group, Leniency, Prepared, PreparedRef};
 pub use transport::{Network, Transfer, remote_member};

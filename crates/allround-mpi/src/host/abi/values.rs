@@ -61,6 +61,26 @@ impl Handles {
         })
     }
 
+    /// How many of the first `most` handles are equal to this one, before any other comes.
+    ///
+    /// # Safety
+    /// The array has that many handles.
+    pub unsafe fn count_leading(self, handle: Handle, most: usize) -> usize {
+        fn count<T: Copy + PartialEq>(all: &[T], value: T) -> usize {
+            // With no exit within a chunk, it is compared as vectors.
+            let is_uniform = |chunk: &&[T; 16]| chunk.iter().fold(true, |so_far, it| so_far & (*it == value));
+            let whole = 16 * all.as_chunks().0.iter().take_while(is_uniform).count();
+            whole + all[whole..].iter().take_while(|it| **it == value).count()
+        }
+        // SAFETY: the array has that many handles, of the ABI's width.
+        unsafe {
+            match abi().handle_size {
+                4 => count(std::slice::from_raw_parts(self.0.cast(), most), handle.0 as u32),
+                _ => count(std::slice::from_raw_parts(self.0.cast(), most), handle.0),
+            }
+        }
+    }
+
     /// # Safety
     /// The array has as many handles as `room` takes.
     #[inline(always)]
@@ -107,11 +127,11 @@ impl Pass for Handles {
 }
 
 /// Room for an array of handles that the host reads or fills.
-pub struct HandleArray(Vec<usize>);
+pub struct HandleArray(smallvec::SmallVec<[usize; 4]>);
 
 impl HandleArray {
     pub fn new(length: usize) -> Self {
-        Self(vec![0; length])
+        Self(smallvec::smallvec![0; length])
     }
 
     /// Makes room for one more.
@@ -162,6 +182,14 @@ impl Counts {
 
     pub fn is_null(self) -> bool {
         self.start.is_null()
+    }
+
+    /// # Safety
+    /// The array has so many values, and outlasts the result.
+    #[inline(always)]
+    pub unsafe fn bytes<'a>(self, values: usize) -> &'a [u8] {
+        // SAFETY: the array has that many values, of the width that it was declared with.
+        unsafe { std::slice::from_raw_parts(self.start, values * if self.wide { 8 } else { 4 }) }
     }
 
     /// # Safety

@@ -1,20 +1,26 @@
 //! What a communicator remembers of calls that keep being made, so that they are decoded, planned and labelled once.
 
-use std::cell::UnsafeCell;
+use std::cell::{Cell, UnsafeCell};
 use std::ffi::c_int;
 use std::ops::Deref;
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, OnceLock};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
-use allround::engine::{Prepared, Shifts};
-use allround_record::{Call, Function, Recorder};
+use allround::engine::{PreparedRef, Shifts};
+use allround_record::{Call, Function, Recorder, Site};
 
 use crate::host::abi::{Address, FIRST_PAGE, Handle};
 use crate::object::datatype::Datatype;
 use crate::object::op;
 
-const SLOTS: usize = 64;
+/// A table is made anew with more slots while its calls keep missing, as when their sizes vary. An entry takes a KiB.
+const FEWEST_SLOTS: usize = 64;
+const GROWTH: usize = 4;
+const MOST_SLOTS: usize = 1024;
+const MISSES_PER_SLOT: usize = 4;
+/// How many more slots all tables together may gain.
+static SPARE_SLOTS: AtomicUsize = AtomicUsize::new(4 * MOST_SLOTS);
 
 /// Entries of an earlier era are void.
 static ERA: AtomicU64 = AtomicU64::new(0);
@@ -46,9 +52,15 @@ impl Key {
     }
 
     #[inline(always)]
-    fn slot(&self) -> usize {
-        let word = self.caller as u64 ^ self.kind ^ (self.words[0] as u64) << 16 ^ self.words[3] as u64;
-        (word.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - SLOTS.ilog2())) as usize
+    fn hash(&self) -> u64 {
+        let rest = (self.caller as u64 ^ self.kind ^ self.words[3] as u64).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        // Neighbouring counts then never share a slot.
+        rest.wrapping_add((self.words[0] as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15))
+    }
+
+    #[inline(always)]
+    fn slot<'a>(&self, slots: &'a mut [Slot]) -> &'a mut Slot {
+        &mut slots[((u128::from(self.hash()) * slots.len() as u128) >> u64::BITS) as usize]
     }
 
     /// Word by word, since wider loads would stall on the stores that have just made `other`.
@@ -67,16 +79,24 @@ pub struct Cached {
     /// The buffers that it was prepared with.
     pub buffers: [usize; 2],
     /// The call as it is recorded, unless nothing is.
-    pub recorded: Option<(&'static Recorder, allround_record::Prepared<'static>, Call)>,
-    /// The values of its significant arrays.
-    pub arrays: Vec<i64>,
+    pub recorded: Option<Recorded>,
+    /// The bytes of its significant arrays.
+    pub arrays: Vec<u8>,
     pub objects: Option<Box<OwnObjects>>,
+}
+
+pub struct Recorded {
+    pub recorder: &'static Recorder,
+    pub call: Call,
+    /// The stack that it last came by, and its record for that.
+    pub site: Cell<Site>,
+    pub prepared: Cell<allround_record::Prepared<'static>>,
 }
 
 #[derive(Default)]
 pub enum Route {
     Host,
-    Engine(Arc<Prepared>),
+    Engine(PreparedRef),
     /// It needs more care than the cache can give.
     #[default]
     Uncached,
@@ -92,7 +112,7 @@ pub struct OwnObjects {
 impl OwnObjects {
     #[inline(never)]
     fn are_unchanged(&self) -> bool {
-        self.datatypes.iter().all(|it| !it.has_ended()) && self.op.is_none_or(|(op, was)| op::commutes(op) == Some(was))
+        self.datatypes.iter().all(|it| it.is_current()) && self.op.is_none_or(|(op, was)| op::commutes(op) == Some(was))
     }
 }
 
@@ -107,8 +127,8 @@ impl Cached {
 struct Slot {
     /// With its era.
     entry: Option<Box<(u64, Key, Cached)>>,
-    /// The last call to find nothing here, unless one has found the entry since.
-    missed: Option<Key>,
+    /// The hash of the last call to find nothing here, unless one has found the entry since.
+    missed: u64,
 }
 
 #[derive(Default)]
@@ -121,7 +141,37 @@ pub struct CallCache {
 struct Table {
     /// MPI forbids overlapping collectives on a communicator. Should a program make them, all but one find nothing.
     busy: AtomicBool,
-    slots: UnsafeCell<[Slot; SLOTS]>,
+    slots: UnsafeCell<Slots>,
+}
+
+struct Slots {
+    all: Box<[Slot]>,
+    misses: usize,
+}
+
+impl Slots {
+    fn new(count: usize) -> Self {
+        Self { all: (0..count).map(|_| Slot::default()).collect(), misses: 0 }
+    }
+
+    #[cold]
+    fn grow(&mut self) {
+        self.misses = 0;
+        let count = GROWTH * self.all.len();
+        if count <= MOST_SLOTS
+            && SPARE_SLOTS.fetch_update(Relaxed, Relaxed, |it| it.checked_sub(count - FEWEST_SLOTS)).is_ok()
+        {
+            *self = Self::new(count);
+        }
+    }
+}
+
+impl Drop for Slots {
+    fn drop(&mut self) {
+        if self.all.len() > FEWEST_SLOTS {
+            SPARE_SLOTS.fetch_add(self.all.len() - FEWEST_SLOTS, Relaxed);
+        }
+    }
 }
 
 // SAFETY: only whoever has set `busy` reaches the slots.
@@ -154,9 +204,9 @@ impl CallCache {
     pub fn find(&self, key: &Key) -> Option<Hit<'_>> {
         let held = self.table.get()?.hold()?;
         // SAFETY: `held` goes with the reference.
-        let Slot { entry, missed } = &mut unsafe { &mut *held.0.slots.get() }[key.slot()];
+        let Slot { entry, missed } = key.slot(&mut unsafe { &mut *held.0.slots.get() }.all);
         let (_, _, cached) = entry.as_deref().filter(|(era, known, _)| known.is(key) && *era == ERA.load(Relaxed))?;
-        *missed = None;
+        *missed = 0;
         if cached.objects.as_ref().is_some_and(|objects| !objects.are_unchanged()) {
             std::hint::cold_path();
             *entry = None;
@@ -170,13 +220,18 @@ impl CallCache {
         if self.table.get().is_none() && self.misses.fetch_add(1, Relaxed) < 2 {
             return;
         }
-        let empty = || Table { busy: false.into(), slots: std::array::from_fn(|_| Slot::default()).into() };
+        let empty = || Table { busy: false.into(), slots: Slots::new(FEWEST_SLOTS).into() };
         let Some(held) = self.table.get_or_init(|| Box::new(empty())).hold() else { return };
         // SAFETY: `held` outlives the reference.
-        let slot = &mut unsafe { &mut *held.0.slots.get() }[key.slot()];
+        let slots = unsafe { &mut *held.0.slots.get() };
+        if slots.misses > MISSES_PER_SLOT * slots.all.len() {
+            slots.grow();
+        }
+        let slot = key.slot(&mut slots.all);
         let era = ERA.load(Relaxed);
         let is_known = slot.entry.as_deref().is_some_and(|(made, known, _)| known.is(key) && *made == era);
-        if !is_known && slot.missed.replace(*key).is_some_and(|missed| missed.is(key)) {
+        slots.misses += usize::from(!is_known);
+        if !is_known && std::mem::replace(&mut slot.missed, key.hash()) == key.hash() {
             slot.entry = make().map(|cached| Box::new((era, *key, cached)));
         }
     }

@@ -2,6 +2,8 @@
 
 use std::ffi::c_int;
 
+use smallvec::SmallVec;
+
 use crate::host::abi::{Family, Handle, HandleArray, SUCCESS, abi};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,9 +80,9 @@ pub struct Envelope {
 /// The arguments of a type's constructor.
 pub struct Contents {
     /// In the constructor's order, whatever their C types.
-    pub numbers: Vec<i64>,
+    pub numbers: SmallVec<[i64; 12]>,
     /// Whoever asked must free those that are not predefined.
-    pub types: Vec<Handle>,
+    pub types: SmallVec<[Handle; 4]>,
 }
 
 impl Envelope {
@@ -107,10 +109,16 @@ impl Envelope {
         Some(Self { combiner, integers, addresses, counts, types })
     }
 
+    /// How many arguments the constructor had.
+    pub fn words(&self) -> usize {
+        self.integers + self.addresses + self.counts + self.types
+    }
+
     /// `handle` is the type that this envelope is of, and is not `Named`.
     pub fn contents(&self, handle: Handle) -> Option<Contents> {
-        let mut integers = vec![0 as c_int; self.integers];
-        let (mut addresses, mut counts) = (vec![0_i64; self.addresses], vec![0_i64; self.counts]);
+        let mut integers = SmallVec::<[c_int; 12]>::from_elem(0, self.integers);
+        let [mut addresses, mut counts] =
+            [self.addresses, self.counts].map(|it| SmallVec::<[i64; 4]>::from_elem(0, it));
         let mut types = HandleArray::new(self.types);
         let (i, a, c, t) = (integers.as_mut_ptr(), addresses.as_mut_ptr(), counts.as_mut_ptr(), types.handles());
         // SAFETY: each array has the length that the envelope gave.
@@ -124,7 +132,8 @@ impl Envelope {
         if code != SUCCESS {
             return None;
         }
-        let mut numbers: Vec<i64> = integers.into_iter().map(i64::from).chain(addresses).collect();
+        let mut numbers: SmallVec<_> = integers.iter().copied().map(i64::from).collect();
+        numbers.extend_from_slice(&addresses);
         // A large-count constructor's `MPI_Count` arguments are adjacent, and come after this many of the others.
         let before = match self.combiner {
             Combiner::Subarray => 1,
@@ -132,7 +141,9 @@ impl Envelope {
             _ => 0,
         }
         .min(numbers.len());
-        numbers.splice(before..before, counts);
+        if !counts.is_empty() {
+            numbers.insert_from_slice(before, &counts);
+        }
         // SAFETY: the host has filled the array.
         Some(Contents { numbers, types: (0..self.types).map(|index| unsafe { t.get(index) }).collect() })
     }

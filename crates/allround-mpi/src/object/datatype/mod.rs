@@ -4,16 +4,18 @@ mod contents;
 pub mod count;
 mod decode;
 mod predefined;
+mod recipe;
 
 use std::collections::BTreeMap;
 use std::ffi::c_int;
 use std::ops::Deref;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use allround::engine::{Buffer, Layout};
 
 use self::predefined::Arithmetic;
+use self::recipe::Recipe;
 use crate::handle_map::HandleMap;
 use crate::host::abi::{Address, Handle, PredefinedType, SUCCESS, abi};
 use crate::process::Anchor;
@@ -25,6 +27,11 @@ static PREDEFINED: HandleMap<Description, 512> = HandleMap::new();
 
 /// Only the types that a collective has used. Another thread may free one at any time, so a reader takes a share.
 static DERIVED: Mutex<BTreeMap<usize, Arc<Description>>> = Mutex::new(BTreeMap::new());
+
+/// Having the host tell of a type's end costs as much as reading its recipe so many times.
+const READINGS_BEFORE_WATCHING: u32 = 64;
+/// Types that are not watched are forgotten whenever so many more have been decoded.
+const DECODED_PER_SWEEP: u32 = 1024;
 
 /// A committed datatype.
 #[derive(Clone)]
@@ -59,8 +66,14 @@ pub struct Description {
     size: usize,
     /// Whether any number of elements are one run that begins at the base.
     dense: bool,
-    /// Whether the program has freed it, so that its handle may mean another.
-    has_ended: AtomicBool,
+    /// Whether the host will tell us of its end. Until then its handle cannot mean another type.
+    is_watched: AtomicBool,
+    /// While it is not watched, this tells whether its handle still means it, or its like. Programs make a type for each
+    /// call, and the host gives each the same handle.
+    recipe: Option<Recipe>,
+    readings: AtomicU32,
+    /// Whether it is no longer the description that its handle leads to.
+    is_replaced: AtomicBool,
     /// Whether a call has found it here, after the one that decoded it.
     is_reused: AtomicBool,
 }
@@ -74,14 +87,42 @@ impl Description {
             arithmetic,
             size,
             dense,
-            has_ended: false.into(),
+            is_watched: false.into(),
+            recipe: None,
+            readings: 0.into(),
+            is_replaced: false.into(),
             is_reused: false.into(),
         }
     }
 
+    /// Whether it describes the derived type that the program has passed to the current call under its handle.
     #[inline]
-    pub fn has_ended(&self) -> bool {
-        self.has_ended.load(Relaxed)
+    pub fn is_current(&self) -> bool {
+        self.is_watched.load(Relaxed) || self.has_same_recipe()
+    }
+
+    fn has_same_recipe(&self) -> bool {
+        let recipe = self.recipe.as_ref().filter(|_| !self.is_replaced.load(Relaxed));
+        let is_same = recipe.is_some_and(|recipe| is_committed(self.handle) && recipe.made(self.handle));
+        if is_same && self.readings.fetch_add(1, Relaxed) % READINGS_BEFORE_WATCHING == READINGS_BEFORE_WATCHING - 1 {
+            self.watch();
+        }
+        is_same
+    }
+
+    /// Its type is valid.
+    fn watch(&self) -> Option<()> {
+        // SAFETY: the host has just described the type, which the current call keeps alive.
+        unsafe { lifetime::watch(Anchor::any()?, Kind::Datatype, self.handle, self.handle) };
+        let _derived = lock(&DERIVED);
+        self.is_watched.store(!self.is_replaced.load(Relaxed), Relaxed);
+        Some(())
+    }
+
+    /// For one that leaves [`DERIVED`], under its lock.
+    fn retire(&self) {
+        self.is_replaced.store(true, Relaxed);
+        self.is_watched.store(false, Relaxed);
     }
 
     /// False for a type that was made for one call, as far as can be told.
@@ -139,7 +180,7 @@ pub fn learn_common() {
     common.into_iter().filter_map(|it| abi().handle(it.spelling())).for_each(|handle| drop(learn(handle)));
 }
 
-/// One that [`lookup`] has seen. It asks the host nothing.
+/// One that [`lookup`] has given during the current call. It asks the host nothing.
 pub fn known(handle: Handle) -> Option<Datatype> {
     known_predefined(handle).map(Datatype::Predefined).or_else(|| known_derived(handle))
 }
@@ -151,7 +192,10 @@ fn known_predefined(handle: Handle) -> Option<&'static Description> {
 }
 
 fn lookup_other(handle: Handle) -> Option<Datatype> {
-    known_derived(handle).inspect(|it| it.is_reused.store(true, Relaxed)).or_else(|| learn(handle))
+    known_derived(handle)
+        .filter(|it| it.is_current())
+        .inspect(|it| it.is_reused.store(true, Relaxed))
+        .or_else(|| learn(handle))
 }
 
 fn known_derived(handle: Handle) -> Option<Datatype> {
@@ -159,7 +203,7 @@ fn known_derived(handle: Handle) -> Option<Datatype> {
 }
 
 fn size_of_other(handle: Handle) -> Option<usize> {
-    if let Some(datatype) = known_derived(handle) {
+    if let Some(datatype) = known_derived(handle).filter(|it| it.is_watched.load(Relaxed)) {
         return Some(datatype.size());
     } else if !is_committed(handle) {
         return None;
@@ -186,11 +230,23 @@ fn learn(handle: Handle) -> Option<Datatype> {
         PREDEFINED.insert_if_absent(handle, &Arc::new(Description::new(handle, layout, arithmetic)));
         return known_predefined(handle).map(Datatype::Predefined);
     }
-    let description = Arc::new(Description::new(handle, layout, Arithmetic::NONE));
-    // SAFETY: the host has just described it.
-    unsafe { lifetime::watch(Anchor::any()?, Kind::Datatype, handle, handle) };
-    lock(&DERIVED).insert(handle.0, description.clone());
+    let recipe = Recipe::of(handle);
+    let description = Arc::new(Description { recipe, ..Description::new(handle, layout, Arithmetic::NONE) });
+    remember(description.clone());
+    if description.recipe.is_none() {
+        description.watch()?;
+    }
     Some(Datatype::Derived(description))
+}
+
+fn remember(description: Arc<Description>) {
+    static DECODED: AtomicU32 = AtomicU32::new(1);
+    let mut derived = lock(&DERIVED);
+    if DECODED.fetch_add(1, Relaxed).is_multiple_of(DECODED_PER_SWEEP) {
+        let is_idle = |it: &Description| !it.is_watched.load(Relaxed) && it.recipe.is_some();
+        derived.extract_if(.., |_, it| is_idle(it)).for_each(|(_, it)| it.retire());
+    }
+    derived.insert(description.handle.0, description).inspect(|old| old.retire());
 }
 
 /// Packing nothing is the one test that every host makes in full, and whose error goes to a communicator of ours.
@@ -206,8 +262,10 @@ fn is_committed(handle: Handle) -> bool {
 
 /// For a type that is being freed.
 pub fn forget(handle: Handle) {
-    let description = lock(&DERIVED).remove(&handle.0);
-    description.inspect(|it| it.has_ended.store(true, Relaxed));
+    let mut derived = lock(&DERIVED);
+    if derived.get(&handle.0).inspect(|it| it.is_watched.store(false, Relaxed)).is_some_and(|it| it.recipe.is_none()) {
+        derived.remove(&handle.0).inspect(|it| it.retire());
+    }
 }
 
 /// For a call in which the host takes a type that has not been committed.
@@ -224,5 +282,5 @@ pub unsafe fn commit(mut handle: Handle) {
 /// For when MPI has ended: sessions may start it again, with the same handles for other types.
 pub fn forget_all() {
     std::mem::forget(PREDEFINED.drain_if(|_| true));
-    lock(&DERIVED).clear();
+    std::mem::take(&mut *lock(&DERIVED)).into_values().for_each(|it| it.retire());
 }

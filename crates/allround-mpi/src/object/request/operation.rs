@@ -4,7 +4,7 @@ use std::ffi::c_int;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use allround::engine::{self, Engine, Form, Outcome, Prepared};
+use allround::engine::{self, Engine, Form, Outcome, PreparedRef};
 use allround_plan::Collective;
 
 use super::{Copies, Translation};
@@ -43,7 +43,7 @@ pub struct EngineWork {
     /// `None` while the engine has nothing to do for it.
     request: Option<engine::Request>,
     /// For a persistent call.
-    prepared: Option<Arc<Prepared>>,
+    prepared: Option<PreparedRef>,
     collective: Collective,
     truncated: bool,
     /// Whether only the program's own threads can advance it.

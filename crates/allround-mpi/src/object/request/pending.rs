@@ -135,7 +135,8 @@ impl Pending {
                 None
             }
         };
-        arrived.inspect(|message| _ = link(recorder, message, |message| Link::Received(message, self.posted)))
+        link(recorder, arrived.as_ref()?, |message| Link::Received(message, self.posted));
+        arrived
     }
 }
 

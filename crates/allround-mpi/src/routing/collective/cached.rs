@@ -4,13 +4,13 @@ use std::ffi::c_int;
 
 use allround::engine::{Form, Reducer, Shifts};
 use allround_plan::{Collective, Target};
-use allround_record::{Call, Prepared, Served, Site, Visit};
+use allround_record::{Call, Served, Site, Visit};
 
 use super::description::{Arrangement, Description, Side};
 use super::{Attempt, Decision, INVALID, Refusal};
 use crate::export::Invocation;
 use crate::host::abi::{Address, Handles, SUCCESS, abi};
-use crate::object::comm::call_cache::{Cached, Hit, OwnObjects, Route};
+use crate::object::comm::call_cache::{Cached, Hit, OwnObjects, Recorded, Route};
 use crate::object::comm::{Communicator, class_of};
 use crate::object::request::{self, EngineWork, Operation, pending};
 use crate::object::{datatype, op};
@@ -23,7 +23,8 @@ impl Attempt<'_> {
     #[cold]
     pub(super) unsafe fn to_cached(&self, buffers: [Address; 2], decision: &Decision) -> Option<Cached> {
         let description = self.description.as_ref()?;
-        let objects = own_objects(description)?;
+        // SAFETY: the description is that of the current call.
+        let objects = unsafe { own_objects(description) }?;
         let (route, served) = match decision {
             Ok((served, translation, choice)) => {
                 let (call, is_blocking) = (&translation.call, self.form == Form::Blocking);
@@ -46,19 +47,29 @@ impl Attempt<'_> {
         };
         let mut arrays = Vec::new();
         // SAFETY: the description is that of the current call.
-        let call = unsafe { description.visit_arrays(|value| arrays.push(value)).map(|()| self.record(served)) }?;
-        let recorded = recorder().and_then(|recorder| Some((recorder, recorder.prepare(&call)?, call)));
+        let call =
+            unsafe { description.visit_arrays(|array| arrays.extend_from_slice(array)).map(|()| self.record(served)) }?;
+        let recorded = recorder().and_then(|recorder| {
+            Some(Recorded { recorder, call, site: call.site.into(), prepared: recorder.prepare(&call)?.into() })
+        });
         let objects = (!objects.datatypes.is_empty() || objects.op.is_some()).then(|| Box::new(objects));
         Some(Cached { route, buffers: buffers.map(Address::expose_provenance), recorded, arrays, objects })
     }
 }
 
 /// `None` if the call names one that is not known.
-fn own_objects(description: &Description) -> Option<OwnObjects> {
+///
+/// # Safety
+/// This describes the current call.
+unsafe fn own_objects(description: &Description) -> Option<OwnObjects> {
     let reduces = description.collective.reduces();
     let mut datatypes = Vec::new();
     for side in description.send.iter().chain(&description.receive).filter(|side| reduces || !side.is_in_place()) {
-        datatypes.extend(Some(datatype::known(datatype_of(side)?)?).filter(|it| !it.is_predefined()));
+        let handle = datatype_of(side)?;
+        // SAFETY: the side is significant. Beside counts of zero, its type may be anything.
+        if (0..side.blocks).any(|index| !matches!(unsafe { side.block(index) }, Some((0, _)))) {
+            datatypes.extend(Some(datatype::known(handle)?).filter(|it| !it.is_predefined()));
+        }
     }
     let is_own = reduces && op::predefined(description.op).is_none();
     let op = if is_own {
@@ -89,23 +100,19 @@ struct Caller<'a> {
     invocation: Invocation,
     anchor: &'a Anchor,
     cached: &'a Cached,
-    /// For a call that has come by another stack than the cached one.
-    other: Option<Prepared<'static>>,
-    site: Site,
     visit: Visit<'static>,
 }
 
 impl<'a> Caller<'a> {
     #[inline(always)]
     fn new(invocation: Invocation, comm: &'a Communicator, cached: &'a Cached) -> Self {
-        Self { invocation, anchor: comm.anchor, cached, other: None, site: Site::UNKNOWN, visit: Visit::NONE }
+        Self { invocation, anchor: comm.anchor, cached, visit: Visit::NONE }
     }
 
     #[inline(always)]
     fn finish(&mut self, succeeded: bool) {
-        if let Some((recorder, usual, _)) = &self.cached.recorded {
-            let visit = std::mem::replace(&mut self.visit, Visit::NONE);
-            recorder.finish(self.other.as_ref().unwrap_or(usual), visit, succeeded);
+        if let Some(Recorded { recorder, prepared, .. }) = &self.cached.recorded {
+            recorder.finish(&prepared.get(), std::mem::replace(&mut self.visit, Visit::NONE), succeeded);
         }
     }
 }
@@ -118,14 +125,21 @@ impl allround::engine::Caller for Caller<'_> {
 
     #[inline(always)]
     fn published(&mut self) {
-        if let Some((recorder, usual, call)) = &self.cached.recorded {
-            self.site = recording::site(self.invocation);
-            if self.site != call.site {
-                self.other = recorder.prepare(&Call { site: self.site, ..*call });
+        if let Some(recorded) = &self.cached.recorded {
+            let site = recording::site(self.invocation);
+            if site != recorded.site.get() {
+                move_to(recorded, site);
             }
-            self.visit = recorder.begin(self.other.as_ref().unwrap_or(usual));
+            self.visit = recorded.recorder.begin(&recorded.prepared.get());
         }
     }
+}
+
+/// For a call that has come by another stack than the last time.
+#[inline(never)]
+fn move_to(recorded: &Recorded, site: Site) {
+    recorded.site.set(site);
+    recorded.recorder.prepare(&Call { site, ..recorded.call }).inspect(|prepared| recorded.prepared.set(*prepared));
 }
 
 /// # Safety
@@ -166,8 +180,8 @@ pub unsafe fn start(call: Invocation, comm: &Communicator, hit: Hit, shifts: Shi
             started => {
                 let work = EngineWork::plain(engine, prepared.call().collective, started);
                 let made = request::hand_out(comm, place, |comm| Operation::on_engine(comm, work));
-                if let (true, Some((_, _, origin))) = (made, &hit.recorded) {
-                    pending::track(place.get(0), &Call { site: caller.site, ..*origin }, caller.visit.sequence());
+                if let (true, Some(Recorded { call, site, .. })) = (made, &hit.recorded) {
+                    pending::track(place.get(0), &Call { site: site.get(), ..*call }, caller.visit.sequence());
                 }
                 made
             }

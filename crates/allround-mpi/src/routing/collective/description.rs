@@ -143,21 +143,22 @@ impl Description<'_> {
         }
     }
 
-    /// Visits the counts and displacements that are significant. `None` if one of those arrays is null, or has types.
+    /// Visits the arrays of counts and displacements that are significant. `None` if one of those arrays is null, or has types.
     ///
     /// # Safety
     /// This describes the current call.
     #[inline(always)]
-    pub unsafe fn visit_arrays(&self, mut visit: impl FnMut(i64)) -> Option<()> {
+    pub unsafe fn visit_arrays(&self, mut visit: impl FnMut(&[u8])) -> Option<()> {
         for side in [&self.send, &self.receive].into_iter().flatten() {
             // SAFETY: a significant array has an entry for each block.
-            let mut all = |array: Counts| (0..side.blocks).for_each(|index| visit(unsafe { array.get(index) }));
+            let mut all = |array: Counts| visit(unsafe { array.bytes(side.blocks) });
             match side.arrangement {
-                Arrangement::Adjacent { counts, .. } => all(counts),
+                Arrangement::Adjacent { counts, .. } if !counts.is_null() => all(counts),
                 _ if side.is_in_place() => {}
                 Arrangement::Uniform { .. } => {}
                 Arrangement::Varying { counts, displacements, .. } if side.has_arrays() => {
-                    _ = [counts, displacements].map(all)
+                    all(counts);
+                    all(displacements);
                 }
                 _ => return None,
             }

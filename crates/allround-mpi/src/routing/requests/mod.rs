@@ -110,6 +110,25 @@ pub unsafe fn at_once(call: Invocation, args: Waitsome, is_any: bool) -> Option<
     }
 }
 
+/// Whether the host's test for any request may stand in for this call: no other tool is to see it.
+pub fn may_test_any(call: Invocation) -> bool {
+    call.leads_to(host!(@function Waitany)) || call.leads_to(host!(@function Testany))
+}
+
+/// `MPI_Testany`, without advancing the engine.
+///
+/// # Safety
+/// The arguments are valid for it.
+pub unsafe fn test_any_now(args: Testany) -> c_int {
+    // SAFETY: the requests are the program's, and the outputs are there.
+    unsafe {
+        match any_active().then(|| Mixed::of(args.count, args.requests)).flatten() {
+            Some(mixed) => mixed.any(Effect::Complete, &mut *args.index, &mut *args.flag, args.status),
+            None => host!(Testany(args)),
+        }
+    }
+}
+
 pub unsafe fn get_status(call: Invocation, mut args: GetStatus) -> c_int {
     // SAFETY: the program's own arguments.
     unsafe {

@@ -134,7 +134,19 @@ unsafe fn access(
             Call { peer, size: Some(sent.max(received)), sent, received, ..scope.call }
         }
     };
-    let code = leave(recorder.enter(&described), work());
+    let mut code = SUCCESS;
+    match function {
+        Function::Put | Function::Get | Function::Rput | Function::Rget => recorder.record_brief(
+            &described,
+            #[inline(always)]
+            |_| {
+                code = work();
+                code == SUCCESS
+            },
+        ),
+        // An atomic operation may wait for the target's lock.
+        _ => code = leave(recorder.enter(&described), work()),
+    }
     if let (SUCCESS, Some(request), Some(_)) = (code, request, described.size) {
         // SAFETY: the call has succeeded, and so filled `request`.
         pending::insert(unsafe { request.get(0) }, Pending::outgoing(described));

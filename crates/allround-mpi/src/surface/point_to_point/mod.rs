@@ -136,10 +136,18 @@ unsafe fn post_send(call: Invocation, mut args: Post, function: Function, persis
         let _type = fit(call, &mut args.count, &mut args.datatype);
         let Some(recorder) = recorder() else { return call.forward(args) };
         let message = Scope::new(call, function, args.comm).sending(args.count, args.datatype, args.peer, args.tag);
-        let entered = recorder.enter(&Call { size: message.size.filter(|_| !persistent), ..message });
-        let code = call.forward(args);
-        let posted = (code == SUCCESS && !persistent).then(|| link(recorder, &message, Link::Posted)).flatten();
-        leave(entered, code);
+        let (mut code, mut posted) = (SUCCESS, None);
+        recorder.record_brief(
+            &Call { size: message.size.filter(|_| !persistent), ..message },
+            #[inline(always)]
+            |_| {
+                code = call.forward(args);
+                if code == SUCCESS && !persistent {
+                    posted = link(recorder, &message, Link::Posted);
+                }
+                code == SUCCESS
+            },
+        );
         if code == SUCCESS && message.peer != Peer::None && !is_already_complete(args.request.get(0)) {
             pending::insert(args.request.get(0), Pending::sending(message, posted).persistent_if(persistent));
         }
@@ -166,8 +174,16 @@ unsafe fn post_receive(call: Invocation, mut args: Post, function: Function, per
         let _type = fit(call, &mut args.count, &mut args.datatype);
         let Some(recorder) = recorder() else { return call.forward(args) };
         let posted = Scope::new(call, function, args.comm).receiving(args.count, args.datatype, args.peer, args.tag);
-        let entered = recorder.enter(&posted);
-        let (at, code) = (entered.start(), leave(entered, call.forward(args)));
+        let (mut code, mut at) = (SUCCESS, 0);
+        recorder.record_brief(
+            &posted,
+            #[inline(always)]
+            |start| {
+                at = start;
+                code = call.forward(args);
+                code == SUCCESS
+            },
+        );
         if code == SUCCESS && posted.peer != Peer::None {
             pending::insert(args.request.get(0), Pending::incoming(posted, at, args.comm).persistent_if(persistent));
         }

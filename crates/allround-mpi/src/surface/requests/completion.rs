@@ -4,14 +4,14 @@ use std::ffi::c_int;
 use std::mem::MaybeUninit;
 use std::time::Instant;
 
-use allround_record::{Call, Function, Kind, Poll, Recorder};
+use allround_record::{Call, Entered, Function, Kind, Poll, Recorder};
 
 use crate::export::Invocation;
-use crate::host::abi::{Handle, Handles, SUCCESS, Status, Statuses, abi};
+use crate::host::abi::{Handle, Handles, SUCCESS, Status, Statuses, UNDEFINED, abi};
 use crate::object::request::pending::{self, Moment};
 use crate::process::recorder;
 use crate::recording::{leave, site};
-use crate::routing::requests::{self, Waitsome};
+use crate::routing::requests::{self, Testany, Waitsome};
 
 /// Calls on more requests than this allocate.
 const FEW: usize = 32;
@@ -54,7 +54,7 @@ pub enum Report {
     /// The only one, with one status.
     Single { flag: Option<*mut c_int> },
     /// The one at `index`, which is undefined if none is, with one status.
-    Any { index: *mut c_int },
+    Any { index: *mut c_int, flag: Option<*mut c_int> },
     /// Every one, each with the status at its position.
     All { flag: Option<*mut c_int> },
     /// The first `done` of `indices`, with the statuses in that order.
@@ -66,9 +66,9 @@ impl Batch {
     /// These are the arguments of the current call.
     #[inline(always)]
     unsafe fn try_at_once(self, call: Invocation, function: Function) -> Option<c_int> {
-        let (Self { count, requests, statuses, .. }, mut flag) = (self, crate::host::abi::UNDEFINED);
+        let (Self { count, requests, statuses, .. }, mut flag) = (self, UNDEFINED);
         let (done, indices) = match self.report {
-            Report::Any { index } => (&raw mut flag, index),
+            Report::Any { index, .. } => (&raw mut flag, index),
             Report::Listed { done, indices } => (done, indices),
             _ => return None,
         };
@@ -100,7 +100,7 @@ impl Report {
             let is_set = |flag: Option<*mut c_int>| flag.is_none_or(|flag| flag.read() != 0);
             match self {
                 Self::Single { flag } => usize::from(is_set(flag) && requests != [abi().request_null]),
-                Self::Any { index } => usize::from(index.read() >= 0),
+                Self::Any { index, .. } => usize::from(index.read() >= 0),
                 Self::All { flag } => usize::from(is_set(flag)) * requests.len(),
                 Self::Listed { done, .. } => done.read().max(0) as usize,
             }
@@ -117,7 +117,7 @@ impl Report {
         unsafe {
             match self {
                 Self::Single { .. } | Self::All { .. } => status,
-                Self::Any { index } => index.read() as usize,
+                Self::Any { index, .. } => index.read() as usize,
                 Self::Listed { indices, .. } => indices.add(status).read() as usize,
             }
         }
@@ -135,11 +135,6 @@ pub unsafe fn complete(
 ) -> c_int {
     let Some(recorder) = recorder() else { return work(batch.statuses) };
     let count = if batch.requests.is_null() { 0 } else { batch.count.max(0) as usize };
-    // The call replaces the handles of what it completes.
-    let mut room = Room::<Handle>::new();
-    let Some(room) = room.take(count) else { return work(batch.statuses) };
-    // SAFETY: the program's array has `count` handles.
-    let before = unsafe { batch.requests.copy_to(room) };
     let mut own = Room::<Status>::new();
     if batch.statuses.0 as usize == abi().status_ignore {
         let Some(own) = own.take(if batch.report.has_many_statuses() { count } else { 1 }) else {
@@ -148,9 +143,18 @@ pub unsafe fn complete(
         batch.statuses = Statuses(own.as_mut_ptr().cast());
     }
     let moment = Moment::now();
+    // The call replaces the handles of what it completes.
+    let mut room = Room::<Handle>::new();
 
     // SAFETY: the batch holds the program's own arrays. A call that succeeds has reported.
     unsafe {
+        if let (Report::Any { index, flag }, true) = (batch.report, count > FEW)
+            && let Some(code) = take_from_front(recorder, call, function, batch, index, flag)
+        {
+            return code;
+        }
+        let Some(room) = room.take(count) else { return work(batch.statuses) };
+        let before = batch.requests.copy_to(room);
         if function.kind() == Kind::Poll {
             let poll = (!recorder.count_poll(function, call.caller)).then(|| begin_poll(recorder, function, call));
             let code = work(batch.statuses);
@@ -195,6 +199,63 @@ pub unsafe fn complete(
     }
 }
 
+/// Completes one of the first few active requests of a long array, if one is ready. Requests mostly complete in order, and
+/// the work then follows what has completed and not what is pending.
+///
+/// # Safety
+/// `batch` holds the arguments of the current call, which looks for any one request and gives its `index`
+/// and, if it is a test, whether it has `found` one.
+#[inline(never)]
+unsafe fn take_from_front(
+    recorder: &Recorder,
+    call: Invocation,
+    function: Function,
+    batch: Batch,
+    index: *mut c_int,
+    found: Option<*mut c_int>,
+) -> Option<c_int> {
+    (!index.is_null() && found.is_none_or(|found| !found.is_null()) && requests::may_test_any(call)).then_some(())?;
+    let (count, moment, mut room) = (batch.count as usize, Moment::now(), [MaybeUninit::uninit(); FEW]);
+    // SAFETY: the few lie within the program's array, and the test reports on them as the call itself would.
+    unsafe {
+        let first = batch.requests.count_leading(abi().request_null, count - FEW);
+        let batch = Batch { count: FEW as c_int, requests: batch.requests.at(first), ..batch };
+        let outcome = Outcome { recorder, batch, before: batch.requests.copy_to(&mut room), moment };
+        let entered = (function == Function::Waitany).then(|| recorder.enter(&Call::new(function, site(call))));
+        let mut flag = 0;
+        *index = UNDEFINED;
+        let code = requests::test_any_now(Testany {
+            count: batch.count,
+            requests: batch.requests,
+            index,
+            flag: &mut flag,
+            status: batch.statuses,
+        });
+        if code == SUCCESS && (flag == 0 || *index < 0) {
+            entered.map(Entered::withdraw);
+            return None;
+        }
+        found.inspect(|found| found.write(flag));
+        match entered {
+            Some(mut entered) => {
+                outcome.settle_any(code, |message| entered.operation(message));
+                leave(entered, code);
+            }
+            None => {
+                let poll = match recorder.count_poll(function, call.caller) {
+                    true => recorder.untimed_poll(function, site(call)),
+                    false => begin_poll(recorder, function, call),
+                };
+                poll.leave_with(|count| outcome.settle_any(code, count));
+            }
+        }
+        if (0..FEW as c_int).contains(&*index) {
+            *index += first as c_int;
+        }
+        Some(code)
+    }
+}
+
 #[cold]
 fn show_polled(poll: &Poll, requests: &[Handle]) {
     let mut table = pending::table();
@@ -236,11 +297,11 @@ impl Outcome<'_> {
             return;
         }
         // SAFETY: the call has returned.
-        unsafe { self.settle_any(code, &mut count) }
+        unsafe { self.settle_any(code, count) }
     }
 
     #[inline(never)]
-    unsafe fn settle_any(self, code: c_int, count: &mut dyn FnMut(&Call)) {
+    unsafe fn settle_any(self, code: c_int, mut count: impl FnMut(&Call)) {
         let Batch { requests, statuses, report, .. } = self.batch;
         let (is_listed, has_statuses) = (matches!(report, Report::Listed { .. }), !statuses.is_ignored());
         // SAFETY: the call has returned. Positions are checked against the array, and statuses are read only if filled.
@@ -253,7 +314,9 @@ impl Outcome<'_> {
                     return;
                 };
                 let freed = requests.get(index) != *request;
-                table.finish(self.recorder, (*request, self.moment), status, freed).inspect(|message| count(message));
+                if let Some(message) = &table.finish(self.recorder, (*request, self.moment), status, freed) {
+                    count(message);
+                }
             };
             if has_statuses && (code == SUCCESS || has_errors) {
                 let filled = if has_errors && !is_listed { self.before.len() } else { report.completed(self.before) };

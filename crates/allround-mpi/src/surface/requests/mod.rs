@@ -27,8 +27,10 @@ macro_rules! completing {
             })
         }
     };
-    (any $function:ident, $work:path) => {
-        completing!($function, $work, status, |args| args.count, args.requests, Report::Any { index: args.index })
+    (any $function:ident, $work:path, |$args:ident| $flag:expr) => {
+        completing!($function, $work, status, |$args| $args.count, $args.requests, {
+            Report::Any { index: $args.index, flag: $flag }
+        })
     };
     (some $function:ident, $work:path) => {
         completing!($function, $work, statuses, |args| args.count, args.requests, {
@@ -51,15 +53,15 @@ surface! {
     Cancel: Start => cancel;
     Wait: Wait => completing!(single Wait, requests::wait, |args| None);
     Waitall: Waitall => completing!(all Waitall, requests::waitall, |args| None);
-    Waitany: Waitany => completing!(any Waitany, requests::waitany);
+    Waitany: Waitany => completing!(any Waitany, requests::waitany, |args| None);
     Waitsome: Waitsome => completing!(some Waitsome, requests::waitsome);
     Test: Test => completing!(single Test, requests::test, |args| Some(args.flag));
     Testall: Testall => completing!(all Testall, requests::testall, |args| Some(args.flag));
-    Testany: Testany => completing!(any Testany, requests::testany);
+    Testany: Testany => completing!(any Testany, requests::testany, |args| Some(args.flag));
     Testsome: Waitsome => completing!(some Testsome, requests::testsome);
     Request_get_status: GetStatus => get_status;
     Request_get_status_all: Testall => completing!(all RequestGetStatus, requests::get_status_all, |args| Some(args.flag));
-    Request_get_status_any: Testany => completing!(any RequestGetStatus, requests::get_status_any);
+    Request_get_status_any: Testany => completing!(any RequestGetStatus, requests::get_status_any, |args| Some(args.flag));
     Request_get_status_some: Waitsome => completing!(some RequestGetStatus, requests::get_status_some);
 }
 

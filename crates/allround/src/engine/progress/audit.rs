@@ -1,7 +1,5 @@
 //! Telling a stalled call that waits for a slow rank from one that can never end, and saying why a call has failed.
 
-use std::sync::Arc;
-
 use allround_shm::{Endpoint, Node, Notice, Stall};
 
 use super::lock::Guard;
@@ -9,7 +7,7 @@ use super::mismatch::{Inquiry, is_same_collective, job_rank};
 use super::waiting::State;
 use crate::engine::call::{Error, Fault, NoMemory};
 use crate::engine::schedule::notice::{REQUESTED, UNNUMBERED, essence};
-use crate::engine::schedule::{Entry, Executor, Prepared, Run, Suspicion};
+use crate::engine::schedule::{Entry, Executor, PreparedRef, Run, Suspicion};
 use crate::engine::transport::remote_rank;
 
 /// Fails a stalled call if the ranks' calls differ. Its peers on other nodes are told of it, to do the same.
@@ -68,12 +66,7 @@ fn suspect(entries: &[Entry], entry: &Entry, inquiry: &Inquiry, peer: u32) -> Op
 
 /// The error of a call, or of a tagged message if there is none. Naming a mismatch may take seconds, without the lock.
 #[cold]
-pub(super) fn explain(
-    fault: Fault,
-    call: Option<&(Arc<Prepared>, Run)>,
-    mut state: Guard<State>,
-    node: &Node,
-) -> Error {
+pub(super) fn explain(fault: Fault, call: Option<&(PreparedRef, Run)>, mut state: Guard<State>, node: &Node) -> Error {
     let rank = |member| job_rank(node, member);
     let Some((prepared, run)) = call else {
         return Error::Failed(match fault {

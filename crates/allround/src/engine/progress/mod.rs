@@ -17,7 +17,7 @@ use self::lock::Guard;
 use self::waiting::{Shared, State};
 use super::call::{Buffer, Call, Caller, Counts, Error, Form, HostLibrary, Outcome, Shifts};
 use super::message::Copier;
-use super::schedule::{self, Executor, Group, Paused, Prepared, Run, Status};
+use super::schedule::{self, Executor, Group, Paused, PreparedRef, Run, Status};
 use super::transport::{Network, NetworkChannel};
 
 /// How often the fast path looks for a message before it parks: for some microseconds, or some turns on a shared core.
@@ -116,12 +116,12 @@ impl Engine {
     }
 
     /// Works a call out, for [`Engine::start`]. Only a persistent one counts as the group's next call now.
-    pub fn prepare(&self, group: &Group, call: Call, form: Form) -> Arc<Prepared> {
+    pub fn prepare(&self, group: &Group, call: Call, form: Form) -> PreparedRef {
         self.shared.state.lock().executor.prepare(group, call, form)
     }
 
     /// Drops a prepared call, and keeps its memory for the next.
-    pub fn recycle(&self, prepared: Arc<Prepared>) {
+    pub fn recycle(&self, prepared: PreparedRef) {
         let rest = self.shared.state.lock().executor.recycle(prepared);
         drop(rest);
     }
@@ -136,7 +136,7 @@ impl Engine {
     pub unsafe fn start(
         &self,
         group: &Group,
-        prepared: &Arc<Prepared>,
+        prepared: &PreparedRef,
         shifts: Shifts,
         caller: &mut impl Caller,
     ) -> Option<Request> {
@@ -150,7 +150,7 @@ impl Engine {
         &'a self,
         mut state: Guard<'a, State>,
         group: &Group,
-        (prepared, shifts): (&Arc<Prepared>, Shifts),
+        (prepared, shifts): (&PreparedRef, Shifts),
         caller: &mut impl Caller,
     ) -> Result<Guard<'a, State>, Request> {
         let looks = match prepared.form {
@@ -172,7 +172,7 @@ impl Engine {
     unsafe fn settle<'a>(
         &'a self,
         mut state: Guard<'a, State>,
-        prepared: &Arc<Prepared>,
+        prepared: &PreparedRef,
         run: Run,
         paused: Paused,
         looks: u32,

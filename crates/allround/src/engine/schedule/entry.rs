@@ -8,7 +8,7 @@ use allround_reduce::FloatMode;
 use super::dataflow::Operation;
 use super::group::{Admission, Group};
 use super::parked::Awaited;
-use super::prepared::Prepared;
+use super::prepared::PreparedRef;
 use crate::engine::call::{Buffer, Fault, Outcome, Shifts};
 
 /// One start of a prepared call.
@@ -54,7 +54,7 @@ pub(crate) struct Suspicion {
 
 pub(crate) struct Entry {
     /// `None` for a tagged message, and while the entry is free.
-    pub call: Option<(Arc<Prepared>, Run)>,
+    pub call: Option<(PreparedRef, Run)>,
     pub(super) phase: Phase,
     /// Those of all its messages: one, or one for each edge.
     pub(super) keys: Vec<u64>,

@@ -15,7 +15,7 @@ use super::group::{Admission, Group};
 use super::intake::Stalls;
 use super::parked::{Awaited, Parked};
 use super::plans::Plans;
-use super::prepared::Prepared;
+use super::prepared::{Prepared, PreparedRef};
 use super::user_op::Job;
 use crate::engine::call::{Call, Caller, Counts, Fault, Form, Outcome, Shifts, UserOp};
 use crate::engine::message::{Copier, Matching, Port, Tags};
@@ -49,7 +49,7 @@ pub(crate) struct Executor<L> {
     edge_keys: Vec<u64>,
     pub entries: Vec<Entry>,
     free: Vec<usize>,
-    spare_calls: Vec<Arc<Prepared>>,
+    spare_calls: Vec<PreparedRef>,
     #[allow(clippy::vec_box)]
     spare_operations: Vec<Box<Operation>>,
     /// A running entry is in one of these three.
@@ -99,10 +99,10 @@ impl<L: Local> Executor<L> {
         self.running() + self.tags.waiting() > 0
     }
 
-    pub fn prepare(&mut self, group: &Group, call: Call, form: Form) -> Arc<Prepared> {
+    pub fn prepare(&mut self, group: &Group, call: Call, form: Form) -> PreparedRef {
         let method = self.plans.get(group, &call);
-        let mut shared = self.spare_calls.pop().unwrap_or_else(|| Arc::new(Prepared::blank(method.0, group)));
-        let prepared = Arc::get_mut(&mut shared).expect("a spare call has no other owner");
+        let mut shared = self.spare_calls.pop().unwrap_or_else(|| PreparedRef::new(Prepared::blank(method.0, group)));
+        let prepared = PreparedRef::get_mut(&mut shared).expect("a spare call has no other owner");
         prepared.set(group, (call, form), method, &self.port);
         if form == Form::Persistent {
             prepared.reservation = Some((self.admit(group, prepared), 0.into()));
@@ -114,9 +114,9 @@ impl<L: Local> Executor<L> {
     /// Keeps a prepared call's memory, if nobody else has it. What is returned may hold a user op, and so is to be
     /// dropped outside any lock.
     #[inline]
-    pub fn recycle(&mut self, mut prepared: Arc<Prepared>) -> Result<Call, Arc<Prepared>> {
-        let is_wanted = Arc::strong_count(&prepared) == 1 && self.spare_calls.len() < MOST_SPARE;
-        let Some(own) = is_wanted.then(|| Arc::get_mut(&mut prepared)).flatten() else { return Err(prepared) };
+    pub fn recycle(&mut self, mut prepared: PreparedRef) -> Result<Call, PreparedRef> {
+        let is_wanted = self.spare_calls.len() < MOST_SPARE;
+        let Some(own) = PreparedRef::get_mut(&mut prepared).filter(|_| is_wanted) else { return Err(prepared) };
         let call = std::mem::replace(&mut own.call, Call::EMPTY);
         self.spare_calls.push(prepared);
         Ok(call)
@@ -183,13 +183,7 @@ impl<L: Local> Executor<L> {
     ///
     /// # Safety
     /// As for [`Self::start`].
-    pub unsafe fn go_on(
-        &mut self,
-        prepared: &Arc<Prepared>,
-        run: Run,
-        next: Result<usize, Fault>,
-        looks: u32,
-    ) -> Status {
+    pub unsafe fn go_on(&mut self, prepared: &PreparedRef, run: Run, next: Result<usize, Fault>, looks: u32) -> Status {
         let next = match next {
             Ok(next) => next,
             Err(fault) => return self.fail_at_start(prepared, run, fault),
@@ -203,13 +197,7 @@ impl<L: Local> Executor<L> {
 
     /// # Safety
     /// As for [`Self::start`], which has paused this run.
-    pub unsafe fn settle(
-        &mut self,
-        prepared: &Arc<Prepared>,
-        run: Run,
-        Paused(mut stop): Paused,
-        looks: u32,
-    ) -> Status {
+    pub unsafe fn settle(&mut self, prepared: &PreparedRef, run: Run, Paused(mut stop): Paused, looks: u32) -> Status {
         for _ in 0..MOST_IN_THE_WAY {
             let Stop::Waiting(next, Awaited::Message(peer)) = stop else { break };
             match self.pull(peer, Some(run)) {
@@ -236,7 +224,7 @@ impl<L: Local> Executor<L> {
     }
 
     #[cold]
-    fn fail_at_start(&mut self, prepared: &Arc<Prepared>, run: Run, fault: Fault) -> Status {
+    fn fail_at_start(&mut self, prepared: &PreparedRef, run: Run, fault: Fault) -> Status {
         let id = self.enter_call(prepared, run);
         self.conclude(id, Some(fault));
         Status::Pending(id)
@@ -261,7 +249,7 @@ impl<L: Local> Executor<L> {
         id
     }
 
-    fn enter_call(&mut self, prepared: &Arc<Prepared>, run: Run) -> usize {
+    fn enter_call(&mut self, prepared: &PreparedRef, run: Run) -> usize {
         let id = self.enter();
         let entry = &mut self.entries[id];
         entry.call = Some((prepared.clone(), run));
@@ -419,7 +407,7 @@ impl<L: Local> Executor<L> {
 
     /// Frees an entry, giving up on it if it still runs, and gives its result and its call.
     #[inline]
-    pub fn release(&mut self, id: usize) -> (Result<Outcome, Fault>, Option<(Arc<Prepared>, Run)>) {
+    pub fn release(&mut self, id: usize) -> (Result<Outcome, Fault>, Option<(PreparedRef, Run)>) {
         if !self.entries[id].done.load(Relaxed) {
             self.fail(id, Fault::Abandoned);
         }

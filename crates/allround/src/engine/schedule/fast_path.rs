@@ -208,7 +208,9 @@ impl<L: Local> FastPath<'_, L> {
         let Port { links, copier, .. } = &mut *self.port;
         // SAFETY: a send's peers are distinct, each has room, and the instruction was cut to fit a message.
         unsafe { links.node.send(peers, it.bytes, |message| fill(copier, message)) };
-        wires.for_each(|wire| links.node.anticipate(wire.peer.into(), it.bytes));
+        for wire in wires {
+            links.node.anticipate(wire.peer.into(), it.bytes);
+        }
         Ok(())
     }
 
@@ -292,10 +294,14 @@ impl<L: Local> FastPath<'_, L> {
         let (peer, label) = (u32::from(wire.peer), self.label(wire));
         let (expected, waiting) = (label.envelope(Kind::DATA, it.total), Stop::Waiting(next, Awaited::Message(peer)));
         let queued = if QUEUED { self.matching.peek(peer, label) } else { None };
+        let looks = self.looks;
         loop {
             if let Some(arrival) = queued.or_else(|| self.port.links.node.peek(peer)) {
                 let found = arrival.envelope;
                 if found == expected && arrival.bytes == it.bytes {
+                    if self.looks == looks && self.prepared.compiled.answering.is_empty() {
+                        self.port.links.node.read_ahead(peer);
+                    }
                     return Ok(arrival.data);
                 }
                 let is_other_stream =

@@ -24,4 +24,4 @@ pub(crate) use self::entry::{Entry, Run, Suspicion};
 pub(crate) use self::executor::{Executor, Paused, Status};
 pub use self::group::{Group, Leniency};
 pub(crate) use self::plans::choose;
-pub use self::prepared::Prepared;
+pub use self::prepared::{Prepared, PreparedRef};

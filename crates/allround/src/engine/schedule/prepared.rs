@@ -16,6 +16,9 @@ use crate::engine::call::{Call, Form};
 use crate::engine::message::{Port, Purpose};
 use crate::engine::transport::{Local, NetworkChannel, USUAL_PACKET};
 
+/// A shared [`Prepared`]. It has no weak references, so its only owner changes it without an atomic operation.
+pub type PreparedRef = triomphe::Arc<Prepared>;
+
 /// It belongs to the group and the engine that it was made for, under the rules that then held.
 pub struct Prepared {
     pub(crate) call: Call,

@@ -7,13 +7,11 @@ mod nodes;
 mod pipelines;
 mod programs;
 
-use std::sync::Arc;
-
 use allround_plan::Overrides;
 
 use super::message::Copier;
 use super::schedule::{Executor, Status};
-use super::{Form, Group, Prepared};
+use super::{Form, Group, PreparedRef};
 use cases::Share;
 use network::{Network, Port};
 
@@ -26,7 +24,7 @@ fn executors(network: &Network, overrides: &Overrides) -> Vec<Executor<Port>> {
 ///
 /// # Safety
 /// The call's buffers are valid until it is done.
-unsafe fn start(executor: &mut Executor<Port>, group: &Group, prepared: &Arc<Prepared>, looks: u32) -> Option<usize> {
+unsafe fn start(executor: &mut Executor<Port>, group: &Group, prepared: &PreparedRef, looks: u32) -> Option<usize> {
     // SAFETY: the buffers are valid, and each step follows the last at once.
     unsafe {
         let (run, paused) = executor.start(group, (prepared, [0; 2]), looks, &mut ()).err()?;

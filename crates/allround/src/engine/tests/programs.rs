@@ -1,6 +1,5 @@
 //! Seeded programs: any algorithms, forms and groups, under any interleaving of the ranks.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use allround_plan::{Collective, Overrides, Query, Rules, algorithms};
@@ -10,7 +9,7 @@ use super::cases::{Arithmetic, Case, Share, random_graph};
 use super::network::{Network, Port};
 use crate::engine::message::{Backlog, Copier};
 use crate::engine::schedule::Executor;
-use crate::engine::{Buffer, Counts, Form, Group, Leniency, Outcome, Prepared};
+use crate::engine::{Buffer, Counts, Form, Group, Leniency, Outcome, PreparedRef};
 
 const LENIENCY: Leniency = Leniency {
     omits_empty_blocks: &[
@@ -37,7 +36,7 @@ struct Task {
     form: Form,
     group: usize,
     share: Share,
-    prepared: Option<Arc<Prepared>>,
+    prepared: Option<PreparedRef>,
     entry: Option<usize>,
     starts_left: u32,
     active: bool,

@@ -79,6 +79,7 @@ pub(crate) trait Local: Channel + RemoteMemory {
     fn holds_back(&self, peer: u32) -> bool;
     fn anticipate(&mut self, _peer: u32, _bytes: usize) {}
     fn claim_next(&self, _peer: u32) {}
+    fn read_ahead(&self, _peer: u32) {}
     fn post(&mut self, _notice: Notice, _is_numbered: bool) {}
 }
 
@@ -125,6 +126,7 @@ impl Local for Endpoint {
         holds_back(self: &Self, peer: u32) -> bool;
         anticipate(self: &mut Self, peer: u32, bytes: usize);
         claim_next(self: &Self, peer: u32);
+        read_ahead(self: &Self, peer: u32);
         post(self: &mut Self, notice: Notice, is_numbered: bool);
     }
 }

@@ -44,6 +44,35 @@ static void a_strided_type(void) {
     MPI_Type_free(&type);
 }
 
+/* A type that is made for each call is known by its recipe, and one with another recipe is not taken for it. */
+static void types_for_one_call(void) {
+    long prepared = count_of("prepared");
+    for (int turn = 0; turn < 6 * TURNS; turn++) {
+        int stride = 2 + turn / TURNS % 2, data[8] = {rank, rank, rank, rank, rank, rank, rank, rank};
+        MPI_Datatype inner, type;
+        MPI_Type_vector(2, 1, stride, MPI_INT, &inner), MPI_Type_create_resized(inner, 0, 16, &type);
+        MPI_Type_commit(&type);
+        MPI_Bcast(data, 2, type, 0, MPI_COMM_WORLD);
+        for (int i = 0; i < 8; i++) CHECK(data[i] == (i % 4 == 0 || i % 4 == stride ? 0 : rank));
+        MPI_Type_free(&type), MPI_Type_free(&inner);
+    }
+    CHECK(count_of("prepared") - prepared < 3 * TURNS, "(prepared %ld times)", count_of("prepared") - prepared);
+}
+
+static void many_sizes(void) {
+    char data[300];
+    long prepared = 0;
+    for (int turn = 0; turn < 30; turn++) {
+        prepared = count_of("prepared");
+        for (int bytes = 1; bytes < 300; bytes++) {
+            memset(data, rank ? 0 : bytes % 100 + 1, sizeof data);
+            MPI_Bcast(data, bytes, MPI_CHAR, 0, MPI_COMM_WORLD);
+            CHECK(data[bytes - 1] == bytes % 100 + 1 && (rank == 0 || data[bytes] == 0));
+        }
+    }
+    CHECK(count_of("prepared") == prepared);
+}
+
 /* The sender counts a stream's protocol. */
 static void shared_buffers(void) {
     enum { BYTES = 1 << 20 };
@@ -59,4 +88,5 @@ static void shared_buffers(void) {
     MPI_Free_mem(data), MPI_Info_free(&info);
 }
 
-MAIN(MPI_THREAD_SINGLE, SCENARIO(small_calls), SCENARIO(a_strided_type), SCENARIO(shared_buffers))
+MAIN(MPI_THREAD_SINGLE, SCENARIO(small_calls), SCENARIO(a_strided_type), SCENARIO(types_for_one_call),
+     SCENARIO(many_sizes), SCENARIO(shared_buffers))

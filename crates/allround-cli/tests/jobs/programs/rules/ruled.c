@@ -88,6 +88,11 @@ static void shapes(void) {
         if (pair != MPI_COMM_NULL) MPI_Bcast(out, 3000, MPI_BYTE, 0, pair);
     }
     MPI_Scan(in, out, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
+    int counts[] = {0, 100, 500}, places[] = {0, 0, 100};
+    MPI_Allgatherv(in, counts[rank], MPI_DOUBLE, out, counts, places, MPI_DOUBLE, MPI_COMM_WORLD);
+    MPI_Datatype types[] = {MPI_INT, MPI_INT, MPI_INT};
+    int ones[] = {1, 1, 1}, offsets[] = {0, 4, 8};
+    MPI_Alltoallw(in, ones, offsets, types, out, ones, offsets, types, MPI_COMM_WORLD);
 }
 
 MAIN(MPI_THREAD_SINGLE, SCENARIO(refusals), SCENARIO(disorder), SCENARIO(shapes))

@@ -1,0 +1,135 @@
+/* Times ways in which programs use MPI, on two ranks. It prints each one's name and its median nanoseconds for a round.
+   scripts/compare-patterns runs it with and without allround. */
+#include <mpi.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { CALLS = 1000, LARGE = 1 << 20, MOST_ROUNDS = 1001 };
+
+static const double SECONDS_EACH = 0.1;
+static double input[LARGE / sizeof(double)], output[LARGE / sizeof(double)];
+static MPI_Request requests[2 * CALLS];
+static MPI_Op own_sum;
+static MPI_Win window;
+static int rank, peer;
+
+static void add(void *left, void *right, int *count, MPI_Datatype *type) {
+    (void)type;
+    for (int i = 0; i < *count; i++) ((double *)right)[i] += ((double *)left)[i];
+}
+
+static void sum_one(MPI_Op op, MPI_Comm comm) { MPI_Allreduce(input, output, 1, MPI_DOUBLE, op, comm); }
+
+static void stream_of_bcasts(void) {
+    for (int i = 0; i < CALLS; i++) MPI_Bcast(input, 1, MPI_DOUBLE, 0, MPI_COMM_WORLD);
+}
+
+static void bcasts_of_varying_size(void) {
+    for (int i = 0; i < CALLS; i++) MPI_Bcast(input, 1 + i * i % 61, MPI_DOUBLE, 0, MPI_COMM_WORLD);
+}
+
+static void stream_of_gatherv(void) {
+    int counts[] = {1, 2}, places[] = {0, 1};
+    for (int i = 0; i < CALLS; i++)
+        MPI_Gatherv(input, counts[rank], MPI_DOUBLE, output, counts, places, MPI_DOUBLE, 0, MPI_COMM_WORLD);
+}
+
+static void sparse_alltoallv(void) {
+    int counts[] = {4 * rank, 4 * peer}, places[] = {0, 0};
+    for (int i = 0; i < CALLS; i++)
+        MPI_Alltoallv(input, counts, places, MPI_DOUBLE, output, counts, places, MPI_DOUBLE, MPI_COMM_WORLD);
+}
+
+static void start_iallreduces(void) {
+    for (int i = 0; i < CALLS; i++)
+        MPI_Iallreduce(&input[i], &output[i], 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD, &requests[i]);
+}
+
+static void wait_for_each(void) {
+    for (int i = 0, index; i < CALLS; i++) MPI_Waitany(CALLS, requests, &index, MPI_STATUS_IGNORE);
+}
+
+static void iallreduces_with_waitall(void) { start_iallreduces(), MPI_Waitall(CALLS, requests, MPI_STATUSES_IGNORE); }
+
+static void iallreduces_with_waitany(void) { start_iallreduces(), wait_for_each(); }
+
+static void allreduce_with_user_op(void) {
+    for (int i = 0; i < CALLS; i++) sum_one(own_sum, MPI_COMM_WORLD);
+}
+
+static void allreduce_in_place_1MiB(void) {
+    for (int i = 0; i < 10; i++)
+        MPI_Allreduce(MPI_IN_PLACE, output, LARGE / sizeof(double), MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
+}
+
+static void new_type_for_each_call(void) {
+    for (int i = 0; i < CALLS; i++) {
+        MPI_Datatype column;
+        MPI_Type_vector(10, 1, 10, MPI_DOUBLE, &column), MPI_Type_commit(&column);
+        MPI_Bcast(input, 1, column, 0, MPI_COMM_WORLD);
+        MPI_Type_free(&column);
+    }
+}
+
+static void short_lived_communicators(void) {
+    for (int i = 0; i < 100; i++) {
+        MPI_Comm copy;
+        MPI_Comm_dup(MPI_COMM_WORLD, &copy);
+        sum_one(MPI_SUM, copy);
+        MPI_Comm_free(&copy);
+    }
+}
+
+static void recorded_burst_of_messages(void) {
+    for (int turn = 0; turn < 20; turn++) {
+        for (int i = 0; i < 50; i++) MPI_Irecv(&output[i], 1, MPI_DOUBLE, peer, 0, MPI_COMM_WORLD, &requests[i]);
+        for (int i = 0; i < 50; i++) MPI_Isend(input, 1, MPI_DOUBLE, peer, 0, MPI_COMM_WORLD, &requests[50 + i]);
+        MPI_Waitall(100, requests, MPI_STATUSES_IGNORE);
+    }
+}
+
+static void recorded_waitany(void) {
+    for (int i = 0; i < CALLS; i++) MPI_Irecv(&output[i], 1, MPI_DOUBLE, peer, 0, MPI_COMM_WORLD, &requests[i]);
+    for (int i = 0; i < CALLS; i++) MPI_Send(input, 1, MPI_DOUBLE, peer, 0, MPI_COMM_WORLD);
+    wait_for_each();
+}
+
+static void recorded_burst_of_puts(void) {
+    for (int i = 0; i < CALLS; i++) MPI_Put(input, 1, MPI_DOUBLE, peer, i, 1, MPI_DOUBLE, window);
+    MPI_Win_flush(peer, window);
+}
+
+static int ascending(const void *left, const void *right) {
+    return (*(const double *)left > *(const double *)right) - (*(const double *)left < *(const double *)right);
+}
+
+static void measure(const char *name, void (*round)(void)) {
+    static double seconds[MOST_ROUNDS];
+    int rounds = 0;
+    for (double total = 0; rounds < MOST_ROUNDS && total < SECONDS_EACH; total += seconds[rounds++]) {
+        double start = MPI_Wtime();
+        round();
+        seconds[rounds] = MPI_Wtime() - start;
+        MPI_Allreduce(MPI_IN_PLACE, &seconds[rounds], 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
+    }
+    qsort(seconds, rounds, sizeof *seconds, ascending);
+    if (rank == 0) printf("%s %.0f\n", name, 1e9 * seconds[rounds / 2]);
+}
+#define MEASURE(pattern) measure(#pattern, pattern)
+
+int main(int argc, char **argv) {
+    MPI_Init(&argc, &argv);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    peer = 1 - rank;
+    MPI_Op_create(add, 1, &own_sum);
+    MEASURE(stream_of_bcasts), MEASURE(bcasts_of_varying_size), MEASURE(stream_of_gatherv), MEASURE(sparse_alltoallv);
+    MEASURE(iallreduces_with_waitall), MEASURE(iallreduces_with_waitany), MEASURE(allreduce_with_user_op);
+    MEASURE(allreduce_in_place_1MiB), MEASURE(new_type_for_each_call), MEASURE(short_lived_communicators);
+    MEASURE(recorded_burst_of_messages), MEASURE(recorded_waitany);
+    void *base;
+    MPI_Win_allocate(CALLS * sizeof(double), sizeof(double), MPI_INFO_NULL, MPI_COMM_WORLD, &base, &window);
+    MPI_Win_lock_all(0, window);
+    MEASURE(recorded_burst_of_puts);
+    MPI_Win_unlock_all(window), MPI_Win_free(&window);
+    return MPI_Finalize();
+}

@@ -1,0 +1,54 @@
+//! The constructors that made a small datatype, with all their arguments. Equal recipes make equal types, and reading one
+//! costs a tenth of decoding it.
+
+use super::contents::{Contents, Envelope};
+use super::known_size;
+use crate::host::abi::Handle;
+
+/// It also bounds the recursion.
+const MOST_WORDS: usize = 96;
+
+pub struct Recipe(Box<[i64]>);
+
+impl Recipe {
+    /// `None` if it is too long. The type is valid.
+    pub fn of(handle: Handle) -> Option<Self> {
+        let mut words = Vec::new();
+        visit(handle, &mut |word| (words.len() < MOST_WORDS).then(|| words.push(word)))?;
+        Some(Self(words.into()))
+    }
+
+    /// Whether this valid type was made so.
+    pub fn made(&self, handle: Handle) -> bool {
+        let mut words = self.0.iter();
+        visit(handle, &mut |word| (words.next() == Some(&word)).then_some(())).is_some() && words.next().is_none()
+    }
+}
+
+/// Gives `take` a type's words, for as long as it wants them.
+fn visit(handle: Handle, take: &mut impl FnMut(i64) -> Option<()>) -> Option<()> {
+    let envelope = Envelope::of(handle)?;
+    if envelope.combiner.is_predefined() {
+        return name(handle, take);
+    }
+    (envelope.words() <= MOST_WORDS).then_some(())?;
+    take(envelope.combiner as i64)?;
+    let Contents { numbers, types } = envelope.contents(handle)?;
+    let mut outcome = take(numbers.len() as i64).and_then(|()| numbers.iter().try_for_each(|&number| take(number)));
+    for mut part in types {
+        if known_size(part).is_some() {
+            outcome = outcome.and_then(|()| name(part, take));
+            continue;
+        }
+        outcome = outcome.and_then(|()| visit(part, take));
+        if Envelope::of(part).is_some_and(|it| !it.combiner.is_predefined()) {
+            // SAFETY: the host gave us this reference, and it is freed once.
+            unsafe { host!(Type_free(&mut part)) };
+        }
+    }
+    outcome
+}
+
+fn name(predefined: Handle, take: &mut impl FnMut(i64) -> Option<()>) -> Option<()> {
+    take(-1).and_then(|()| take(predefined.0 as i64))
+}
