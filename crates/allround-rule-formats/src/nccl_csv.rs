@@ -63,8 +63,8 @@ pub fn is_typical(line: &str) -> bool {
 fn positions(titles: &[&str]) -> Result<[Option<usize>; COLUMNS.len()], String> {
     let mut positions = TITLES.map(|names| titles.iter().position(|title| names.contains(&&*plain(title))));
     // The optional columns often go without a title.
-    for column in REQUIRED.max(titles.len())..COLUMNS.len() {
-        positions[column].get_or_insert(column);
+    for (column, position) in positions.iter_mut().enumerate().skip(REQUIRED.max(titles.len())) {
+        position.get_or_insert(column);
     }
     match [0, 3, 4].into_iter().find(|column| positions[*column].is_none()) {
         Some(column) => Err(format!("no title names the {}; the columns are {}", COLUMNS[column], COLUMNS.join(", "))),

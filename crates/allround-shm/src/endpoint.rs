@@ -294,7 +294,9 @@ impl Endpoint {
     #[inline]
     pub fn claim_next(&self, peer: u32) {
         let peer = &self.peers[peer as usize];
-        peer.writer.upcoming(peer.outbound, 0).map(claim);
+        if let Some(line) = peer.writer.upcoming(peer.outbound, 0) {
+            claim(line);
+        }
     }
 
     /// Starts fetching later messages, for a receiver that has fallen behind `peer`. One that keeps up would only take the

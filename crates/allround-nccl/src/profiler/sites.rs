@@ -27,8 +27,8 @@ pub fn site(context: Context) -> u16 {
         if all.len() <= recording {
             all.resize_with(recording + 1, Callers::default);
         }
-        // SAFETY: the origin is that of the call which runs this closure.
         Origin::here(&mut |origin| {
+            // SAFETY: the origin is that of the call which runs this closure.
             site = unsafe { all[recording].identify(origin, |frames, calls| name(context.recorder, frames, calls)) }
         });
     });

@@ -120,11 +120,11 @@ impl<'a> Attempt<'a> {
     #[inline(always)]
     unsafe fn note(&self, key: Option<Key>, buffers: [Address; 2], decision: &Decision) {
         let is_worth_it = |description| !cached::has_fresh_type(description);
-        // SAFETY: this is the current call.
         let make = &mut || {
             self.description
                 .as_ref()
                 .is_some_and(is_worth_it)
+                // SAFETY: this is the current call.
                 .then(|| unsafe { self.to_cached(buffers, decision) }.unwrap_or_default())
         };
         key.inspect(|key| self.comm.calls.note(key, make));

@@ -135,8 +135,8 @@ impl Exchange {
     /// These are the program's arguments.
     #[inline(always)]
     unsafe fn loops(self) -> bool {
-        // SAFETY: the buffers, datatypes and communicator are those of the program's current call.
         let can_be_packed = || {
+            // SAFETY: the buffers, datatypes and communicator are those of the program's current call.
             c_int::try_from(unsafe { crate::object::datatype::count::bytes(self.send_count, self.send_type) }).is_ok()
         };
         let [send, receive] = self.halves();

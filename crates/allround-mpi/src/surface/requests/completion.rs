@@ -232,7 +232,7 @@ unsafe fn take_from_front(
             status: batch.statuses,
         });
         if code == SUCCESS && (flag == 0 || *index < 0) {
-            entered.map(Entered::withdraw);
+            entered.into_iter().for_each(Entered::withdraw);
             return None;
         }
         found.inspect(|found| found.write(flag));

@@ -201,8 +201,8 @@ impl<L: Local> Executor<L> {
         for _ in 0..MOST_IN_THE_WAY {
             let Stop::Waiting(next, Awaited::Message(peer)) = stop else { break };
             match self.pull(peer, Some(run)) {
-                // SAFETY: the buffers are still valid, and only the fast path has run the call.
                 Ok(true) => {
+                    // SAFETY: the buffers are still valid, and only the fast path has run the call.
                     stop = unsafe { self.fast_path(prepared, run.shifts, run.admission, looks).run(next, &mut ()) }
                 }
                 Ok(false) => break,
