@@ -1,7 +1,6 @@
 //! Which rule serves a call, and which yielded to it.
 
 use std::io::{self, Write};
-use std::ptr;
 
 use allround_plan::rules::{BUILT_IN, Parameters};
 use allround_plan::{Choice, Query, Rules, Target};
@@ -30,7 +29,7 @@ pub fn describe(out: &mut impl Write, rules: &Rules, query: &Query) -> io::Resul
     if !choice.reason.is_empty() {
         writeln!(out, "Reason     {}", printable(&choice.reason))?;
     }
-    for passed in rules.covering(query).take_while(|&earlier| !ptr::eq(earlier, choice)) {
+    for passed in rules.passed_over(query) {
         let (label, why) = (printable(&passed.label), why_unfit(passed.target, query));
         writeln!(out, "Note       {} is not used, because {why} ({label})", passed.target)?;
     }

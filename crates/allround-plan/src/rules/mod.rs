@@ -155,11 +155,12 @@ impl Rules {
         &entries[entries.len() - 1].choice
     }
 
-    /// Every rule that covers the call, in order, whether or not it fits.
-    pub fn covering(&self, query: &Query) -> impl Iterator<Item = &Choice> {
+    /// The rules that cover the call and come before the chosen one, since they do not fit it.
+    pub fn passed_over(&self, query: &Query) -> impl Iterator<Item = &Choice> {
         let &Query { ranks, nodes, bytes, .. } = query;
         let covers = move |scope: &Scope| scope.has_communicator(ranks, nodes) && scope.has_size(bytes, ranks);
-        self.of(query.collective).filter(move |(scope, _)| covers(scope)).map(|(_, choice)| choice)
+        let covering = self.of(query.collective).filter(move |(scope, _)| covers(scope)).map(|(_, choice)| choice);
+        covering.take_while(|choice| !choice.target.fits(query))
     }
 
     /// One collective's rules, in order.
