@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, io};
 
-const PACKAGES: [&str; 3] = ["allround-mpi", "allround-ucx", "allround-nccl"];
+const PACKAGES: [&str; 4] = ["allround-mpi", "allround-ucx", "allround-nccl", "allround-torch"];
 
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-env-changed=ALLROUND_EMBED");
@@ -21,8 +21,24 @@ fn main() -> io::Result<()> {
         hasher.write(&library);
         fs::write(out.join(name), library)?;
     }
+    fs::write(out.join("python.rs"), python_files(&mut hasher)?)?;
     println!("cargo::rustc-env=ALLROUND_LIBRARY_HASH={:016x}", hasher.finish());
     Ok(())
+}
+
+/// An array of the names and contents of the Python package's files.
+fn python_files(hasher: &mut DefaultHasher) -> io::Result<String> {
+    let package = Path::new(&variable("CARGO_MANIFEST_DIR")).join("../../python/allround_torch");
+    watch(&package);
+    let mut paths = fs::read_dir(package)?.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>()?;
+    paths.retain(|path| path.extension().is_some_and(|extension| extension == "py"));
+    paths.sort();
+    let mut entries = String::new();
+    for path in paths {
+        hasher.write(&fs::read(&path)?);
+        entries += &format!("({:?}, include_bytes!({path:?})),", path.file_name().unwrap_or_default());
+    }
+    Ok(format!("[{entries}]"))
 }
 
 /// Builds all in one call, so that the crates which they share compile once. Returns the folder that holds them.

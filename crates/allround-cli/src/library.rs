@@ -5,8 +5,9 @@ use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::process::ExitCode;
 use std::time::{Duration, UNIX_EPOCH};
-use std::{env, fs, path};
+use std::{env, fs, io, path};
 
 use anyhow::{Context, Result, anyhow, ensure};
 
@@ -16,10 +17,13 @@ use allround_measure::loader::Scope;
 pub struct Library {
     /// The interface that it hooks, as messages name it.
     pub api: &'static str,
-    pub file: &'static str,
+    /// Its path within the folder of all libraries.
+    file: &'static str,
     /// Names a file to use in place of the embedded one.
     variable: &'static str,
     embedded: &'static [u8],
+    /// For a module of Python: the other files of its package.
+    package: &'static [(&'static str, &'static [u8])],
 }
 
 macro_rules! library {
@@ -29,6 +33,7 @@ macro_rules! library {
             file: $file,
             variable: $variable,
             embedded: include_bytes!(concat!(env!("OUT_DIR"), "/", $file)),
+            package: &[],
         }
     };
 }
@@ -36,10 +41,33 @@ macro_rules! library {
 pub static MPI: Library = library!("MPI", "liballround_mpi.so", "ALLROUND_LIBRARY");
 pub static UCX: Library = library!("UCX", "liballround_ucx.so", "ALLROUND_UCX_LIBRARY");
 pub static NCCL: Library = library!("NCCL", "liballround_nccl.so", "ALLROUND_NCCL_LIBRARY");
-pub static ALL: [&Library; 3] = [&MPI, &UCX, &NCCL];
+pub static TORCH: Library = Library {
+    file: "allround-python/allround_torch/_native.abi3.so",
+    package: &include!(concat!(env!("OUT_DIR"), "/python.rs")),
+    ..library!("PyTorch", "liballround_torch.so", "ALLROUND_TORCH_LIBRARY")
+};
+pub static ALL: [&Library; 4] = [&MPI, &UCX, &NCCL, &TORCH];
+
+/// What has `import torch` run the package, once their folder is on Python's path.
+const ENTRY_POINT: [(&str, &[u8]); 2] = [
+    ("METADATA", b"Metadata-Version: 2.1\nName: allround-torch\nVersion: 0\n"),
+    ("entry_points.txt", b"[torch.backends]\nallround = allround_torch:register\n"),
+];
 
 impl Library {
-    pub fn embedded(&self) -> Result<&'static [u8]> {
+    /// All its files, by their paths within the folder of all libraries.
+    pub fn files(&self) -> Result<Vec<(PathBuf, &'static [u8])>> {
+        let library = Path::new(self.file);
+        let mut files = Vec::from_iter(self.package.iter().map(|&(name, bytes)| (library.with_file_name(name), bytes)));
+        if let Some(package) = library.parent().filter(|_| !files.is_empty()) {
+            let information = package.with_file_name("allround_torch-0.dist-info");
+            files.extend(ENTRY_POINT.map(|(name, bytes)| (information.join(name), bytes)));
+        }
+        files.push((library.into(), self.embedded()?));
+        Ok(files)
+    }
+
+    fn embedded(&self) -> Result<&'static [u8]> {
         ensure!(
             !self.embedded.is_empty(),
             "this build embeds no library (ALLROUND_EMBED=0), and {} is not set",
@@ -58,7 +86,7 @@ impl Library {
     pub fn locate(&self, spare: Option<&Path>) -> Result<PathBuf> {
         if let Some(named) = variable(self.variable) {
             let library = path::absolute(named)?;
-            check_name(&library).and_then(|()| check_loads(&library)).context(self.variable)?;
+            check_name(&library).and_then(|()| self.check_loads(&library)).context(self.variable)?;
             return Ok(library);
         }
         self.embedded()?;
@@ -83,19 +111,17 @@ impl Library {
         Err(anyhow!(failures.join("; ")))
     }
 
-    /// The copy that `allround install` has put beside this executable.
-    fn installed(&self) -> Option<PathBuf> {
-        let library = env::current_exe().ok()?.parent()?.parent()?.join("lib").join(self.file);
-        let is_usable = self.is_in(&library) && check_name(&library).and_then(|()| check_loads(&library)).is_ok();
-        is_usable.then_some(library)
+    pub fn print_path(&self) -> Result<ExitCode> {
+        io::stdout().write_all(self.locate(None)?.as_os_str().as_bytes())?;
+        Ok(ExitCode::SUCCESS)
     }
 
-    /// Comparing the bytes takes milliseconds, which a [marked](mark) file is spared.
-    fn is_in(&self, file: &Path) -> bool {
-        let is_marked = |it: fs::Metadata| {
-            it.len() == self.embedded.len() as u64 && it.mtime_nsec() == i64::from(mark_in_nanoseconds())
-        };
-        fs::metadata(file).is_ok_and(is_marked) || fs::read(file).is_ok_and(|present| present == self.embedded)
+    /// The copy that `allround install` has put beside this executable.
+    fn installed(&self) -> Option<PathBuf> {
+        let folder = env::current_exe().ok()?.parent()?.parent()?.join("lib");
+        let library = folder.join(self.file);
+        let is_whole = self.files().ok()?.iter().all(|(path, bytes)| holds(&folder.join(path), bytes));
+        (is_whole && check_name(&library).and_then(|()| self.check_loads(&library)).is_ok()).then_some(library)
     }
 
     fn unpack(&self, place: &Path) -> Result<PathBuf> {
@@ -105,16 +131,31 @@ impl Library {
         check_name(&library)?;
         make_private(&place)?;
         make_private(&folder)?;
-        if !self.is_in(&library) {
-            // Writing in place would crash the jobs that have the file mapped.
-            let mut file = tempfile::NamedTempFile::new_in(&folder)?;
-            file.write_all(self.embedded)?;
-            mark(file.as_file())?;
-            file.persist(&library)?;
+        for (path, bytes) in self.files()?.into_iter().map(|(path, bytes)| (folder.join(path), bytes)) {
+            if let Some(parent) = path.parent().filter(|_| !holds(&path, bytes)) {
+                make_private(parent)?;
+                // Writing in place would crash the jobs that have the file mapped.
+                let mut file = tempfile::NamedTempFile::new_in(parent)?;
+                file.write_all(bytes)?;
+                mark(file.as_file())?;
+                file.persist(&path)?;
+            }
         }
-        check_loads(&library)?;
+        self.check_loads(&library)?;
         Ok(library)
     }
+
+    /// The loader only warns about a preload that fails, as on a noexec mount, so it is asked beforehand. A module of
+    /// Python loads only into an interpreter, and its package says if that fails.
+    fn check_loads(&self, library: &Path) -> Result<()> {
+        if self.package.is_empty() { Scope::open(library, libc::RTLD_NOW | libc::RTLD_LOCAL).map(drop) } else { Ok(()) }
+    }
+}
+
+/// Comparing the bytes takes milliseconds, which a [marked](mark) file is spared.
+fn holds(file: &Path, bytes: &[u8]) -> bool {
+    let is_marked = |it: fs::Metadata| it.len() == bytes.len() as u64 && it.mtime_nsec() == i64::from(mark_in_nanoseconds());
+    fs::metadata(file).is_ok_and(is_marked) || fs::read(file).is_ok_and(|present| present == bytes)
 }
 
 /// Says of a file that has just been written that it is this build's, in the fraction of its modification time. Any later
@@ -163,9 +204,4 @@ fn check_name(library: &Path) -> Result<()> {
     let special = library.as_os_str().as_bytes().iter().any(|byte| b" :$".contains(byte));
     ensure!(!special, "LD_PRELOAD cannot hold a path with a space, a colon or a dollar sign");
     Ok(())
-}
-
-/// The loader only warns about a preload that fails, as on a noexec mount, so it is asked beforehand.
-fn check_loads(library: &Path) -> Result<()> {
-    Scope::open(library, libc::RTLD_NOW | libc::RTLD_LOCAL).map(drop)
 }

@@ -21,7 +21,7 @@ use std::time::Duration;
 
 use clap::{Parser, Subcommand};
 
-/// Faster collectives for unmodified MPI programs, and a record of where their time goes.
+/// Faster collectives for unmodified MPI and PyTorch programs, and a record of where their time goes.
 #[derive(Parser)]
 #[command(name = "allround", version)]
 struct Cli {
@@ -31,7 +31,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run an MPI job, serve its collectives and record its communication
+    /// Run a job of MPI or PyTorch, serve its collectives and record its communication
     Run(run::Arguments),
     /// Show which algorithm serves a collective call, why, and each rank's steps
     Explain(explain::Arguments),
@@ -56,6 +56,9 @@ enum Command {
     /// Print the source lines of a call that has failed; the MPI library runs this for its error message
     #[command(hide = true)]
     MismatchLines(mismatch_lines::Arguments),
+    /// Unpack the module for PyTorch and print its path; the wheel's Python package runs this
+    #[command(hide = true)]
+    TorchLibrary,
 }
 
 fn main() -> ExitCode {
@@ -70,6 +73,7 @@ fn main() -> ExitCode {
         Command::Rules(arguments) => rules::main(arguments),
         Command::Launch(arguments) => launch::main(arguments),
         Command::MismatchLines(arguments) => mismatch_lines::main(arguments),
+        Command::TorchLibrary => library::TORCH.print_path(),
         Command::Doctor => doctor::main(),
         Command::Install(arguments) => install::main(arguments),
     };

@@ -9,17 +9,20 @@ pub enum Api {
     Mpi,
     Ucx,
     Nccl,
+    /// The process groups of `torch.distributed` that Gloo would serve.
+    Torch,
 }
 
 impl Api {
     /// In the order of their codes.
-    pub const ALL: [Self; 3] = [Self::Mpi, Self::Ucx, Self::Nccl];
+    pub const ALL: [Self; 4] = [Self::Mpi, Self::Ucx, Self::Nccl, Self::Torch];
 
     pub const fn name(self) -> &'static str {
         match self {
             Self::Mpi => "mpi",
             Self::Ucx => "ucx",
             Self::Nccl => "nccl",
+            Self::Torch => "torch",
         }
     }
 
@@ -29,7 +32,18 @@ impl Api {
             Self::Mpi => "MPI",
             Self::Ucx => "UCX",
             Self::Nccl => "NCCL",
+            Self::Torch => "torch.distributed",
         }
+    }
+
+    /// Whether every call is timed on the thread that makes it, and every message can be paired with its receive.
+    pub const fn has_journal(self) -> bool {
+        matches!(self, Self::Mpi | Self::Torch)
+    }
+
+    /// The call with which a journal begins.
+    pub const fn greeting(self) -> &'static str {
+        if matches!(self, Self::Torch) { "init_process_group" } else { "MPI_Init" }
     }
 
     /// What a rank does to end in good order.
@@ -38,6 +52,7 @@ impl Api {
             Self::Mpi => "MPI_Finalize",
             Self::Ucx => "ucp_worker_destroy or exit",
             Self::Nccl => "ncclCommDestroy or exit",
+            Self::Torch => "destroy_process_group or exit",
         }
     }
 }
@@ -266,6 +281,29 @@ functions! {
         FileWriteOrderedEnd "MPI_File_write_ordered_end",
     }
     Other { Init "MPI_Init", }
+    Collective(Collective::Allreduce, Form::Blocking) { TorchAllReduce "dist.all_reduce", }
+    Collective(Collective::Allreduce, Form::Nonblocking) { TorchAsyncAllReduce "dist.all_reduce(async_op)", }
+    Collective(Collective::Allgather, Form::Blocking) { TorchAllGather "dist.all_gather", }
+    Collective(Collective::Allgather, Form::Nonblocking) { TorchAsyncAllGather "dist.all_gather(async_op)", }
+    Collective(Collective::Alltoallv, Form::Blocking) { TorchAllToAll "dist.all_to_all", }
+    Collective(Collective::Alltoallv, Form::Nonblocking) { TorchAsyncAllToAll "dist.all_to_all(async_op)", }
+    Collective(Collective::Barrier, Form::Blocking) { TorchBarrier "dist.barrier", }
+    Collective(Collective::Barrier, Form::Nonblocking) { TorchAsyncBarrier "dist.barrier(async_op)", }
+    Collective(Collective::Bcast, Form::Blocking) { TorchBroadcast "dist.broadcast", }
+    Collective(Collective::Bcast, Form::Nonblocking) { TorchAsyncBroadcast "dist.broadcast(async_op)", }
+    Collective(Collective::Gather, Form::Blocking) { TorchGather "dist.gather", }
+    Collective(Collective::Gather, Form::Nonblocking) { TorchAsyncGather "dist.gather(async_op)", }
+    Collective(Collective::Reduce, Form::Blocking) { TorchReduce "dist.reduce", }
+    Collective(Collective::Reduce, Form::Nonblocking) { TorchAsyncReduce "dist.reduce(async_op)", }
+    Collective(Collective::ReduceScatter, Form::Blocking) { TorchReduceScatter "dist.reduce_scatter", }
+    Collective(Collective::ReduceScatter, Form::Nonblocking) { TorchAsyncReduceScatter "dist.reduce_scatter(async_op)", }
+    Collective(Collective::Scatter, Form::Blocking) { TorchScatter "dist.scatter", }
+    Collective(Collective::Scatter, Form::Nonblocking) { TorchAsyncScatter "dist.scatter(async_op)", }
+    Collective(Collective::Barrier, Form::Blocking) { TorchMonitoredBarrier "dist.monitored_barrier", }
+    Send { TorchIsend "dist.isend", }
+    Receive { TorchIrecv "dist.irecv", }
+    Wait { TorchWait "Work.wait", }
+    Poll { TorchIsCompleted "Work.is_completed", }
 }
 
 impl Function {
@@ -273,6 +311,28 @@ impl Function {
     #[inline]
     pub const fn is_ordered(self) -> bool {
         matches!(self.kind(), Kind::Collective(..) | Kind::Management | Kind::CollectiveIo)
+    }
+
+    /// Whether it is one of `torch.distributed`.
+    #[inline]
+    pub const fn is_torch(self) -> bool {
+        Self::TorchAllReduce as u16 <= self as u16 && self as u16 <= Self::TorchIsCompleted as u16
+    }
+
+    /// PyTorch's function for a collective, if it has one.
+    pub fn of_torch(collective: Collective, form: Form) -> Option<Self> {
+        let mut all = Self::ALL[Self::TorchAllReduce as usize..].iter().copied();
+        all.find(|function| function.kind() == Kind::Collective(collective, form))
+    }
+
+    /// What another rank's call must share with this one. Under PyTorch, ranks may differ in `async_op`.
+    pub fn counterpart(self) -> Self {
+        match self.kind() {
+            Kind::Collective(collective, Form::Nonblocking) if self.is_torch() => {
+                Self::of_torch(collective, Form::Blocking).unwrap_or(self)
+            }
+            _ => self,
+        }
     }
 
     /// Whether an ordered call is complete when it returns.
@@ -297,6 +357,7 @@ impl Function {
         matches!(self, Barrier | Allreduce | Allgather | Allgatherv | Alltoall | ReduceScatter | ReduceScatterBlock)
             || matches!(self, CommSplit | CommSplitType | WinCreate | WinAllocate | WinAllocateShared)
             || matches!(self, NcclAllReduce | NcclAllGather | NcclReduceScatter | NcclAlltoAll)
+            || matches!(self, TorchAllReduce | TorchAllGather | TorchReduceScatter | TorchBarrier | TorchMonitoredBarrier)
     }
 }
 
@@ -325,6 +386,21 @@ impl Op {
         use Op::*;
         [Sum, Prod, Max, Min, Land, Lor, Lxor, Band, Bor, Bxor, MaxLoc, MinLoc, User]
     };
+
+    /// As the users of that function know it.
+    pub const fn name_in(self, function: Function) -> &'static str {
+        match self {
+            _ if !function.is_torch() => self.name(),
+            Self::Sum => "ReduceOp.SUM",
+            Self::Prod => "ReduceOp.PRODUCT",
+            Self::Max => "ReduceOp.MAX",
+            Self::Min => "ReduceOp.MIN",
+            Self::Band => "ReduceOp.BAND",
+            Self::Bor => "ReduceOp.BOR",
+            Self::Bxor => "ReduceOp.BXOR",
+            _ => self.name(),
+        }
+    }
 
     pub const fn name(self) -> &'static str {
         match self {

@@ -32,7 +32,7 @@ pub use read::{Problem, ReadError, files_in};
 pub use series::Series;
 pub use stacks::{Frame, Hotspot, Position, Sampling, Stacks};
 pub use writer::{
-    Background, Entered, LiveFrame, Observation, Options, Poll, Prepared, Profiler, Recorder, Stop, TRACE_CALLS,
+    Background, Entered, LiveFrame, Observation, Options, Poll, Prepared, Profiler, Recorder, SamplingThread, Stop, TRACE_CALLS,
     Tallies, Tally, Timed, Visit, WideTags,
 };
 

@@ -28,6 +28,8 @@ impl Series {
         let is_optional =
             matches!(collective, Gatherv | Scatterv | Alltoallv | Alltoallw) || collective.is_neighborhood();
         match (is_optional, form) {
+            // Gloo has one order for all calls, and lets no rank leave one out.
+            _ if function.is_torch() => Some(Self::Blocking),
             (true, Form::Blocking) => Some(Self::OptionalBlocking),
             (true, _) => Some(Self::OptionalNonblocking),
             _ if size == Some(0) && collective != Barrier => None,

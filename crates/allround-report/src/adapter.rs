@@ -1,4 +1,4 @@
-//! How the files of MPI, UCX and NCCL become a job: each API has an [`Adapter`], and all go through one analysis.
+//! How the files of MPI, UCX, NCCL and PyTorch become a job: each API has an [`Adapter`], and all go through one analysis.
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -27,10 +27,10 @@ pub(crate) trait Adapter {
     fn complete(&mut self, _job: &mut Job) {}
 }
 
-/// Its recordings are in those terms already.
-pub(crate) struct Mpi;
+/// For MPI and PyTorch, whose recordings are in those terms already.
+pub(crate) struct AsRecorded;
 
-impl Adapter for Mpi {
+impl Adapter for AsRecorded {
     fn read(&mut self, path: &Path) -> Result<Recording, ReadError> {
         Recording::read_with_events(path, 0)
     }

@@ -193,6 +193,13 @@ pub struct CallAt {
     pub place: Arc<Place>,
 }
 
+impl CallAt {
+    /// Whether it stands for the start of the journal, which has no place.
+    pub(crate) fn is_start(&self) -> bool {
+        Api::ALL.iter().any(|api| api.greeting() == self.function)
+    }
+}
+
 /// What mending each loss would take off the run, in seconds of the run itself.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct Savings {

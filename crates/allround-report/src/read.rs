@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use allround_record::{Api, Liveness, Recording, files_in};
 
-use crate::adapter::{Adapter, Analyst, Mpi};
+use crate::adapter::{Adapter, Analyst, AsRecorded};
 use crate::analysis::Analysis;
 use crate::nccl::Sources;
 use crate::symbols::Places;
@@ -81,7 +81,7 @@ impl Reader {
         for ((api, ..), Claimants { analysis, files }) in claims {
             let parts = split_repeats(files, analyst.problems);
             let mut whole = (parts.len() == 1 && parts[0].len() == analysis.files()).then_some(analysis);
-            let adapter: &mut dyn Adapter = if api == Api::Nccl { &mut self.sources } else { &mut Mpi };
+            let adapter: &mut dyn Adapter = if api == Api::Nccl { &mut self.sources } else { &mut AsRecorded };
             jobs.extend(parts.iter().filter_map(|paths| analyst.job(adapter, paths, whole.take())));
         }
         // UCX keeps no journal, so it cannot tell of a part of the run.

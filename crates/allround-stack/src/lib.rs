@@ -8,12 +8,14 @@ mod fork;
 mod memory;
 mod python;
 mod sampler;
+mod torch;
 mod unwind;
 
 use std::sync::Arc;
 
 pub use callers::{Callers, Name, Origin};
 pub use sampler::{Access, Kind, Sample, Sampler, Thread};
+pub use torch::first_above_torch;
 
 /// A function in the middle of its work. Stacks list the innermost first.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

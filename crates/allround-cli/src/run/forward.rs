@@ -9,6 +9,7 @@ use std::path::Path;
 use std::process::Command;
 use std::{env, iter};
 
+use super::loading::PYTHON_PATH;
 use super::programs::executable;
 
 /// A variable that the ranks need, and its value.
@@ -48,11 +49,12 @@ fn count_options(words: &[OsString]) -> usize {
     (0..words.len()).find(|&index| !is_value(index) && executable(&words[index]).is_some()).unwrap_or(0)
 }
 
-/// What `run` has set, and whatever else the user has set for allround.
+/// What `run` has set, and whatever else the user has set for allround. Another host may have a Python path of its own.
 fn settings(command: &Command) -> Vec<Setting> {
     let is_set = |name: &OsStr| command.get_envs().any(|(set, _)| set == name);
     let inherited = env::vars_os().filter(|(name, _)| name.as_bytes().starts_with(b"ALLROUND_") && !is_set(name));
-    command.get_envs().filter_map(|(name, value)| Some((name.into(), value?.into()))).chain(inherited).collect()
+    let set = command.get_envs().filter(|(name, _)| *name != PYTHON_PATH);
+    set.filter_map(|(name, value)| Some((name.into(), value?.into()))).chain(inherited).collect()
 }
 
 /// The variable to list for a setting. Open MPI 4 takes a listed value that holds `=` for the assignment to pass on.

@@ -1,7 +1,7 @@
 //! Sets the variables through which the job loads our libraries.
 
 use std::env;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -11,6 +11,8 @@ use super::nccl_plugins::{PROFILER, TUNER};
 use super::programs::{Elf, candidates, examine};
 use crate::library::{self, Library};
 use crate::say;
+
+pub const PYTHON_PATH: &str = "PYTHONPATH";
 
 /// Returns whether the job gets the libraries. `spare` is a folder to unpack them in if the cache will not do.
 pub fn arrange(command: &mut Command, spare: Option<&Path>, tunes_nccl: bool, speaks: bool) -> bool {
@@ -28,6 +30,13 @@ pub fn arrange(command: &mut Command, spare: Option<&Path>, tunes_nccl: bool, sp
     };
     let preloaded: Vec<_> = [mpi].into_iter().chain(optional(&library::UCX)).collect();
     command.env("LD_PRELOAD", library::preload_list(&preloaded));
+
+    if let Some(folder) = optional(&library::TORCH).as_ref().and_then(|module| module.parent()?.parent()) {
+        // An empty entry would stand for the current folder.
+        let theirs = env::var_os(PYTHON_PATH).filter(|theirs| !theirs.is_empty());
+        let entries: Vec<&OsStr> = [folder.as_os_str()].into_iter().chain(theirs.as_deref()).collect();
+        command.env(PYTHON_PATH, entries.join(":".as_ref()));
+    }
 
     let Some(nccl) = optional(&library::NCCL) else { return true };
     for kind in [PROFILER, TUNER].into_iter().take(1 + usize::from(tunes_nccl)) {

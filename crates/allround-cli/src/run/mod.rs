@@ -35,7 +35,7 @@ pub struct Arguments {
     /// Folder for the recording [default: allround-1, allround-2, ...]
     #[arg(short, long, value_name = "DIR", env = "ALLROUND_OUTPUT")]
     output: Option<OsString>,
-    /// Only record: leave every call to the host MPI
+    /// Only record: leave every call to the host MPI, or to Gloo
     #[arg(long, env = "ALLROUND_OBSERVE", value_parser = FalseyValueParser::new())]
     observe: bool,
     /// Keep every call for the timeline, up to a cap

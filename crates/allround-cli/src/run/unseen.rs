@@ -25,9 +25,9 @@ pub fn explain(command: &[OsString], status: ExitStatus) -> String {
     let named = |word: &OsString| Some(format!("{} {}", word.display(), obstacle(&executable(word)?)?));
     match static_mpi(command).or_else(|| command.iter().find_map(named)).or_else(|| lookup_by_name(command)) {
         Some(reason) => reason,
-        None if !status.success() => "the command failed before any process had started MPI, UCX or NCCL".into(),
-        None => "no process started MPI, UCX or NCCL with our libraries loaded. Either the command uses none of \
-                 them, or the environment did not reach it (another host, a container, cleared variables): then put \
+        None if !status.success() => "the command failed before any process had started MPI, UCX, NCCL or Gloo".into(),
+        None => "no process started MPI, UCX, NCCL or Gloo with our libraries loaded. Either the command uses none \
+                 of them, or the environment did not reach it (another host, a container, cleared variables): then put \
                  `allround run --` after the launcher, directly before the program"
             .into(),
     }

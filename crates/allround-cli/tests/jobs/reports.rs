@@ -153,7 +153,9 @@ fn jobs_under_one_run_stay_apart() {
         library.set_environment(command.args(library.launcher()));
         let output = command.output().unwrap();
         assert!(output.status.success(), "{output:?}");
-        assert_says(&String::from_utf8_lossy(&output.stderr), "finished (the largest, described above)\n  job 3 ");
+        let summary = String::from_utf8_lossy(&output.stderr);
+        assert_says(&summary, "\n  job 3 ");
+        assert_eq!(summary.matches("finished (the largest, described above)").count(), 1, "{summary}");
         for (job, ranks) in [("1", 2), ("2", 3), ("3", 2)] {
             let report = report_of(folder.path(), &["--job", job]);
             assert_eq!([&report["ranks"], &site_of(&report, "MPI_Barrier")["calls"]], [ranks, ranks]);

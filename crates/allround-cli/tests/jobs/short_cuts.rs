@@ -14,7 +14,8 @@ fn repeated_calls_follow_their_buffers_and_handles() {
 #[test]
 fn the_call_cache_the_fast_path_and_the_mapped_protocol_are_taken() {
     for library in Library::main() {
-        Job::new(library, 2, "paths.c").run().assert_all_served(library);
+        // The program asserts on the engine's own counts.
+        Job::new(library, 2, "paths.c").run().assert_success();
     }
 }
 

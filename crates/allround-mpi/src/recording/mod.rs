@@ -1,16 +1,17 @@
 //! What every hook needs to record its call. docs/counting.md has the rules.
 
-mod sampling;
 mod sites;
 
 use std::ffi::c_int;
 
-use allround_record::{Call, Entered, Link, Message, Recorder};
-pub use sampling::{start_sampling, stop_sampling};
+use allround_record::{Call, Entered, Link, Message, Recorder, SamplingThread};
 pub use sites::site;
 
 use crate::host::abi::SUCCESS;
 use crate::process::recorder;
+
+/// It runs from the start of MPI to its end.
+pub static SAMPLING: SamplingThread = SamplingThread::new();
 
 /// Records `work` as the call that `describe` gives, which runs only if there is a recording.
 #[inline(always)]

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use allround_record::{LiveFrame, Recorder, Site};
 use allround_stack::{Callers, Frame, Name, Origin};
 
-use super::sampling;
+use super::SAMPLING;
 use crate::export::Invocation;
 use crate::process::recorder;
 use allround_guest::lock;
@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 
 thread_local! {
     static CALLERS: RefCell<Callers<Site>> = {
-        sampling::enlist_this_thread();
+        recorder().inspect(|recorder| SAMPLING.enlist(recorder));
         RefCell::default()
     };
 }
@@ -40,18 +40,10 @@ fn of_stack(recorder: &Recorder, return_address: usize, stack_pointer: usize) ->
 #[cold]
 fn name(recorder: &Recorder, frames: &[Frame], calls: u32) -> Name<Site> {
     let first = frames.iter().position(|frame| !is_in_binding(frame)).unwrap_or(0);
-    match recorder.stack_site(&live(&frames[first..]), calls) {
+    match recorder.stack_site(&LiveFrame::of_site(&frames[first..]), calls) {
         Ok(site) => Name::Final(site),
         Err(site) => Name::ForNow(site),
     }
-}
-
-pub(super) fn live(frames: &[Frame]) -> Vec<LiveFrame<'_>> {
-    let frames = frames.iter().map(|frame| match *frame {
-        Frame::Code { address, function } => LiveFrame::Code { address, function },
-        Frame::Source(ref line) => LiveFrame::Source { file: &line.file, line: line.line, function: &line.function },
-    });
-    frames.collect()
 }
 
 /// Whether the frame is of mpi4py, or of an MPI's library for Fortran or C++.

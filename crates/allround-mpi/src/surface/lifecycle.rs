@@ -100,8 +100,10 @@ fn forget(kind: Kind, handle: Handle) {
 
 /// For when the program gets control back from a call that has started MPI.
 fn go_on(entered: Instant) {
-    recording::start_sampling();
-    recorder().inspect(|recorder| recorder.started(entered.elapsed()));
+    if let Some(recorder) = recorder() {
+        recording::SAMPLING.start(recorder);
+        recorder.started(entered.elapsed());
+    }
 }
 
 /// `MPI_Finalize` first deletes the attributes of `MPI_COMM_SELF`, newest first, and their callbacks may still
@@ -153,7 +155,7 @@ fn closed(anchor: &'static Anchor) {
         crate::object::datatype::forget_all();
     }
     if let (None, Some(recorder)) = (Anchor::any(), recorder()) {
-        recording::stop_sampling();
+        recording::SAMPLING.stop();
         recorder.end(Ending::Finalized);
     }
 }

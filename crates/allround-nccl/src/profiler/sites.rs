@@ -4,14 +4,13 @@ use std::cell::RefCell;
 
 use allround_record::LiveFrame;
 use allround_record::nccl::Recorder;
-use allround_stack::{Callers, Frame, Name, Origin};
+use allround_stack::{Callers, Frame, Name, Origin, first_above_torch};
 
 use super::contexts::Context;
 use crate::{host, process};
 
 /// PyTorch has dozens of native frames between a script and NCCL.
 const DEPTH: usize = 64;
-const MOST_KEPT: usize = 24;
 
 thread_local! {
     /// By recording, since each has a recording of its own.
@@ -37,13 +36,9 @@ pub fn site(context: Context) -> u16 {
 
 #[cold]
 fn name(recorder: &Recorder, frames: &[Frame], calls: u32) -> Name<u16> {
-    let is_users = |frame: &Frame| matches!(frame, Frame::Source(line) if !line.file.contains("/torch/"));
-    let first = frames.iter().position(is_users).or_else(|| beyond_nccl(frames)).unwrap_or(frames.len());
-    let live = frames[first..].iter().take(MOST_KEPT).map(|frame| match *frame {
-        Frame::Code { address, function } => LiveFrame::Code { address, function },
-        Frame::Source(ref line) => LiveFrame::Source { file: &line.file, line: line.line, function: &line.function },
-    });
-    recorder.site(&live.collect::<Vec<_>>(), calls).map_or_else(Name::ForNow, Name::Final)
+    let first = first_above_torch(frames).or_else(|| beyond_nccl(frames));
+    let frames = &frames[first.unwrap_or(frames.len())..];
+    recorder.site(&LiveFrame::of_site(frames), calls).map_or_else(Name::ForNow, Name::Final)
 }
 
 /// `None` where NCCL is no library of its own, since its frames cannot then be told from the program's.

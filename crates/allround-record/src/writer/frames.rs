@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use allround_stack::Frame;
+
 use super::catalog::Catalog;
 use super::tables::Tables;
 use super::{Books, Recorder};
@@ -21,6 +23,22 @@ pub enum LiveFrame<'a> {
         line: u32,
         function: &'a str,
     },
+}
+
+impl<'a> LiveFrame<'a> {
+    /// The innermost frames of a stack, as many as a site has.
+    pub fn of_site(frames: &'a [Frame]) -> Vec<Self> {
+        const MOST_FRAMES: usize = 24;
+        Self::all(&frames[..frames.len().min(MOST_FRAMES)])
+    }
+
+    pub(super) fn all(frames: &'a [Frame]) -> Vec<Self> {
+        let frames = frames.iter().map(|frame| match *frame {
+            Frame::Code { address, function } => Self::Code { address, function },
+            Frame::Source(ref line) => Self::Source { file: &line.file, line: line.line, function: &line.function },
+        });
+        frames.collect()
+    }
 }
 
 /// Who adds a frame. Each has half of the table, so that neither can crowd the other out.

@@ -19,6 +19,7 @@ mod regions;
 mod resources;
 mod rows;
 pub(crate) mod sampler;
+mod sampling_thread;
 pub(crate) mod tables;
 mod tallies;
 mod watcher;
@@ -38,6 +39,7 @@ pub use frames::LiveFrame;
 pub use polls::Poll;
 pub use prepared::Prepared;
 pub use profile::{Observation, Profiler};
+pub use sampling_thread::SamplingThread;
 pub use tallies::{Tallies, Tally, Timed};
 pub use wide_tags::WideTags;
 

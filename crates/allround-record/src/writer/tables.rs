@@ -19,7 +19,7 @@ pub(crate) const SAMPLES: usize = 3072;
 /// Those of MPI and of UCX beneath it together stay within 4 MiB up to 8,192 ranks, without a trace.
 pub(crate) fn capacity(section: Section, api: Api, ranks: u32, trace: u32) -> usize {
     match section {
-        _ if api != Api::Mpi && section as usize > Section::Nccl as usize => 0,
+        _ if !api.has_journal() && section as usize > Section::Nccl as usize => 0,
         Section::Samples | Section::Nccl => 0,
         // A report holds the journals of all ranks at once.
         Section::Journal => ((1 << 22) / ranks.next_power_of_two() as usize).clamp(2048, 40_960),
@@ -35,10 +35,10 @@ pub(crate) fn capacity(section: Section, api: Api, ranks: u32, trace: u32) -> us
         Section::Rows => ROWS,
         Section::Histograms => 128,
         Section::Communicators => 1024,
-        Section::Sites if api != Api::Mpi => 2048,
+        Section::Sites if !api.has_journal() => 2048,
         Section::Sites => 4096,
         Section::Modules => 256,
-        Section::Text if api != Api::Mpi => 8192,
+        Section::Text if !api.has_journal() => 8192,
         Section::Text => 16384,
         Section::Peers => ranks as usize,
         Section::Events => trace as usize + RING,

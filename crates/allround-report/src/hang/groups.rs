@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use allround_record::{Api, Arguments, Ending, Function, Kind, Op, Peer, Series, Tag};
+use allround_record::{Arguments, Ending, Function, Kind, Op, Peer, Series, Tag};
 use serde::Serialize;
 
 use super::Scene;
@@ -110,7 +110,7 @@ pub(super) fn describe(scene: &Scene, state: &RankState, activity: &Activity) ->
 fn describe_call(scene: &Scene, state: &RankState, activity: &Activity) -> String {
     let at = |function| scene.call_at(function, activity.place);
     let doing = match &activity.doing {
-        Doing::Call(call) if call.call.function.kind() == Kind::Poll && state.api == Api::Mpi => {
+        Doing::Call(call) if call.call.function.kind() == Kind::Poll && state.api.has_journal() => {
             format!("polling with {}", at(call.call.function))
         }
         Doing::Call(call) => format!("in {}", at(call.call.function)),
@@ -190,7 +190,7 @@ fn arguments(scene: &Scene, like: &Likeness, peers: &BTreeSet<Peer>, tags: &BTre
             _ => None,
         },
         like.bytes.map(|bytes| counted(bytes, "byte")),
-        like.op.map(|op| op.name().into()),
+        like.op.map(|op| op.name_in(like.function).into()),
         communicator
             .map(|on| like.sequence.map_or(on.clone(), |sequence| format!("call {} {on}", Series::split(sequence).1))),
     ];

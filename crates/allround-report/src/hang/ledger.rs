@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use allround_record::{Api, Ending, Function, Kind, Peer, Recording, Row, Tag};
+use allround_record::{Ending, Function, Kind, Peer, Recording, Row, Tag};
 
 use super::Scene;
 use crate::symbols::{PlaceId, SiteMap};
@@ -40,7 +40,7 @@ pub struct Outstanding {
 
 impl Ledger {
     pub fn of(recording: &Recording, sites: &SiteMap) -> Self {
-        let is_whole = recording.api == Api::Mpi && recording.paused == 0 && !recording.failed;
+        let is_whole = recording.api.has_journal() && recording.paused == 0 && !recording.failed;
         let mut ledger = Self { is_whole, ..Self::default() };
         // A rank that has finished waits for nothing, and what it sent is in the job's pairs.
         if is_whole && recording.ending != Ending::Finalized {

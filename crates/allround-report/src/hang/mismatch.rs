@@ -29,7 +29,7 @@ pub(super) fn shared_size(call: &Arguments) -> Option<u64> {
     let Kind::Collective(collective, _) = call.function.kind() else { return None };
     let vector = matches!(collective, Allreduce | Bcast | Reduce | Scan | Exscan);
     let block = matches!(collective, Allgather | Alltoall | Gather | Scatter | ReduceScatterBlock);
-    (vector || block).then_some(call.bytes)
+    (vector || block || collective == ReduceScatter && call.function.is_torch()).then_some(call.bytes)
 }
 
 /// For calls that the engine has refused.
@@ -144,8 +144,8 @@ pub fn mismatch_lines(file: &Path, ranks: &[u32]) -> String {
 
 /// What differs, and who did what, the smallest side first.
 fn difference(scene: &Scene, versions: &[Version]) -> Option<(String, Vec<(RankSet, String)>)> {
-    let called = |function: Function, first: &Version| format!("called {}", scene.call_at(function, first.place));
-    if let Some(sides) = sides(versions, |version| Some(version.function), called) {
+    let called = |_, first: &Version| format!("called {}", scene.call_at(first.function, first.place));
+    if let Some(sides) = sides(versions, |version| Some(version.function.counterpart()), called) {
         return Some(("the calls differ".into(), sides));
     }
     let root = |version: &Version| if let Peer::Rank(root) = version.root { Some(root) } else { None };
@@ -154,9 +154,10 @@ fn difference(scene: &Scene, versions: &[Version]) -> Option<(String, Vec<(RankS
         true => format!("passed {value}"),
         false => format!("passed {value} at {}", scene.places.get(first.place).brief()),
     };
+    let passed_op = |op: Op, first: &Version| passed(op.name_in(first.function).into(), first);
     let (argument, sides) = None
         .or_else(|| Some(("root", sides(versions, root, |root, first| passed(format!("root {root}"), first))?)))
-        .or_else(|| Some(("op", sides(versions, |version| version.op, |op, first| passed(op.name().into(), first))?)))
+        .or_else(|| Some(("op", sides(versions, |version| version.op, passed_op)?)))
         .or_else(|| {
             Some((
                 "size",

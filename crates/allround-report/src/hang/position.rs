@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use allround_record::{Api, InProgress, Recording, Sampling};
+use allround_record::{InProgress, Recording, Sampling};
 
 use crate::Frame;
 use crate::symbols::SiteMap;
@@ -72,7 +72,7 @@ impl<'a> Threads<'a> {
     /// Another thread than that of this call, which is in none, and runs or has made one in the last nanoseconds.
     pub fn working_beside(&self, call: &InProgress, lately: u64) -> Option<u32> {
         let Recording { events, in_progress, stacks, elapsed, api, .. } = self.recording;
-        let is_free = |thread: &u32| *api == Api::Mpi && in_progress.iter().all(|it| it.thread != *thread);
+        let is_free = |thread: &u32| api.has_journal() && in_progress.iter().all(|it| it.thread != *thread);
         let callers = events.iter().rev().take_while(|it| it.start.saturating_add(lately) >= *elapsed);
         let is_running = |thread: &u32| self.sampled(*thread).is_some_and(|it| !it.is_blocked);
         let running = stacks.positions.iter().map(|it| it.thread).filter(is_running);

@@ -168,6 +168,11 @@ pub fn find_the_lost(states: &mut [RankState], alive: bool) {
         if is_over && !state.is_in(Function::Finalize) {
             state.activities.iter_mut().for_each(|activity| activity.patience = 0);
         }
+        // A recording of format 1 ends with its rank's last call, which then made none for as long as the others went on.
+        if !alive && state.sign_period.is_none() {
+            let outside = state.activities.iter_mut().filter(|activity| matches!(activity.doing, Doing::Outside(_)));
+            outside.for_each(|it| it.nanoseconds = it.nanoseconds.saturating_add(end.saturating_sub(state.elapsed)));
+        }
         let is_long = |silence: u64| state.sign_period.is_some_and(|period| silence > period.saturating_add(PATIENCE));
         state.life = match (alive, state.alive(), end.saturating_sub(state.elapsed)) {
             (true, false, _) => Life::Dead,

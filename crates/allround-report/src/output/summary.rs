@@ -200,7 +200,7 @@ pub(super) fn shares(job: &Job) -> String {
         shares += &format!(", {unfinished} in unfinished calls");
     }
     if job.startup_seconds > 0.0 {
-        shares += &format!("; apart from {} to start MPI", duration(job.startup_seconds));
+        shares += &format!("; apart from {} to start {}", duration(job.startup_seconds), job.api.title());
         shares
             .extend((job.finalize_seconds > 0.0).then(|| format!(" and {} to end it", duration(job.finalize_seconds))));
     }

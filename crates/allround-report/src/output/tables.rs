@@ -168,7 +168,7 @@ pub(super) fn unfinished(seconds: f64) -> Cell {
 }
 
 fn call_at(call: &CallAt) -> Cell {
-    Text(if call.function == "MPI_Init" { call.function.into() } else { call.place.call(call.function) })
+    Text(if call.is_start() { call.function.into() } else { call.place.call(call.function) })
 }
 
 /// Empty where the recording has nothing on the machine.

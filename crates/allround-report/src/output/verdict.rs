@@ -27,8 +27,9 @@ pub fn verdict(job: &Job) -> String {
         format!("no {} call has been recorded", job.api.title())
     } else if job.efficiency.is_some() && ratio(time.total(), job.by_rank.len() as f64) < SHORTEST_JUDGED {
         format!(
-            "the run is too short to judge: {} after MPI had started",
-            duration(ratio(time.total(), job.by_rank.len() as f64))
+            "the run is too short to judge: {} after {} had started",
+            duration(ratio(time.total(), job.by_rank.len() as f64)),
+            job.api.title()
         )
     } else if let Some(sentence) = super::nccl::untimed_verdict(job) {
         sentence
@@ -172,7 +173,7 @@ fn code(cause: &Cause) -> String {
 }
 
 pub(super) fn between(Cause { after, before, .. }: &Cause) -> String {
-    let at = if after.function == "MPI_Init" { String::new() } else { format!(" at {}", after.place.brief_line()) };
+    let at = if after.is_start() { String::new() } else { format!(" at {}", after.place.brief_line()) };
     format!("between {}{at} and {}", after.function, before.place.call(before.function))
 }
 

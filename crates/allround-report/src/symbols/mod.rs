@@ -244,7 +244,8 @@ impl Resolver<'_> {
                 Arc::new((self.places.lines.number(Place { label: Some(label.clone()), ..Place::default() }), vec![]))
             }
             CallSite::Source { ref file, line, ref function } => {
-                let is_own = !["-packages/", "/lib/python3", "<frozen"].iter().any(|library| file.contains(library));
+                let libraries = ["-packages/", "/lib/python3", "<frozen", "/allround_torch/"];
+                let is_own = !libraries.iter().any(|library| file.contains(library));
                 let (file, line) = (Some(file.clone()), Some(line));
                 let function = Some(function.clone()).filter(|name| !name.is_empty());
                 let place = Place { file: file.clone(), line, caller: function.clone(), ..Place::default() };

@@ -15,7 +15,8 @@ use crate::{Frame, Line};
 use allround_guest::loaded;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-const MOST_FRAMES: usize = 20;
+/// FSDP puts over 20 frames between a script and a collective.
+const MOST_FRAMES: usize = 48;
 /// Offsets that all versions share.
 const TYPE: usize = 8;
 const LENGTH: usize = 16;
@@ -171,8 +172,8 @@ impl Interpreter {
             lines.0.insert(position, line.clone());
             Some(line)
         });
-        // Python 3.12 enters the interpreter through a frame of its own making.
-        found.filter(|line| line.file != "<shim>").map(Frame::Source).collect()
+        // From 3.12 on, Python makes frames of its own to enter the interpreter and to leave a constructor.
+        found.filter(|line| !["<shim>", "__init__"].contains(&&*line.file)).map(Frame::Source).collect()
     }
 
     #[inline(always)]

@@ -7,7 +7,8 @@ mod collectives;
 mod communicator;
 mod error;
 mod joining;
-mod member;
+#[doc(hidden)]
+pub mod member;
 mod number;
 pub mod op;
 mod request;

@@ -22,6 +22,6 @@ pub use call::{
     Axis, Buffer, Call, Caller, Counts, Error, Field, Form, HostLibrary, Layout, Mismatch, NoMemory, Outcome, Reducer,
     Runs, Shifts, UserOp,
 };
-pub use progress::{Engine, Request};
+pub use progress::{Engine, Request, name_ranks};
 pub use schedule::{Group, Leniency, Prepared, PreparedRef};
 pub use transport::{Network, Transfer, remote_member};

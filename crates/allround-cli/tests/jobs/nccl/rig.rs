@@ -89,7 +89,7 @@ fn a_late_gpu_is_named_with_the_line_of_the_script() {
         }
         assert_says(&run.stderr, "allround: rank 1 is late");
         assert_eq!(site["line"], line_of("allreduce"));
-        assert_eq!(site["callers"].as_array().unwrap()[..3], ["Rank.allreduce", "Rank.steps", "late_gpu"]);
+        assert_eq!(site["callers"].as_array().unwrap()[..3], ["allreduce", "steps", "late_gpu"]);
     }
 }
 

@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use allround_record::Link;
+use allround_record::{Api, Link};
 
 use super::phases::Timeline;
 use super::rank::{Label, Rank};
@@ -172,14 +172,14 @@ fn last_met(waiter: &Rank, waits: &[Wait], call: usize, (late, late_index): (u32
 
 impl Blame {
     /// Largest first.
-    pub fn causes(&self, places: &Places) -> Vec<Cause> {
+    pub fn causes(&self, api: Api, places: &Places) -> Vec<Cause> {
         let mut all: Vec<_> = self.by_code.iter().collect();
         all.sort_by(|a, b| b.1.0.total_cmp(&a.1.0).then(a.0.cmp(b.0)));
         let at = |(function, place): Label| CallAt { function: function.name(), place: places.get(place).clone() };
         let cause = |(&(rank, code), (seconds, by_waiter)): (_, &(f64, HashMap<u32, f64>))| {
             let (after, before, in_call) = match code {
                 Code::Gap(after, before) => {
-                    (after.map_or(CallAt { function: "MPI_Init", ..CallAt::default() }, at), at(before), false)
+                    (after.map_or(CallAt { function: api.greeting(), ..CallAt::default() }, at), at(before), false)
                 }
                 Code::Call(label) => (at(label), at(label), true),
             };

@@ -126,6 +126,17 @@ fn gather(ranks: &[Rank], meetings: &Meetings, local: impl Fn(&Rank, u64) -> f64
             note((rank, call.start), Relation::Before, (first, reference.end));
         }
     }
+    for (root, members) in meetings.spreading() {
+        let calls = || members.iter().map(|it| (&ranks[it.rank as usize], &ranks[it.rank as usize].calls()[it.call as usize]));
+        let Some((root, sent)) = calls().find(|(rank, _)| rank.rank == root) else { continue };
+        for (rank, call) in calls() {
+            note((root, sent.start), Relation::Before, (rank, call.end));
+            // A root that is done at once has sent little, which a rank that waited for it got a latency later.
+            if sent.end - sent.start < WAITED && call.end - call.start > WAITED {
+                note((root, sent.start), Relation::Together, (rank, call.end));
+            }
+        }
+    }
     all
 }
 

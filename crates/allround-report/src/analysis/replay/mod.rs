@@ -86,7 +86,7 @@ impl Replay {
         job.phases = timeline.phases();
         job.machine = slow_host::find(&self.ranks, &self.hosts, &blame.by_rank);
         job.waiting_for_transfers = blame.for_transfers;
-        job.causes = blame.causes(places);
+        job.causes = blame.causes(job.api, places);
         blame.by_rank
     }
 }

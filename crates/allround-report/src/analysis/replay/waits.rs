@@ -4,7 +4,7 @@
 use std::collections::{HashMap, HashSet};
 
 use allround_plan::Collective::{Bcast, Gather, Gatherv, Reduce, Scatter, Scatterv};
-use allround_record::{Function, JournalCall, Kind, Link, Meeting, Message, Series};
+use allround_record::{Form, Function, JournalCall, Kind, Link, Meeting, Message, Series};
 
 use super::rank::{End, Rank, index_of};
 
@@ -53,6 +53,12 @@ impl Meetings {
             }
         }
         Self(all)
+    }
+
+    /// The blocking broadcasts and scatters, by their root and their members.
+    pub fn spreading(&self) -> impl Iterator<Item = (u32, &[Spot])> {
+        let spreads = |it: &Meeting| matches!(it.function.kind(), Kind::Collective(Bcast | Scatter, Form::Blocking));
+        self.0.values().filter(move |(it, _)| spreads(it)).filter_map(|(it, members)| Some((it.root?, &members[..])))
     }
 
     /// The members of the calls that none could leave before all had entered.
@@ -211,7 +217,7 @@ impl Case<'_> {
             Kind::Collective(Bcast | Scatter | Scatterv, _) => (meeting.root.filter(|it| *it != self.own.rank), false),
             Kind::Collective(Reduce | Gather | Gatherv, _) => (None, meeting.root == Some(self.own.rank)),
             Kind::Collective(collective, _) => {
-                (None, Function::collective(collective, allround_record::Form::Blocking).synchronizes())
+                (None, Function::collective(collective, Form::Blocking).synchronizes())
             }
             _ => (None, meeting.function.synchronizes()),
         };

@@ -24,6 +24,8 @@ pub struct Mismatch {
     pub field: Field,
     /// The first rank of each side, by its rank in the job.
     pub sides: Vec<u32>,
+    /// Which of the group's calls it is, from 1.
+    pub number: u64,
     pub(crate) message: String,
 }
 

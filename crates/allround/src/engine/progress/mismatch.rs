@@ -82,7 +82,7 @@ impl Inquiry<'_> {
             || {
                 let message =
                     format!("rank {own_rank} and rank {peer_rank} have not made the same calls on this communicator");
-                Mismatch { field: Field::Collective, sides: vec![own_rank, peer_rank], message }
+                Mismatch { field: Field::Collective, sides: vec![own_rank, peer_rank], number: self.number(&self.own), message }
             },
             |round| describe(&round),
         )
@@ -154,10 +154,11 @@ fn describe((number, round): &Round) -> Mismatch {
         Field::Size => format!("the sizes differ in {}", collective(first)),
     };
     let message = format!("{what} (call {number} on this communicator): {}", said.join(", but "));
-    Mismatch { field, sides: sides.iter().map(|(_, ranks)| ranks[0]).collect(), message }
+    Mismatch { field, sides: sides.iter().map(|(_, ranks)| ranks[0]).collect(), number: *number, message }
 }
 
-fn name_ranks(ranks: &[u32]) -> String {
+/// Some ranks in a sentence, the first few by their numbers.
+pub fn name_ranks(ranks: &[u32]) -> String {
     const SHOWN: usize = 4;
     let list = |ranks: &[u32]| ranks.iter().map(u32::to_string).collect::<Vec<_>>().join(", ");
     match ranks {

@@ -14,6 +14,7 @@ use allround_shm::{Node, Pace, Reason};
 
 use self::background::Background;
 use self::lock::Guard;
+pub use self::mismatch::name_ranks;
 use self::waiting::{Shared, State};
 use super::call::{Buffer, Call, Caller, Counts, Error, Form, HostLibrary, Outcome, Shifts};
 use super::message::Copier;

@@ -1,0 +1,84 @@
+//! The thread that samples the program's own code, while the recorded library is in use.
+
+use std::sync::Mutex;
+
+use allround_guest::lock;
+use allround_stack::{Access, Kind, Sample, Sampler, Thread};
+
+use super::{Background, LiveFrame, Observation, Profiler, Recorder, Stop};
+use crate::Sampling;
+
+/// It serves one recorder.
+#[derive(Default)]
+pub struct SamplingThread {
+    /// With the process that started it, since a forked child has no such thread.
+    running: Mutex<Option<(u32, Background)>>,
+    /// Threads that have made a call and are not yet sampled, with their numbers in the recording.
+    newcomers: Mutex<Vec<(Thread, u32)>>,
+    /// Kept while the thread is stopped, since the program may start the library again.
+    profiler: Mutex<Option<Profiler<'static>>>,
+}
+
+impl SamplingThread {
+    pub const fn new() -> Self {
+        Self { running: Mutex::new(None), newcomers: Mutex::new(Vec::new()), profiler: Mutex::new(None) }
+    }
+
+    /// Has the calling thread sampled too.
+    pub fn enlist(&self, recorder: &Recorder) {
+        /// More than the sampler takes.
+        const MOST_NEWCOMERS: usize = 64;
+        if recorder.is_on() {
+            let newcomer = (Thread::current(), recorder.thread());
+            let mut newcomers = lock(&self.newcomers);
+            if newcomers.len() < MOST_NEWCOMERS {
+                newcomers.push(newcomer);
+            }
+        }
+    }
+
+    /// Samples the calling thread, and each that is enlisted later.
+    pub fn start(&'static self, recorder: &'static Recorder) {
+        if !recorder.is_on() || std::env::var_os("ALLROUND_SAMPLE").is_some_and(|value| value == "0") {
+            return;
+        }
+        self.enlist(recorder);
+        let mut running = lock(&self.running);
+        if running.is_none() {
+            let thread = Background::start(c"allround-sample", move |stop| self.sample(recorder, stop));
+            *running = thread.map(|thread| (std::process::id(), thread));
+        }
+    }
+
+    pub fn stop(&self) {
+        let running = lock(&self.running).take();
+        if let Some((_, thread)) = running.filter(|(process, _)| *process == std::process::id()) {
+            thread.stop();
+        }
+    }
+
+    fn sample(&self, recorder: &'static Recorder, stop: &Stop) {
+        let mut profiler = lock(&self.profiler).take().unwrap_or_else(|| recorder.profiler());
+        let mut sampler = Sampler::new();
+        let mut goes_on = true;
+        while recorder.is_on() {
+            let newcomers = std::mem::take(&mut *lock(&self.newcomers));
+            newcomers.into_iter().for_each(|(thread, number)| sampler.watch(thread, number));
+            profiler.set_sampling(if sampler.access() == Access::Granted { Sampling::Granted } else { Sampling::Denied });
+
+            let pause = sampler.drain(|&Sample { thread, at, weight, kind, in_library: in_call, frames }| {
+                let (blocked, stack) = (kind == Kind::Blocked, &LiveFrame::all(frames));
+                let observation = Observation { thread, at, weight, blocked, in_call, stack };
+                profiler.add(&observation);
+                profiler.show(&observation);
+            });
+            profiler.settle();
+            // Samples that came during the last pause count too.
+            if !goes_on {
+                break;
+            }
+            goes_on = stop.pause(pause);
+        }
+        *lock(&self.profiler) = Some(profiler);
+    }
+}

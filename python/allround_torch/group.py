@@ -1,0 +1,298 @@
+"""Our process group. Its methods say what each call moves, and leave the rest to the router."""
+
+from __future__ import annotations
+
+import functools
+import multiprocessing.util
+import os
+import sys
+import time
+import types
+import weakref
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch._C import _distributed_c10d as c10d
+
+from . import _native, release, warn
+from ._native import Collective
+from .dynamo import untraced
+from .routing import Part, Router
+
+TESTED = [(2, 13), (2, 14), (2, 16)]
+
+Tensors = list[Tensor]
+
+
+def _collective(kind: Collective, options: type, *forms: type) -> Callable[[Callable[..., list[Part]]], Any]:
+    """Makes a method of one that gives a call's parts, or raises if only Gloo knows what the arguments mean.
+
+    `forms` are the types of the arguments before the options, in the overload that PyTorch itself calls.
+    """
+
+    def decorate(describe: Callable[..., list[Part]]) -> Any:
+        def named(name: str) -> Callable[..., dist.Work]:
+            @untraced
+            def method(self: Group, *args: Any, **keywords: Any) -> dist.Work:
+                router, gloo = self.router, getattr(self.twin, name)
+                if router is None:
+                    return gloo(*args, **keywords)
+                if keywords or len(args) != len(forms) + 1 or type(args[-1]) is not options:
+                    whole = (*args, keywords.get("opts") or options())
+                    if keywords.keys() - {"opts"} or len(args) != len(forms) or not all(map(isinstance, args, forms)):
+                        # PyTorch turns its other overloads into that one, and calls back.
+                        other = getattr(super(Group, self), name) if router.objection is None else gloo
+                        return other(*args, **keywords)
+                    args = whole
+                if kind is Collective.BARRIER:
+                    return router.barrier(args[-1], gloo, args)
+                try:
+                    parts = describe(self, *args)
+                except (ValueError, IndexError):
+                    return gloo(*args)
+                return router.collective(kind, parts, args[-1], gloo, args)
+
+            return method
+
+        return _Spellings(named)
+
+    return decorate
+
+
+class _Spellings:
+    """A method that knows its name, so that an alias reaches Gloo under the name that this PyTorch has."""
+
+    def __init__(self, named: Callable[[str], Callable[..., dist.Work]]) -> None:
+        self._named = named
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        if hasattr(dist.ProcessGroup, name):
+            setattr(owner, name, self._named(name))
+        else:
+            delattr(owner, name)
+
+
+class Group(dist.ProcessGroup):
+    """PyTorch gives it its backends as usual. Its *twin* is a plain group with the same ones, for the calls that they keep."""
+
+    is_named = False
+    is_mixed = False
+
+    def __init__(self, store: dist.Store, rank: int, size: int) -> None:
+        super().__init__(store, rank, size)
+        self.twin = dist.ProcessGroup(store, rank, size)
+        self.router: Router | None = None
+        self._store, self._rank, self._size, self._began = store, rank, size, time.monotonic()
+        # Once Gloo has connected, each rank that has allround has come by here.
+        store.set(f"allround/{rank}", _native.card(self._objection()))
+
+    def _objection(self) -> str | None:
+        if release() not in TESTED:
+            return f"PyTorch {torch.__version__} has not been tested"
+        if dist.get_debug_level() == dist.DebugLevel.DETAIL:
+            return "TORCH_DISTRIBUTED_DEBUG is DETAIL"
+        # Gloo lets one rank give a CUDA tensor where another gives one on the CPU, so no rank could decide alone.
+        return "a GPU is visible" if not self.is_named and torch.cuda.device_count() else None
+
+    def connect(self, members: list[int]) -> None:
+        """For when PyTorch has set the group up. `members` are its world ranks, or none in the default group."""
+        if self.router is not None:
+            return
+        try:
+            self.twin.bound_device_id = self.bound_device_id
+            self.twin._set_group_desc(self.group_desc)
+            description = types.SimpleNamespace(
+                name=self.group_name,
+                title=self._title(members),
+                members=list(members or range(self._size)),
+                rank=self._rank,
+                world_size=dist.get_world_size() if members else self._size,
+                is_default=not members,
+                library=f"PyTorch {torch.__version__}",
+                startup_seconds=time.monotonic() - self._began,
+            )
+            timeout_of = functools.partial(_timeout_of, self._get_backend(torch.device("cpu")))
+            native = _native.Group(description, self._cards(), timeout_of)
+            self.router = Router(native, description.members, self.is_mixed)
+            # Unlike `atexit`, this also runs in a rank that `multiprocessing` has started.
+            multiprocessing.util.Finalize(None, _at_exit, (weakref.ref(self.router),), exitpriority=0)
+        except Exception as error:
+            warn(f"the collectives stay with Gloo, and are not recorded: {error!r}")
+
+    def _title(self, members: list[int]) -> str:
+        if not members:
+            return "the default group"
+        return f"group {self.group_name}" if self.group_desc == "undefined" else f"group {self.group_desc}"
+
+    def _cards(self) -> list[str] | str:
+        if os.environ.get("TORCH_GLOO_LAZY_INIT", "0").lower() not in ("0", "n", "no", "false", "off"):
+            return "Gloo connects lazily"
+        keys = [f"allround/{rank}" for rank in range(self._size)]
+        if not self._store.check(keys):
+            return "not every rank has allround"
+        cards = self._store.multi_get(keys) if self._store.has_extended_api() else map(self._store.get, keys)
+        return [card.decode() for card in cards]
+
+    def _register_backend(self, *args: Any, **keywords: Any) -> None:
+        super()._register_backend(*args, **keywords)
+        self.twin._register_backend(*args, **keywords)
+
+    def _set_default_backend(self, backend_type: Any) -> None:
+        super()._set_default_backend(backend_type)
+        self.twin._set_default_backend(backend_type)
+
+    def split_group(self, *args: Any, **keywords: Any) -> Any:
+        return self.twin.split_group(*args, **keywords)
+
+    def shutdown(self) -> None:
+        if self.router:
+            self.router.close()
+        self.twin.shutdown()
+
+    def abort(self) -> None:
+        if self.router:
+            self.router.native.abort()
+        self.twin.abort()
+
+    @_collective(Collective.ALL_REDUCE, c10d.AllreduceOptions, list)
+    def allreduce(self, tensors: Tensors, options: object) -> list[Part]:
+        (tensor,) = tensors
+        return [(tensor, tensor, None, None)]
+
+    @_collective(Collective.ALL_REDUCE, c10d.AllreduceCoalescedOptions, list)
+    def allreduce_coalesced(self, tensors: Tensors, options: object) -> list[Part]:
+        (_,) = {tensor.dtype for tensor in tensors}
+        return [(tensor, tensor, None, None) for tensor in tensors]
+
+    @_collective(Collective.REDUCE, c10d.ReduceOptions, list)
+    def reduce(self, tensors: Tensors, options: c10d.ReduceOptions) -> list[Part]:
+        (tensor,), root = tensors, self._root(options)
+        return [(tensor, tensor if root == self._rank else None, root, None)]
+
+    @_collective(Collective.BROADCAST, c10d.BroadcastOptions, list)
+    def broadcast(self, tensors: Tensors, options: c10d.BroadcastOptions) -> list[Part]:
+        (tensor,), root = tensors, self._root(options)
+        return [(tensor, None, root, None) if root == self._rank else (None, tensor, root, None)]
+
+    @_collective(Collective.ALL_GATHER, c10d.AllgatherOptions, list, list)
+    def allgather(self, outputs: list[Tensors], inputs: Tensors, options: object) -> list[Part]:
+        (output,), (input,) = outputs, inputs
+        return [(input, list(output), None, None)]
+
+    @_collective(Collective.ALL_GATHER, c10d.AllgatherOptions, list, list)
+    def allgather_coalesced(self, outputs: list[Tensors], inputs: Tensors, options: object) -> list[Part]:
+        by_input = zip(inputs, zip(*outputs, strict=True), strict=True)
+        return [(input, list(output), None, None) for input, output in by_input]
+
+    @_collective(Collective.ALL_GATHER, c10d.AllgatherOptions, Tensor, Tensor)
+    def all_gather_single(self, output: Tensor, input: Tensor, options: object) -> list[Part]:
+        return [(input, output, None, None)]
+
+    @_collective(Collective.ALL_GATHER, c10d.AllgatherOptions, list, list)
+    def all_gather_single_coalesced(self, outputs: Tensors, inputs: Tensors, options: object) -> list[Part]:
+        return [(input, output, None, None) for input, output in zip(inputs, outputs, strict=True)]
+
+    @_collective(Collective.GATHER, c10d.GatherOptions, list, list)
+    def gather(self, outputs: list[Tensors], inputs: Tensors, options: c10d.GatherOptions) -> list[Part]:
+        (input,), root = inputs, self._root(options)
+        return [(input, list(outputs[0]) if root == self._rank else None, root, None)]
+
+    @_collective(Collective.GATHER, c10d.GatherOptions, Tensor, Tensor)
+    def gather_single(self, output: Tensor, input: Tensor, options: c10d.GatherOptions) -> list[Part]:
+        root = self._root(options)
+        return [(input, output if root == self._rank else None, root, None)]
+
+    @_collective(Collective.SCATTER, c10d.ScatterOptions, list, list)
+    def scatter(self, outputs: Tensors, inputs: list[Tensors], options: c10d.ScatterOptions) -> list[Part]:
+        (output,), root = outputs, self._root(options)
+        return [(list(inputs[0]) if root == self._rank else None, output, root, None)]
+
+    @_collective(Collective.REDUCE_SCATTER, c10d.ReduceScatterOptions, list, list)
+    def reduce_scatter(self, outputs: Tensors, inputs: list[Tensors], options: object) -> list[Part]:
+        (output,), (input,) = outputs, inputs
+        return [(list(input), output, None, None)]
+
+    @_collective(Collective.REDUCE_SCATTER, c10d.ReduceScatterOptions, Tensor, Tensor)
+    def reduce_scatter_single(self, output: Tensor, input: Tensor, options: object) -> list[Part]:
+        return [(input, output, None, None)]
+
+    @_collective(Collective.REDUCE_SCATTER, c10d.ReduceScatterOptions, list, list)
+    def reduce_scatter_single_coalesced(self, outputs: Tensors, inputs: Tensors, options: object) -> list[Part]:
+        return [(input, output, None, None) for input, output in zip(inputs, outputs, strict=True)]
+
+    @_collective(Collective.ALL_TO_ALL, c10d.AllToAllOptions, list, list)
+    def alltoall(self, outputs: Tensors, inputs: Tensors, options: object) -> list[Part]:
+        return [(list(inputs), list(outputs), None, None)]
+
+    @_collective(Collective.ALL_TO_ALL, c10d.AllToAllOptions, Tensor, Tensor, list, list)
+    def all_to_all_single(self, output: Tensor, input: Tensor, got: list[int], sent: list[int], options: object) -> list[Part]:
+        return [(input, output, None, [self._rows(input, sent), self._rows(output, got)])]
+
+    @_collective(Collective.BARRIER, c10d.BarrierOptions)
+    def barrier(self, options: object) -> list[Part]:
+        return []
+
+    _allgather_base = all_gather_single
+    allgather_into_tensor_coalesced = all_gather_single_coalesced
+    gather_into_tensor = gather_single
+    _reduce_scatter_base = reduce_scatter_single
+    reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
+    alltoall_base = all_to_all_single
+
+    def _root(self, options: Any) -> int:
+        return range(self._size).index(options.rootRank)
+
+    def _rows(self, tensor: Tensor, given: list[int]) -> list[int]:
+        rows = tensor.size(0)
+        blocks = [int(block) for block in given] if len(given) else [rows // self._size] * self._size
+        if sum(blocks) != rows or min(blocks) < 0:
+            raise ValueError(given)
+        return blocks
+
+    @untraced
+    def monitored_barrier(self, *args: Any, **keywords: Any) -> None:
+        """Gloo's names the ranks that are missing, in words that programs look for."""
+        gloo = functools.partial(self.twin.monitored_barrier, *args, **keywords)
+        if self.router is None:
+            return gloo()
+        call = (Collective.MONITORED_BARRIER, None, None, None, None, None)
+        self.router.native.pass_on(call, False, "a monitored barrier", gloo)
+
+    @untraced
+    def send(self, tensors: Tensors, dstRank: int, tag: int) -> dist.Work:
+        gloo = functools.partial(self.twin.send, tensors, dstRank, tag)
+        return self.router.message(False, tensors, dstRank, tag, gloo) if self.router else gloo()
+
+    @untraced
+    def recv(self, tensors: Tensors, srcRank: int, tag: int) -> dist.Work:
+        gloo = functools.partial(self.twin.recv, tensors, srcRank, tag)
+        return self.router.message(True, tensors, srcRank, tag, gloo) if self.router else gloo()
+
+    @untraced
+    def recv_anysource(self, tensors: Tensors, tag: int) -> dist.Work:
+        gloo = functools.partial(self.twin.recv_anysource, tensors, tag)
+        return self.router.message(True, tensors, None, tag, gloo) if self.router else gloo()
+
+    recvAnysource = recv_anysource
+
+
+@functools.cache
+def variant(is_named: bool, is_mixed: bool) -> type[Group]:
+    """For a group that the program has asked for by our name or by Gloo's, and that has another backend or none."""
+    return type(Group)("Group", (Group,), {"is_named": is_named, "is_mixed": is_mixed})  # type: ignore[return-value]
+
+
+def _timeout_of(gloo: Any, options: Any) -> float:
+    """In seconds. A call's options hold a negative one unless it has been set."""
+    own = getattr(options, "timeout", timedelta(0))
+    return (own if own > timedelta(0) else gloo.options._timeout).total_seconds()
+
+
+def _at_exit(router: weakref.ref[Router]) -> None:
+    """A rank that ends with an exception has not finished."""
+    if not hasattr(sys, "last_value") and sys.exc_info()[0] in (None, SystemExit) and (alive := router()):
+        alive.close()
