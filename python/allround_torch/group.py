@@ -17,13 +17,14 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 from torch._C import _distributed_c10d as c10d
+from torch.autograd import profiler
 
 from . import _native, release, warn
 from ._native import Collective
 from .dynamo import untraced
 from .routing import Part, Router
 
-TESTED = [(2, 13), (2, 14), (2, 16)]
+TESTED = [(2, 13), (2, 14), (2, 15), (2, 16)]
 
 Tensors = list[Tensor]
 
@@ -37,7 +38,7 @@ def _collective(kind: Collective, options: type, *forms: type) -> Callable[[Call
     def decorate(describe: Callable[..., list[Part]]) -> Any:
         def named(name: str) -> Callable[..., dist.Work]:
             @untraced
-            def method(self: Group, *args: Any, **keywords: Any) -> dist.Work:
+            def method(self: Group, *args: Any, **keywords: Any) -> Any:
                 router, gloo = self.router, getattr(self.twin, name)
                 if router is None:
                     return gloo(*args, **keywords)
@@ -54,6 +55,9 @@ def _collective(kind: Collective, options: type, *forms: type) -> Callable[[Call
                     parts = describe(self, *args)
                 except (ValueError, IndexError):
                     return gloo(*args)
+                if profiler._is_profiler_enabled and router.objection is None:
+                    with profiler.record_function(f"allround:{name}"):
+                        return router.collective(kind, parts, args[-1], gloo, args)
                 return router.collective(kind, parts, args[-1], gloo, args)
 
             return method
@@ -77,16 +81,18 @@ class _Spellings:
 
 
 class Group(dist.ProcessGroup):
-    """PyTorch gives it its backends as usual. Its *twin* is a plain group with the same ones, for the calls that they keep."""
+    """PyTorch gives it its backends as usual. Its *twin* is a plain group of the same, for the calls that they keep."""
 
     is_named = False
     is_mixed = False
 
     def __init__(self, store: dist.Store, rank: int, size: int) -> None:
-        super().__init__(store, rank, size)
-        self.twin = dist.ProcessGroup(store, rank, size)
+        # Before 2.14 a subclass cannot be given a store.
+        super().__init__(*(store, rank, size)[release() < (2, 14) :])  # type: ignore[call-overload, arg-type]
+        self.twin: Any = dist.ProcessGroup(store, rank, size)
         self.router: Router | None = None
-        self._store, self._rank, self._size, self._began = store, rank, size, time.monotonic()
+        self._store: Any = store
+        self._rank, self._size, self._began = rank, size, time.monotonic()
         # Once Gloo has connected, each rank that has allround has come by here.
         store.set(f"allround/{rank}", _native.card(self._objection()))
 
@@ -145,6 +151,9 @@ class Group(dist.ProcessGroup):
         super()._set_default_backend(backend_type)
         self.twin._set_default_backend(backend_type)
 
+    def get_group_store(self) -> Any:
+        return self._store
+
     def split_group(self, *args: Any, **keywords: Any) -> Any:
         return self.twin.split_group(*args, **keywords)
 
@@ -156,6 +165,7 @@ class Group(dist.ProcessGroup):
     def abort(self) -> None:
         if self.router:
             self.router.native.abort()
+            self.router.native.close()
         self.twin.abort()
 
     @_collective(Collective.ALL_REDUCE, c10d.AllreduceOptions, list)
@@ -190,6 +200,7 @@ class Group(dist.ProcessGroup):
 
     @_collective(Collective.ALL_GATHER, c10d.AllgatherOptions, Tensor, Tensor)
     def all_gather_single(self, output: Tensor, input: Tensor, options: object) -> list[Part]:
+        (_,) = {input.dtype, output.dtype}
         return [(input, output, None, None)]
 
     @_collective(Collective.ALL_GATHER, c10d.AllgatherOptions, list, list)
@@ -218,6 +229,7 @@ class Group(dist.ProcessGroup):
 
     @_collective(Collective.REDUCE_SCATTER, c10d.ReduceScatterOptions, Tensor, Tensor)
     def reduce_scatter_single(self, output: Tensor, input: Tensor, options: object) -> list[Part]:
+        (_,) = {input.dtype, output.dtype}
         return [(input, output, None, None)]
 
     @_collective(Collective.REDUCE_SCATTER, c10d.ReduceScatterOptions, list, list)
@@ -229,7 +241,9 @@ class Group(dist.ProcessGroup):
         return [(list(inputs), list(outputs), None, None)]
 
     @_collective(Collective.ALL_TO_ALL, c10d.AllToAllOptions, Tensor, Tensor, list, list)
-    def all_to_all_single(self, output: Tensor, input: Tensor, got: list[int], sent: list[int], options: object) -> list[Part]:
+    def all_to_all_single(
+        self, output: Tensor, input: Tensor, got: list[int], sent: list[int], options: object
+    ) -> list[Part]:
         return [(input, output, None, [self._rows(input, sent), self._rows(output, got)])]
 
     @_collective(Collective.BARRIER, c10d.BarrierOptions)
@@ -257,10 +271,11 @@ class Group(dist.ProcessGroup):
     def monitored_barrier(self, *args: Any, **keywords: Any) -> None:
         """Gloo's names the ranks that are missing, in words that programs look for."""
         gloo = functools.partial(self.twin.monitored_barrier, *args, **keywords)
-        if self.router is None:
-            return gloo()
-        call = (Collective.MONITORED_BARRIER, None, None, None, None, None)
-        self.router.native.pass_on(call, False, "a monitored barrier", gloo)
+        if self.router:
+            call = Collective.MONITORED_BARRIER, None, None, None, None, None
+            self.router.native.pass_on(call, False, "a monitored barrier", gloo)
+        else:
+            gloo()
 
     @untraced
     def send(self, tensors: Tensors, dstRank: int, tag: int) -> dist.Work:
@@ -280,10 +295,16 @@ class Group(dist.ProcessGroup):
     recvAnysource = recv_anysource
 
 
-@functools.cache
-def variant(is_named: bool, is_mixed: bool) -> type[Group]:
-    """For a group that the program has asked for by our name or by Gloo's, and that has another backend or none."""
-    return type(Group)("Group", (Group,), {"is_named": is_named, "is_mixed": is_mixed})  # type: ignore[return-value]
+class NamedGroup(Group):
+    """One that the program has asked for by our name."""
+
+    is_named = True
+
+
+class MixedGroup(NamedGroup):
+    """One that has another backend for another device."""
+
+    is_mixed = True
 
 
 def _timeout_of(gloo: Any, options: Any) -> float:

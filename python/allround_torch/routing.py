@@ -14,7 +14,7 @@ from torch import Tensor
 from . import _native, tensors
 from ._native import Collective, Reduction
 from .tensors import Side, is_plain
-from .work import Finished, Gloos, Pending, Started
+from .work import Finished, PassedOn, Pending, Started
 
 # One collective of a call, which has several if it is coalesced: the input, the output, the root, and for an
 # all-to-all of single tensors the rows that go to and come from each rank.
@@ -34,20 +34,29 @@ class Router:
         self, kind: Collective, parts: list[Part], options: Any, gloo: Callable[..., dist.Work], args: tuple[Any, ...]
     ) -> dist.Work:
         """`gloo(*args)` is the same call as PyTorch makes it."""
-        if self.objection is None and len(parts) == 1 and not (options.asyncOp or _dispatch_modes()):
-            # The usual call takes a few microseconds, of which the general path would add as many again.
+        if self.objection is None and len(parts) == 1 and not _dispatch_modes():
+            # The usual call takes a few microseconds, to which the general path would add as many again.
             input, output, root, rows = parts[0]
             if is_plain(input) and (output is input or is_plain(output)):
                 reduction = special = None
-                if kind in _REDUCING and type(input) is not list:
-                    reduction, refusal, scaling = tensors.reduction(options.reduceOp.op, input.dtype)  # type: ignore[union-attr]
+                if kind in _REDUCING and isinstance(input, Tensor):
+                    reduction, refusal, scaling = tensors.reduction(options.reduceOp, input.dtype)
                     special = refusal or scaling
-                if not special and self.native.run((kind, input, output, root, reduction, rows), options):
-                    return self._finished
+                call = kind, input, output, root, reduction, rows
+                if special:
+                    pass
+                elif not options.asyncOp:
+                    if self.native.run(call, options):
+                        return self._finished
+                elif request := self.native.start(call, options):
+                    return self._started([request], [], list(tensors.each(input if output is None else output)))
         return self._any_collective(kind, parts, options, functools.partial(gloo, *args))
 
-    def _any_collective(self, kind: Collective, parts: list[Part], options: Any, gloo: Callable[[], dist.Work]) -> dist.Work:
-        inputs, outputs = ([tensor for part in parts for tensor in tensors.each(part[side])] for side in (0, 1))
+    def _any_collective(
+        self, kind: Collective, parts: list[Part], options: Any, gloo: Callable[[], dist.Work]
+    ) -> dist.Work:
+        inputs = list(tensors.each(*(input for input, _, _, _ in parts)))
+        outputs = list(tensors.each(*(output for _, output, _, _ in parts)))
         special = [tensor for tensor in inputs + outputs if not is_plain(tensor)]
         if self._is_pytorchs(special):
             return gloo()
@@ -55,10 +64,8 @@ class Router:
         reductions: list[Reduction | None] = [None] * len(parts)
         scaling = None
         for index, (input, output, _, _) in enumerate(parts):
-            dtypes = {tensor.dtype for tensor in tensors.each(input, output)}
-            reason = reason or ("invalid arguments" if len(dtypes) > 1 else None)
-            if kind in _REDUCING and dtypes:
-                reductions[index], refusal, scaling = tensors.reduction(options.reduceOp.op, dtypes.pop())
+            if kind in _REDUCING and (first := next(tensors.each(input, output), None)) is not None:
+                reductions[index], refusal, scaling = tensors.reduction(options.reduceOp, first.dtype)
                 reason = reason or refusal
         work = None if reason else self._serve(kind, parts, options, reductions, scaling, outputs or inputs)
         if work is not None:
@@ -97,6 +104,9 @@ class Router:
             if steps:
                 tensors.take(steps)
             return self._finished
+        return self._started(requests, steps, result)
+
+    def _started(self, requests: list[_native.Request], steps: tensors.Steps, result: list[Tensor]) -> Started:
         work = Started(self.pending, requests, steps, result)
         self.pending.add(work)
         return work
@@ -111,7 +121,7 @@ class Router:
         work, request = self.native.pass_on(call, is_async, reason, gloo if is_async else to_the_end)
         if not is_async or work is None:
             return work
-        recorded = Gloos(work, request)
+        recorded = PassedOn(work, request)
         if self.objection is None:
             self.pending.add(recorded)
         return recorded
@@ -129,21 +139,24 @@ class Router:
             barrier.earlier = earlier
         return barrier
 
-    def message(self, incoming: bool, many: list[Tensor], peer: int | None, tag: int, gloo: Callable[[], dist.Work]) -> dist.Work:
+    def message(
+        self, incoming: bool, many: list[Tensor], peer: int | None, tag: int, gloo: Callable[[], dist.Work]
+    ) -> dist.Work:
         special = [tensor for tensor in many if not is_plain(tensor)]
         if len(many) != 1 or min(tag, peer or 0) < 0 or self._is_pytorchs(special):
             return gloo()
         if not (self.objection or any(map(tensors.objection, special))):
             steps: tensors.Steps = []
-            plain: Any = many[0] if not special else tensors.writable(many[0], steps) if incoming else tensors.readable(many[0])
+            plain: Any = (
+                many[0] if not special else tensors.writable(many[0], steps) if incoming else tensors.readable(many[0])
+            )
             request = self.native.post(incoming, plain, peer, tag)
             if request is not None:
-                started = Started(self.pending, [request], steps, list(many))
+                started = self._started([request], steps, list(many))
                 started.is_message = True
-                self.pending.add(started)
                 return started
         work, request = self.native.pass_on_message(incoming, many[0], peer, tag, gloo)
-        return Gloos(work, request, (lambda: self._members[work._source_rank()]) if peer is None else None)
+        return PassedOn(work, request, (lambda: self._members[work._source_rank()]) if peer is None else None)
 
     def _is_pytorchs(self, special: list[Tensor]) -> bool:
         """Whether the call is only being traced, or belongs to another backend than Gloo."""

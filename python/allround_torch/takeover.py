@@ -11,12 +11,15 @@ import sys
 import types
 from collections.abc import Callable
 from datetime import timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch.distributed as dist
 from torch.distributed import distributed_c10d as c10d
 
 from . import release, warn
+
+if TYPE_CHECKING:
+    from .group import Group
 
 NAME = "allround"
 
@@ -50,7 +53,7 @@ def _accepting_our_name(barrier: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(barrier)
     def monitored_barrier(*args: object, **keywords: object) -> None:
         original = _with_globals(barrier, get_backend=lambda group: dist.Backend(_as_gloo(dist.get_backend(group))))
-        return original(*args, **keywords)
+        original(*args, **keywords)
 
     return monitored_barrier
 
@@ -70,7 +73,7 @@ def _taking_over(helper: Callable[..., Any]) -> Callable[..., Any]:
             group, store = (_with_globals(helper, ProcessGroup=ours) if ours else helper)(*call.args, **call.kwargs)
         finally:
             dist.Backend._plugins.update({NAME.upper(): plugin} if plugin else {})
-        if ours and type(group) is ours:
+        if ours and isinstance(group, ours):
             group.connect(call.arguments["global_ranks_in_group"])
         if is_named and group in c10d._world.pg_map:
             c10d._world.pg_map[group] = (asked, store)
@@ -79,14 +82,14 @@ def _taking_over(helper: Callable[..., Any]) -> Callable[..., Any]:
     return new_process_group
 
 
-def _class_for(backend: str, is_named: bool) -> type | None:
+def _class_for(backend: str, is_named: bool) -> type[Group] | None:
     """`None` for a group that is none of our business, or if we cannot be loaded."""
     is_under_run = os.environ.get("ALLROUND_COMMAND") and os.environ.get("ALLROUND_TORCH_LIBRARY", "").lower() != "off"
-    # The check for NaN hooks into calls that ours would bypass.
-    if not (is_named or is_under_run) or os.environ.get("TORCH_DIST_NAN_CHECK") == "1":
+    # The check for NaN hooks into calls that ours would bypass. Before 2.8 a call does not say whether it blocks.
+    if not (is_named or is_under_run) or os.environ.get("TORCH_DIST_NAN_CHECK") == "1" or release() < (2, 8):
         return None
     try:
-        backends = c10d.BackendConfig(backend).get_device_backend_map()
+        backends = c10d.BackendConfig(dist.Backend(backend)).get_device_backend_map()
     except Exception:
         # PyTorch is about to explain.
         return None
@@ -95,11 +98,14 @@ def _class_for(backend: str, is_named: bool) -> type | None:
         return None
     try:
         _load_native()
-        from .group import variant
+        from . import group
+
+        # A release that refuses our class should do so now, and not in the middle of making a group.
+        group.Group(dist.HashStore(), 0, 1)
     except Exception as error:
         warn(f"the collectives stay with Gloo, and are not recorded: {error!r}")
         return None
-    return variant(is_named, is_mixed)
+    return group.MixedGroup if is_mixed else group.NamedGroup if is_named else group.Group
 
 
 def _load_native() -> None:

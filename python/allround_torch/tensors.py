@@ -96,10 +96,16 @@ def take(steps: Steps) -> None:
             step()
 
 
-@functools.cache
-def reduction(op: ReduceOp.RedOpType, dtype: torch.dtype) -> tuple[Reduction, str | None, str | None]:
-    """With the reason why the engine cannot take it, and its name if it is a sum that must be scaled."""
-    name = str(dtype).removeprefix("torch.")
-    found = Reduction(op.name, name)
-    scaling = op.name if op.name in ("AVG", "PREMUL_SUM") else None
-    return found, None if found.has_kernel else f"ReduceOp.{op.name} on {name}", scaling
+# With the reason why the engine cannot take it, and its name if it is a sum that must be scaled.
+_reductions: dict[tuple[int, torch.dtype], tuple[Reduction, str | None, str | None]] = {}
+
+
+def reduction(op: ReduceOp, dtype: torch.dtype) -> tuple[Reduction, str | None, str | None]:
+    # An op's hash is the number of its kind, and takes a third of the time that asking for the kind does.
+    key = hash(op), dtype
+    if key not in _reductions:
+        name, element = op.op.name, str(dtype).removeprefix("torch.")  # type: ignore[attr-defined]
+        found = Reduction(name, element)
+        refusal = None if found.has_kernel else f"ReduceOp.{name} on {element}"
+        _reductions[key] = found, refusal, name if name in ("AVG", "PREMUL_SUM") else None
+    return _reductions[key]

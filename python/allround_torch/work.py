@@ -46,7 +46,7 @@ class Started(dist.Work):
     def __init__(self, pending: Pending, requests: list[Request], steps: tensors.Steps, result: list[Tensor]) -> None:
         super().__init__()
         self.requests = requests
-        self.earlier: list[Started | Gloos] = []
+        self.earlier: list[Started | PassedOn] = []
         self._pending, self._steps, self._result = pending, steps, result
         self._lock = threading.RLock()
 
@@ -90,7 +90,9 @@ class Started(dist.Work):
 
     def result(self) -> list[Tensor]:
         if not self.has_ended():
-            raise RuntimeError("Work needs to be completed before calling result(). Should call wait() before result().")
+            raise RuntimeError(
+                "Work needs to be completed before calling result(). Should call wait() before result()."
+            )
         return self._result
 
     def _source_rank(self) -> int:
@@ -99,11 +101,15 @@ class Started(dist.Work):
 
     source_rank = _source_rank
 
+    def _value(self, _: Future[None]) -> list[Tensor]:
+        self.complete()
+        return self._result
+
     @untraced
     def get_future(self) -> Future[list[Tensor]]:
         # Only a callback that raises gives a future the error that C++ looks for.
         turn: Future[None] = Future()
-        future = turn.then(lambda _: (self.complete(), self._result)[1])
+        future = turn.then(self._value)
         if self.has_ended():
             turn.set_result(None)
         else:
@@ -113,7 +119,7 @@ class Started(dist.Work):
         return future
 
 
-class Gloos(dist.Work):
+class PassedOn(dist.Work):
     """A call that Gloo has, so that the wait for it is recorded."""
 
     is_message = False
@@ -159,18 +165,18 @@ def _show_ddps_wait(work: dist.Work) -> None:
         hook, frame = frame, frame.f_back
     # The program's own hooks may start calls that cannot end so soon.
     if hook is None or any(type(value) is dist.GradBucket for value in hook.f_locals.values()):
-        torch.autograd.Variable._execution_engine.queue_callback(work.wait)
+        torch.autograd.Variable._execution_engine.queue_callback(work.wait)  # type: ignore[arg-type]
 
 
 class Pending:
     """One group's calls that may not have ended."""
 
     def __init__(self) -> None:
-        self.works: dict[int, Started | Gloos] = {}
+        self.works: dict[int, Started | PassedOn] = {}
         self._next_sweep = 0
         self._completers: dict[int, _Completer] = {}
 
-    def add(self, work: Started | Gloos) -> None:
+    def add(self, work: Started | PassedOn) -> None:
         # Looking at each of many pending calls for every new one would take quadratic time.
         if self.works and not 16 < len(self.works) < self._next_sweep:
             for key, earlier in list(self.works.items()):
@@ -179,7 +185,7 @@ class Pending:
             self._next_sweep = 2 * len(self.works)
         self.works[id(work)] = work
 
-    def collectives(self) -> list[Started | Gloos]:
+    def collectives(self) -> list[Started | PassedOn]:
         return [work for work in list(self.works.values()) if not work.is_message]
 
     def completer(self) -> _Completer:

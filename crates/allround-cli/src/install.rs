@@ -30,7 +30,9 @@ pub fn main(Arguments { prefix }: Arguments) -> Result<ExitCode> {
     let executable = env::current_exe().and_then(fs::read).context("cannot read this executable")?;
     let mut files = vec![("bin/allround".to_owned(), executable)];
     for library in library::ALL {
-        files.extend(library.files()?.into_iter().map(|(path, bytes)| (format!("lib/{}", path.display()), bytes.into())));
+        files.extend(
+            library.files()?.into_iter().map(|(path, bytes)| (format!("lib/{}", path.display()), bytes.into())),
+        );
     }
     for (shell, path) in COMPLETIONS {
         let mut script = Vec::new();
@@ -42,7 +44,8 @@ pub fn main(Arguments { prefix }: Arguments) -> Result<ExitCode> {
     add_pages(&command, &mut files)?;
 
     for (name, bytes) in &files {
-        let (path, mode) = (prefix.join(name), if name.starts_with("bin") || name.ends_with(".so") { 0o755 } else { 0o644 });
+        let (path, mode) =
+            (prefix.join(name), if name.starts_with("bin") || name.ends_with(".so") { 0o755 } else { 0o644 });
         replace(&path, bytes, mode).with_context(|| format!("cannot write {}", path.display()))?;
     }
     writeln!(io::stdout(), "Wrote {} files into {}", files.len(), prefix.display())?;

@@ -154,7 +154,8 @@ impl Library {
 
 /// Comparing the bytes takes milliseconds, which a [marked](mark) file is spared.
 fn holds(file: &Path, bytes: &[u8]) -> bool {
-    let is_marked = |it: fs::Metadata| it.len() == bytes.len() as u64 && it.mtime_nsec() == i64::from(mark_in_nanoseconds());
+    let is_marked =
+        |it: fs::Metadata| it.len() == bytes.len() as u64 && it.mtime_nsec() == i64::from(mark_in_nanoseconds());
     fs::metadata(file).is_ok_and(is_marked) || fs::read(file).is_ok_and(|present| present == bytes)
 }
 

@@ -357,7 +357,10 @@ impl Function {
         matches!(self, Barrier | Allreduce | Allgather | Allgatherv | Alltoall | ReduceScatter | ReduceScatterBlock)
             || matches!(self, CommSplit | CommSplitType | WinCreate | WinAllocate | WinAllocateShared)
             || matches!(self, NcclAllReduce | NcclAllGather | NcclReduceScatter | NcclAlltoAll)
-            || matches!(self, TorchAllReduce | TorchAllGather | TorchReduceScatter | TorchBarrier | TorchMonitoredBarrier)
+            || matches!(
+                self,
+                TorchAllReduce | TorchAllGather | TorchReduceScatter | TorchBarrier | TorchMonitoredBarrier
+            )
     }
 }
 

@@ -94,7 +94,8 @@ impl Reduction {
             "uint64" => Some(Element::U64),
             _ => None,
         };
-        let kernel = |((_, op, logical), element)| Kernel::new(if element == Element::Bool { logical } else { op }, element);
+        let kernel =
+            |((_, op, logical), element)| Kernel::new(if element == Element::Bool { logical } else { op }, element);
         Self { recorded: ops.map(|(recorded, ..)| recorded), kernel: ops.zip(element).and_then(kernel) }
     }
 
@@ -187,7 +188,8 @@ impl Arguments<'_> {
                 (Planned::Alltoallv, 0, own(input)? == own(output)?)
             }
         };
-        let reducer = if planned.reduces() { Reducer::Kernel(reduction.as_ref()?.get().kernel?) } else { Reducer::None };
+        let reducer =
+            if planned.reduces() { Reducer::Kernel(reduction.as_ref()?.get().kernel?) } else { Reducer::None };
         let is_whole = |side: &Tensors| match &reducer {
             Reducer::Kernel(kernel) => side.spans.iter().all(|span| span.bytes.is_multiple_of(kernel.element_size())),
             _ => true,

@@ -87,7 +87,7 @@ impl Group {
 
     /// Carries a collective out. False if its arguments do not fit, and nothing was done.
     fn run(&self, py: Python, arguments: Arguments, options: Py<PyAny>) -> PyResult<bool> {
-        let Some((transfer, entered, _copy)) = self.begin(&arguments, Form::Blocking)? else { return Ok(false) };
+        let Some((transfer, entered)) = self.begin(&arguments, Form::Blocking)? else { return Ok(false) };
         let result = transfer.wait(py, Patience { timeout_of: &self.timeout_of, options: &options, own: None });
         transfer.give_up("it was interrupted");
         raise(self.process, &transfer, result?)?;
@@ -97,9 +97,9 @@ impl Group {
 
     /// Starts a collective, unless its arguments do not fit.
     fn start(&self, py: Python, arguments: Arguments, options: Py<PyAny>) -> PyResult<Option<Request>> {
-        let Some((transfer, entered, _copy)) = self.begin(&arguments, Form::Nonblocking)? else { return Ok(None) };
+        let Some((transfer, entered)) = self.begin(&arguments, Form::Nonblocking)? else { return Ok(None) };
         let (_tensors, timeout_of) = ([arguments.1.unbind(), arguments.2.unbind()], self.timeout_of.clone_ref(py));
-        Ok(Some(self.request(entered, Some(Running { transfer, _tensors, _copy, timeout_of, options }))))
+        Ok(Some(self.request(entered, Some(Running { transfer, _tensors, timeout_of, options }))))
     }
 
     /// Starts sending or receiving a tensor, unless the arguments do not fit.
@@ -118,9 +118,10 @@ impl Group {
                 None => engine.receive(group, peer, tag, tensors.buffer()),
             }
         };
-        let transfer = Transfer::new(served.clone(), (call.function, line), Subject::Message(peer), Some(request));
+        let transfer =
+            Transfer::new(served.clone(), (call.function, line), Subject::Message(peer), Some(request), None);
         let (_tensors, timeout_of, options) = ([tensor.unbind(), py.None()], self.timeout_of.clone_ref(py), py.None());
-        Ok(Some(self.request(entered, Some(Running { transfer, _tensors, _copy: None, timeout_of, options }))))
+        Ok(Some(self.request(entered, Some(Running { transfer, _tensors, timeout_of, options }))))
     }
 
     /// Records `call`, in which Gloo starts a collective or carries it out, and gives its result.
@@ -146,13 +147,16 @@ impl Group {
         tag: u32,
         call: &Bound<'py, PyAny>,
     ) -> PyResult<(Bound<'py, PyAny>, Request)> {
-        let entered = self.enter(self.message(site::here(self.process).0, incoming, Tensors::measure(&tensor)?, peer, tag));
+        let entered =
+            self.enter(self.message(site::here(self.process).0, incoming, Tensors::measure(&tensor)?, peer, tag));
         Ok((call.call0()?, self.request(entered, None)))
     }
 
     /// Makes this rank's collectives fail from now on, and those of the peers that wait for it.
     fn abort(&self) {
-        self.served().iter().for_each(|served| _ = served.member().fail(allround::Error::Failed("the group was aborted".into())));
+        self.served()
+            .iter()
+            .for_each(|served| _ = served.member().fail(allround::Error::Failed("the group was aborted".into())));
     }
 
     /// Tells the recording that the program is done with the group. As under Gloo, it still works.
@@ -177,7 +181,7 @@ impl Group {
     }
 
     /// The transfer must end before the arguments' tensors do.
-    fn begin(&self, arguments: &Arguments, form: Form) -> PyResult<Option<(Transfer, Shown, Option<Vec<u8>>)>> {
+    fn begin(&self, arguments: &Arguments, form: Form) -> PyResult<Option<(Transfer, Shown)>> {
         let served = self.served()?;
         served.member().usable().map_err(|error| PyRuntimeError::new_err(format!("allround: earlier, {error}")))?;
         let Some(Checked { call, moved, copy }) = arguments.check(self.rank as usize, self.members.len())? else {
@@ -190,9 +194,10 @@ impl Group {
             self.enter(self.collective(site, arguments, is_async, moved, path))
         });
         let subject = Subject::Collective(served.announce(line), call.output.bytes());
-        // SAFETY: the sizes are checked, and both callers keep the tensors and the copy until the transfer has ended.
+        // SAFETY: the sizes are checked, and both callers keep the tensors until the transfer has ended.
         let request = unsafe { engine.start_once(group, call, form, &mut ()) };
-        Ok(Some((Transfer::new(served.clone(), (arguments.0.function(is_async), line), subject, request), entered, copy)))
+        let origin = (arguments.0.function(is_async), line);
+        Ok(Some((Transfer::new(served.clone(), origin, subject, request, copy), entered)))
     }
 
     fn enter(&self, call: Call) -> Shown {
@@ -232,7 +237,8 @@ impl Group {
     fn message(&self, site: Site, incoming: bool, bytes: usize, peer: Option<u32>, tag: u32) -> Call {
         let (peer, bytes) = (peer.map_or(Peer::Any, |peer| self.peer(peer as usize)), bytes as u64);
         let function = if incoming { Function::TorchIrecv } else { Function::TorchIsend };
-        let call = Call { communicator: self.communicator, peer, tag: Tag::Value(tag), incoming, ..Call::new(function, site) };
+        let call =
+            Call { communicator: self.communicator, peer, tag: Tag::Value(tag), incoming, ..Call::new(function, site) };
         if incoming { Call { received: bytes, ..call } } else { Call { size: Some(bytes), sent: bytes, ..call } }
     }
 }

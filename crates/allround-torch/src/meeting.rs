@@ -17,10 +17,12 @@ const MEETING_TIME: Duration = Duration::from_secs(20);
 pub fn card(objection: Option<String>) -> String {
     let is_observing = std::env::var_os("ALLROUND_OBSERVE").is_some_and(|value| !value.is_empty() && value != "0");
     let objection = is_observing.then(|| "only observing".into()).or(objection);
-    let objection = objection.or_else(|| Rules::from_environment().err().map(|_| "a rank could not read its rules".into()));
+    let objection =
+        objection.or_else(|| Rules::from_environment().err().map(|_| "a rank could not read its rules".into()));
     // Ranks meet through a socket of their network namespace.
     let namespace = std::fs::read_link("/proc/self/ns/net").unwrap_or_default();
-    let (node, token) = (FxBuildHasher.hash_one((allround_record::boot_id(), namespace)), RandomState::new().hash_one(()));
+    let (node, token) =
+        (FxBuildHasher.hash_one((allround_record::boot_id(), namespace)), RandomState::new().hash_one(()));
     format!("{token} {node} {}", objection.unwrap_or_default())
 }
 
@@ -34,7 +36,8 @@ pub struct Cards<'a> {
 
 impl<'a> Cards<'a> {
     pub fn read(cards: &'a [String]) -> Option<Self> {
-        let fields = |card: &'a String| card.split_once(' ').and_then(|(token, rest)| Some((token, rest.split_once(' ')?)));
+        let fields =
+            |card: &'a String| card.split_once(' ').and_then(|(token, rest)| Some((token, rest.split_once(' ')?)));
         let cards: Vec<_> = cards.iter().map(fields).collect::<Option<_>>()?;
         Some(Self {
             token: cards.first()?.0.parse().ok()?,

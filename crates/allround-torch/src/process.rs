@@ -24,7 +24,8 @@ impl Process {
         let (mut current, identity) = (lock(&CURRENT), [std::process::id(), rank, ranks]);
         if current.is_none_or(|process| process.identity != identity) {
             let folder = std::env::var_os("ALLROUND_OUTPUT").filter(|folder| !folder.is_empty())?;
-            let (job, trace) = (job.or(Launch::of_gpu_job().confirmed(rank, ranks).job), Options::trace_from_environment());
+            let (job, trace) =
+                (job.or(Launch::of_gpu_job().confirmed(rank, ranks).job), Options::trace_from_environment());
             let options = Options { api: Api::Torch, job, rank, ranks, library, concurrent: true, trace };
             let complain = |error: &_| warn(format_args!("rank {rank} is not recorded: {}: {error}", folder.display()));
             let recorder = Recorder::create(Path::new(&folder), &options).inspect_err(complain).ok()?;

@@ -44,7 +44,6 @@ impl Pending {
 pub struct Running {
     pub transfer: Transfer,
     pub _tensors: [Py<PyAny>; 2],
-    pub _copy: Option<Vec<u8>>,
     pub timeout_of: Py<PyAny>,
     pub options: Py<PyAny>,
 }
@@ -115,8 +114,10 @@ impl Request {
     fn test(&self, py: Python, recorded: bool) -> PyResult<bool> {
         let transfer = &self.running()?.transfer;
         let unseen = self.unseen().filter(|_| recorded);
-        let poll = unseen.map(|(recorder, _)| recorder.poll(Function::TorchIsCompleted, site::here(self.process).0, usize::MAX));
-        let result = py.detach(|| transfer.result().or_else(|| (transfer.served().engine().progress(), transfer.result()).1));
+        let poll = unseen
+            .map(|(recorder, _)| recorder.poll(Function::TorchIsCompleted, site::here(self.process).0, usize::MAX));
+        let result =
+            py.detach(|| transfer.result().or_else(|| (transfer.served().engine().progress(), transfer.result()).1));
         let has_ended = result.is_some();
         let Some((poll, (recorder, pending))) = poll.zip(unseen) else { return Ok(has_ended) };
         if let Some(Ok((source, bytes))) = result.map(|result| self.arrival(transfer, result)) {

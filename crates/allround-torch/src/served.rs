@@ -26,7 +26,8 @@ impl Served {
     /// `members` are the world ranks, in the group's order.
     pub fn new(engine: Engine, members: &[u32], rank: u32) -> Self {
         let node = engine.node();
-        let indices: Arc<[u32]> = members.iter().map(|member| node.ranks().partition_point(|it| it < member) as u32).collect();
+        let indices: Arc<[u32]> =
+            members.iter().map(|member| node.ranks().partition_point(|it| it < member) as u32).collect();
         let group = Group::new(0, rank, indices.clone()).with_placement(node.placement(&indices));
         let member = Member::new(Arc::new(Home::new(engine)), group, vec![Note::default(); members.len()]);
         Self { member: ManuallyDrop::new(member), process: std::process::id() }

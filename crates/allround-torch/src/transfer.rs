@@ -43,6 +43,8 @@ pub struct Transfer {
     origin: (Function, Line),
     subject: Subject,
     state: Mutex<State>,
+    /// The input, if it had to be copied.
+    _copy: Option<Vec<u8>>,
 }
 
 /// How long a wait may last.
@@ -56,13 +58,19 @@ pub struct Patience<'a> {
 
 impl Transfer {
     /// For a call that has been started. Its buffers must outlast this.
-    pub fn new(served: Arc<Served>, origin: (Function, Line), subject: Subject, request: Option<engine::Request>) -> Self {
+    pub fn new(
+        served: Arc<Served>,
+        origin: (Function, Line),
+        subject: Subject,
+        request: Option<engine::Request>,
+        _copy: Option<Vec<u8>>,
+    ) -> Self {
         let has_ended = request.is_none();
         let state = Mutex::new(request.map_or(State::Ended(Ok(Outcome::default())), State::Running));
         if has_ended {
             served.member().count_completion();
         }
-        Self { served, origin, subject, state }
+        Self { served, origin, subject, state, _copy }
     }
 
     pub fn served(&self) -> &Served {
@@ -90,7 +98,9 @@ impl Transfer {
         };
         match (&result, self.subject) {
             (Ok(_), Subject::Collective(..)) => self.served.member().count_completion(),
-            (Err(failure), Subject::Collective(..)) => _ = self.served.member().fail(Error::Failed(self.explain(failure))),
+            (Err(failure), Subject::Collective(..)) => {
+                _ = self.served.member().fail(Error::Failed(self.explain(failure)))
+            }
             (_, Subject::Message(_)) => {}
         }
         *state = State::Ended(result);
@@ -100,11 +110,15 @@ impl Transfer {
         let Subject::Collective(number, bytes) = self.subject else {
             return ending.map_err(|error| Failure::Other(error.to_string()));
         };
-        let mismatch = |text: String, number| Err(Failure::Mismatch(format!("{text}; {}", self.served.lines_of(number))));
+        let mismatch =
+            |text: String, number| Err(Failure::Mismatch(format!("{text}; {}", self.served.lines_of(number))));
         match ending {
             Ok(Outcome { short: Some((sent, expected)), .. }) => {
                 let rank = self.served.world_rank(self.served.member().group.rank() as usize);
-                mismatch(format!("the sizes differ: rank {rank} expected {expected} bytes, but was sent {sent}"), number)
+                mismatch(
+                    format!("the sizes differ: rank {rank} expected {expected} bytes, but was sent {sent}"),
+                    number,
+                )
             }
             // A peer that has given up may have reused a buffer while this rank read it.
             Ok(outcome) if bytes >= SharedHeap::SMALLEST => {
@@ -134,7 +148,8 @@ impl Transfer {
             Fate::Dropped => "has left the group",
             _ => "has given up after an error",
         };
-        let absent = self.absent().filter(|_| fate == Fate::Failed).map(|absent| format!("; {absent}")).unwrap_or_default();
+        let absent =
+            self.absent().filter(|_| fate == Fate::Failed).map(|absent| format!("; {absent}")).unwrap_or_default();
         format!("rank {} {what}{absent}", self.served.world_rank(rank))
     }
 
@@ -143,7 +158,9 @@ impl Transfer {
         match self.subject {
             Subject::Collective(number, _) => self.served.absent_from(number),
             Subject::Message(None) => Some("no rank has sent the message".into()),
-            Subject::Message(Some(peer)) => Some(format!("rank {} never {verb} the message", self.served.world_rank(peer as usize))),
+            Subject::Message(Some(peer)) => {
+                Some(format!("rank {} never {verb} the message", self.served.world_rank(peer as usize)))
+            }
         }
     }
 
@@ -166,7 +183,8 @@ impl Transfer {
         if result.is_none() {
             py.detach(|| {
                 let watch = Watch::new(self.served.member());
-                let mut waiter = Waiter { transfer: self, watch, patience, clock: None, was_orphaned: false, raised: None };
+                let mut waiter =
+                    Waiter { transfer: self, watch, patience, clock: None, was_orphaned: false, raised: None };
                 let _ = self.served.engine().wait_until(&mut waiter, || {
                     result = self.result();
                     result.is_some()
@@ -208,7 +226,8 @@ impl Waiter<'_> {
         if let Some(cause) = orphaned.filter(|_| was_orphaned) {
             transfer.give_up(&cause);
         } else if waited >= timeout {
-            let absent = transfer.absent().unwrap_or_else(|| "every rank has arrived, but not all have done their part".into());
+            let absent =
+                transfer.absent().unwrap_or_else(|| "every rank has arrived, but not all have done their part".into());
             let cause = format!("Timed out after {timeout} s: {absent}");
             if own.is_some() {
                 return Err(transfer.exception(&Failure::Other(cause)));

@@ -28,6 +28,7 @@ mod short_cuts;
 mod slurm;
 mod startup;
 mod surroundings;
+mod torch;
 mod traffic;
 mod tune;
 mod ucx;

@@ -11,7 +11,10 @@ use crate::harness::{Build, Job, Library, Run, allround, source};
 /// The line of a program that ends in this comment.
 pub fn line_of(program: &str, comment: &str) -> usize {
     let text = fs::read_to_string(source(program)).unwrap();
-    1 + text.lines().position(|line| line.ends_with(&format!("/* {comment} */"))).unwrap()
+    1 + text
+        .lines()
+        .position(|line| [format!("/* {comment} */"), format!("# {comment}")].iter().any(|it| line.ends_with(it)))
+        .unwrap()
 }
 
 #[track_caller]

@@ -64,7 +64,11 @@ impl SamplingThread {
         while recorder.is_on() {
             let newcomers = std::mem::take(&mut *lock(&self.newcomers));
             newcomers.into_iter().for_each(|(thread, number)| sampler.watch(thread, number));
-            profiler.set_sampling(if sampler.access() == Access::Granted { Sampling::Granted } else { Sampling::Denied });
+            profiler.set_sampling(if sampler.access() == Access::Granted {
+                Sampling::Granted
+            } else {
+                Sampling::Denied
+            });
 
             let pause = sampler.drain(|&Sample { thread, at, weight, kind, in_library: in_call, frames }| {
                 let (blocked, stack) = (kind == Kind::Blocked, &LiveFrame::all(frames));

@@ -1,5 +1,8 @@
 //! The steps of a batch: the jobs that one command started.
 
+use allround_record::Api;
+
+use super::verdict::verdict;
 use crate::output::summary::quoted;
 use crate::text::{counted, duration, file_name};
 use crate::{Job, Outcome, Report};
@@ -36,7 +39,8 @@ pub(super) fn steps(report: &Report, room: usize) -> Vec<(String, String)> {
         let own_ending = job.exit.and_then(|exit| job.ending.strip_suffix(&format!("; {exit}")));
         let ending = if job.outcome == Outcome::Finalized { "finished" } else { own_ending.unwrap_or(&job.ending) };
         let mark = if job.number == main { " (the largest, described above)" } else { "" };
-        (format!("job {}", job.number), format!("{}: {ranks}, {time}, {ending}{mark}", command(job)))
+        let api = if job.api == report.main_job().api { String::new() } else { format!(" ({})", job.api.title()) };
+        (format!("job {}", job.number), format!("{}{api}: {ranks}, {time}, {ending}{mark}", command(job)))
     };
     let mut lines: Vec<_> = shown.into_iter().map(line).collect();
     if !left_out.is_empty() {
@@ -48,6 +52,14 @@ pub(super) fn steps(report: &Report, room: usize) -> Vec<(String, String)> {
         ));
     }
     lines
+}
+
+/// The verdicts on the other libraries that the command has used, as when a program has groups of Gloo and of NCCL.
+pub(super) fn other_verdicts(report: &Report) -> Vec<String> {
+    let others = Api::ALL.into_iter().filter(|api| ![Api::Ucx, report.main_job().api].contains(api));
+    let largest =
+        |api| report.jobs.iter().filter(|job| job.api == api).max_by(|a, b| a.time.total().total_cmp(&b.time.total()));
+    others.filter_map(largest).map(|job| format!("in {}, {}", job.api.title(), verdict(job))).collect()
 }
 
 /// What the summary's first line must say before all else, if a step other than the one described has failed.

@@ -28,7 +28,8 @@ const WIDEST_LINE: usize = 320;
 pub fn write(report: &Report, out: &mut impl Write) -> io::Result<()> {
     let job = report.main_job();
     let steps = if report.jobs.len() > 1 { batch::steps(report, STEPS_SHOWN) } else { Vec::new() };
-    let mut last: Vec<_> = steps.iter().map(|(label, step)| item(label, step)).collect();
+    let mut last: Vec<_> = batch::other_verdicts(report).iter().map(|verdict| item("also", verdict)).collect();
+    last.extend(steps.iter().map(|(label, step)| item(label, step)));
     last.extend(report.problems.iter().take(PROBLEMS_SHOWN).map(|problem| item("problem", problem)));
     if let Some(more @ 1..) = report.problems.len().checked_sub(PROBLEMS_SHOWN) {
         last.push(item("", format!("and {} more", count(more as u64))));

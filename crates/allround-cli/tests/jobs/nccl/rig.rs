@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::hangs::wait_to_see;
 use crate::harness::{Build, Job, Run, source, tool};
-use crate::reports::assert_says;
+use crate::reports::{assert_says, line_of};
 
 struct Release {
     version: String,
@@ -65,14 +65,6 @@ fn kernel_seconds(report: &Value) -> f64 {
     report["functions"].as_array().unwrap().iter().map(|row| row["seconds"].as_f64().unwrap()).sum()
 }
 
-fn line_of(comment: &str) -> usize {
-    1 + std::fs::read_to_string(source("rig_job.py"))
-        .unwrap()
-        .lines()
-        .position(|it| it.ends_with(&format!("# {comment}")))
-        .unwrap()
-}
-
 #[test]
 fn a_late_gpu_is_named_with_the_line_of_the_script() {
     for release in &*RELEASES {
@@ -88,7 +80,7 @@ fn a_late_gpu_is_named_with_the_line_of_the_script() {
             continue;
         }
         assert_says(&run.stderr, "allround: rank 1 is late");
-        assert_eq!(site["line"], line_of("allreduce"));
+        assert_eq!(site["line"], line_of("rig_job.py", "allreduce"));
         assert_eq!(site["callers"].as_array().unwrap()[..3], ["allreduce", "steps", "late_gpu"]);
     }
 }
@@ -158,7 +150,8 @@ fn a_hang_is_found_whatever_the_kernel_events_say() {
             let text = wait_to_see(&mut job, "stuck", "Verdict: rank 1 never arrived at ncclAllReduce");
             assert!(
                 release.is_old()
-                    || text.contains(&format!("after ncclAllReduce at rig_job.py:{}", line_of("allreduce"))),
+                    || text
+                        .contains(&format!("after ncclAllReduce at rig_job.py:{}", line_of("rig_job.py", "allreduce"))),
                 "{text}"
             );
         }
@@ -184,4 +177,19 @@ fn a_plugin_of_the_site_is_left_in_place() {
         assert_eq!(run.assert_success().stdout, "[]\n");
         assert_says(&run.stderr, words);
     }
+}
+
+#[test]
+fn a_command_that_uses_gloo_and_nccl_gets_one_report() {
+    let script = r#""$0" -B "$1" gloo 2 slow_loader; shift; exec "$@""#;
+    let Release { library, stand_in, .. } = &RELEASES[0];
+    let job = Job::without_launcher("sh")
+        .args(["-ec", script])
+        .arg(&crate::torch::pythons()[0])
+        .arg(source("torch_faults.py"));
+    let job = job.arg(tool("python/bin/python")).arg("-B").arg(source("rig_job.py")).args([library, stand_in]);
+    let run = job.args(["2", "late_gpu"]).run();
+    assert_says(&run.assert_success().stderr, "more than the others in __getitem__");
+    assert_says(&run.stderr, "\n  also       in ");
+    assert_eq!(run.inspect("report", &[]).matches("== Job").count(), 2);
 }

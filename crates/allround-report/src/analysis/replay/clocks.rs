@@ -127,7 +127,8 @@ fn gather(ranks: &[Rank], meetings: &Meetings, local: impl Fn(&Rank, u64) -> f64
         }
     }
     for (root, members) in meetings.spreading() {
-        let calls = || members.iter().map(|it| (&ranks[it.rank as usize], &ranks[it.rank as usize].calls()[it.call as usize]));
+        let calls =
+            || members.iter().map(|it| (&ranks[it.rank as usize], &ranks[it.rank as usize].calls()[it.call as usize]));
         let Some((root, sent)) = calls().find(|(rank, _)| rank.rank == root) else { continue };
         for (rank, call) in calls() {
             note((root, sent.start), Relation::Before, (rank, call.end));

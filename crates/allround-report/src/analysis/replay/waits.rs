@@ -216,9 +216,7 @@ impl Case<'_> {
         let (source, needs_all) = match meeting.function.kind() {
             Kind::Collective(Bcast | Scatter | Scatterv, _) => (meeting.root.filter(|it| *it != self.own.rank), false),
             Kind::Collective(Reduce | Gather | Gatherv, _) => (None, meeting.root == Some(self.own.rank)),
-            Kind::Collective(collective, _) => {
-                (None, Function::collective(collective, Form::Blocking).synchronizes())
-            }
+            Kind::Collective(collective, _) => (None, Function::collective(collective, Form::Blocking).synchronizes()),
             _ => (None, meeting.function.synchronizes()),
         };
         // Ranks may leave before others have entered, and then only those that entered in time can have been awaited.

@@ -82,7 +82,12 @@ impl Inquiry<'_> {
             || {
                 let message =
                     format!("rank {own_rank} and rank {peer_rank} have not made the same calls on this communicator");
-                Mismatch { field: Field::Collective, sides: vec![own_rank, peer_rank], number: self.number(&self.own), message }
+                Mismatch {
+                    field: Field::Collective,
+                    sides: vec![own_rank, peer_rank],
+                    number: self.number(&self.own),
+                    message,
+                }
             },
             |round| describe(&round),
         )

@@ -40,7 +40,10 @@ def call(function, is_async, *args, **keywords):
 
 
 def ops_and_dtypes(rank, size):
-    cases = [*itertools.product(OPS.items(), FLOATS), *itertools.product((OPS | BITWISE).items(), INTEGERS + [torch.bool])]
+    cases = [
+        *itertools.product(OPS.items(), FLOATS),
+        *itertools.product((OPS | BITWISE).items(), INTEGERS + [torch.bool]),
+    ]
     for (op, combine), dtype in cases + [((ReduceOp.SUM, torch.add), torch.complex64)]:
         tensor = data(rank, 70, dtype)
         dist.all_reduce(tensor, op)
@@ -238,7 +241,9 @@ class Numbers(torch.utils.data.Dataset):
 def forked_workers(rank, size):
     work = dist.all_reduce(large := torch.ones(1_000_000), async_op=True)
     for _ in range(2):
-        for batch in torch.utils.data.DataLoader(Numbers(), batch_size=4, num_workers=2, multiprocessing_context="fork"):
+        for batch in torch.utils.data.DataLoader(
+            Numbers(), batch_size=4, num_workers=2, multiprocessing_context="fork"
+        ):
             dist.all_reduce(total := batch.clone())
             check(total, size * batch)
     work.wait()

@@ -1,6 +1,7 @@
 """Ranks that are late, absent or wrong. Each prints the error that it gets."""
 
 import os
+import select
 import signal
 import threading
 import time
@@ -20,7 +21,7 @@ def attempt(rank, action):
 
 def await_file(name):
     while not os.path.exists(name):
-        time.sleep(0.005)  # idle
+        select.select([], [], [], 0.2)  # idle
 
 
 def shapes(rank, size):

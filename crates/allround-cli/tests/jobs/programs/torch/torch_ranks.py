@@ -3,6 +3,7 @@
 Under torchrun this process is one rank. Otherwise it forks them, which saves importing torch in each.
 """
 
+import importlib
 import multiprocessing
 import os
 import sys
@@ -21,6 +22,10 @@ def say(text):
 def rank_main(scenarios, **how):
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
+    if how.get("rank") == 1:
+        exec(os.environ.get("ON_RANK_1", ""))
+    if "fake" in sys.argv[1]:
+        importlib.import_module("torch.testing._internal.distributed.fake_pg")
     dist.init_process_group(sys.argv[1], timeout=timedelta(seconds=100), **how)
     for name in sys.argv[3:]:
         scenarios[name](dist.get_rank(), dist.get_world_size())
