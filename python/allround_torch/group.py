@@ -9,7 +9,6 @@ import sys
 import time
 import types
 import weakref
-from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
@@ -17,67 +16,16 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 from torch._C import _distributed_c10d as c10d
-from torch.autograd import profiler
 
 from . import _native, release, warn
 from ._native import Collective
 from .dynamo import untraced
+from .methods import collective
 from .routing import Part, Router
 
 TESTED = [(2, 13), (2, 14), (2, 15), (2, 16)]
 
 Tensors = list[Tensor]
-
-
-def _collective(kind: Collective, options: type, *forms: type) -> Callable[[Callable[..., list[Part]]], Any]:
-    """Makes a method of one that gives a call's parts, or raises if only Gloo knows what the arguments mean.
-
-    `forms` are the types of the arguments before the options, in the overload that PyTorch itself calls.
-    """
-
-    def decorate(describe: Callable[..., list[Part]]) -> Any:
-        def named(name: str) -> Callable[..., dist.Work]:
-            @untraced
-            def method(self: Group, *args: Any, **keywords: Any) -> Any:
-                router, gloo = self.router, getattr(self.twin, name)
-                if router is None:
-                    return gloo(*args, **keywords)
-                if keywords or len(args) != len(forms) + 1 or type(args[-1]) is not options:
-                    whole = (*args, keywords.get("opts") or options())
-                    if keywords.keys() - {"opts"} or len(args) != len(forms) or not all(map(isinstance, args, forms)):
-                        # PyTorch turns its other overloads into that one, and calls back.
-                        other = getattr(super(Group, self), name) if router.objection is None else gloo
-                        return other(*args, **keywords)
-                    args = whole
-                if kind is Collective.BARRIER:
-                    return router.barrier(args[-1], gloo, args)
-                try:
-                    parts = describe(self, *args)
-                except (ValueError, IndexError):
-                    return gloo(*args)
-                if profiler._is_profiler_enabled and router.objection is None:
-                    with profiler.record_function(f"allround:{name}"):
-                        return router.collective(kind, parts, args[-1], gloo, args)
-                return router.collective(kind, parts, args[-1], gloo, args)
-
-            return method
-
-        return _Spellings(named)
-
-    return decorate
-
-
-class _Spellings:
-    """A method that knows its name, so that an alias reaches Gloo under the name that this PyTorch has."""
-
-    def __init__(self, named: Callable[[str], Callable[..., dist.Work]]) -> None:
-        self._named = named
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        if hasattr(dist.ProcessGroup, name):
-            setattr(owner, name, self._named(name))
-        else:
-            delattr(owner, name)
 
 
 class Group(dist.ProcessGroup):
@@ -109,7 +57,6 @@ class Group(dist.ProcessGroup):
         if self.router is not None:
             return
         try:
-            self.twin.bound_device_id = self.bound_device_id
             self.twin._set_group_desc(self.group_desc)
             description = types.SimpleNamespace(
                 name=self.group_name,
@@ -145,6 +92,8 @@ class Group(dist.ProcessGroup):
 
     def _register_backend(self, *args: Any, **keywords: Any) -> None:
         super()._register_backend(*args, **keywords)
+        # Registering binds the backend to the group's device.
+        self.twin.bound_device_id = self.bound_device_id
         self.twin._register_backend(*args, **keywords)
 
     def _set_default_backend(self, backend_type: Any) -> None:
@@ -168,85 +117,85 @@ class Group(dist.ProcessGroup):
             self.router.native.close()
         self.twin.abort()
 
-    @_collective(Collective.ALL_REDUCE, c10d.AllreduceOptions, list)
+    @collective(Collective.ALL_REDUCE, c10d.AllreduceOptions, 1)
     def allreduce(self, tensors: Tensors, options: object) -> list[Part]:
         (tensor,) = tensors
         return [(tensor, tensor, None, None)]
 
-    @_collective(Collective.ALL_REDUCE, c10d.AllreduceCoalescedOptions, list)
+    @collective(Collective.ALL_REDUCE, c10d.AllreduceCoalescedOptions, 1)
     def allreduce_coalesced(self, tensors: Tensors, options: object) -> list[Part]:
         (_,) = {tensor.dtype for tensor in tensors}
         return [(tensor, tensor, None, None) for tensor in tensors]
 
-    @_collective(Collective.REDUCE, c10d.ReduceOptions, list)
+    @collective(Collective.REDUCE, c10d.ReduceOptions, 1)
     def reduce(self, tensors: Tensors, options: c10d.ReduceOptions) -> list[Part]:
         (tensor,), root = tensors, self._root(options)
         return [(tensor, tensor if root == self._rank else None, root, None)]
 
-    @_collective(Collective.BROADCAST, c10d.BroadcastOptions, list)
+    @collective(Collective.BROADCAST, c10d.BroadcastOptions, 1)
     def broadcast(self, tensors: Tensors, options: c10d.BroadcastOptions) -> list[Part]:
         (tensor,), root = tensors, self._root(options)
         return [(tensor, None, root, None) if root == self._rank else (None, tensor, root, None)]
 
-    @_collective(Collective.ALL_GATHER, c10d.AllgatherOptions, list, list)
+    @collective(Collective.ALL_GATHER, c10d.AllgatherOptions, 2, 1)
     def allgather(self, outputs: list[Tensors], inputs: Tensors, options: object) -> list[Part]:
         (output,), (input,) = outputs, inputs
         return [(input, list(output), None, None)]
 
-    @_collective(Collective.ALL_GATHER, c10d.AllgatherOptions, list, list)
+    @collective(Collective.ALL_GATHER, c10d.AllgatherOptions, 2, 1)
     def allgather_coalesced(self, outputs: list[Tensors], inputs: Tensors, options: object) -> list[Part]:
         by_input = zip(inputs, zip(*outputs, strict=True), strict=True)
         return [(input, list(output), None, None) for input, output in by_input]
 
-    @_collective(Collective.ALL_GATHER, c10d.AllgatherOptions, Tensor, Tensor)
+    @collective(Collective.ALL_GATHER, c10d.AllgatherOptions, 0, 0)
     def all_gather_single(self, output: Tensor, input: Tensor, options: object) -> list[Part]:
         (_,) = {input.dtype, output.dtype}
         return [(input, output, None, None)]
 
-    @_collective(Collective.ALL_GATHER, c10d.AllgatherOptions, list, list)
+    @collective(Collective.ALL_GATHER, c10d.AllgatherOptions, 1, 1)
     def all_gather_single_coalesced(self, outputs: Tensors, inputs: Tensors, options: object) -> list[Part]:
         return [(input, output, None, None) for input, output in zip(inputs, outputs, strict=True)]
 
-    @_collective(Collective.GATHER, c10d.GatherOptions, list, list)
+    @collective(Collective.GATHER, c10d.GatherOptions, 2, 1)
     def gather(self, outputs: list[Tensors], inputs: Tensors, options: c10d.GatherOptions) -> list[Part]:
         (input,), root = inputs, self._root(options)
         return [(input, list(outputs[0]) if root == self._rank else None, root, None)]
 
-    @_collective(Collective.GATHER, c10d.GatherOptions, Tensor, Tensor)
+    @collective(Collective.GATHER, c10d.GatherOptions, 0, 0)
     def gather_single(self, output: Tensor, input: Tensor, options: c10d.GatherOptions) -> list[Part]:
         root = self._root(options)
         return [(input, output if root == self._rank else None, root, None)]
 
-    @_collective(Collective.SCATTER, c10d.ScatterOptions, list, list)
+    @collective(Collective.SCATTER, c10d.ScatterOptions, 1, 2)
     def scatter(self, outputs: Tensors, inputs: list[Tensors], options: c10d.ScatterOptions) -> list[Part]:
         (output,), root = outputs, self._root(options)
         return [(list(inputs[0]) if root == self._rank else None, output, root, None)]
 
-    @_collective(Collective.REDUCE_SCATTER, c10d.ReduceScatterOptions, list, list)
+    @collective(Collective.REDUCE_SCATTER, c10d.ReduceScatterOptions, 1, 2)
     def reduce_scatter(self, outputs: Tensors, inputs: list[Tensors], options: object) -> list[Part]:
         (output,), (input,) = outputs, inputs
         return [(list(input), output, None, None)]
 
-    @_collective(Collective.REDUCE_SCATTER, c10d.ReduceScatterOptions, Tensor, Tensor)
+    @collective(Collective.REDUCE_SCATTER, c10d.ReduceScatterOptions, 0, 0)
     def reduce_scatter_single(self, output: Tensor, input: Tensor, options: object) -> list[Part]:
         (_,) = {input.dtype, output.dtype}
         return [(input, output, None, None)]
 
-    @_collective(Collective.REDUCE_SCATTER, c10d.ReduceScatterOptions, list, list)
+    @collective(Collective.REDUCE_SCATTER, c10d.ReduceScatterOptions, 1, 1)
     def reduce_scatter_single_coalesced(self, outputs: Tensors, inputs: Tensors, options: object) -> list[Part]:
         return [(input, output, None, None) for input, output in zip(inputs, outputs, strict=True)]
 
-    @_collective(Collective.ALL_TO_ALL, c10d.AllToAllOptions, list, list)
+    @collective(Collective.ALL_TO_ALL, c10d.AllToAllOptions, 1, 1)
     def alltoall(self, outputs: Tensors, inputs: Tensors, options: object) -> list[Part]:
         return [(list(inputs), list(outputs), None, None)]
 
-    @_collective(Collective.ALL_TO_ALL, c10d.AllToAllOptions, Tensor, Tensor, list, list)
+    @collective(Collective.ALL_TO_ALL, c10d.AllToAllOptions, 0, 0, 1, 1)
     def all_to_all_single(
         self, output: Tensor, input: Tensor, got: list[int], sent: list[int], options: object
     ) -> list[Part]:
         return [(input, output, None, [self._rows(input, sent), self._rows(output, got)])]
 
-    @_collective(Collective.BARRIER, c10d.BarrierOptions)
+    @collective(Collective.BARRIER, c10d.BarrierOptions)
     def barrier(self, options: object) -> list[Part]:
         return []
 

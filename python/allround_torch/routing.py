@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch._C import _distributed_c10d as c10d
 
 from . import _native, tensors
 from ._native import Collective, Reduction
@@ -43,13 +44,12 @@ class Router:
                     reduction, refusal, scaling = tensors.reduction(options.reduceOp, input.dtype)
                     special = refusal or scaling
                 call = kind, input, output, root, reduction, rows
-                if special:
-                    pass
-                elif not options.asyncOp:
-                    if self.native.run(call, options):
+                if not options.asyncOp:
+                    if not special and self.native.run(call, options):
                         return self._finished
-                elif request := self.native.start(call, options):
-                    return self._started([request], [], list(tensors.each(input if output is None else output)))
+                elif not special and kind is not Collective.REDUCE_SCATTER:
+                    if request := self.native.start(call, options):
+                        return self._started([request], [], list(tensors.each(input if output is None else output)))
         return self._any_collective(kind, parts, options, functools.partial(gloo, *args))
 
     def _any_collective(
@@ -90,9 +90,12 @@ class Router:
             target = output if is_plain(output) else tensors.writable(output, steps)
             source = target if input is output else input if is_plain(input) else tensors.readable(input)
             if scaling == "PREMUL_SUM":
-                source = tensors.premultiplied(tensors.readable(source), options.reduceOp)
+                source = tensors.premultiplied(source, options.reduceOp)
             elif scaling == "AVG" and isinstance(target, Tensor):
                 steps.insert(0, functools.partial(target.data.div_, len(self._members)))
+            if kind is Collective.REDUCE_SCATTER and options.asyncOp:
+                # Gloo copies this input before it returns, so programs may reuse it at once.
+                source = tensors.mapped(source, lambda tensor: tensor.data.clone())
             call = (kind, source, target, root, reduction, rows)
             request = self.native.start(call, options) if options.asyncOp else self.native.run(call, options)
             if not request:
@@ -109,6 +112,10 @@ class Router:
     def _started(self, requests: list[_native.Request], steps: tensors.Steps, result: list[Tensor]) -> Started:
         work = Started(self.pending, requests, steps, result)
         self.pending.add(work)
+        # Compiled code may wait for the tensors, and not for the handle.
+        if c10d._allow_inflight_collective_as_graph_input():
+            for tensor in result:
+                c10d._register_work(tensor, work)
         return work
 
     def pass_on(self, call: Any, is_async: bool, reason: str, gloo: Callable[[], dist.Work]) -> dist.Work:

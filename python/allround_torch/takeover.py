@@ -32,7 +32,7 @@ def install() -> None:
     c10d._new_process_group_helper = _taking_over(c10d._new_process_group_helper)
     # Before 2.14 it asks for Gloo by name.
     if release() < (2, 14):
-        dist.monitored_barrier = c10d.monitored_barrier = _accepting_our_name(c10d.monitored_barrier)
+        _patch("monitored_barrier", get_backend=lambda group: dist.Backend(_as_gloo(dist.get_backend(group))))
 
 
 def _make_gloo(store: dist.Store, rank: int, size: int, timeout: timedelta) -> object:
@@ -49,13 +49,15 @@ def _with_globals(function: Any, **replaced: object) -> Callable[..., Any]:
     return types.FunctionType(function.__code__, scope, function.__name__, function.__defaults__, function.__closure__)
 
 
-def _accepting_our_name(barrier: Callable[..., None]) -> Callable[..., None]:
-    @functools.wraps(barrier)
-    def monitored_barrier(*args: object, **keywords: object) -> None:
-        original = _with_globals(barrier, get_backend=lambda group: dist.Backend(_as_gloo(dist.get_backend(group))))
-        original(*args, **keywords)
+def _patch(name: str, **replaced: object) -> None:
+    original = getattr(c10d, name)
 
-    return monitored_barrier
+    @functools.wraps(original)
+    def patched(*args: object, **keywords: object) -> Any:
+        return _with_globals(original, **replaced)(*args, **keywords)
+
+    for module in dist, c10d:
+        setattr(module, name, patched)
 
 
 def _taking_over(helper: Callable[..., Any]) -> Callable[..., Any]:
@@ -75,6 +77,9 @@ def _taking_over(helper: Callable[..., Any]) -> Callable[..., Any]:
             dist.Backend._plugins.update({NAME.upper(): plugin} if plugin else {})
         if ours and isinstance(group, ours):
             group.connect(call.arguments["global_ranks_in_group"])
+        # Before 2.14 it coalesces NCCL's messages only on a group of the plain class.
+        if ours and ours.is_mixed and release() < (2, 14) and not hasattr(c10d.batch_isend_irecv, "__wrapped__"):
+            _patch("batch_isend_irecv", type=lambda it: dist.ProcessGroup if isinstance(it, ours) else type(it))
         if is_named and group in c10d._world.pg_map:
             c10d._world.pg_map[group] = (asked, store)
         return group, store

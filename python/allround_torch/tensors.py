@@ -53,10 +53,14 @@ def objection(tensor: Tensor) -> str | None:
     return None if tensor.layout is _STRIDED else "a sparse tensor"
 
 
-def readable(side: Side) -> Side:
+def mapped(side: Side, change: Callable[[Tensor], Tensor]) -> Side:
     if isinstance(side, list):
-        return [_plain(tensor) for tensor in side]
-    return None if side is None else _plain(side)
+        return [change(tensor) for tensor in side]
+    return None if side is None else change(side)
+
+
+def readable(side: Side) -> Side:
+    return mapped(side, _plain)
 
 
 def writable(side: Side, steps: Steps) -> Side:
@@ -74,9 +78,7 @@ def writable(side: Side, steps: Steps) -> Side:
             steps.append(functools.partial(tensor.copy_, plain))
         return plain
 
-    if isinstance(side, list):
-        return [stand_in(tensor) for tensor in side]
-    return None if side is None else stand_in(side)
+    return mapped(side, stand_in)
 
 
 def _plain(tensor: Tensor) -> Tensor:
@@ -85,8 +87,7 @@ def _plain(tensor: Tensor) -> Tensor:
 
 def premultiplied(side: Side, op: ReduceOp) -> Side:
     factor = op.__getstate__()[1]  # type: ignore[index]
-    products = [(tensor * factor).to(tensor.dtype) for tensor in each(side)]
-    return products if isinstance(side, list) else products[0]
+    return mapped(side, lambda tensor: (tensor.data * factor).to(tensor.dtype))
 
 
 def take(steps: Steps) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import sys
 import threading
 from collections.abc import Callable
@@ -51,8 +52,9 @@ class Started(dist.Work):
         self._lock = threading.RLock()
 
     @untraced
-    def wait(self, timeout: timedelta = NO_TIMEOUT) -> bool:
-        self.complete(timeout.total_seconds() if timeout and timeout > NO_TIMEOUT else None, recorded=True)
+    def wait(self, timeout: timedelta | float = NO_TIMEOUT) -> bool:
+        seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
+        self.complete(seconds if seconds > 0 else None, recorded=True)
         return True
 
     def complete(self, seconds: float | None = None, recorded: bool = False) -> None:
@@ -114,7 +116,7 @@ class Started(dist.Work):
             turn.set_result(None)
         else:
             # A message may wait for what the program does after a later collective.
-            (_Completer(0) if self.is_message else self._pending.completer()).add(turn)
+            (_Completer(0) if self.is_message else self._pending.completer()).add(self, turn)
         _show_ddps_wait(self)
         return future
 
@@ -158,11 +160,12 @@ def _show_ddps_wait(work: dist.Work) -> None:
     """DDP waits for its futures in C++ when the backward pass ends. Waiting just before that shows in the recording."""
     if torch._C._current_graph_task_id() < 0:
         return
-    hook, frame = None, sys._getframe(2)
-    while frame.f_code.co_name != "_engine_run_backward":
-        if frame.f_back is None:
-            return
+    # For a GPU the pass runs on a thread of its own, which has no such frame.
+    hook, frame = None, sys._getframe(1).f_back
+    while frame and frame.f_code.co_name != "_engine_run_backward":
         hook, frame = frame, frame.f_back
+    if frame is None:
+        return
     # The program's own hooks may start calls that cannot end so soon.
     if hook is None or any(type(value) is dist.GradBucket for value in hook.f_locals.values()):
         torch.autograd.Variable._execution_engine.queue_callback(work.wait)  # type: ignore[arg-type]
@@ -186,7 +189,7 @@ class Pending:
         self.works[id(work)] = work
 
     def collectives(self) -> list[Started | PassedOn]:
-        return [work for work in list(self.works.values()) if not work.is_message]
+        return [work for work in list(self.works.values()) if not (work.is_message or work.has_ended())]
 
     def completer(self) -> _Completer:
         """A callback may wait for a future of its own, which another thread must then complete."""
@@ -195,24 +198,35 @@ class Pending:
 
 
 class _Completer:
-    """Runs the callbacks of futures in their order, on a thread that lives while there are any."""
+    """Runs the callbacks of futures in their order, on threads that live while there are any.
+
+    Like Gloo it has two, since a callback may wait for the next future.
+    """
 
     def __init__(self, depth: int) -> None:
-        self._depth = depth
-        self._queue: collections.deque[Future[None]] = collections.deque()
-        self._lock = threading.Lock()
+        self._depth, self._threads = depth, 0
+        self._queue: collections.deque[tuple[Started, Future[None]]] = collections.deque()
+        self._lock, self._head, self._callbacks = (threading.Lock() for _ in range(3))
 
-    def add(self, future: Future[None]) -> None:
+    def add(self, work: Started, future: Future[None]) -> None:
         with self._lock:
-            self._queue.append(future)
-            if len(self._queue) == 1:
+            self._queue.append((work, future))
+            if self._threads < 2:
                 threading.Thread(target=self._serve, name="allround", daemon=True).start()
+                self._threads += 1
 
     def _serve(self) -> None:
         _thread.depth = self._depth
         while True:
-            self._queue[0].set_result(None)
-            with self._lock:
-                self._queue.popleft()
-                if not self._queue:
-                    return
+            with self._head:
+                with self._lock:
+                    if not self._queue:
+                        self._threads -= 1
+                        return
+                    work, future = self._queue.popleft()
+                with contextlib.suppress(RuntimeError):
+                    work.complete()
+                is_alone = self._callbacks.acquire(timeout=0.1)
+            future.set_result(None)
+            if is_alone:
+                self._callbacks.release()

@@ -19,7 +19,7 @@ use crate::process::{Process, intern};
 use crate::request::{Pending, Request, Running, raise};
 use crate::served::Served;
 use crate::site;
-use crate::tensors::Tensors;
+use crate::tensors::{Tensors, storages};
 use crate::transfer::{Patience, Subject, Transfer};
 
 type Path = allround_record::Served<&'static str>;
@@ -97,9 +97,9 @@ impl Group {
 
     /// Starts a collective, unless its arguments do not fit.
     fn start(&self, py: Python, arguments: Arguments, options: Py<PyAny>) -> PyResult<Option<Request>> {
+        let (_storages, timeout_of) = (storages([&arguments.1, &arguments.2])?, self.timeout_of.clone_ref(py));
         let Some((transfer, entered)) = self.begin(&arguments, Form::Nonblocking)? else { return Ok(None) };
-        let (_tensors, timeout_of) = ([arguments.1.unbind(), arguments.2.unbind()], self.timeout_of.clone_ref(py));
-        Ok(Some(self.request(entered, Some(Running { transfer, _tensors, timeout_of, options }))))
+        Ok(Some(self.request(entered, Some(Running { transfer, _storages, timeout_of, options }))))
     }
 
     /// Starts sending or receiving a tensor, unless the arguments do not fit.
@@ -107,21 +107,26 @@ impl Group {
         let (py, served) = (tensor.py(), self.served()?);
         let is_peer = peer.map_or(incoming, |peer| peer != self.rank && (peer as usize) < self.members.len());
         let Some(tensors) = Tensors::of(&tensor)?.filter(|_| is_peer) else { return Ok(None) };
+        let (_storages, timeout_of, options) = (storages([&tensor])?, self.timeout_of.clone_ref(py), py.None());
         let (site, line) = site::here(self.process);
         let call = self.message(site, incoming, tensors.bytes(), peer, tag);
         let entered = self.enter(Call { served: Path::Engine(""), ..call });
         let (engine, group) = (served.engine(), &served.member().group);
-        // SAFETY: the request holds the tensor for as long as the transfer runs.
+        // SAFETY: the request holds the tensor's storage for as long as the transfer runs.
         let request = unsafe {
             match peer.filter(|_| !incoming) {
                 Some(peer) => engine.send(group, peer, tag, tensors.buffer()),
                 None => engine.receive(group, peer, tag, tensors.buffer()),
             }
         };
-        let transfer =
-            Transfer::new(served.clone(), (call.function, line), Subject::Message(peer), Some(request), None);
-        let (_tensors, timeout_of, options) = ([tensor.unbind(), py.None()], self.timeout_of.clone_ref(py), py.None());
-        Ok(Some(self.request(entered, Some(Running { transfer, _tensors, timeout_of, options }))))
+        let transfer = Transfer::new(
+            served.clone(),
+            (call.function, line),
+            (Subject::Message(peer), call.received as usize),
+            Some(request),
+            None,
+        );
+        Ok(Some(self.request(entered, Some(Running { transfer, _storages, timeout_of, options }))))
     }
 
     /// Records `call`, in which Gloo starts a collective or carries it out, and gives its result.
@@ -193,7 +198,7 @@ impl Group {
             let path = Path::Engine(intern(&engine.choose(group, &call, true).credit));
             self.enter(self.collective(site, arguments, is_async, moved, path))
         });
-        let subject = Subject::Collective(served.announce(line), call.output.bytes());
+        let subject = (Subject::Collective(served.announce(line)), call.output.bytes());
         // SAFETY: the sizes are checked, and both callers keep the tensors until the transfer has ended.
         let request = unsafe { engine.start_once(group, call, form, &mut ()) };
         let origin = (arguments.0.function(is_async), line);

@@ -1,7 +1,7 @@
 //! Whether a group's ranks use the engine. Each puts a *card* into PyTorch's store, and all judge the same cards.
 
 use std::hash::{BuildHasher, RandomState};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use allround::engine::Engine;
 use allround_plan::Rules;
@@ -19,10 +19,12 @@ pub fn card(objection: Option<String>) -> String {
     let objection = is_observing.then(|| "only observing".into()).or(objection);
     let objection =
         objection.or_else(|| Rules::from_environment().err().map(|_| "a rank could not read its rules".into()));
+    // Forked ranks inherit the keys of the hash.
+    let unique = (std::process::id(), Instant::now());
     // Ranks meet through a socket of their network namespace.
     let namespace = std::fs::read_link("/proc/self/ns/net").unwrap_or_default();
     let (node, token) =
-        (FxBuildHasher.hash_one((allround_record::boot_id(), namespace)), RandomState::new().hash_one(()));
+        (FxBuildHasher.hash_one((allround_record::boot_id(), namespace)), RandomState::new().hash_one(unique));
     format!("{token} {node} {}", objection.unwrap_or_default())
 }
 

@@ -43,7 +43,7 @@ impl Pending {
 /// A call on the engine, with all that it uses. The fields are dropped in this order.
 pub struct Running {
     pub transfer: Transfer,
-    pub _tensors: [Py<PyAny>; 2],
+    pub _storages: Vec<Py<PyAny>>,
     pub timeout_of: Py<PyAny>,
     pub options: Py<PyAny>,
 }

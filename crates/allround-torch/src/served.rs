@@ -13,6 +13,7 @@ use crate::site::Line;
 
 /// Where these lie among a rank's notes, of which the first is its [`Member`]'s.
 const STARTED: usize = 1;
+const ABANDONED_SEND: usize = 2;
 const LINES: usize = 8;
 const LINES_KEPT: u64 = 256;
 
@@ -57,6 +58,17 @@ impl Served {
 
     fn started(&self, index: u32) -> &AtomicU64 {
         &self.engine().node().notes(index)[STARTED]
+    }
+
+    /// Says that this rank has given up a send, whose buffer its receiver may yet read.
+    pub fn abandon_send(&self) {
+        let node = self.engine().node();
+        node.notes(node.index())[ABANDONED_SEND].store(1, Ordering::SeqCst);
+    }
+
+    pub fn has_abandoned_send(&self, rank: u32) -> bool {
+        let index = self.member.group.members()[rank as usize];
+        self.engine().node().notes(index)[ABANDONED_SEND].load(Ordering::SeqCst) != 0
     }
 
     /// Counts a collective that is about to start, and gives its number. The interpreter's lock orders the callers.

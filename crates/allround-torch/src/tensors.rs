@@ -118,3 +118,13 @@ impl Tensors {
         }
     }
 }
+
+/// What keeps the memory of these sides alive, even if the program gives their tensors other memory.
+pub fn storages<const N: usize>(sides: [&Bound<PyAny>; N]) -> PyResult<Vec<Py<PyAny>>> {
+    let each = |side: &&Bound<'_, PyAny>| -> Vec<PyResult<Py<PyAny>>> {
+        let storage = |tensor: Bound<PyAny>| Ok(tensor.call_method0(intern!(tensor.py(), "untyped_storage"))?.unbind());
+        side.cast_exact::<PyList>()
+            .map_or_else(|_| vec![storage((*side).clone())], |list| list.iter().map(storage).collect())
+    };
+    sides.iter().filter(|side| !side.is_none()).flat_map(each).collect()
+}

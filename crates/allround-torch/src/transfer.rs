@@ -20,8 +20,8 @@ const CHECK_INTERVAL: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy)]
 pub enum Subject {
-    /// With its number in the group, and the size of its output.
-    Collective(u64, usize),
+    /// With its number in the group.
+    Collective(u64),
     /// With the other end, unless any rank may be.
     Message(Option<u32>),
 }
@@ -42,6 +42,8 @@ pub struct Transfer {
     served: Arc<Served>,
     origin: (Function, Line),
     subject: Subject,
+    /// The size of its output.
+    received: usize,
     state: Mutex<State>,
     /// The input, if it had to be copied.
     _copy: Option<Vec<u8>>,
@@ -61,7 +63,7 @@ impl Transfer {
     pub fn new(
         served: Arc<Served>,
         origin: (Function, Line),
-        subject: Subject,
+        (subject, received): (Subject, usize),
         request: Option<engine::Request>,
         _copy: Option<Vec<u8>>,
     ) -> Self {
@@ -70,7 +72,7 @@ impl Transfer {
         if has_ended {
             served.member().count_completion();
         }
-        Self { served, origin, subject, state, _copy }
+        Self { served, origin, subject, received, state, _copy }
     }
 
     pub fn served(&self) -> &Served {
@@ -97,18 +99,25 @@ impl Transfer {
             ended => return *state = ended,
         };
         match (&result, self.subject) {
-            (Ok(_), Subject::Collective(..)) => self.served.member().count_completion(),
-            (Err(failure), Subject::Collective(..)) => {
+            (Ok(_), Subject::Collective(_)) => self.served.member().count_completion(),
+            (Err(failure), Subject::Collective(_)) => {
                 _ = self.served.member().fail(Error::Failed(self.explain(failure)))
             }
+            (Err(_), Subject::Message(_)) if self.origin.0 == Function::TorchIsend => self.served.abandon_send(),
             (_, Subject::Message(_)) => {}
         }
         *state = State::Ended(result);
     }
 
     fn judge(&self, ending: Result<Outcome, engine::Error>) -> Result<Outcome, Failure> {
-        let Subject::Collective(number, bytes) = self.subject else {
-            return ending.map_err(|error| Failure::Other(error.to_string()));
+        // A peer that has given up may have reused a buffer while this rank read it.
+        let may_have_read_peers = self.received >= SharedHeap::SMALLEST;
+        let Subject::Collective(number) = self.subject else {
+            let outcome = ending.map_err(|error| Failure::Other(error.to_string()))?;
+            let gave_up =
+                outcome.source.filter(|source| may_have_read_peers && self.served.has_abandoned_send(*source));
+            let complaint = |rank| format!("rank {} has given up a send", self.served.world_rank(rank as usize));
+            return gave_up.map_or(Ok(outcome), |rank| Err(Failure::Other(complaint(rank))));
         };
         let mismatch =
             |text: String, number| Err(Failure::Mismatch(format!("{text}; {}", self.served.lines_of(number))));
@@ -120,8 +129,7 @@ impl Transfer {
                     number,
                 )
             }
-            // A peer that has given up may have reused a buffer while this rank read it.
-            Ok(outcome) if bytes >= SharedHeap::SMALLEST => {
+            Ok(outcome) if may_have_read_peers => {
                 let checked = self.served.member().check_nobody_gave_up();
                 checked.map(|()| outcome).map_err(|error| Failure::Other(self.loss(error)))
             }
@@ -156,7 +164,7 @@ impl Transfer {
     fn absent(&self) -> Option<String> {
         let verb = if self.origin.0 == Function::TorchIsend { "received" } else { "sent" };
         match self.subject {
-            Subject::Collective(number, _) => self.served.absent_from(number),
+            Subject::Collective(number) => self.served.absent_from(number),
             Subject::Message(None) => Some("no rank has sent the message".into()),
             Subject::Message(Some(peer)) => {
                 Some(format!("rank {} never {verb} the message", self.served.world_rank(peer as usize)))
@@ -241,7 +249,7 @@ impl Waiter<'_> {
 impl Caller for Waiter<'_> {
     fn poll(&mut self) -> Result<(), engine::Error> {
         let transfer = self.transfer;
-        if matches!(transfer.subject, Subject::Collective(..))
+        if matches!(transfer.subject, Subject::Collective(_))
             && self.watch.poll().is_err()
             && let Err(error) = transfer.served.member().usable()
         {

@@ -41,7 +41,7 @@ fn at(comment: &str) -> String {
 #[test]
 fn every_call_gives_the_right_result_on_the_engine() {
     let scenarios = "ops_and_dtypes collectives uneven_and_overlapping coalesced_forms_and_objects \
-                     methods_of_the_group messages groups background forked_workers gloo_keeps";
+                     methods_of_the_group messages groups background habits forked_workers gloo_keeps";
     for (python, ranks) in pythons().iter().flat_map(|python| [(python, 2), (python, 5)]) {
         let report =
             job(python, "torch_calls.py", &format!("gloo {ranks} {scenarios}")).run().assert_success().report();
@@ -75,7 +75,7 @@ fn gloo_keeps_a_whole_group_for_a_reason_that_all_ranks_share() {
         let cases = [
             (sums().flag("--observe"), "only observing"),
             (sums().env("TORCH_DISTRIBUTED_DEBUG", "DETAIL"), "TORCH_DISTRIBUTED_DEBUG is DETAIL"),
-            (sums().env("ON_RANK_1", "torch.__version__ = '2.99.0'"), "PyTorch 2.99.0 has not been tested"),
+            (sums().env("ON_RANK_1", "torch.__version__ = '2.9.0'"), "PyTorch 2.9.0 has not been tested"),
             (sums().env("ON_RANK_1", "os.environ['ALLROUND_TORCH_LIBRARY'] = 'off'"), "not every rank has allround"),
         ];
         for (job, reason) in cases {

@@ -4,9 +4,11 @@ import functools
 import itertools
 import os
 import time
+from datetime import timedelta
 
 import torch
 import torch.distributed as dist
+import torch.distributed._functional_collectives as functional
 from torch.distributed import ReduceOp
 from torch_ranks import main
 
@@ -160,6 +162,15 @@ def methods_of_the_group(rank, size):
     check(group.allreduce([data(rank, 5)]).get_future().wait()[0], total)
     group.broadcast(tensor := data(rank, 5), 1).wait()
     check(tensor, data(1, 5))
+    work = group.reduce(tensor := data(rank, 5), 0, op=ReduceOp.MAX) if rank else None
+    work = work or dist.reduce(tensor := data(rank, 5), 0, ReduceOp.MAX, async_op=True)
+    while not work.is_completed():
+        pass
+    check(tensor, data(rank, 5) if rank else torch.stack([data(other, 5) for other in range(size)]).amax(0))
+    group.allgather(many := list(torch.empty(size, 5)), data(rank, 5), timedelta(seconds=50)).wait(50.0)
+    check(sum(many), total)
+    group.allreduce(tensors=[tensor := data(rank, 5)]).wait()
+    check(tensor, total)
     group.barrier().wait()
     parameter = torch.nn.Parameter(data(rank, 10).view(2, 5).t())
     dist.broadcast(parameter, 0)
@@ -230,6 +241,23 @@ def background(rank, size):
         check(tensor, total)
 
 
+def habits(rank, size):
+    """What Gloo lets a program do while a call is under way. Rank 0 makes its calls before the others may."""
+    while rank and not os.path.exists("started"):
+        time.sleep(0.001)
+    work = dist.reduce_scatter_tensor(part := torch.empty(200_000), whole := torch.ones(200_000 * size), async_op=True)
+    whole.zero_()
+    futures = [dist.all_reduce(torch.ones(3), async_op=True).get_future() for _ in range(2)]
+    both = futures[0].then(lambda first: first.value()[0] + futures[1].wait()[0])
+    with functional.allow_inflight_collective_as_graph_input_ctx():
+        dist.all_reduce(tensor := torch.ones(200_000), async_op=True)
+        open("started", "w").close()
+        check(functional.wait_tensor(tensor), torch.full_like(tensor, size))
+    work.wait()
+    check(part, torch.full_like(part, size))
+    check(both.wait(), torch.full((3,), 2.0 * size))
+
+
 class Numbers(torch.utils.data.Dataset):
     def __len__(self):
         return 8
@@ -270,6 +298,7 @@ def has_our_name(rank, size):
 
 
 def another_backend(rank, size):
+    messages(rank, size)
     assert dist.group.WORLD._get_backend(torch.device("meta")).name() == "fake"
 
 
