@@ -163,6 +163,13 @@ impl Windows {
         self.depth(from, to) >= self.level(to)
     }
 
+    /// When the window that holds this instant ends, at the earliest. `None` between windows.
+    pub(crate) fn end_of_window(&self, instant: u64) -> Option<u64> {
+        let period = self.period(instant);
+        let left = (period >> self.level(instant)).saturating_sub(self.origin.wrapping_add(instant) % period);
+        self.touches(instant, instant).then(|| (instant + left).min(Self::epoch_span(Self::epoch(instant)).end))
+    }
+
     /// When the next window starts, at the earliest.
     pub(crate) fn next(&self, instant: u64) -> u64 {
         let period = self.period(instant);

@@ -3,9 +3,9 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::Recorder;
 use super::mapping::store;
 use super::tables::{THREADS, Tables};
+use super::{Books, Recorder};
 use crate::format::{RATE_PLACES, Section, header};
 use crate::journal::EPOCHS;
 use crate::journal::layout::{CallRecord, Record, pack_link, pack_windows, thread, unlabel};
@@ -81,24 +81,40 @@ impl Recorder {
             rate.nanoseconds(end.saturating_sub(start).max(gap).max(word(thread::SILENCE))).max(1).ilog2() as u8;
         let (previous, region) = (word(thread::PREVIOUS), word(thread::REGION) as u8);
         let call = CallRecord { start, end, gap, label, previous, thread: thread as u8, region, length };
-        self.with_books(|books| {
-            let (windows, now) = (&mut books.windows, rate.nanoseconds(end));
-            let slice_end = slice(tables, strand, start, end);
-            let links = self.links.of(thread, word(thread::LINKS), label == previous);
-            if tables.used(Section::Journal) + links.len() + 2 > tables.journal.len() {
-                thin(tables, windows, rate, now);
+        self.with_books(|Books { windows, keeps_until, .. }| {
+            let (now, links) = (rate.nanoseconds(end), self.links.of(thread, word(thread::LINKS), label == previous));
+            let capacity = capacity_at(now).min(tables.journal.len());
+            if tables.used(Section::Journal) + links.len() + 2 > capacity {
+                thin(tables, capacity, windows, rate, now);
+                *keeps_until = KeepsUntil::default();
             }
-            if is_kept(windows, rate, &call) {
+            let is_in_same_window = end < keeps_until.0[thread];
+            if is_in_same_window || is_kept(windows, rate, &call) {
                 let (used, records) =
                     (tables.used(Section::Journal), [call.pack()].into_iter().chain(own.map(pack_link)));
                 let written =
                     tables.journal[used..].iter().zip(records.chain(links)).map(|(to, record)| store(to, record));
                 tables.set_used(Section::Journal, used + written.count());
             }
-            let next_window = if windows.touches(now, now) { 0 } else { rate.ticks(windows.next(now)) };
-            strand[thread::QUIET_UNTIL].store(next_window.min(slice_end), Relaxed);
-            self.long_ticks.store(rate.ticks(1 << windows.long), Relaxed);
+            if !is_in_same_window {
+                let slice_end = slice(tables, strand, start, end);
+                let within_slice = |instant: u64| rate.ticks(instant).min(slice_end);
+                let window_end = windows.end_of_window(now);
+                keeps_until.0[thread] = window_end.map_or(0, within_slice);
+                let quiet_until = if window_end.is_some() { 0 } else { within_slice(windows.next(now)) };
+                strand[thread::QUIET_UNTIL].store(quiet_until, Relaxed);
+                self.long_ticks.store(rate.ticks(1 << windows.long), Relaxed);
+            }
         });
+    }
+}
+
+/// For each thread, the tick until which its window and its slice both go on.
+pub(super) struct KeepsUntil([u64; THREADS]);
+
+impl Default for KeepsUntil {
+    fn default() -> Self {
+        Self([0; THREADS])
     }
 }
 
@@ -118,6 +134,12 @@ impl Rate {
     fn span(self, call: &CallRecord) -> (u64, u64) {
         (self.nanoseconds(call.start.saturating_sub(call.gap)), self.nanoseconds(call.end))
     }
+}
+
+/// How many records the journal may hold so many nanoseconds into the run. Keeping a call costs several times as much as
+/// counting it, and filling the whole journal in the first milliseconds would double the time of small calls there.
+fn capacity_at(now: u64) -> usize {
+    4096 + (now / 40_000) as usize
 }
 
 fn is_kept(windows: &Windows, rate: Rate, call: &CallRecord) -> bool {
@@ -151,9 +173,9 @@ fn slice(tables: &Tables, strand: &Strand, start: u64, end: u64) -> u64 {
 /// Frees at least a quarter of the journal. Long calls may keep a quarter. The rest is shared evenly over the run, by
 /// narrowing the windows of whichever epoch has most records for its length.
 #[cold]
-fn thin(tables: &Tables, windows: &mut Windows, rate: Rate, now: u64) {
+fn thin(tables: &Tables, capacity: usize, windows: &mut Windows, rate: Rate, now: u64) {
     const DEPTHS: usize = u64::BITS as usize + 1;
-    let (used, capacity) = (tables.used(Section::Journal), tables.journal.len());
+    let used = tables.used(Section::Journal);
     let read = |index: usize| -> Record { tables.journal[index].each_ref().map(|word| word.load(Relaxed)) };
     // Each record with its call.
     let records = || {

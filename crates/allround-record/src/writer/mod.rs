@@ -120,6 +120,7 @@ pub(crate) struct Books {
     pub(crate) sampler: Sampler,
     frames: frames::Frames,
     windows: Windows,
+    keeps_until: journal::KeepsUntil,
     regions: Vec<regions::Open>,
 }
 

@@ -186,9 +186,12 @@ impl Poll<'_> {
     #[inline(always)]
     pub fn requests_wanted(&self) -> usize {
         const FEW: usize = 4;
-        const LONG_RUN: u64 = 16;
+        /// They stay shown, so a long array is listed only early in a run of polls, and then by the rare timed ones.
+        const EARLY: std::ops::Range<u64> = 16..24;
+        let is_rare = self.timed.is_some_and(|timed| timed.stands_for_many);
+        let lists_all = |polls: u64| EARLY.contains(&polls) || is_rare && polls >= EARLY.start;
         match self.recorder.strand().filter(|_| self.place.is_some()) {
-            Some((_, strand)) if strand[thread::POLLS].load(Relaxed) >= LONG_RUN => self.recorder.tables.requests.len(),
+            Some((_, strand)) if lists_all(strand[thread::POLLS].load(Relaxed)) => self.recorder.tables.requests.len(),
             Some(_) => FEW,
             None => 0,
         }

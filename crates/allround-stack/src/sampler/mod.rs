@@ -67,6 +67,7 @@ pub struct Sampler {
     threads: Vec<Watched>,
     access: Access,
     started: Option<Instant>,
+    has_drained: bool,
     reader: Reader,
 }
 
@@ -143,7 +144,8 @@ impl Sampler {
         let Some(_hold) = fork::hold() else { return period };
         self.reader.unwinder.forget_unloaded();
         self.threads.retain_mut(|watched| watched.drain(&mut self.reader, period, pause, &mut visit));
-        pause
+        // The second drain shows whether an event is too dear for a thread, which should be known soon.
+        if std::mem::replace(&mut self.has_drained, true) { pause } else { period }
     }
 
     /// A short run needs its samples sooner, and a long one should pay less for them.

@@ -119,10 +119,15 @@ impl Layout {
     /// Those bytes of the elements are readable, and `to` is writable for `bytes` and apart from
     /// them. `base` itself may point anywhere: with absolute displacements it is null.
     pub unsafe fn pack(&self, base: *const u8, packed_offset: usize, to: *mut u8, bytes: usize) {
-        self.for_each_runs(packed_offset, bytes, |runs| {
-            // SAFETY: the runs lie within the bytes that the caller vouches for, on both sides.
-            unsafe { copy::gather(runs, base, to) }
-        });
+        self.for_each_runs(
+            packed_offset,
+            bytes,
+            #[inline(always)]
+            |runs| {
+                // SAFETY: the runs lie within the bytes that the caller vouches for, on both sides.
+                unsafe { copy::gather(runs, base, to) }
+            },
+        );
     }
 
     /// The inverse of [`pack`](Self::pack). Holes are neither read nor written.
@@ -131,10 +136,15 @@ impl Layout {
     /// Those bytes of the elements are writable, and `from` is readable for `bytes` and apart from
     /// them.
     pub unsafe fn unpack(&self, base: *mut u8, packed_offset: usize, from: *const u8, bytes: usize) {
-        self.for_each_runs(packed_offset, bytes, |runs| {
-            // SAFETY: the runs lie within the bytes that the caller vouches for, on both sides.
-            unsafe { copy::scatter(runs, from, base) }
-        });
+        self.for_each_runs(
+            packed_offset,
+            bytes,
+            #[inline(always)]
+            |runs| {
+                // SAFETY: the runs lie within the bytes that the caller vouches for, on both sides.
+                unsafe { copy::scatter(runs, from, base) }
+            },
+        );
     }
 
     fn strided(&self, count: usize, stride: isize) -> Layout {

@@ -112,10 +112,12 @@ fn part(mut piece: &Piece, mut at: Place, mut range: Range<usize>, visit: &mut i
             }
             let inner = &entry.piece;
             let place = at.plus(inner.offset, entry.start);
-            let within = range.start.saturating_sub(entry.start)..inner.size.min(range.end - entry.start);
-            if inner.node.is_none() && within.len() == inner.size {
+            if inner.node.is_none() && entry.start >= range.start && inner.size <= range.end - entry.start {
                 visit(Runs::of(inner, place, 1, 0));
-            } else if index == list.largest {
+                continue;
+            }
+            let within = range.start.saturating_sub(entry.start)..inner.size.min(range.end - entry.start);
+            if index == list.largest {
                 largest = Some((inner, place, within));
             } else {
                 part(inner, place, within, visit);
