@@ -139,7 +139,7 @@ impl Rate {
 /// How many records the journal may hold so many nanoseconds into the run. Keeping a call costs several times as much as
 /// counting it, and filling the whole journal in the first milliseconds would double the time of small calls there.
 fn capacity_at(now: u64) -> usize {
-    4096 + (now / 40_000) as usize
+    1024 + (now / 40_000) as usize
 }
 
 fn is_kept(windows: &Windows, rate: Rate, call: &CallRecord) -> bool {
