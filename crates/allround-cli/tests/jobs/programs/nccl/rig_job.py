@@ -96,7 +96,8 @@ class Rank:
 
 
 def late_gpu(own):
-    own.steps(30, 50 if own.rank == 1 else 2)  # late_gpu
+    # Connecting now and then holds one rank up for a second, which must not outweigh this.
+    own.steps(30, 120 if own.rank == 1 else 2)  # late_gpu
 
 
 def many_steps(own):
