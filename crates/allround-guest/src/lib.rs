@@ -10,6 +10,7 @@ pub mod objects;
 mod thread;
 
 use std::io::Write;
+use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use heap::Heap;
@@ -18,6 +19,16 @@ pub use thread::Thread;
 /// Writes one line to standard error, in one piece so that ranks do not interleave. The stream may be closed.
 pub fn warn(message: impl std::fmt::Display) {
     let _ = std::io::stderr().write_all(format!("allround: {message}\n").as_bytes());
+}
+
+/// Whether a variable is set to anything but nothing or 0.
+pub fn is_switched_on(variable: &str) -> bool {
+    std::env::var_os(variable).is_some_and(|value| !value.is_empty() && value != "0")
+}
+
+/// Where this process records, if it does.
+pub fn output_folder() -> Option<PathBuf> {
+    std::env::var_os("ALLROUND_OUTPUT").filter(|folder| !folder.is_empty()).map(PathBuf::from)
 }
 
 /// A panic in a guest only turns its bookkeeping off, so a lock that it has poisoned is still good.

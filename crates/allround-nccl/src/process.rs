@@ -53,7 +53,7 @@ pub fn start(logger: Logger) -> Option<&'static Process> {
     PROCESS.get_or_init(|| {
         let library = host::library(logger);
         let inspector = inspector::Settings::from_environment(&library);
-        let output = std::env::var_os("ALLROUND_OUTPUT").filter(|folder| !folder.is_empty()).map(PathBuf::from);
+        let output = allround_guest::output_folder();
         let Some(folder) = output.or_else(|| Some(inspector.as_ref()?.folder.clone())) else {
             warn("the NCCL plugin records nothing, since neither ALLROUND_OUTPUT nor NCCL_INSPECTOR_ENABLE=1 is set");
             return None;

@@ -15,8 +15,7 @@ const MEETING_TIME: Duration = Duration::from_secs(20);
 /// This rank's card. `objection` is why it leaves the group to Gloo, if it does.
 #[pyfunction]
 pub fn card(objection: Option<String>) -> String {
-    let is_observing = std::env::var_os("ALLROUND_OBSERVE").is_some_and(|value| !value.is_empty() && value != "0");
-    let objection = is_observing.then(|| "only observing".into()).or(objection);
+    let objection = allround_guest::is_switched_on("ALLROUND_OBSERVE").then(|| "only observing".into()).or(objection);
     let objection =
         objection.or_else(|| Rules::from_environment().err().map(|_| "a rank could not read its rules".into()));
     // Forked ranks inherit the keys of the hash.

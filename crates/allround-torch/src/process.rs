@@ -1,11 +1,10 @@
 //! This rank's recording, which all its groups share.
 
-use std::path::Path;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
-use allround_guest::{lock, warn};
+use allround_guest::{lock, output_folder, warn};
 use allround_record::{Api, Ending, Launch, Options, Recorder, SamplingThread};
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
@@ -23,12 +22,12 @@ impl Process {
         static CURRENT: Mutex<Option<&'static Process>> = Mutex::new(None);
         let (mut current, identity) = (lock(&CURRENT), [std::process::id(), rank, ranks]);
         if current.is_none_or(|process| process.identity != identity) {
-            let folder = std::env::var_os("ALLROUND_OUTPUT").filter(|folder| !folder.is_empty())?;
+            let folder = output_folder()?;
             let (job, trace) =
                 (job.or(Launch::of_gpu_job().confirmed(rank, ranks).job), Options::trace_from_environment());
             let options = Options { api: Api::Torch, job, rank, ranks, library, concurrent: true, trace };
             let complain = |error: &_| warn(format_args!("rank {rank} is not recorded: {}: {error}", folder.display()));
-            let recorder = Recorder::create(Path::new(&folder), &options).inspect_err(complain).ok()?;
+            let recorder = Recorder::create(&folder, &options).inspect_err(complain).ok()?;
             let (sampling, open_groups) = Default::default();
             *current = Some(Box::leak(Box::new(Self { identity, recorder, sampling, open_groups })));
         }

@@ -26,14 +26,9 @@ pub fn process() -> Option<&'static Process> {
     PROCESS.get()?.as_ref().filter(|process| process.recorder.is_on())
 }
 
-/// Where to record, if anywhere.
-pub fn folder() -> Option<std::ffi::OsString> {
-    std::env::var_os("ALLROUND_OUTPUT").filter(|folder| !folder.is_empty())
-}
-
 /// Starts recording, unless that has been tried.
 pub fn begin(host: &Host) -> Option<&'static Process> {
-    PROCESS.get_or_init(|| Process::new(host, Path::new(&folder()?)));
+    PROCESS.get_or_init(|| Process::new(host, &allround_guest::output_folder()?));
     process().filter(|_| host.is_recorded)
 }
 

@@ -29,6 +29,14 @@ fn reasons(report: &Report) -> Vec<&str> {
     reasons.into_iter().collect()
 }
 
+fn assert_served_unless(observe: Option<&str>, report: &Report, function: &str) {
+    if observe.is_some() {
+        report.assert_left_to_host(&[function])
+    } else {
+        report.assert_served(&[function])
+    };
+}
+
 fn error_of(run: &Run, rank: u32, words: &str) -> String {
     let mut errors = run.stdout.lines().filter(|line| line.starts_with(&format!("rank {rank} got")));
     errors.find(|line| line.contains(words)).unwrap_or_else(|| panic!("rank {rank} got no {words:?}")).into()
@@ -49,6 +57,7 @@ fn every_call_gives_the_right_result_on_the_engine() {
         let names = ["all_to_all", "barrier", "broadcast", "gather", "reduce", "reduce_scatter", "scatter"];
         report.assert_served(&names.map(|name| format!("dist.{name}")));
         report.assert_served(&names.map(|name| format!("dist.{name}(async_op)")));
+        report.assert_served(&["dist.isend", "dist.irecv"]);
         assert_eq!(report.calls("dist.all_reduce") - report.engine_calls("dist.all_reduce"), ranks);
         assert_eq!(report.count("dist.isend", "bytes_sent"), report.count("dist.irecv", "bytes_received"));
         assert_eq!(report.json["outcome"], "finalized");
@@ -168,7 +177,9 @@ fn errors_name_the_rank_and_the_line_with_no_recording() {
 fn a_rank_that_sleeps_in_its_data_loading_is_named_with_that_line() {
     for (python, flag) in pythons().iter().flat_map(|python| [(python, None), (python, Some("--observe"))]) {
         let run = flag.into_iter().fold(job(python, "torch_faults.py", "gloo 2 slow_loader"), Job::flag).run();
-        let report = run.assert_success().report().json;
+        let report = run.assert_success().report();
+        assert_served_unless(flag, &report, "dist.all_reduce(async_op)");
+        let report = report.json;
         let (cause, site) = (&report["causes"][0], &report["sites"][0]);
         assert_eq!((&cause["rank"], &cause["function"]), (&1.into(), &"__getitem__".into()));
         assert_eq!(cause["line"], line_of("torch_faults.py", "slow disk"));
@@ -189,6 +200,6 @@ fn stuck_names_a_rank_that_skips_an_all_reduce() {
         assert_says(&text, &format!("await_file ({})", at("idle")));
         wait_to_see(&mut job, "top", "dist.all_reduce");
         come_back(&job);
-        job.wait().assert_success();
+        assert_served_unless(flag, &job.wait().assert_success().report(), "dist.all_reduce");
     }
 }

@@ -40,7 +40,7 @@ pub fn host_prefers_itself() -> bool {
     // Intel MPI, Cray MPICH and MVAPICH take device pointers only when asked to.
     let asked = ["I_MPI_OFFLOAD", "MPICH_GPU_SUPPORT_ENABLED", "MV2_USE_CUDA", "MV2_USE_ROCM"]
         .iter()
-        .any(|name| std::env::var_os(name).is_some_and(|value| !value.is_empty() && value != "0"));
+        .any(|name| allround_guest::is_switched_on(name));
     let aware = |queries: &[&CStr]| asked || queries.iter().any(|query| host_answers(query));
     (nvidia && aware(&[c"MPIX_Query_cuda_support"]))
         || (amd && aware(&[c"MPIX_Query_hip_support", c"MPIX_Query_rocm_support"]))

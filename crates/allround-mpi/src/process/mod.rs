@@ -10,7 +10,6 @@ pub mod progress;
 pub mod progress_hook;
 
 use std::ffi::c_int;
-use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use allround_record::{Api, Launch, Options, Recorder};
@@ -19,6 +18,7 @@ use allround_shm::Tombstone;
 use crate::host;
 use crate::host::abi::Handle;
 use allround_guest::warn;
+pub use allround_guest::{is_switched_on, output_folder};
 pub use anchor::Anchor;
 
 pub struct Process {
@@ -60,14 +60,6 @@ pub unsafe fn raise(comm: Handle, class: c_int) -> c_int {
     // SAFETY: the communicator is valid.
     unsafe { host!(Comm_call_errhandler(comm, class)) };
     class
-}
-
-pub fn is_switched_on(variable: &str) -> bool {
-    std::env::var_os(variable).is_some_and(|value| !value.is_empty() && value != "0")
-}
-
-pub fn output_folder() -> Option<PathBuf> {
-    std::env::var_os("ALLROUND_OUTPUT").filter(|folder| !folder.is_empty()).map(PathBuf::from)
 }
 
 /// Of the ranks that ask, so that a fault which they share is told once.

@@ -51,7 +51,7 @@ use self::sampler::Sampler;
 use self::tables::Tables;
 use self::watcher::Watcher;
 use crate::format::{self, Header, MAX_RANKS, MAX_TEXT, MAX_TRACE, header, lane};
-use crate::{Api, CommunicatorRef, Ending, Site, Windows, host};
+use crate::{Api, CommunicatorRef, Ending, Windows, host};
 
 /// How many calls a trace keeps, unless `ALLROUND_TRACE_CALLS` says otherwise. Each takes 64 bytes.
 pub const TRACE_CALLS: u32 = 500_000;
@@ -74,7 +74,7 @@ pub struct Options<'a> {
 impl Options<'_> {
     /// The cap that `ALLROUND_TRACE` and `ALLROUND_TRACE_CALLS` ask for.
     pub fn trace_from_environment() -> Option<u32> {
-        std::env::var_os("ALLROUND_TRACE").filter(|value| !value.is_empty() && value != "0")?;
+        allround_guest::is_switched_on("ALLROUND_TRACE").then_some(())?;
         let calls = std::env::var("ALLROUND_TRACE_CALLS").ok().and_then(|calls| calls.trim().parse::<u64>().ok());
         Some(calls.map_or(TRACE_CALLS, |calls| calls.min(MAX_TRACE.into()) as u32))
     }
@@ -223,11 +223,6 @@ impl Recorder {
 
     pub fn free(&self, communicator: CommunicatorRef) {
         self.with_books(|books| books.catalog.free(&self.tables, communicator));
-    }
-
-    /// The site of a line in an interpreted program. This takes a lock, so callers keep the result.
-    pub fn source_site(&self, file: &str, line: u32, function: &str) -> Site {
-        self.stack_site(&[LiveFrame::Source { file, line, function }], u32::MAX).unwrap_or_else(|site| site)
     }
 
     /// Notes why the engine serves nothing in this process.

@@ -9,7 +9,6 @@ use std::sync::Mutex;
 
 use crate::abi::*;
 use crate::host::Host;
-use crate::process;
 use allround_guest::lock;
 
 pub enum Size {
@@ -81,7 +80,7 @@ exports! {
     /// It needs no context, so it may be a program's first call.
     fn ucp_dt_create_generic(call, ops: *const GenericOps, context: Handle, created: *mut Handle) -> Status {
         let create = Host::among_several(call.caller).functions.ucp_dt_create_generic;
-        if process::folder().is_none() {
+        if allround_guest::output_folder().is_none() {
             return create(ops, context, created);
         }
         let generic = Box::new(Generic { ops: *ops, context });
