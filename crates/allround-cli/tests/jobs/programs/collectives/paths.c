@@ -81,6 +81,8 @@ static void shared_buffers(void) {
     char *data;
     MPI_Alloc_mem(BYTES, info, &data);
     memset(data, rank + 1, BYTES);
+    /* A rank maps its peers' buffers only once it has one of its own. */
+    MPI_Barrier(MPI_COMM_WORLD);
     long mapped = count_of("mapped");
     MPI_Bcast(data, BYTES, MPI_CHAR, 0, MPI_COMM_WORLD);
     CHECK(data[0] == 1 && data[BYTES - 1] == 1);
