@@ -98,8 +98,10 @@ impl Kernel {
             // SAFETY: whole blocks within the buffers, and `level` is never above what the CPU has.
             unsafe { blocks[self.level as usize](out, inputs, 0, done) };
         }
-        // SAFETY: a type with block loops has a size that divides `BLOCK`, so whole elements remain.
-        unsafe { (self.loops.scalar)(out, inputs, done, bytes) };
+        if done < bytes {
+            // SAFETY: a type with block loops has a size that divides `BLOCK`, so whole elements remain.
+            unsafe { (self.loops.scalar)(out, inputs, done, bytes) };
+        }
     }
 
     unsafe fn reduce_any(&self, out: *mut u8, inputs: &[*const u8], bytes: usize) {

@@ -80,6 +80,10 @@ struct Peer {
     held: [u32; 2],
     buffer_of: [u16; MOST_CELLS],
     pid: Option<u32>,
+    /// The reader's position at our last send, and the writer's at the last [claim](Endpoint::claim_next). They tell a
+    /// stream of messages in one direction from a conversation, since each wants other lines fetched.
+    read_at_send: u32,
+    written_at_claim: u32,
 }
 
 /// Our bounce buffers. One that is sent to several peers is written once, and free when all have released it.
@@ -126,6 +130,8 @@ impl Endpoint {
             ping_pong_buffers: shared.ping_pong_buffers(own, index).collect(),
             held: [0; 2],
             buffer_of: [NO_BUFFER; MOST_CELLS],
+            read_at_send: 0,
+            written_at_claim: 0,
             pid: roster.readable_pids.as_ref().map(|pids| pids[index as usize]),
         };
         Self {
@@ -156,18 +162,27 @@ impl Endpoint {
         usize::from(bytes > self.classes[0].bytes)
     }
 
+    /// Whether a message of `bytes` fits, by what `peer` was last known to have released.
+    #[inline(always)]
+    fn fits(&self, peer: &Peer, bytes: usize) -> bool {
+        let is_under_quota = |class: usize| peer.held[class] < self.classes[class].quota;
+        peer.writer.room(peer.outbound) > 0 && (bytes <= INLINE_BYTES || is_under_quota(self.class_of(bytes)))
+    }
+
     /// Whether a message of `bytes` can be sent to `peer` now.
     #[inline(always)]
     pub fn has_room(&mut self, peer: u32, bytes: usize) -> bool {
-        let class = self.class_of(bytes);
-        let quota = self.classes[class].quota;
-        let fits =
-            |peer: &Peer| peer.writer.room(peer.outbound) > 0 && (bytes <= INLINE_BYTES || peer.held[class] < quota);
-        let peer = &mut self.peers[peer as usize];
-        fits(peer) || {
-            self.pool.reclaim(peer);
-            fits(peer)
+        self.fits(&self.peers[peer as usize], bytes) || {
+            self.pool.reclaim(&mut self.peers[peer as usize]);
+            self.fits(&self.peers[peer as usize], bytes)
         }
+    }
+
+    /// Whether `peer` is known to have room for `bytes`, and not to be congested.
+    #[inline(always)]
+    pub fn is_clear(&self, peer: u32, bytes: usize) -> bool {
+        let peer = &self.peers[peer as usize];
+        self.fits(peer, bytes) && !peer.writer.is_congested()
     }
 
     /// Whether `peer` wants only the data that it asks for.
@@ -273,38 +288,51 @@ impl Endpoint {
     #[inline(always)]
     pub fn anticipate(&mut self, peer: u32, bytes: usize) {
         const MOST_CLAIMED: usize = 1024;
-        let channel = &self.peers[peer as usize];
+        let channel = &mut self.peers[peer as usize];
+        let read = channel.reader.position();
         match channel.writer.upcoming(channel.outbound, LOOKAHEAD) {
-            Some(line) => claim(line),
+            Some(line) if std::mem::replace(&mut channel.read_at_send, read) == read => claim(line),
+            Some(_) => {}
             // The next call would otherwise wait for the peer's feedback before it could send.
             None => _ = self.has_room(peer, 0),
         }
-        if (INLINE_BYTES + 1..=MOST_CLAIMED).contains(&bytes)
-            && self.has_room(peer, bytes)
+        if (INLINE_BYTES + 1..=MOST_CLAIMED).contains(&bytes) {
+            self.claim_buffer(peer, bytes);
+        }
+    }
+
+    #[inline(never)]
+    fn claim_buffer(&mut self, peer: u32, bytes: usize) {
+        if self.has_room(peer, bytes)
             && self.peers[peer as usize].ping_pong_buffers.is_empty()
             && let Some(&buffer) = self.pool.free[self.class_of(bytes)].last()
         {
             let start = self.base.wrapping_add(self.pool.buffers[usize::from(buffer)].offset);
-            (0..bytes).step_by(64).for_each(|offset| claim(start.wrapping_add(offset)));
+            (0..bytes.div_ceil(64)).for_each(|line| claim(start.wrapping_add(64 * line)));
         }
     }
 
-    /// Starts taking the line of the next message to `peer`. This pays only at the end of a call: any earlier, it
-    /// delays the line that the call waits for.
-    #[inline]
-    pub fn claim_next(&self, peer: u32) {
-        let peer = &self.peers[peer as usize];
-        if let Some(line) = peer.writer.upcoming(peer.outbound, 0) {
+    /// Starts taking the line of the next message to `peer`, if one has gone since the last time. This pays only at the
+    /// end of a call: any earlier, it delays the line that the call waits for.
+    #[inline(always)]
+    pub fn claim_next(&mut self, peer: u32) {
+        let peer = &mut self.peers[peer as usize];
+        let written = peer.writer.position();
+        if std::mem::replace(&mut peer.written_at_claim, written) != written
+            && let Some(line) = peer.writer.upcoming(peer.outbound, 0)
+        {
             claim(line);
         }
     }
 
     /// Starts fetching later messages, for a receiver that has fallen behind `peer`. One that keeps up would only take the
     /// lines that the sender is about to write.
-    #[inline]
+    #[inline(always)]
     pub fn read_ahead(&self, peer: u32) {
         let peer = &self.peers[peer as usize];
-        fetch(peer.reader.upcoming(peer.inbound, LOOKAHEAD));
+        if peer.written_at_claim == peer.writer.position() {
+            fetch(peer.reader.upcoming(peer.inbound, LOOKAHEAD));
+        }
     }
 
     /// The oldest message from `peer` that has not been taken.
@@ -335,7 +363,7 @@ impl Endpoint {
     ///
     /// # Safety
     /// The ticket was taken from `peer` for a message that had arrived, is released once, and its data is not read again.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn release(&mut self, peer: u32, ticket: Ticket) {
         let peer = &mut self.peers[peer as usize];
         // SAFETY: the writer leaves the cell alone until the release below.

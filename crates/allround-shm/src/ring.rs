@@ -60,7 +60,8 @@ impl<T> Ring<T> {
 
     #[inline]
     fn cell(&self, position: u32) -> &Cell<T> {
-        &self.cells[position as usize & (self.cells.len() - 1)]
+        // SAFETY: a ring has at least one cell, so the masked position is within it.
+        unsafe { self.cells.get_unchecked(position as usize & (self.cells.len() - 1)) }
     }
 
     /// For the reader. The writer learns of it when room next runs short.
@@ -89,6 +90,12 @@ pub struct Writer {
 }
 
 impl Writer {
+    /// That of the next message.
+    #[inline]
+    pub fn position(&self) -> u32 {
+        self.next
+    }
+
     /// Cells known to be free.
     #[inline]
     pub fn room<T>(&self, ring: &Ring<T>) -> u32 {
@@ -148,6 +155,12 @@ pub struct Reader {
 }
 
 impl Reader {
+    /// That of the next message.
+    #[inline]
+    pub fn position(&self) -> u32 {
+        self.next
+    }
+
     /// The oldest message not yet taken. It stays unchanged until it is released.
     #[inline]
     pub fn peek<'a, T>(&self, ring: &'a Ring<T>) -> Option<&'a T> {

@@ -162,17 +162,22 @@ impl<T: Copy, const MOST_FRAMES: usize> Callers<T, MOST_FRAMES> {
     /// `origin` is of a call that this thread is in.
     #[inline(always)]
     pub unsafe fn identify(&mut self, origin: Origin, name: impl FnOnce(&[Frame], u32) -> Name<T>) -> Option<T> {
-        if let Some(known) = self.stacks.get_mut(self.expected)
-            && known.origin == origin
-            // SAFETY: the slots lie between this same stack pointer and the top of this thread's stack.
-            && known.checks.iter().fold(0, |differences, check| differences | unsafe { check.read() } ^ check.word) == 0
-            && let Some(name) = Named::still_valid(&mut known.named)
-        {
-            self.previous = std::mem::replace(&mut self.expected, known.next);
-            return Some(name);
-        }
         // SAFETY: this thread is in the call, so the frames above it are live.
-        unsafe { self.identify_unexpected(origin, name) }
+        unsafe { self.expected(origin).or_else(|| self.identify_unexpected(origin, name)) }
+    }
+
+    /// The name of the current stack, if it is the one that last came after the previous one. It never panics.
+    ///
+    /// # Safety
+    /// As for [`Self::identify`].
+    #[inline(always)]
+    pub unsafe fn expected(&mut self, origin: Origin) -> Option<T> {
+        let known = self.stacks.get_mut(self.expected).filter(|known| known.origin == origin)?;
+        // SAFETY: the slots lie between this same stack pointer and the top of this thread's stack.
+        known.checks.iter().all(|check| unsafe { check.read() } == check.word).then_some(())?;
+        let name = Named::still_valid(&mut known.named)?;
+        self.previous = std::mem::replace(&mut self.expected, known.next);
+        Some(name)
     }
 
     #[inline(never)]

@@ -5,7 +5,7 @@ mod sites;
 use std::ffi::c_int;
 
 use allround_record::{Call, Entered, Link, Message, Recorder, SamplingThread};
-pub use sites::site;
+pub use sites::{site, site_in};
 
 use crate::host::abi::SUCCESS;
 use crate::process::recorder;

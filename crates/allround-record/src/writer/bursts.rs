@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::journal::Strand;
 use super::mapping::store;
-use super::{Prepared, Recorder};
+use super::{Prepared, Recorder, Visit};
 use crate::journal::layout::{label, thread, unlabel};
 use crate::{Call, Function, Kind};
 
@@ -65,9 +65,10 @@ impl Recorder {
     fn record_timed(&self, prepared: &Prepared, work: impl FnOnce(u64) -> bool) {
         let strand = self.tables.threads.first().filter(|_| self.is_usual() && self.trace == 0);
         let before = strand.map(|strand| [thread::PREVIOUS, thread::LAST].map(|word| strand[word].load(Relaxed)));
-        let visit = self.begin(prepared);
+        let mut visit = Visit::NONE;
+        self.begin(prepared, &mut visit);
         let start = visit.start();
-        self.finish(prepared, visit, work(start));
+        self.finish(prepared, &mut visit, work(start));
         if let Some((strand, [previous, last])) = strand.zip(before) {
             self.follow_burst(strand, previous, [last, start], prepared.function.kind() == Kind::OneSided);
         }
@@ -76,7 +77,10 @@ impl Recorder {
     #[cold]
     fn record_afterwards(&self, call: &Call, ticks: u64, succeeded: bool) {
         if let Some(prepared) = self.prepare(call) {
-            self.finish(&prepared, self.begin(&prepared).backdated(ticks), succeeded);
+            let mut visit = Visit::NONE;
+            self.begin(&prepared, &mut visit);
+            visit.backdate(ticks);
+            self.finish(&prepared, &mut visit, succeeded);
         }
     }
 

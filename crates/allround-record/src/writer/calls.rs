@@ -27,23 +27,25 @@ impl Recorder {
     /// sequence number of its communicator, even while paused, so that ranks stay in step.
     #[inline(always)]
     pub fn enter(&self, call: &Call) -> Entered<'_> {
-        match self.prepare(call) {
-            Some(call) => Entered { recorder: self, visit: self.begin(&call), call: Some(call) },
-            None => Entered { recorder: self, visit: Visit::NONE, call: None },
+        let mut entered = Entered { recorder: self, visit: Visit::NONE, call: self.prepare(call) };
+        if let Some(call) = &entered.call {
+            self.begin(call, &mut entered.visit);
         }
+        entered
     }
 
-    /// [`Self::enter`] for a caller that keeps what it has prepared. The visit must go to [`Self::finish`] with the
-    /// same call.
+    /// [`Self::enter`] for a caller that keeps what it has prepared. The visit is [`Visit::NONE`], and must then go to
+    /// [`Self::finish`] with the same call.
     #[inline(always)]
-    pub fn begin(&self, call: &Prepared) -> Visit<'_> {
-        match self.tables.lanes.first() {
+    pub fn begin<'a>(&'a self, call: &Prepared, visit: &mut Visit<'a>) {
+        let begun = match self.tables.lanes.first() {
             Some(lane) if self.is_usual() && lane[lane::SEAL].load(Relaxed) == 0 => {
                 show(call, Some(lane), 0, self.clock.usual_now())
             }
             // The rare paths get copies, so that the usual one can keep the call in registers.
             _ => self.begin_anyhow(&{ *call }).moved(),
-        }
+        };
+        std::mem::forget(std::mem::replace(visit, begun));
     }
 
     #[cold]
@@ -58,17 +60,17 @@ impl Recorder {
 
     /// Counts a call and its time, and its bytes if it has `succeeded`.
     #[inline(always)]
-    pub fn finish(&self, call: &Prepared, mut visit: Visit, succeeded: bool) {
+    pub fn finish(&self, call: &Prepared, visit: &mut Visit, succeeded: bool) {
         if !(succeeded && self.is_usual()) {
             return self.finish_anyhow(&{ *call }, visit.moved(), succeeded);
         }
         let ticks = self.clock.usual_now().saturating_sub(visit.start);
         visit.thread = 0;
-        self.count(Sharing::Alone, call, &visit, ticks, true);
+        self.count(Sharing::Alone, call, visit, ticks, true);
         if let Some(lane) = visit.lane.take() {
             lane[lane::SEAL].store(0, Release);
         }
-        self.follow(Sharing::Alone, call, &visit, ticks);
+        self.follow(Sharing::Alone, call, visit, ticks);
     }
 
     #[cold]
@@ -330,15 +332,14 @@ impl Visit<'_> {
         self.start
     }
 
-    pub(super) fn backdated(mut self, ticks: u64) -> Self {
+    pub(super) fn backdate(&mut self, ticks: u64) {
         self.start = self.start.saturating_sub(ticks);
-        self
     }
 
     /// A copy for a rare path, so that the usual one can keep the visit in registers.
     #[inline(always)]
-    fn moved(mut self) -> Self {
-        Self { lane: self.lane.take(), ..self }
+    fn moved(&mut self) -> Self {
+        Self { lane: self.lane.take(), ..*self }
     }
 }
 
@@ -416,7 +417,7 @@ impl Entered<'_> {
     #[inline(always)]
     pub fn leave_as(mut self, call: &Call) {
         if let Some(call) = &self.recorder.prepare(call) {
-            self.recorder.finish(call, std::mem::replace(&mut self.visit, Visit::NONE), true);
+            self.recorder.finish(call, &mut self.visit, true);
         }
     }
 
@@ -441,7 +442,7 @@ impl Entered<'_> {
     #[inline(always)]
     pub fn end(&mut self, succeeded: bool) {
         if let Some(call) = &self.call {
-            self.recorder.finish(call, std::mem::replace(&mut self.visit, Visit::NONE), succeeded);
+            self.recorder.finish(call, &mut self.visit, succeeded);
         }
     }
 }

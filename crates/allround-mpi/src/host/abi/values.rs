@@ -187,9 +187,9 @@ impl Counts {
     /// # Safety
     /// The array has so many values, and outlasts the result.
     #[inline(always)]
-    pub unsafe fn bytes<'a>(self, values: usize) -> &'a [u8] {
+    pub unsafe fn words<'a>(self, values: usize) -> &'a [u32] {
         // SAFETY: the array has that many values, of the width that it was declared with.
-        unsafe { std::slice::from_raw_parts(self.start, values * if self.wide { 8 } else { 4 }) }
+        unsafe { std::slice::from_raw_parts(self.start.cast(), values * if self.wide { 2 } else { 1 }) }
     }
 
     /// # Safety

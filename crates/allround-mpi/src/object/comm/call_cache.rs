@@ -1,14 +1,14 @@
 //! What a communicator remembers of calls that keep being made, so that they are decoded, planned and labelled once.
 
-use std::cell::{Cell, UnsafeCell};
+use std::cell::UnsafeCell;
 use std::ffi::c_int;
-use std::ops::Deref;
+use std::ops::{Deref, DerefMut};
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use allround::engine::{PreparedRef, Shifts};
-use allround_record::{Call, Function, Recorder, Site};
+use allround_record::{Call, Function, Recorder};
 
 use crate::host::abi::{Address, FIRST_PAGE, Handle};
 use crate::object::datatype::Datatype;
@@ -80,17 +80,16 @@ pub struct Cached {
     pub buffers: [usize; 2],
     /// The call as it is recorded, unless nothing is.
     pub recorded: Option<Recorded>,
-    /// The bytes of its significant arrays.
-    pub arrays: Vec<u8>,
+    /// The words of its significant arrays.
+    pub arrays: Vec<u32>,
     pub objects: Option<Box<OwnObjects>>,
 }
 
 pub struct Recorded {
     pub recorder: &'static Recorder,
+    /// With the stack that it last came by.
     pub call: Call,
-    /// The stack that it last came by, and its record for that.
-    pub site: Cell<Site>,
-    pub prepared: Cell<allround_record::Prepared<'static>>,
+    pub prepared: allround_record::Prepared<'static>,
 }
 
 #[derive(Default)]
@@ -179,7 +178,7 @@ unsafe impl Sync for Table {}
 
 /// An entry in use. It outlasts its communicator, which an error handler may free.
 pub struct Hit<'a> {
-    entry: &'a Cached,
+    entry: &'a mut Cached,
     _held: Held<'a>,
 }
 
@@ -211,7 +210,7 @@ impl CallCache {
             std::hint::cold_path();
             *entry = None;
         }
-        Some(Hit { entry: &entry.as_deref()?.2, _held: held })
+        Some(Hit { entry: &mut entry.as_deref_mut()?.2, _held: held })
     }
 
     /// Notes a call that has found nothing. If the last to do so was the same, it gets the entry from `make`.
@@ -249,6 +248,13 @@ impl Deref for Hit<'_> {
 
     #[inline(always)]
     fn deref(&self) -> &Cached {
+        self.entry
+    }
+}
+
+impl DerefMut for Hit<'_> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut Cached {
         self.entry
     }
 }

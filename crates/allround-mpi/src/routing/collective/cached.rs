@@ -4,7 +4,7 @@ use std::ffi::c_int;
 
 use allround::engine::{Form, Reducer, Shifts};
 use allround_plan::{Collective, Target};
-use allround_record::{Call, Served, Site, Visit};
+use allround_record::{Served, Site, Visit};
 
 use super::description::{Arrangement, Description, Side};
 use super::{Attempt, Decision, INVALID, Refusal};
@@ -49,9 +49,7 @@ impl Attempt<'_> {
         // SAFETY: the description is that of the current call.
         let call =
             unsafe { description.visit_arrays(|array| arrays.extend_from_slice(array)).map(|()| self.record(served)) }?;
-        let recorded = recorder().and_then(|recorder| {
-            Some(Recorded { recorder, call, site: call.site.into(), prepared: recorder.prepare(&call)?.into() })
-        });
+        let recorded = recorder().and_then(|recorder| Some(Recorded { recorder, call, prepared: recorder.prepare(&call)? }));
         let objects = (!objects.datatypes.is_empty() || objects.op.is_some()).then(|| Box::new(objects));
         Some(Cached { route, buffers: buffers.map(Address::expose_provenance), recorded, arrays, objects })
     }
@@ -99,20 +97,20 @@ pub fn has_fresh_type(description: &Description) -> bool {
 struct Caller<'a> {
     invocation: Invocation,
     anchor: &'a Anchor,
-    cached: &'a Cached,
+    recorded: Option<&'a mut Recorded>,
     visit: Visit<'static>,
 }
 
 impl<'a> Caller<'a> {
     #[inline(always)]
-    fn new(invocation: Invocation, comm: &'a Communicator, cached: &'a Cached) -> Self {
-        Self { invocation, anchor: comm.anchor, cached, visit: Visit::NONE }
+    fn new(invocation: Invocation, comm: &'a Communicator, recorded: &'a mut Option<Recorded>) -> Self {
+        Self { invocation, anchor: comm.anchor, recorded: recorded.as_mut(), visit: Visit::NONE }
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn finish(&mut self, succeeded: bool) {
-        if let Some(Recorded { recorder, prepared, .. }) = &self.cached.recorded {
-            recorder.finish(&prepared.get(), std::mem::replace(&mut self.visit, Visit::NONE), succeeded);
+        if let Some(Recorded { recorder, prepared, .. }) = &self.recorded {
+            recorder.finish(prepared, &mut self.visit, succeeded);
         }
     }
 }
@@ -123,44 +121,45 @@ impl allround::engine::Caller for Caller<'_> {
         Ok(())
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn published(&mut self) {
-        if let Some(recorded) = &self.cached.recorded {
-            let site = recording::site(self.invocation);
-            if site != recorded.site.get() {
+        if let Some(recorded) = &mut self.recorded {
+            let site = recording::site_in(recorded.recorder, self.invocation);
+            if site != recorded.call.site {
                 move_to(recorded, site);
             }
-            self.visit = recorded.recorder.begin(&recorded.prepared.get());
+            recorded.recorder.begin(&recorded.prepared, &mut self.visit);
         }
     }
 }
 
 /// For a call that has come by another stack than the last time.
 #[inline(never)]
-fn move_to(recorded: &Recorded, site: Site) {
-    recorded.site.set(site);
-    recorded.recorder.prepare(&Call { site, ..recorded.call }).inspect(|prepared| recorded.prepared.set(*prepared));
+fn move_to(recorded: &mut Recorded, site: Site) {
+    recorded.call.site = site;
+    recorded.prepared = recorded.recorder.prepare(&recorded.call).unwrap_or(recorded.prepared);
 }
 
 /// # Safety
 /// The entry is of the current call, which is blocking and has its buffers shifted so. Its route is the engine.
 #[inline(never)]
-pub unsafe fn on_engine(call: Invocation, comm: &Communicator, hit: Hit, shifts: Shifts) -> c_int {
-    let (Ok(served), Route::Engine(prepared)) = (&comm.engine_group, &hit.route) else { unreachable!("it was served") };
-    let (engine, mut caller) = (&served.service.engine, Caller::new(call, comm, &hit));
+pub unsafe fn on_engine(call: Invocation, comm: &Communicator, mut hit: Hit, shifts: Shifts) -> c_int {
+    let Cached { route, recorded, .. } = &mut *hit;
+    let (Ok(served), Route::Engine(prepared)) = (&comm.engine_group, &*route) else { unreachable!("it was served") };
+    let (engine, mut caller) = (&served.service.engine, Caller::new(call, comm, recorded));
     // SAFETY: the program leaves its buffers to us until we return, and the key says that they have the same shape.
     let class = match unsafe { engine.start(&served.group, prepared, shifts, &mut caller) } {
         None => SUCCESS,
         Some(request) => class_of(&engine.finish(request, &mut caller), false, prepared.call().collective, comm),
     };
     caller.finish(class == SUCCESS);
-    drop(hit);
+    drop((caller.visit, hit));
     if class == SUCCESS { SUCCESS } else { comm.raise(class) }
 }
 
 #[inline(always)]
-pub fn on_host(call: Invocation, comm: &Communicator, hit: Hit, forward: impl FnOnce() -> c_int) -> c_int {
-    let mut caller = Caller::new(call, comm, &hit);
+pub fn on_host(call: Invocation, comm: &Communicator, mut hit: Hit, forward: impl FnOnce() -> c_int) -> c_int {
+    let mut caller = Caller::new(call, comm, &mut hit.recorded);
     allround::engine::Caller::published(&mut caller);
     let code = forward();
     caller.finish(code == SUCCESS);
@@ -170,9 +169,10 @@ pub fn on_host(call: Invocation, comm: &Communicator, hit: Hit, forward: impl Fn
 /// # Safety
 /// As for [`on_engine`], but the call is nonblocking, and `place` is where it wants its request.
 #[inline(never)]
-pub unsafe fn start(call: Invocation, comm: &Communicator, hit: Hit, shifts: Shifts, place: Handles) -> c_int {
-    let (Ok(served), Route::Engine(prepared)) = (&comm.engine_group, &hit.route) else { unreachable!("it was served") };
-    let (engine, mut caller) = (&served.service.engine, Caller::new(call, comm, &hit));
+pub unsafe fn start(call: Invocation, comm: &Communicator, mut hit: Hit, shifts: Shifts, place: Handles) -> c_int {
+    let Cached { route, recorded, .. } = &mut *hit;
+    let (Ok(served), Route::Engine(prepared)) = (&comm.engine_group, &*route) else { unreachable!("it was served") };
+    let (engine, mut caller) = (&served.service.engine, Caller::new(call, comm, recorded));
     // SAFETY: the program leaves its buffers to us until the request is complete. One that is made fills `place`.
     let made = unsafe {
         match engine.start(&served.group, prepared, shifts, &mut caller) {
@@ -180,14 +180,14 @@ pub unsafe fn start(call: Invocation, comm: &Communicator, hit: Hit, shifts: Shi
             started => {
                 let work = EngineWork::plain(engine, prepared.call().collective, started);
                 let made = request::hand_out(comm, place, |comm| Operation::on_engine(comm, work));
-                if let (true, Some(Recorded { call, site, .. })) = (made, &hit.recorded) {
-                    pending::track(place.get(0), &Call { site: site.get(), ..*call }, caller.visit.sequence());
+                if let (true, Some(recorded)) = (made, &caller.recorded) {
+                    pending::track(place.get(0), &recorded.call, caller.visit.sequence());
                 }
                 made
             }
         }
     };
     caller.finish(made);
-    drop(hit);
+    drop((caller.visit, hit));
     if made { SUCCESS } else { comm.raise(abi().err_other) }
 }

@@ -101,6 +101,23 @@ impl Side<'_> {
         }
     }
 
+    #[inline(always)]
+    unsafe fn visit_arrays(&self, visit: &mut impl FnMut(&[u32])) -> Option<()> {
+        // SAFETY: a significant array has an entry for each block.
+        let words = |array: Counts| unsafe { array.words(self.blocks) };
+        match self.arrangement {
+            Arrangement::Adjacent { counts, .. } if !counts.is_null() => visit(words(counts)),
+            _ if self.is_in_place() => {}
+            Arrangement::Uniform { .. } => {}
+            Arrangement::Varying { counts, displacements, .. } if self.has_arrays() => {
+                visit(words(counts));
+                visit(words(displacements));
+            }
+            _ => return None,
+        }
+        Some(())
+    }
+
     /// The packed size of all blocks, and of the largest.
     #[inline(always)]
     unsafe fn bytes(&self) -> Option<(usize, usize)> {
@@ -148,19 +165,14 @@ impl Description<'_> {
     /// # Safety
     /// This describes the current call.
     #[inline(always)]
-    pub unsafe fn visit_arrays(&self, mut visit: impl FnMut(&[u8])) -> Option<()> {
-        for side in [&self.send, &self.receive].into_iter().flatten() {
-            // SAFETY: a significant array has an entry for each block.
-            let mut all = |array: Counts| visit(unsafe { array.bytes(side.blocks) });
-            match side.arrangement {
-                Arrangement::Adjacent { counts, .. } if !counts.is_null() => all(counts),
-                _ if side.is_in_place() => {}
-                Arrangement::Uniform { .. } => {}
-                Arrangement::Varying { counts, displacements, .. } if side.has_arrays() => {
-                    all(counts);
-                    all(displacements);
-                }
-                _ => return None,
+    pub unsafe fn visit_arrays(&self, mut visit: impl FnMut(&[u32])) -> Option<()> {
+        // SAFETY: both sides are significant.
+        unsafe {
+            if let Some(side) = &self.send {
+                side.visit_arrays(&mut visit)?;
+            }
+            if let Some(side) = &self.receive {
+                side.visit_arrays(&mut visit)?;
             }
         }
         Some(())

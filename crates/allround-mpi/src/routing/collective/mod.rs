@@ -12,13 +12,11 @@ mod translate;
 mod two_levels;
 
 use std::ffi::c_int;
-use std::hash::Hasher;
 
 use allround::engine::{self, Error, Form, Reducer};
 use allround_guest::Heap;
 use allround_plan::{Choice, Collective, Target};
 use allround_record::{Call, CommunicatorRef, Entered, Function, Kind, Op, Peer, Served};
-use rustc_hash::FxHasher;
 
 use self::choice::admit_irreproducible;
 use self::description::Description;
@@ -245,21 +243,19 @@ unsafe fn look_up<'a, A: Arguments>(
     };
     // SAFETY: these are the program's arguments, and the description is theirs.
     unsafe {
-        let (description, mut hasher) = (args.describe(collective, comm)?, FxHasher::with_seed(key.words[3]));
+        let description = args.describe(collective, comm)?;
+        let mix = |hash: usize, word: &u32| (hash.rotate_left(5) ^ *word as usize).wrapping_mul(0x9e37_79b9);
         description.visit_arrays(
             #[inline(always)]
-            |array| hasher.write(array),
+            |array| key.words[3] = array.iter().fold(key.words[3], mix),
         )?;
-        key.words[3] = hasher.finish() as usize;
-        let has_same_arrays = |hit: &Hit| {
-            let mut rest = Some(&hit.arrays[..]);
-            description.visit_arrays(
-                #[inline(always)]
-                |array| rest = rest.and_then(|rest| rest.strip_prefix(array)),
-            );
-            rest.is_some_and(<[u8]>::is_empty)
-        };
-        Some((key, comm.calls.find(&key).filter(has_same_arrays)))
+        let Some(hit) = comm.calls.find(&key) else { return Some((key, None)) };
+        let (mut known, mut are_same) = (hit.arrays.iter(), true);
+        description.visit_arrays(
+            #[inline(always)]
+            |array| are_same &= array.iter().all(|word| known.next() == Some(word)),
+        );
+        Some((key, (are_same && known.next().is_none()).then_some(hit)))
     }
 }
 

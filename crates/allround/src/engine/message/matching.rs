@@ -19,7 +19,8 @@ type Queue = SmallVec<[Unexpected; 1]>;
 
 #[derive(Default)]
 pub(crate) struct Matching {
-    /// The running call that each key belongs to.
+    /// The running call that each key belongs to. Mostly there is only one, which is not worth hashing.
+    first_owner: Option<(u64, usize)>,
     owners: FxHashMap<u64, usize>,
     /// By key, in order of arrival.
     unexpected: FxHashMap<u64, Queue>,
@@ -29,17 +30,22 @@ pub(crate) struct Matching {
 impl Matching {
     #[inline]
     pub fn owner(&self, key: u64) -> Option<usize> {
-        self.owners.get(&key).copied()
+        self.first_owner.filter(|first| first.0 == key).map(|(_, owner)| owner).or_else(|| self.owners.get(&key).copied())
     }
 
     #[inline]
     pub fn open(&mut self, key: u64, owner: usize) {
-        self.owners.insert(key, owner);
+        match self.first_owner {
+            None => self.first_owner = Some((key, owner)),
+            Some(_) => _ = self.owners.insert(key, owner),
+        }
     }
 
     #[inline]
     pub fn close(&mut self, key: u64) {
-        self.owners.remove(&key);
+        if self.first_owner.take_if(|first| first.0 == key).is_none() {
+            self.owners.remove(&key);
+        }
     }
 
     #[inline]

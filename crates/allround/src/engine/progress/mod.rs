@@ -24,6 +24,8 @@ use super::transport::{Network, NetworkChannel};
 /// How often the fast path looks for a message before it parks: for some microseconds, or some turns on a shared core.
 const DEDICATED_LOOKS: u32 = 256;
 const OVERSUBSCRIBED_LOOKS: u32 = 8;
+/// A lone nonblocking call looks for about as long as parking it would take.
+const NONBLOCKING_LOOKS: u32 = 3;
 
 /// One rank's engine.
 pub struct Engine {
@@ -128,7 +130,7 @@ impl Engine {
     }
 
     /// Starts a prepared call of this group, on buffers that are shifted so from its own. Every call comes this way.
-    /// `None` if it has ended already, with plain success. It waits for microseconds at most, and only if it is blocking.
+    /// `None` if it has ended already, with plain success. It waits for microseconds at most.
     ///
     /// # Safety
     /// The shifted buffers are valid and have the sizes that [`Call`] describes. Nothing else writes to them, or reads
@@ -158,6 +160,7 @@ impl Engine {
             Form::Blocking => self.looks(&state, 0),
             // Earlier calls go first, so that the peers find the messages in their order.
             _ if state.executor.sweep_parked() => (self.shared.note_progress(&mut state), 0).1,
+            _ if state.executor.running() == 0 && self.shared.node.pace() == Pace::Dedicated => NONBLOCKING_LOOKS,
             _ => 0,
         };
         // SAFETY: both have the contract of `start`.

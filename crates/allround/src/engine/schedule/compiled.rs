@@ -42,15 +42,27 @@ pub(super) enum Party {
 #[derive(Clone)]
 pub(super) enum Parties {
     To(Wire),
-    ToMany(Range<usize>),
     From(Wire),
     Own(Location),
-    OwnThen(Location, Wire),
-    ThenOwn(Wire, Location),
-    FromMany(Range<usize>),
-    /// In these two the bytes do not lie together, and locations are packed offsets.
-    PackTo(Range<usize>),
-    UnpackFrom(Range<usize>),
+    Pair(Pair),
+    Many(Many),
+}
+
+/// The two operands of a reduction.
+#[derive(Clone)]
+pub(super) struct Pair {
+    pub own: Location,
+    pub wire: Wire,
+    pub is_own_first: bool,
+}
+
+#[derive(Clone)]
+pub(super) struct Many {
+    /// Of [`Compiled::parties`].
+    pub parties: Range<usize>,
+    pub sends: bool,
+    /// Whether the bytes do not lie together, so that locations are packed offsets.
+    pub is_packed: bool,
 }
 
 /// How far a plan has come: so many whole steps, and so many bytes of the next.
@@ -76,15 +88,18 @@ pub(super) struct Instruction {
 pub(crate) struct Compiled {
     pub(super) instructions: Vec<Instruction>,
     pub(super) parties: Vec<Party>,
-    /// The peers that it sends to, if it also receives.
-    pub(super) answering: Vec<u16>,
+    /// Whom the next call may well send to, if this one receives: those that it sends to, or else its sources.
+    pub(super) next_peers: Vec<u16>,
+    /// Whether it both sends and receives.
+    pub(super) is_exchange: bool,
     pub(super) kernel: Option<Kernel>,
-    /// Whether it sends so little that the call's bookkeeping can wait for that.
+    /// Whether it sends little. The call's bookkeeping then waits for the `urgent` sends that it begins with.
     pub(super) is_brief: bool,
+    pub(super) urgent: usize,
     /// Whether it is the whole plan.
     pub(super) is_whole: bool,
     /// Whether it is whole and all its messages are small. No peer then depends on the order in which it runs.
-    pub(super) may_park: bool,
+    pub(super) is_small: bool,
 }
 
 impl Compiled {
@@ -92,9 +107,10 @@ impl Compiled {
     pub(super) fn clear(&mut self) {
         self.instructions.clear();
         self.parties.clear();
-        self.answering.clear();
+        self.next_peers.clear();
+        self.urgent = 0;
         self.is_whole = false;
-        self.may_park = false;
+        self.is_small = false;
     }
 
     /// Adds the plan's steps up to the first that the fast path cannot take.
@@ -110,7 +126,7 @@ impl Compiled {
             return;
         }
         let (capacity, depth) = (port.links.node.capacity(0), port.links.node.depth());
-        let (mut receives, mut sent, mut largest) = (false, 0, 0);
+        let (mut receives, mut has_sent, mut sent, mut largest) = (false, false, 0, 0);
         let mut add = |(index, step): (usize, &Step)| {
             let (Action::Send { from: span, .. } | Action::Fill { into: span, .. }) = step.action;
             let (range, sends, first) = (frame.range(span), is_send(step), self.parties.len());
@@ -160,14 +176,16 @@ impl Compiled {
             let (location, is_packed) =
                 list(false).or_else(|| (is_small && call.reducer.user_op().is_none()).then(|| list(true))?)?;
             let mut wires = self.parties[first..].iter().filter_map(Party::wire);
-            if sends {
-                self.answering.extend(wires.map(|wire| wire.peer));
-                sent += total;
-            } else {
-                receives |= wires.next().is_some();
+            if sends && !std::mem::replace(&mut has_sent, true) {
+                self.next_peers.clear();
             }
+            if sends || !has_sent {
+                self.next_peers.extend(wires.clone().map(|wire| wire.peer));
+            }
+            receives |= !sends && wires.next().is_some();
+            sent += if sends { total } else { 0 };
             largest = largest.max(total);
-            let parties = Parties::of(&self.parties, first, sends, is_packed);
+            let parties = Parties::of(&self.parties, Many { parties: first..self.parties.len(), sends, is_packed });
             let message = if let Parties::Own(_) = parties { usize::MAX } else { message };
             let mut offset = 0;
             loop {
@@ -189,9 +207,11 @@ impl Compiled {
         };
         self.is_whole = plan.steps.iter().enumerate().all(|step| add(step).is_some());
         self.is_brief = sent <= BRIEF_BYTES;
-        self.may_park = self.is_whole && largest <= capacity.min(BRIEF_BYTES);
+        self.urgent = self.instructions.iter().take_while(|it| self.is_brief && it.parties.is_plain_send()).count();
+        self.is_small = self.is_whole && largest <= capacity.min(BRIEF_BYTES);
+        self.is_exchange = has_sent && receives;
         if !receives {
-            self.answering.clear();
+            self.next_peers.clear();
         }
     }
 
@@ -204,25 +224,27 @@ impl Compiled {
 
 impl Parties {
     #[inline]
-    fn of(all: &[Party], first: usize, sends: bool, is_packed: bool) -> Self {
-        match all[first..] {
-            _ if is_packed && sends => Self::PackTo(first..all.len()),
-            _ if is_packed => Self::UnpackFrom(first..all.len()),
-            [Party::Peer(wire)] if sends => Self::To(wire),
-            _ if sends => Self::ToMany(first..all.len()),
+    fn of(all: &[Party], many: Many) -> Self {
+        match all[many.parties.clone()] {
+            _ if many.is_packed => Self::Many(many),
+            [Party::Peer(wire)] if many.sends => Self::To(wire),
             [Party::Peer(wire)] => Self::From(wire),
             [Party::Own(own)] => Self::Own(own),
-            [Party::Own(own), Party::Peer(wire)] => Self::OwnThen(own, wire),
-            [Party::Peer(wire), Party::Own(own)] => Self::ThenOwn(wire, own),
-            _ => Self::FromMany(first..all.len()),
+            [Party::Own(own), Party::Peer(wire)] => Self::Pair(Pair { own, wire, is_own_first: true }),
+            [Party::Peer(wire), Party::Own(own)] => Self::Pair(Pair { own, wire, is_own_first: false }),
+            _ => Self::Many(many),
         }
+    }
+
+    fn is_plain_send(&self) -> bool {
+        matches!(self, Self::To(_) | Self::Many(Many { sends: true, is_packed: false, .. }))
     }
 }
 
 impl Party {
     #[inline(always)]
-    pub fn wire(&self) -> Option<Wire> {
-        if let Self::Peer(wire) = *self { Some(wire) } else { None }
+    pub fn wire(&self) -> Option<&Wire> {
+        if let Self::Peer(wire) = self { Some(wire) } else { None }
     }
 }
 

@@ -59,9 +59,9 @@ impl Edges {
     #[inline]
     pub fn count(&self, group: &Group, keys: &mut Vec<u64>) {
         keys.clear();
-        keys.extend(
-            self.list.iter().map(|edge| edge.first_key.wrapping_add(group.count_edge(edge.rank, edge.is_outbound))),
-        );
+        for edge in &self.list {
+            keys.push(edge.first_key.wrapping_add(group.count_edge(edge.rank, edge.is_outbound)));
+        }
     }
 
     /// Which of those keys the messages to or from a member have.

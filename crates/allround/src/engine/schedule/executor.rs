@@ -18,7 +18,7 @@ use super::plans::Plans;
 use super::prepared::{Prepared, PreparedRef};
 use super::user_op::Job;
 use crate::engine::call::{Call, Caller, Counts, Fault, Form, Outcome, Shifts, UserOp};
-use crate::engine::message::{Copier, Matching, Port, Tags};
+use crate::engine::message::{Copier, Label, Matching, Port, Tags};
 use crate::engine::transport::{Links, Local};
 
 /// Prepared calls and operations that have ended keep their memory for the next, up to these limits.
@@ -56,6 +56,9 @@ pub(crate) struct Executor<L> {
     pub parked: Parked,
     pub dataflow: Vec<usize>,
     pub(super) tags: Tags,
+    /// A call with large messages stays parked only until the next sweep, since its peers may need it to take them in any
+    /// order. That is long enough for a wait that follows its start.
+    parked_large: Option<usize>,
     /// How many of them span nodes, and how many entries have ended.
     pub spanning: usize,
     pub completions: u64,
@@ -81,6 +84,7 @@ impl<L: Local> Executor<L> {
             parked,
             dataflow,
             tags,
+            parked_large: None,
             spanning,
             completions,
             messages_sent,
@@ -124,7 +128,7 @@ impl<L: Local> Executor<L> {
 
     #[inline(always)]
     fn admit(&mut self, group: &Group, prepared: &Prepared) -> Admission {
-        let admission = group.admit(prepared.notice);
+        let admission = group.admit(prepared.notice, prepared.digest);
         self.port.links.node.post(admission.notice, prepared.is_numbered());
         admission
     }
@@ -151,32 +155,28 @@ impl<L: Local> Executor<L> {
         }
         self.port.counts.started += 1;
         // SAFETY: the buffers are valid, and nothing has used the messages of a call that is just starting.
-        match unsafe { self.fast_path(prepared, shifts, admission, looks).run(0, caller) } {
+        match unsafe { self.run_fast((prepared, shifts, admission.label), 0, looks, caller) } {
             Stop::Finished => Ok(()),
             stop => Err((Run::new(group, shifts, admission), Paused(stop))),
         }
     }
 
+    /// Runs a call that is starting, from this instruction on.
+    ///
+    /// # Safety
+    /// Its shifted buffers are valid, and only the fast path has run it.
     #[inline(always)]
-    fn fast_path<'a>(
-        &'a mut self,
-        prepared: &'a Prepared,
-        shifts: Shifts,
-        admission: Admission,
+    unsafe fn run_fast(
+        &mut self,
+        (prepared, shifts, label): (&Prepared, Shifts, Label),
+        next: usize,
         looks: u32,
-    ) -> FastPath<'a, L> {
+        caller: &mut impl Caller,
+    ) -> Stop {
         let Self { port, matching, workspace, edge_keys, .. } = self;
-        FastPath {
-            port,
-            matching,
-            workspace,
-            prepared,
-            shifts,
-            label: admission.label,
-            edge_keys,
-            looks,
-            may_reduce: true,
-        }
+        let mut path = FastPath { matching, workspace, prepared, shifts, label, edge_keys, looks, may_reduce: true };
+        // SAFETY: that is the fast path's contract.
+        unsafe { path.run(port, next, caller) }
     }
 
     /// Takes up a start after its user op, which has ended so.
@@ -190,7 +190,7 @@ impl<L: Local> Executor<L> {
         };
         // SAFETY: the buffers are still valid, and only the fast path has run the call.
         unsafe {
-            let stop = self.fast_path(prepared, run.shifts, run.admission, looks).run(next, &mut ());
+            let stop = self.run_fast((prepared, run.shifts, run.admission.label), next, looks, &mut ());
             self.settle(prepared, run, Paused(stop), looks)
         }
     }
@@ -203,7 +203,7 @@ impl<L: Local> Executor<L> {
             match self.pull(peer, Some(run)) {
                 Ok(true) => {
                     // SAFETY: the buffers are still valid, and only the fast path has run the call.
-                    stop = unsafe { self.fast_path(prepared, run.shifts, run.admission, looks).run(next, &mut ()) }
+                    stop = unsafe { self.run_fast((prepared, run.shifts, run.admission.label), next, looks, &mut ()) }
                 }
                 Ok(false) => break,
                 Err(fault) => return self.fail_at_start(prepared, run, fault),
@@ -212,7 +212,7 @@ impl<L: Local> Executor<L> {
         let (next, awaited) = match stop {
             Stop::Finished => return Status::Done,
             Stop::Reducing(next) => return Status::Reducing(next),
-            Stop::Waiting(next, awaited) => (next, prepared.compiled.may_park.then_some(awaited)),
+            Stop::Waiting(next, awaited) => (next, prepared.compiled.is_whole.then_some(awaited)),
             Stop::Blocked(next) => (next, None),
         };
         let id = self.enter_call(prepared, run);
@@ -220,7 +220,21 @@ impl<L: Local> Executor<L> {
             Some(awaited) => self.park(id, next, awaited),
             None => self.leave_fast_path(id, next),
         }
+        if awaited.is_some() && !prepared.compiled.is_small {
+            self.unpark_large();
+            self.parked_large = Some(id);
+        }
         Status::Pending(id)
+    }
+
+    /// Hands the large call that is parked, if there is one, to the dataflow executor.
+    #[inline]
+    fn unpark_large(&mut self) {
+        if let Some(id) = self.parked_large.take()
+            && let Phase::Parked(next, _) = self.entries[id].phase
+        {
+            self.leave_fast_path(id, next);
+        }
     }
 
     #[cold]
@@ -280,9 +294,9 @@ impl<L: Local> Executor<L> {
         let entry = &mut entries[id];
         let (&Phase::Parked(next, awaited), Some((prepared, run))) = (&entry.phase, &entry.call) else { return false };
         let (shifts, label, edge_keys, _mode) = (run.shifts, run.admission.label, &entry.keys[..], entry.mode.adopt());
-        let path = FastPath { port, matching, workspace, prepared, shifts, label, edge_keys, looks, may_reduce: false };
+        let mut path = FastPath { matching, workspace, prepared, shifts, label, edge_keys, looks, may_reduce: false };
         // SAFETY: the call is running, and has never left the fast path.
-        match unsafe { path.run(next, &mut ()) } {
+        match unsafe { path.run(port, next, &mut ()) } {
             stop if stop == Stop::Waiting(next, awaited) => return false,
             Stop::Waiting(next, awaited) => self.park(id, next, awaited),
             Stop::Finished => self.conclude(id, None),
@@ -321,6 +335,7 @@ impl<L: Local> Executor<L> {
     pub fn sweep(&mut self, on_caller: bool) -> bool {
         let polls = on_caller && self.spanning > 0;
         let mut moved = self.sweep_parked() | (self.tags.waiting() > 0 && self.sweep_tagged());
+        self.unpark_large();
         let (mut position, mut kept) = (0, 0);
         // A turn may add to the list.
         while let Some(&id) = self.dataflow.get(position) {
@@ -411,6 +426,7 @@ impl<L: Local> Executor<L> {
         if !self.entries[id].done.load(Relaxed) {
             self.fail(id, Fault::Abandoned);
         }
+        self.parked_large.take_if(|large| *large == id);
         self.free.push(id);
         (self.entries[id].result, self.entries[id].call.take())
     }

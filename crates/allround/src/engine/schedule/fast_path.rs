@@ -3,12 +3,12 @@
 //! Its `unsafe` methods have one contract: the prepared call's buffers are valid once shifted, and only the fast path
 //! has used the call's messages.
 
+use std::iter;
 use std::mem::MaybeUninit;
-use std::ops::Range;
 
 use allround_reduce::copy;
 
-use super::compiled::{Instruction, Location, MOST_SOURCES, Parties, Party, Wire};
+use super::compiled::{Instruction, Location, MOST_SOURCES, Many, Pair, Parties, Party, Wire};
 use super::parked::Awaited;
 use super::prepared::Prepared;
 use super::user_op::Job;
@@ -40,8 +40,7 @@ pub(crate) struct Workspace {
 // SAFETY: the pointers mean nothing between turns.
 unsafe impl Send for Workspace {}
 
-pub(super) struct FastPath<'a, L> {
-    pub port: &'a mut Port<L>,
+pub(super) struct FastPath<'a> {
     pub matching: &'a mut Matching,
     pub workspace: &'a mut Workspace,
     pub prepared: &'a Prepared,
@@ -54,84 +53,91 @@ pub(super) struct FastPath<'a, L> {
     pub may_reduce: bool,
 }
 
+/// Why an instruction is the last for now: a [`Stop`] that fits a register.
+#[derive(Clone, Copy)]
+enum Halt {
+    Waiting(Awaited),
+    Reducing,
+    Blocked,
+}
+
 type Operands = [MaybeUninit<*const u8>; MOST_SOURCES];
 
-impl<L: Local> FastPath<'_, L> {
+// Each kind of instruction is a function of its own. Within one loop, the compiler would prepare for all kinds at every call.
+impl FastPath<'_> {
     #[inline(always)]
-    pub unsafe fn run(self, next: usize, caller: &mut impl Caller) -> Stop {
+    pub unsafe fn run<L: Local>(&mut self, port: &mut Port<L>, next: usize, caller: &mut impl Caller) -> Stop {
         // SAFETY: both have the module's contract.
         unsafe {
             if self.matching.has_unexpected() {
                 std::hint::cold_path();
                 caller.published();
-                return self.run_with_unexpected(next);
+                return self.run_with_unexpected(port, next);
             }
-            self.execute::<false>(next, caller)
+            self.execute::<L, false>(port, next, caller)
         }
     }
 
     #[inline(never)]
-    unsafe fn run_with_unexpected(mut self, next: usize) -> Stop {
+    unsafe fn run_with_unexpected<L: Local>(&mut self, port: &mut Port<L>, next: usize) -> Stop {
         let own_key = [self.label.key];
         let keys = if self.prepared.is_numbered() { &own_key } else { self.edge_keys };
         let has = |path: &Self, is_wanted: fn(Kind) -> bool| {
             keys.iter().flat_map(|&key| path.matching.unexpected(key)).any(|it| is_wanted(Kind::of(&it.envelope)))
         };
-        if has(&self, |kind| kind != Kind::DATA) {
+        if has(self, |kind| kind != Kind::DATA) {
             return Stop::Blocked(next);
         }
         // SAFETY: the module's contract.
-        match unsafe { self.reborrow().execute::<true>(next, &mut ()) } {
+        match unsafe { self.execute::<L, true>(port, next, &mut ()) } {
             // The dataflow executor finds that no step wants it.
-            Stop::Finished if has(&self, |_| true) => Stop::Blocked(self.prepared.compiled.instructions.len()),
+            Stop::Finished if has(self, |_| true) => Stop::Blocked(self.prepared.compiled.instructions.len()),
             stop => stop,
         }
     }
 
-    fn reborrow(&mut self) -> FastPath<'_, L> {
-        FastPath { port: self.port, matching: self.matching, workspace: self.workspace, ..*self }
-    }
-
     /// `QUEUED` is whether a message may be in the unexpected queue.
     #[inline(always)]
-    unsafe fn execute<const QUEUED: bool>(mut self, mut next: usize, caller: &mut impl Caller) -> Stop {
-        let (compiled, mut published) = (&self.prepared.compiled, false);
-        let stop = loop {
-            let Some(it) = compiled.instructions.get(next) else {
-                break if compiled.is_whole { Stop::Finished } else { Stop::Blocked(next) };
-            };
-            let is_urgent = compiled.is_brief && matches!(it.parties, Parties::To(_) | Parties::ToMany(_));
-            if !is_urgent && !std::mem::replace(&mut published, true) {
-                caller.published();
+    unsafe fn execute<L: Local, const QUEUED: bool>(
+        &mut self,
+        port: &mut Port<L>,
+        mut next: usize,
+        caller: &mut impl Caller,
+    ) -> Stop {
+        let compiled = &self.prepared.compiled;
+        let mut run_until = |path: &mut Self, end: usize| {
+            for it in compiled.instructions.get(next..end).unwrap_or_default() {
+                // SAFETY: the module's contract, and the instruction is one of this schedule's.
+                unsafe { path.step::<L, QUEUED>(port, it) }?;
+                next += 1;
             }
-            let many = |range: &Range<usize>| &compiled.parties[range.clone()];
-            // SAFETY: the module's contract, and the instruction is one of this schedule's.
-            let result = unsafe {
-                use Party::{Own, Peer};
-                match it.parties {
-                    Parties::To(wire) => self.send(it, &[Peer(wire)], next),
-                    Parties::ToMany(ref range) => self.send(it, many(range), next),
-                    Parties::From(wire) => self.receive_reduce::<QUEUED>(it, &[Peer(wire)], next),
-                    Parties::Own(own) => self.receive_reduce::<QUEUED>(it, &[Own(own)], next),
-                    Parties::OwnThen(own, wire) => self.receive_reduce::<QUEUED>(it, &[Own(own), Peer(wire)], next),
-                    Parties::ThenOwn(wire, own) => self.receive_reduce::<QUEUED>(it, &[Peer(wire), Own(own)], next),
-                    Parties::FromMany(ref range) => self.receive_reduce::<QUEUED>(it, many(range), next),
-                    Parties::PackTo(ref range) => self.reborrow().pack(it, many(range), next),
-                    Parties::UnpackFrom(ref range) => self.reborrow().unpack(it, many(range), next),
-                }
-            };
-            match result {
-                Ok(()) => next += 1,
-                Err(stop) => break stop,
-            }
+            Ok(())
         };
-        if stop == Stop::Finished {
-            compiled.answering.iter().for_each(|&peer| self.port.links.node.claim_next(peer.into()));
+        let urgent = run_until(self, compiled.urgent);
+        caller.published();
+        match urgent.and_then(|()| run_until(self, compiled.instructions.len())) {
+            Ok(()) if compiled.is_whole => {
+                compiled.next_peers.iter().for_each(|&peer| port.links.node.claim_next(peer.into()));
+                Stop::Finished
+            }
+            Ok(()) | Err(Halt::Blocked) => Stop::Blocked(next),
+            Err(Halt::Waiting(awaited)) => Stop::Waiting(next, awaited),
+            Err(Halt::Reducing) => Stop::Reducing(next + 1),
         }
-        if !published {
-            caller.published();
+    }
+
+    #[inline(always)]
+    unsafe fn step<L: Local, const QUEUED: bool>(&mut self, port: &mut Port<L>, it: &Instruction) -> Result<(), Halt> {
+        // SAFETY: each has the module's contract.
+        unsafe {
+            match &it.parties {
+                Parties::To(wire) => self.send_to(port, it, wire),
+                Parties::From(wire) => self.receive::<L, QUEUED>(port, it, wire),
+                Parties::Pair(pair) => self.reduce_pair::<L, QUEUED>(port, it, pair),
+                Parties::Own(own) => Ok(copy(self.address(it.location, it), self.address(*own, it), it.bytes)),
+                Parties::Many(many) => self.step_with_many(port, it, many),
+            }
         }
-        stop
     }
 
     #[inline(always)]
@@ -146,109 +152,158 @@ impl<L: Local> FastPath<'_, L> {
     }
 
     #[inline(always)]
-    fn label(&self, wire: Wire) -> Label {
+    fn label(&self, wire: &Wire) -> Label {
         let key = self.edge_keys.get(usize::from(wire.edge)).map_or(self.label.key, |key| *key);
         Label { key, number: wire.stream, ..self.label }
     }
 
     #[inline(always)]
-    fn pause(&mut self, stop: Stop) -> Result<(), Stop> {
-        self.looks = self.looks.checked_sub(1).ok_or(stop)?;
-        if self.port.copier.is_oversubscribed {
-            std::thread::yield_now()
-        } else {
-            std::hint::spin_loop()
-        }
+    fn pause<L>(&mut self, port: &Port<L>, awaited: Awaited) -> Result<(), Halt> {
+        self.looks = self.looks.checked_sub(1).ok_or(Halt::Waiting(awaited))?;
+        if port.copier.is_oversubscribed { std::thread::yield_now() } else { std::hint::spin_loop() }
         Ok(())
     }
 
-    #[inline(always)]
-    unsafe fn send(&mut self, it: &Instruction, to: &[Party], next: usize) -> Result<(), Stop> {
-        let from = self.address(it.location, it);
-        if it.may_select && !is_eager(self.port, self.prepared, from, it.total, to) {
-            return Err(Stop::Blocked(next));
-        }
-        // SAFETY: the location holds the instruction's bytes, and that is all that is written.
-        unsafe { self.post(it, to, next, |copier, message| copier.fill(message, from, it.bytes)) }
+    #[inline(never)]
+    unsafe fn send_to<L: Local>(&mut self, port: &mut Port<L>, it: &Instruction, wire: &Wire) -> Result<(), Halt> {
+        // SAFETY: the module's contract.
+        unsafe { self.send(port, it, iter::once(wire)) }
     }
 
-    #[inline(never)]
-    unsafe fn pack(mut self, it: &Instruction, to: &[Party], next: usize) -> Result<(), Stop> {
-        let buffer = self.buffer(it.location);
-        // SAFETY: the buffer holds the instruction's bytes from this offset, and that is all that is written.
-        unsafe { self.post(it, to, next, |_, message| buffer.read(it.location.at, message, it.bytes)) }
+    #[inline(always)]
+    unsafe fn send<'w, L: Local>(
+        &mut self,
+        port: &mut Port<L>,
+        it: &Instruction,
+        to: impl Iterator<Item = &'w Wire> + Clone,
+    ) -> Result<(), Halt> {
+        let from = self.address(it.location, it);
+        if it.may_select && !is_eager(port, self.prepared, from, it.total, to.clone()) {
+            return Err(Halt::Blocked);
+        }
+        // SAFETY: the location holds the instruction's bytes, and that is all that is written.
+        unsafe { self.post(port, it, to, |copier, message| copier.fill(message, from, it.bytes)) }
     }
 
     /// `fill` must write no more than the instruction's bytes.
     #[inline(always)]
-    unsafe fn post(
+    unsafe fn post<'w, L: Local>(
         &mut self,
+        port: &mut Port<L>,
         it: &Instruction,
-        to: &[Party],
-        next: usize,
+        to: impl Iterator<Item = &'w Wire> + Clone,
         fill: impl Fn(&mut Copier, *mut u8),
-    ) -> Result<(), Stop> {
-        let wires = to.iter().filter_map(Party::wire);
-        for peer in wires.clone().map(|wire| u32::from(wire.peer)) {
-            while !self.port.links.node.has_room(peer, it.bytes) {
-                // Two ranks that both send much would only wait for each other.
-                let compiled = &self.prepared.compiled;
-                (compiled.is_brief || compiled.answering.is_empty()).then_some(()).ok_or(Stop::Blocked(next))?;
-                self.pause(Stop::Waiting(next, Awaited::Room(peer)))?;
-            }
-            if self.port.links.node.is_congested(peer) {
-                return Err(Stop::Blocked(next));
+    ) -> Result<(), Halt> {
+        for peer in to.clone().map(|wire| u32::from(wire.peer)) {
+            if !port.links.node.is_clear(peer, it.bytes) {
+                self.await_room(port, peer, it.bytes)?;
             }
         }
-        let (label, edge_keys) = (self.label, self.edge_keys);
-        let peers = wires.clone().map(|wire| {
-            let key = edge_keys.get(usize::from(wire.edge)).map_or(label.key, |key| *key);
-            (wire.peer.into(), Label { key, number: wire.stream, ..label }.envelope(Kind::DATA, it.total))
-        });
-        let Port { links, copier, .. } = &mut *self.port;
+        let peers = to.clone().map(|wire| (wire.peer.into(), self.label(wire).envelope(Kind::DATA, it.total)));
+        let Port { links, copier, .. } = port;
         // SAFETY: a send's peers are distinct, each has room, and the instruction was cut to fit a message.
         unsafe { links.node.send(peers, it.bytes, |message| fill(copier, message)) };
-        for wire in wires {
+        for wire in to {
             links.node.anticipate(wire.peer.into(), it.bytes);
         }
         Ok(())
     }
 
-    #[inline(always)]
-    unsafe fn receive_reduce<const QUEUED: bool>(
-        &mut self,
-        it: &Instruction,
-        from: &[Party],
-        next: usize,
-    ) -> Result<(), Stop> {
-        let out = self.address(it.location, it);
-        let mut room = [MaybeUninit::uninit(); MOST_SOURCES];
-        let operands = self.gather::<QUEUED>(it, from, next, &mut room, |path, _, own| path.address(own, it))?;
-        let mut result = Ok(());
-        // SAFETY: `out` and every operand have the instruction's bytes, in a buffer or in a message that is still held.
-        unsafe {
-            match (operands, &self.prepared.compiled.kernel) {
-                _ if it.bytes == 0 => {}
-                (&[only], _) => copy(out, only, it.bytes),
-                (operands, Some(kernel)) => kernel.reduce_bytes(out, operands, it.bytes),
-                (operands, None) if self.may_reduce && self.workspace.job.load(operands, it.bytes, out).is_ok() => {
-                    result = Err(Stop::Reducing(next + 1));
-                }
-                _ => return Err(Stop::Blocked(next)),
-            }
-            self.release::<QUEUED>(from);
+    #[cold]
+    #[inline(never)]
+    fn await_room<L: Local>(&mut self, port: &mut Port<L>, peer: u32, bytes: usize) -> Result<(), Halt> {
+        while !port.links.node.has_room(peer, bytes) {
+            // Two ranks that both send much would only wait for each other.
+            let compiled = &self.prepared.compiled;
+            (compiled.is_brief || !compiled.is_exchange).then_some(()).ok_or(Halt::Blocked)?;
+            self.pause(port, Awaited::Room(peer))?;
         }
-        result
+        if port.links.node.is_congested(peer) { Err(Halt::Blocked) } else { Ok(()) }
     }
 
     #[inline(never)]
-    unsafe fn unpack(mut self, it: &Instruction, from: &[Party], next: usize) -> Result<(), Stop> {
-        self.workspace.packed.try_reserve((from.len() + 1) * it.bytes).or(Err(Stop::Blocked(next)))?;
+    unsafe fn receive<L: Local, const QUEUED: bool>(
+        &mut self,
+        port: &mut Port<L>,
+        it: &Instruction,
+        wire: &Wire,
+    ) -> Result<(), Halt> {
+        let out = self.address(it.location, it);
+        let message = self.await_message::<L, QUEUED>(port, wire, it)?;
+        // SAFETY: both have the instruction's bytes, and the message is held until they are copied.
+        unsafe {
+            copy(out, message, it.bytes);
+            self.release::<L, QUEUED>(port, wire);
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    unsafe fn reduce_pair<L: Local, const QUEUED: bool>(
+        &mut self,
+        port: &mut Port<L>,
+        it: &Instruction,
+        Pair { own, wire, is_own_first }: &Pair,
+    ) -> Result<(), Halt> {
+        let mut operands = [self.address(*own, it).cast_const(); 2];
+        operands[usize::from(*is_own_first)] = self.await_message::<L, QUEUED>(port, wire, it)?;
+        // SAFETY: both operands have the instruction's bytes, and the message is held until they are used.
+        unsafe { self.reduce(it, &operands).map(|outcome| (self.release::<L, QUEUED>(port, wire), outcome).1)? }
+    }
+
+    /// Fills the instruction's location from operands that have its bytes. The outer error is for when they were not used.
+    #[inline(always)]
+    unsafe fn reduce(&mut self, it: &Instruction, operands: &[*const u8]) -> Result<Result<(), Halt>, Halt> {
+        let out = self.address(it.location, it);
+        // SAFETY: the location has the instruction's bytes too.
+        unsafe {
+            match &self.prepared.compiled.kernel {
+                _ if it.bytes == 0 => Ok(Ok(())),
+                Some(kernel) => Ok(Ok(kernel.reduce_bytes(out, operands, it.bytes))),
+                None if self.may_reduce && self.workspace.job.load(operands, it.bytes, out).is_ok() => {
+                    Ok(Err(Halt::Reducing))
+                }
+                None => Err(Halt::Blocked),
+            }
+        }
+    }
+
+    #[inline(never)]
+    unsafe fn step_with_many<L: Local>(&mut self, port: &mut Port<L>, it: &Instruction, many: &Many) -> Result<(), Halt> {
+        let parties = &self.prepared.compiled.parties[many.parties.clone()];
+        let (wires, mut room) = (parties.iter().filter_map(Party::wire), [MaybeUninit::uninit(); MOST_SOURCES]);
+        // SAFETY: the module's contract. A buffer holds the instruction's bytes from its location on, and the messages are
+        // held until they are used.
+        unsafe {
+            let outcome = match (many.sends, many.is_packed) {
+                (true, false) => return self.send(port, it, wires),
+                (true, true) => {
+                    let buffer = self.buffer(it.location);
+                    return self.post(port, it, wires, |_, message| buffer.read(it.location.at, message, it.bytes));
+                }
+                (false, false) => {
+                    let operands = self.gather(port, it, parties, &mut room, |path, _, own| path.address(own, it))?;
+                    self.reduce(it, operands)?
+                }
+                (false, true) => Ok(self.unpack(port, it, parties, &mut room)?),
+            };
+            wires.for_each(|wire| self.release::<L, true>(port, wire));
+            outcome
+        }
+    }
+
+    unsafe fn unpack<L: Local>(
+        &mut self,
+        port: &mut Port<L>,
+        it: &Instruction,
+        from: &[Party],
+        room: &mut Operands,
+    ) -> Result<(), Halt> {
+        self.workspace.packed.try_reserve((from.len() + 1) * it.bytes).or(Err(Halt::Blocked))?;
         let spare = self.workspace.packed.as_mut_ptr();
-        let mut room = [MaybeUninit::uninit(); MOST_SOURCES];
         // SAFETY: the spare memory has room for each operand and the result, and each buffer holds the bytes at its offset.
         unsafe {
-            let operands = self.gather::<true>(it, from, next, &mut room, |path, index, own| {
+            let operands = self.gather(port, it, from, room, |path, index, own| {
                 let (buffer, copy) = (path.buffer(own), spare.add((index + 1) * it.bytes));
                 buffer.direct(own.at, it.bytes).unwrap_or_else(|| (buffer.read(own.at, copy, it.bytes), copy).1)
             })?;
@@ -257,26 +312,25 @@ impl<L: Local> FastPath<'_, L> {
                 _ => operands[0],
             };
             self.buffer(it.location).write(it.location.at, result, it.bytes);
-            self.release::<true>(from);
         }
         Ok(())
     }
 
     /// The addresses of an instruction's operands. `locate` gives those of this rank's own, by their index.
     #[inline(always)]
-    fn gather<'r, const QUEUED: bool>(
+    fn gather<'r, L: Local>(
         &mut self,
+        port: &mut Port<L>,
         it: &Instruction,
         from: &[Party],
-        next: usize,
         room: &'r mut Operands,
         locate: impl Fn(&Self, usize, Location) -> *mut u8,
-    ) -> Result<&'r [*const u8], Stop> {
+    ) -> Result<&'r [*const u8], Halt> {
         let operands = &mut room[..from.len()];
         for (index, (operand, source)) in operands.iter_mut().zip(from).enumerate() {
-            operand.write(match *source {
-                Party::Own(own) => locate(self, index, own),
-                Party::Peer(wire) => self.await_message::<QUEUED>(wire, it, next)?,
+            operand.write(match source {
+                Party::Own(own) => locate(self, index, *own),
+                Party::Peer(wire) => self.await_message::<L, true>(port, wire, it)?,
             });
         }
         // SAFETY: the loop has written every one.
@@ -285,56 +339,54 @@ impl<L: Local> FastPath<'_, L> {
 
     /// The stream's next message, if it is what the instruction expects.
     #[inline(always)]
-    fn await_message<const QUEUED: bool>(
+    fn await_message<L: Local, const QUEUED: bool>(
         &mut self,
-        wire: Wire,
+        port: &mut Port<L>,
+        wire: &Wire,
         it: &Instruction,
-        next: usize,
-    ) -> Result<*const u8, Stop> {
-        let (peer, label) = (u32::from(wire.peer), self.label(wire));
-        let (expected, waiting) = (label.envelope(Kind::DATA, it.total), Stop::Waiting(next, Awaited::Message(peer)));
-        let queued = if QUEUED { self.matching.peek(peer, label) } else { None };
-        let looks = self.looks;
-        loop {
-            if let Some(arrival) = queued.or_else(|| self.port.links.node.peek(peer)) {
-                let found = arrival.envelope;
-                if found == expected && arrival.bytes == it.bytes {
-                    if self.looks == looks && self.prepared.compiled.answering.is_empty() {
-                        self.port.links.node.read_ahead(peer);
-                    }
-                    return Ok(arrival.data);
-                }
-                let is_other_stream =
-                    (found.kind, found.signature) == (expected.kind, label.signature) && found.stream != label.number;
-                return Err(if found.key != label.key || is_other_stream { waiting } else { Stop::Blocked(next) });
+    ) -> Result<*const u8, Halt> {
+        let (peer, looks) = (u32::from(wire.peer), self.looks);
+        let queued = (QUEUED && self.matching.has_unexpected()).then(|| self.matching.peek(peer, self.label(wire)));
+        let arrival = loop {
+            match queued.flatten().or_else(|| port.links.node.peek(peer)) {
+                Some(arrival) => break arrival,
+                None => self.pause(port, Awaited::Message(peer))?,
             }
-            self.pause(waiting)?;
+        };
+        let (found, expected) = (arrival.envelope, self.label(wire).envelope(Kind::DATA, it.total));
+        if found != expected || arrival.bytes != it.bytes {
+            std::hint::cold_path();
+            let is_other_stream =
+                (found.kind, found.signature) == (expected.kind, expected.signature) && found.stream != expected.stream;
+            let is_in_the_way = found.key != expected.key || is_other_stream;
+            return Err(if is_in_the_way { Halt::Waiting(Awaited::Message(peer)) } else { Halt::Blocked });
         }
+        if self.looks == looks && !self.prepared.compiled.is_exchange {
+            port.links.node.read_ahead(peer);
+        }
+        Ok(arrival.data)
     }
 
-    /// The messages must be those that `gather` has just given, and are not read again.
+    /// The message must be the one that has just been awaited, and is not read again.
     #[inline(always)]
-    unsafe fn release<const QUEUED: bool>(&mut self, from: &[Party]) {
-        for wire in from.iter().filter_map(Party::wire) {
-            let peer = wire.peer.into();
-            if !(QUEUED && self.matching.discard(peer, self.label(wire))) {
-                let ticket = self.port.links.node.take(peer);
-                // SAFETY: it was at the head of the channel, and has been used.
-                unsafe { self.port.links.node.release(peer, ticket) };
-            }
+    unsafe fn release<L: Local, const QUEUED: bool>(&mut self, port: &mut Port<L>, wire: &Wire) {
+        let peer = wire.peer.into();
+        if !(QUEUED && self.matching.has_unexpected() && self.matching.discard(peer, self.label(wire))) {
+            let ticket = port.links.node.take(peer);
+            // SAFETY: it was at the head of the channel, and has been used.
+            unsafe { port.links.node.release(peer, ticket) };
         }
     }
 }
 
 #[inline(never)]
-fn is_eager<L: Local>(
+fn is_eager<'w, L: Local>(
     port: &mut Port<L>,
     prepared: &Prepared,
     address: *const u8,
     length: usize,
-    to: &[Party],
+    mut to: impl Iterator<Item = &'w Wire> + Clone,
 ) -> bool {
-    let (is_whole, purpose) = (to.len() == 1, prepared.purpose);
-    let offer = |wire: Wire| Offer { peer: wire.peer.into(), address, length, is_whole, purpose };
-    to.iter().filter_map(Party::wire).all(|wire| select(&offer(wire), port).is_none())
+    let (is_whole, purpose) = (to.clone().nth(1).is_none(), prepared.purpose);
+    to.all(|wire| select(&Offer { peer: wire.peer.into(), address, length, is_whole, purpose }, port).is_none())
 }

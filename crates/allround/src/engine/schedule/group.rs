@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use allround_plan::{Collective, Neighbors, Placement, Rank};
 use allround_shm::Notice;
 
-use super::notice::{REQUESTED, UNNUMBERED, essence};
+use super::notice::{REQUESTED, UNNUMBERED};
 use crate::engine::call::{Call, Form};
 use crate::engine::message::Label;
 
@@ -166,14 +166,13 @@ impl Group {
         Notice { call: call.call | if self.is_lenient() { REQUESTED } else { 0 }, ..call }
     }
 
-    /// Gives a call's notice the key of its number, and counts it unless it is [`UNNUMBERED`].
+    /// Gives a call's notice the key of its number, and counts it unless it is [`UNNUMBERED`]. `digest` is the notice's.
     #[inline]
-    pub(crate) fn admit(&self, call: Notice) -> Admission {
+    pub(crate) fn admit(&self, call: Notice, digest: u64) -> Admission {
         let series = &self.series[usize::from(call.call & REQUESTED != 0)];
         let number = series.calls.load(Relaxed) + 1;
         let notice = Notice { key: self.series_id(&call).wrapping_add(number), ..call };
-        let [what, bytes] = essence(&notice);
-        let history = (series.history.load(Relaxed).rotate_left(23) ^ what ^ bytes << 24).wrapping_mul(ODD);
+        let history = (series.history.load(Relaxed).rotate_left(23) ^ digest).wrapping_mul(ODD);
         if call.call & UNNUMBERED == 0 {
             series.calls.store(number, Relaxed);
             series.history.store(history, Relaxed);

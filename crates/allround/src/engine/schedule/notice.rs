@@ -52,6 +52,13 @@ pub(crate) fn essence(notice: &Notice) -> [u64; 2] {
     [notice.call & !UNNUMBERED, if notice.call & ALGORITHM == 0 { notice.bytes } else { 0 }]
 }
 
+/// Its [`essence`] in one word.
+#[inline]
+pub(crate) fn digest(notice: &Notice) -> u64 {
+    let [what, bytes] = essence(notice);
+    what ^ bytes << 24
+}
+
 pub(crate) fn collective(notice: &Notice) -> Collective {
     Collective::ALL[(notice.call % (1 << OP_SHIFT)) as usize]
 }

@@ -31,6 +31,7 @@ pub struct Prepared {
     pub(crate) window: usize,
     /// Less its key.
     pub(crate) notice: Notice,
+    pub(crate) digest: u64,
     /// For a persistent call: its place among the group's calls, and how often it has been started.
     pub(crate) reservation: Option<(Admission, AtomicU64)>,
     pub(crate) members: Arc<[u32]>,
@@ -40,10 +41,10 @@ pub struct Prepared {
 
 impl Prepared {
     pub(super) fn blank(planned: &Arc<Planned>, group: &Group) -> Self {
-        let (form, compiled, edges, purpose, window, reservation, rank, spans_nodes) = Default::default();
+        let (form, compiled, edges, purpose, window, digest, reservation, rank, spans_nodes) = Default::default();
         let (call, notice) = (Call::EMPTY, notice::of(&Call::EMPTY));
         let (planned, members) = (planned.clone(), group.members.clone());
-        Self { call, form, planned, compiled, edges, purpose, window, notice, reservation, members, rank, spans_nodes }
+        Self { call, form, planned, compiled, edges, purpose, window, notice, digest, reservation, members, rank, spans_nodes }
     }
 
     /// Makes it that of another call, keeping the allocations.
@@ -85,6 +86,7 @@ impl Prepared {
         if form != Form::Blocking {
             self.notice = group.requested(self.notice);
         }
+        self.digest = notice::digest(&self.notice);
     }
 
     #[inline]

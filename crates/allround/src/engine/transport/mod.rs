@@ -77,8 +77,12 @@ pub(crate) trait RemoteMemory {
 pub(crate) trait Local: Channel + RemoteMemory {
     fn depth(&self) -> usize;
     fn holds_back(&self, peer: u32) -> bool;
+    /// Whether there is room for `bytes`, and the peer is not congested. A no may be out of date.
+    fn is_clear(&self, _peer: u32, _bytes: usize) -> bool {
+        false
+    }
     fn anticipate(&mut self, _peer: u32, _bytes: usize) {}
-    fn claim_next(&self, _peer: u32) {}
+    fn claim_next(&mut self, _peer: u32) {}
     fn read_ahead(&self, _peer: u32) {}
     fn post(&mut self, _notice: Notice, _is_numbered: bool) {}
 }
@@ -125,7 +129,8 @@ impl Local for Endpoint {
         depth(self: &Self) -> usize;
         holds_back(self: &Self, peer: u32) -> bool;
         anticipate(self: &mut Self, peer: u32, bytes: usize);
-        claim_next(self: &Self, peer: u32);
+        claim_next(self: &mut Self, peer: u32);
+        is_clear(self: &Self, peer: u32, bytes: usize) -> bool;
         read_ahead(self: &Self, peer: u32);
         post(self: &mut Self, notice: Notice, is_numbered: bool);
     }
