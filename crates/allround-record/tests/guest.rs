@@ -147,8 +147,7 @@ fn a_call_that_is_unwound_is_over() {
     let call = Call { size: Some(8), sent: 8, ..Call::new(Function::Send, Site::UNKNOWN) };
     let unwound = catch_unwind(AssertUnwindSafe(|| {
         let _entered = recorder.enter(&call);
-        let mut visit = allround_record::Visit::NONE;
-        recorder.begin(&recorder.prepare(&call).unwrap(), &mut visit);
+        let _visit = recorder.begin(&recorder.prepare(&call).unwrap());
         resume_unwind(Box::new(()));
     }));
     let recording = Recording::read(recorder.path()).unwrap();

@@ -24,6 +24,8 @@ mod stubs;
 use std::ffi::c_int;
 use std::sync::atomic::Ordering::Relaxed;
 
+use allround_stack::Origin;
+
 use crate::host::abi::abi;
 use crate::host::{Pass, Words};
 pub use dispatch::{Entry, JumpSlot, tool_takes_collectives};
@@ -126,6 +128,11 @@ pub struct Invocation {
 }
 
 impl Invocation {
+    #[inline(always)]
+    pub fn origin(self) -> Origin {
+        Origin { return_address: self.caller, stack_pointer: self.stack }
+    }
+
     /// Calls the host's version of this function. `args` may be a struct from `arguments!`, or a tuple.
     ///
     /// # Safety

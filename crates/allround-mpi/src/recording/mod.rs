@@ -17,12 +17,12 @@ pub static SAMPLING: SamplingThread = SamplingThread::new();
 #[inline(always)]
 pub fn recorded(describe: impl FnOnce() -> Call, work: impl FnOnce() -> c_int) -> c_int {
     let Some(recorder) = recorder() else { return work() };
-    let entered = recorder.enter(&describe());
-    leave(entered, work())
+    let mut entered = recorder.enter(&describe());
+    leave(&mut entered, work())
 }
 
 #[inline(always)]
-pub fn leave(mut entered: Entered, code: c_int) -> c_int {
+pub fn leave(entered: &mut Entered, code: c_int) -> c_int {
     entered.end(code == SUCCESS);
     code
 }

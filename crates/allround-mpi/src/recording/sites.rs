@@ -22,36 +22,29 @@ thread_local! {
 /// Where the program made this call.
 #[inline(always)]
 pub fn site(call: Invocation) -> Site {
-    recorder().map_or(Site::returning_to(call.caller), |recorder| of_stack(recorder, call.caller, call.stack))
+    #[inline(never)]
+    fn of(recorder: &Recorder, origin: Origin) -> Site {
+        site_in(recorder, origin)
+    }
+    recorder().map_or(Site::returning_to(call.caller), |recorder| of(recorder, call.origin()))
 }
 
-/// The same, in the hook's own code.
+/// The same, in the caller's own code.
 #[inline(always)]
-pub fn site_in(recorder: &Recorder, call: Invocation) -> Site {
-    identify(recorder, Origin { return_address: call.caller, stack_pointer: call.stack })
-}
-
-#[inline(never)]
-fn of_stack(recorder: &Recorder, return_address: usize, stack_pointer: usize) -> Site {
-    identify(recorder, Origin { return_address, stack_pointer })
-}
-
-#[inline(always)]
-fn identify(recorder: &Recorder, origin: Origin) -> Site {
+pub fn site_in(recorder: &Recorder, origin: Origin) -> Site {
     // SAFETY: the stub has passed on the origin of the call that this thread is in.
     let expected = CALLERS.try_with(|callers| unsafe { callers.try_borrow_mut().ok()?.expected(origin) });
-    expected.ok().flatten().unwrap_or_else(|| search(recorder, origin.return_address, origin.stack_pointer))
+    expected.ok().flatten().unwrap_or_else(|| search(recorder, origin))
 }
 
 /// Gives the return address alone once the thread has begun to exit, and during a fork.
 #[inline(never)]
-fn search(recorder: &Recorder, return_address: usize, stack_pointer: usize) -> Site {
+fn search(recorder: &Recorder, origin: Origin) -> Site {
     let identify = |callers: &RefCell<Callers<Site>>| {
-        let origin = Origin { return_address, stack_pointer };
         // SAFETY: the stub has passed on the origin of the call that this thread is in.
         unsafe { callers.try_borrow_mut().ok()?.identify(origin, |frames, calls| name(recorder, frames, calls)) }
     };
-    recorder.guard(|| CALLERS.try_with(identify).ok()?).flatten().unwrap_or(Site::returning_to(return_address))
+    recorder.guard(|| CALLERS.try_with(identify).ok()?).flatten().unwrap_or(Site::returning_to(origin.return_address))
 }
 
 #[cold]

@@ -164,8 +164,8 @@ impl Operation {
     /// The same, with its sequence number if it is collective.
     fn run_numbered(self, direction: Option<Direction>, work: impl FnOnce() -> c_int) -> (c_int, Option<u64>) {
         let Some((recorder, file)) = self.file else { return (work(), None) };
-        let (entered, started) = (recorder.enter(&self.call), Instant::now());
-        let (sequence, code) = (entered.sequence(), leave(entered, work()));
+        let (mut entered, started) = (recorder.enter(&self.call), Instant::now());
+        let (sequence, code) = (entered.sequence(), leave(&mut entered, work()));
         let written = if code == SUCCESS { self.call.sent } else { 0 };
         recorder.count_io(file, direction, 1, written, started.elapsed());
         (code, sequence)
@@ -181,14 +181,14 @@ impl Operation {
         let Some((recorder, file)) = self.file else { return work(status) };
         let mut own = Status::default();
         let status = status_or(status, &mut own);
-        let (entered, started) = (recorder.enter(&Call { received: room, ..self.call }), Instant::now());
+        let (mut entered, started) = (recorder.enter(&Call { received: room, ..self.call }), Instant::now());
         let code = work(status);
         // SAFETY: the status is read only if the call has filled it.
         let read =
             (code == SUCCESS && !status.is_ignored()).then(|| unsafe { bytes_unless_cancelled(status) }.unwrap_or(0));
         match read {
             Some(read) => entered.leave_as(&Call { size: Some(read), received: read, ..self.call }),
-            None => entered.leave_failed(),
+            None => entered.end(false),
         }
         recorder.count_io(file, Some(Direction::Read), 1, read.unwrap_or(0), started.elapsed());
         code
@@ -222,10 +222,10 @@ unsafe fn open(call: Invocation, args: Open) -> c_int {
         let Some(recorder) = recorder() else { return call.forward(args) };
         let path = text(args.path);
         let totals = recorder.file(&path);
-        let (entered, started) =
+        let (mut entered, started) =
             (recorder.enter(&Scope::new(call, Function::FileOpen, args.comm).call), Instant::now());
         let turn = entered.sequence().unwrap_or(0);
-        let code = leave(entered, call.forward(args));
+        let code = leave(&mut entered, call.forward(args));
         recorder.count_io(totals, None, 1, 0, started.elapsed());
         if code == SUCCESS {
             let order = comm::find(args.comm).map_or(CommunicatorRef::NONE, |comm| {

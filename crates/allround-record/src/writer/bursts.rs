@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::journal::Strand;
 use super::mapping::store;
-use super::{Prepared, Recorder, Visit};
+use super::{Prepared, Recorder};
 use crate::journal::layout::{label, thread, unlabel};
 use crate::{Call, Function, Kind};
 
@@ -65,8 +65,7 @@ impl Recorder {
     fn record_timed(&self, prepared: &Prepared, work: impl FnOnce(u64) -> bool) {
         let strand = self.tables.threads.first().filter(|_| self.is_usual() && self.trace == 0);
         let before = strand.map(|strand| [thread::PREVIOUS, thread::LAST].map(|word| strand[word].load(Relaxed)));
-        let mut visit = Visit::NONE;
-        self.begin(prepared, &mut visit);
+        let mut visit = self.begin(prepared);
         let start = visit.start();
         self.finish(prepared, &mut visit, work(start));
         if let Some((strand, [previous, last])) = strand.zip(before) {
@@ -77,8 +76,7 @@ impl Recorder {
     #[cold]
     fn record_afterwards(&self, call: &Call, ticks: u64, succeeded: bool) {
         if let Some(prepared) = self.prepare(call) {
-            let mut visit = Visit::NONE;
-            self.begin(&prepared, &mut visit);
+            let mut visit = self.begin(&prepared);
             visit.backdate(ticks);
             self.finish(&prepared, &mut visit, succeeded);
         }

@@ -27,25 +27,23 @@ impl Recorder {
     /// sequence number of its communicator, even while paused, so that ranks stay in step.
     #[inline(always)]
     pub fn enter(&self, call: &Call) -> Entered<'_> {
-        let mut entered = Entered { recorder: self, visit: Visit::NONE, call: self.prepare(call) };
-        if let Some(call) = &entered.call {
-            self.begin(call, &mut entered.visit);
+        match self.prepare(call) {
+            Some(call) => Entered { recorder: self, visit: self.begin(&call), call: Some(call) },
+            None => Entered { recorder: self, visit: Visit::NONE, call: None },
         }
-        entered
     }
 
-    /// [`Self::enter`] for a caller that keeps what it has prepared. The visit is [`Visit::NONE`], and must then go to
-    /// [`Self::finish`] with the same call.
+    /// [`Self::enter`] for a caller that keeps what it has prepared. The visit must go to [`Self::finish`] with the
+    /// same call.
     #[inline(always)]
-    pub fn begin<'a>(&'a self, call: &Prepared, visit: &mut Visit<'a>) {
-        let begun = match self.tables.lanes.first() {
+    pub fn begin(&self, call: &Prepared) -> Visit<'_> {
+        match self.tables.lanes.first() {
             Some(lane) if self.is_usual() && lane[lane::SEAL].load(Relaxed) == 0 => {
                 show(call, Some(lane), 0, self.clock.usual_now())
             }
             // The rare paths get copies, so that the usual one can keep the call in registers.
             _ => self.begin_anyhow(&{ *call }).moved(),
-        };
-        std::mem::forget(std::mem::replace(visit, begun));
+        }
     }
 
     #[cold]
@@ -413,9 +411,9 @@ impl Entered<'_> {
         }
     }
 
-    /// Counts the call as it turned out, for one whose peer, tag or size was not known on entering.
+    /// Counts the call as it turned out, for one whose peer, tag or size was not known on entering. Nothing may follow.
     #[inline(always)]
-    pub fn leave_as(mut self, call: &Call) {
+    pub fn leave_as(&mut self, call: &Call) {
         if let Some(call) = &self.recorder.prepare(call) {
             self.recorder.finish(call, &mut self.visit, true);
         }

@@ -186,12 +186,17 @@ impl Poll<'_> {
     #[inline(always)]
     pub fn requests_wanted(&self) -> usize {
         const FEW: usize = 4;
-        /// They stay shown, so a long array is listed only early in a run of polls, and then by the rare timed ones.
+        /// They stay shown, so a long array is listed only early in a run of polls, and by the rare timed ones once the run
+        /// has lasted for some 20 ms.
         const EARLY: std::ops::Range<u64> = 16..24;
-        let is_rare = self.timed.is_some_and(|timed| timed.stands_for_many);
-        let lists_all = |polls: u64| EARLY.contains(&polls) || is_rare && polls >= EARLY.start;
+        const LONG_TICKS: u64 = 1 << 26;
+        let rare = self.timed.filter(|timed| timed.stands_for_many);
+        let lists_all = |strand: &Strand| {
+            let [polls, since] = [thread::POLLS, thread::POLLS_SINCE].map(|word| strand[word].load(Relaxed));
+            EARLY.contains(&polls) || rare.is_some_and(|timed| timed.start.saturating_sub(since) > LONG_TICKS)
+        };
         match self.recorder.strand().filter(|_| self.place.is_some()) {
-            Some((_, strand)) if lists_all(strand[thread::POLLS].load(Relaxed)) => self.recorder.tables.requests.len(),
+            Some((_, strand)) if lists_all(strand) => self.recorder.tables.requests.len(),
             Some(_) => FEW,
             None => 0,
         }

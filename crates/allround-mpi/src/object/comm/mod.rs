@@ -263,14 +263,6 @@ pub fn recorded(
     comm: Option<&Communicator>,
     work: impl FnOnce() -> c_int,
 ) -> c_int {
-    let Some(recorder) = recorder() else { return work() };
     let communicator = comm.map_or(CommunicatorRef::NONE, |comm| comm.recorded);
-    let entered = recorder.enter(&Call { communicator, ..Call::new(function, recording::site(call)) });
-    let code = work();
-    if code == SUCCESS {
-        entered.leave()
-    } else {
-        entered.leave_failed()
-    };
-    code
+    recording::recorded(|| Call { communicator, ..Call::new(function, recording::site(call)) }, work)
 }

@@ -2,13 +2,13 @@
 
 use std::ffi::c_int;
 
-use allround::engine::{Form, Reducer, Shifts};
+use allround::engine::{Form, Reducer};
 use allround_plan::{Collective, Target};
 use allround_record::{Served, Site, Visit};
+use allround_stack::Origin;
 
 use super::description::{Arrangement, Description, Side};
 use super::{Attempt, Decision, INVALID, Refusal};
-use crate::export::Invocation;
 use crate::host::abi::{Address, Handles, SUCCESS, abi};
 use crate::object::comm::call_cache::{Cached, Hit, OwnObjects, Recorded, Route};
 use crate::object::comm::{Communicator, class_of};
@@ -95,7 +95,7 @@ pub fn has_fresh_type(description: &Description) -> bool {
 
 /// A call's recording, which starts once its first messages are on their way.
 struct Caller<'a> {
-    invocation: Invocation,
+    origin: Origin,
     anchor: &'a Anchor,
     recorded: Option<&'a mut Recorded>,
     visit: Visit<'static>,
@@ -103,8 +103,8 @@ struct Caller<'a> {
 
 impl<'a> Caller<'a> {
     #[inline(always)]
-    fn new(invocation: Invocation, comm: &'a Communicator, recorded: &'a mut Option<Recorded>) -> Self {
-        Self { invocation, anchor: comm.anchor, recorded: recorded.as_mut(), visit: Visit::NONE }
+    fn new(origin: Origin, comm: &'a Communicator, recorded: &'a mut Option<Recorded>) -> Self {
+        Self { origin, anchor: comm.anchor, recorded: recorded.as_mut(), visit: Visit::NONE }
     }
 
     #[inline(never)]
@@ -124,11 +124,11 @@ impl allround::engine::Caller for Caller<'_> {
     #[inline(never)]
     fn published(&mut self) {
         if let Some(recorded) = &mut self.recorded {
-            let site = recording::site_in(recorded.recorder, self.invocation);
+            let site = recording::site_in(recorded.recorder, self.origin);
             if site != recorded.call.site {
                 move_to(recorded, site);
             }
-            recorded.recorder.begin(&recorded.prepared, &mut self.visit);
+            self.visit = recorded.recorder.begin(&recorded.prepared);
         }
     }
 }
@@ -140,13 +140,17 @@ fn move_to(recorded: &mut Recorded, site: Site) {
     recorded.prepared = recorded.recorder.prepare(&recorded.call).unwrap_or(recorded.prepared);
 }
 
+/// Those for sending and for receiving. A pair travels in registers, where an array would not.
+type Buffers = (Address, Address);
+
 /// # Safety
-/// The entry is of the current call, which is blocking and has its buffers shifted so. Its route is the engine.
+/// The entry is of the current call, which is blocking and has these buffers. Its route is the engine.
 #[inline(never)]
-pub unsafe fn on_engine(call: Invocation, comm: &Communicator, mut hit: Hit, shifts: Shifts) -> c_int {
+pub unsafe fn on_engine(comm: &Communicator, mut hit: Hit, buffers: Buffers, origin: Origin) -> c_int {
+    let shifts = hit.shifts(buffers.into());
     let Cached { route, recorded, .. } = &mut *hit;
     let (Ok(served), Route::Engine(prepared)) = (&comm.engine_group, &*route) else { unreachable!("it was served") };
-    let (engine, mut caller) = (&served.service.engine, Caller::new(call, comm, recorded));
+    let (engine, mut caller) = (&served.service.engine, Caller::new(origin, comm, recorded));
     // SAFETY: the program leaves its buffers to us until we return, and the key says that they have the same shape.
     let class = match unsafe { engine.start(&served.group, prepared, shifts, &mut caller) } {
         None => SUCCESS,
@@ -158,8 +162,8 @@ pub unsafe fn on_engine(call: Invocation, comm: &Communicator, mut hit: Hit, shi
 }
 
 #[inline(always)]
-pub fn on_host(call: Invocation, comm: &Communicator, mut hit: Hit, forward: impl FnOnce() -> c_int) -> c_int {
-    let mut caller = Caller::new(call, comm, &mut hit.recorded);
+pub fn on_host(comm: &Communicator, mut hit: Hit, origin: Origin, forward: impl FnOnce() -> c_int) -> c_int {
+    let mut caller = Caller::new(origin, comm, &mut hit.recorded);
     allround::engine::Caller::published(&mut caller);
     let code = forward();
     caller.finish(code == SUCCESS);
@@ -169,10 +173,11 @@ pub fn on_host(call: Invocation, comm: &Communicator, mut hit: Hit, forward: imp
 /// # Safety
 /// As for [`on_engine`], but the call is nonblocking, and `place` is where it wants its request.
 #[inline(never)]
-pub unsafe fn start(call: Invocation, comm: &Communicator, mut hit: Hit, shifts: Shifts, place: Handles) -> c_int {
+pub unsafe fn start(comm: &Communicator, mut hit: Hit, buffers: Buffers, origin: Origin, place: Handles) -> c_int {
+    let shifts = hit.shifts(buffers.into());
     let Cached { route, recorded, .. } = &mut *hit;
     let (Ok(served), Route::Engine(prepared)) = (&comm.engine_group, &*route) else { unreachable!("it was served") };
-    let (engine, mut caller) = (&served.service.engine, Caller::new(call, comm, recorded));
+    let (engine, mut caller) = (&served.service.engine, Caller::new(origin, comm, recorded));
     // SAFETY: the program leaves its buffers to us until the request is complete. One that is made fills `place`.
     let made = unsafe {
         match engine.start(&served.group, prepared, shifts, &mut caller) {

@@ -209,11 +209,9 @@ impl Refusal {
 }
 
 #[inline(always)]
-fn leave(entered: Option<Entered>, code: c_int) {
-    match entered {
-        Some(entered) if code == SUCCESS => entered.leave(),
-        Some(entered) => entered.leave_failed(),
-        None => {}
+fn leave(entered: Option<&mut Entered>, code: c_int) {
+    if let Some(entered) = entered {
+        entered.end(code == SUCCESS);
     }
 }
 
@@ -270,12 +268,12 @@ pub unsafe fn blocking<A: Arguments, const COLLECTIVE: usize>(call: Invocation, 
             return unknown_communicator(args.comm(), move || call.forward(args));
         };
         let (key, hit) = look_up(call, function, comm, &args).unzip();
-        match hit.flatten().map(|hit| (hit.shifts(args.words().0), hit)) {
-            Some((shifts, hit)) if matches!(hit.route, Route::Engine(_)) => {
-                return cached::on_engine(call, comm, hit, shifts);
+        match hit.flatten() {
+            Some(hit) if matches!(hit.route, Route::Engine(_)) => {
+                return cached::on_engine(comm, hit, args.words().0.into(), call.origin());
             }
-            Some((_, hit)) if matches!(hit.route, Route::Host) => {
-                return cached::on_host(call, comm, hit, || call.forward(args));
+            Some(hit) if matches!(hit.route, Route::Host) => {
+                return cached::on_host(comm, hit, call.origin(), || call.forward(args));
             }
             _ => {}
         }
@@ -305,9 +303,9 @@ unsafe fn uncached<A: Arguments>(
         match decision {
             Ok((served, translation, choice)) => run(&attempt, served, translation, choice),
             Err(refusal) => {
-                let entered = recorder().map(|recorder| recorder.enter(&attempt.record(refusal.served())));
+                let mut entered = recorder().map(|recorder| recorder.enter(&attempt.record(refusal.served())));
                 let (code, _narrowed) = attempt.refuse(&refusal, args, |args| call.forward(args));
-                leave(entered, code);
+                leave(entered.as_mut(), code);
                 code
             }
         }
@@ -366,7 +364,7 @@ unsafe fn run(attempt: &Attempt, served: &EngineGroup, translation: Translation,
         result
     };
     let class = class_of(&result, truncated, collective, comm);
-    leave(caller.entered, class);
+    leave(caller.entered.as_mut(), class);
     if class == SUCCESS { SUCCESS } else { comm.raise(class) }
 }
 
@@ -388,8 +386,7 @@ pub unsafe fn requested<A: Arguments>(
         };
         let (key, hit) = (form == Form::Nonblocking).then(|| look_up(call, function, comm, &args)).flatten().unzip();
         if let Some(hit) = hit.flatten().filter(|hit| matches!(hit.route, Route::Engine(_))) {
-            let shifts = hit.shifts(args.words().0);
-            return cached::start(call, comm, hit, shifts, place);
+            return cached::start(comm, hit, args.words().0.into(), call.origin(), place);
         }
         let attempt = Attempt { call, function, form, comm, description: args.describe(collective, comm) };
         hand_out(&attempt, (key, args.words().0), place, &|refusal| attempt.refuse(refusal, args, forward))
@@ -417,7 +414,7 @@ unsafe fn hand_out(
             Reducer::User(_) => Err(Refusal::ToHost("user op and no progress hook")),
             _ => Ok((served, translation, choice)),
         });
-        let recording = recorder().map(|recorder| {
+        let mut recording = recorder().map(|recorder| {
             let served = taken.as_ref().map_or_else(Refusal::served, |(.., choice)| Served::Engine(&choice.credit));
             let origin = attempt.record(served);
             (recorder.enter(&Call { size: origin.size.filter(|_| !persistent), ..origin }), origin)
@@ -447,12 +444,12 @@ unsafe fn hand_out(
                 code
             }
         };
-        if let Some((entered, origin)) = recording {
+        if let Some((entered, origin)) = &mut recording {
             match code {
                 SUCCESS if persistent && is_pending => {
-                    pending::track_persistent(place.get(0), &origin, entered.sequence())
+                    pending::track_persistent(place.get(0), origin, entered.sequence())
                 }
-                SUCCESS if is_pending => pending::track(place.get(0), &origin, entered.sequence()),
+                SUCCESS if is_pending => pending::track(place.get(0), origin, entered.sequence()),
                 _ => {}
             }
             leave(Some(entered), code);

@@ -145,7 +145,7 @@ unsafe fn access(
             },
         ),
         // An atomic operation may wait for the target's lock.
-        _ => code = leave(recorder.enter(&described), work()),
+        _ => code = leave(&mut recorder.enter(&described), work()),
     }
     if let (SUCCESS, Some(request), Some(_)) = (code, request, described.size) {
         // SAFETY: the call has succeeded, and so filled `request`.

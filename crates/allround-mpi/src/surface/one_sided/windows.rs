@@ -111,7 +111,7 @@ unsafe fn construct(
         let entered = recorder().map(|recorder| recorder.enter(&Scope::new(call, function, comm).call));
         let turn = entered.as_ref().and_then(|entered| entered.sequence()).unwrap_or(0);
         let code = work();
-        let code = entered.map_or(code, |entered| leave(entered, code));
+        let code = entered.map_or(code, |mut entered| leave(&mut entered, code));
         if let (SUCCESS, Some(comm)) = (code, comm::find(comm)) {
             let id = mix(!comm.recorded.id() ^ mix(turn));
             let recorded =

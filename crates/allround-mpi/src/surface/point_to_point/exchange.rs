@@ -95,7 +95,7 @@ unsafe fn exchange(
         if !blocks {
             let code = work(args.result);
             (code == SUCCESS).then(|| link(recorder, &message, Link::Posted));
-            leave(entered, code);
+            leave(&mut entered, code);
             if code == SUCCESS && posted.peer != Peer::None {
                 let receive = Pending::incoming(posted, at, args.comm);
                 pending::insert(
@@ -118,7 +118,7 @@ unsafe fn exchange(
             link(recorder, &message, |message| Link::Received(message, at));
             entered.operation(&message);
         }
-        leave(entered, code)
+        leave(&mut entered, code)
     }
 }
 

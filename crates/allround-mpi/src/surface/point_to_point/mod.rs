@@ -75,12 +75,12 @@ unsafe fn send(call: Invocation, mut args: Send, function: Function) -> c_int {
         };
         let Some(recorder) = recorder() else { return work() };
         let message = Scope::new(call, function, comm).sending(count, datatype, peer, tag);
-        let entered = recorder.enter(&message);
+        let mut entered = recorder.enter(&message);
         let code = work();
         if code == SUCCESS {
             link(recorder, &message, Link::Blocking);
         }
-        leave(entered, code)
+        leave(&mut entered, code)
     }
 }
 
@@ -116,7 +116,7 @@ pub unsafe fn receive(
     let mut own = Status::default();
     let status = status_or(status, &mut own);
     // Most messages fill their buffer, and then this is the row that they end in.
-    let entered = recorder.enter(&Call { size: (posted.peer != Peer::None).then_some(posted.received), ..*posted });
+    let mut entered = recorder.enter(&Call { size: (posted.peer != Peer::None).then_some(posted.received), ..*posted });
     let code = work(status);
     // SAFETY: the call has succeeded, and so filled the status.
     match (code == SUCCESS).then(|| unsafe { arrival(posted, peers, status) }).flatten() {
@@ -124,7 +124,7 @@ pub unsafe fn receive(
             link(recorder, &message, |message| Link::Received(message, entered.start()));
             entered.leave_as(&message);
         }
-        None => entered.leave_failed(),
+        None => entered.end(false),
     }
     code
 }

@@ -182,8 +182,8 @@ unsafe fn imrecv(call: Invocation, mut args: Imrecv) -> c_int {
         let _type = fit(call, &mut args.count, &mut args.datatype);
         let Some(recorder) = recorder() else { return call.forward(args) };
         let posted = posted(call, Function::Imrecv, args.count, args.datatype, args.message);
-        let entered = recorder.enter(&posted);
-        let (at, code) = (entered.start(), leave(entered, call.forward(args)));
+        let mut entered = recorder.enter(&posted);
+        let (at, code) = (entered.start(), leave(&mut entered, call.forward(args)));
         if code == SUCCESS && posted.peer != Peer::None {
             pending::insert(args.request.get(0), Pending::incoming(posted, at, abi().comm_null));
         }

@@ -172,7 +172,7 @@ pub unsafe fn complete(
         // Showing what a wait is for takes longer than a wait that is over at once.
         if let Some(code) = batch.try_at_once(call, function) {
             Outcome { recorder, batch, before, moment }.settle(code, |message| entered.operation(message));
-            return leave(entered, code);
+            return leave(&mut entered, code);
         }
         let (mut table, mut any_known, mut file) = (pending::table(), false, None);
         for request in before {
@@ -195,7 +195,7 @@ pub unsafe fn complete(
                 |message| entered.operation(message),
             );
         }
-        leave(entered, code)
+        leave(&mut entered, code)
     }
 }
 
@@ -239,7 +239,7 @@ unsafe fn take_from_front(
         match entered {
             Some(mut entered) => {
                 outcome.settle_any(code, |message| entered.operation(message));
-                leave(entered, code);
+                leave(&mut entered, code);
             }
             None => {
                 let poll = match recorder.count_poll(function, call.caller) {

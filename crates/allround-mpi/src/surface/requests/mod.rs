@@ -108,7 +108,7 @@ unsafe fn start(
             }
         }
     }
-    leave(entered, code)
+    leave(&mut entered, code)
 }
 
 unsafe fn cancel(call: Invocation, args: Start) -> c_int {
@@ -139,7 +139,7 @@ unsafe fn free(call: Invocation, args: Start) -> c_int {
             }
         }
         pending::table().remove(request);
-        leave(entered, requests::free(call, args))
+        leave(&mut entered, requests::free(call, args))
     }
 }
 

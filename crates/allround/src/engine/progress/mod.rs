@@ -25,7 +25,7 @@ use super::transport::{Network, NetworkChannel};
 const DEDICATED_LOOKS: u32 = 256;
 const OVERSUBSCRIBED_LOOKS: u32 = 8;
 /// A lone nonblocking call looks for about as long as parking it would take.
-const NONBLOCKING_LOOKS: u32 = 3;
+const NONBLOCKING_LOOKS: u32 = 5;
 
 /// One rank's engine.
 pub struct Engine {

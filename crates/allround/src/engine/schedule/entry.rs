@@ -71,14 +71,14 @@ pub(crate) struct Entry {
     pub owner: Option<libc::pthread_t>,
     /// Whether a thread is waiting for it, and will not go on without it.
     pub blocks_caller: bool,
-    /// That of the thread which started it.
-    pub(super) mode: FloatMode,
+    /// That of the thread which started it, if it reduces.
+    pub(super) mode: Option<FloatMode>,
 }
 
 impl Entry {
     pub(super) fn new() -> Self {
         let (call, keys, done, is_announced, has_moved, suspicion, owner, blocks_caller) = Default::default();
-        let (phase, result, mode) = (Phase::Idle, Ok(Outcome::default()), FloatMode::current());
+        let (phase, result, mode) = (Phase::Idle, Ok(Outcome::default()), None);
         Self { call, phase, keys, done, result, is_announced, has_moved, suspicion, owner, blocks_caller, mode }
     }
 

@@ -259,7 +259,7 @@ impl<L: Local> Executor<L> {
         entry.suspicion = None;
         entry.owner = None;
         entry.blocks_caller = false;
-        entry.mode = FloatMode::current();
+        entry.mode = None;
         id
     }
 
@@ -268,6 +268,7 @@ impl<L: Local> Executor<L> {
         let entry = &mut self.entries[id];
         entry.call = Some((prepared.clone(), run));
         entry.owner = (prepared.form == Form::Blocking).then(this_thread);
+        entry.mode = prepared.purpose.is_operand.then(FloatMode::current);
         match prepared.is_numbered() {
             true => entry.keys.push(run.admission.label.key),
             false => entry.keys.extend(&self.edge_keys),
@@ -293,7 +294,7 @@ impl<L: Local> Executor<L> {
         let Self { port, matching, workspace, entries, .. } = self;
         let entry = &mut entries[id];
         let (&Phase::Parked(next, awaited), Some((prepared, run))) = (&entry.phase, &entry.call) else { return false };
-        let (shifts, label, edge_keys, _mode) = (run.shifts, run.admission.label, &entry.keys[..], entry.mode.adopt());
+        let (shifts, label, edge_keys, _mode) = (run.shifts, run.admission.label, &entry.keys[..], entry.mode.map(FloatMode::adopt));
         let mut path = FastPath { matching, workspace, prepared, shifts, label, edge_keys, looks, may_reduce: false };
         // SAFETY: the call is running, and has never left the fast path.
         match unsafe { path.run(port, next, &mut ()) } {
@@ -361,7 +362,7 @@ impl<L: Local> Executor<L> {
         }
         let mut moved = self.feed(id, false);
         let entry = &mut self.entries[id];
-        let _mode = entry.mode.adopt();
+        let _mode = entry.mode.map(FloatMode::adopt);
         let operation = entry.operation();
         // SAFETY: the call is running.
         moved |= unsafe { operation.advance(&mut self.port, &mut self.workspace) };
@@ -438,7 +439,7 @@ impl<L: Local> Executor<L> {
             let op = entry.call.as_ref()?.0.call.reducer.user_op();
             let op = op.filter(|_| entry.owner.is_none_or(|owner| owner == this_thread()))?;
             let Phase::Dataflow(operation) = &mut entry.phase else { return None };
-            Some((id, operation.take_job()?, op.clone(), entry.mode))
+            Some((id, operation.take_job()?, op.clone(), entry.mode.unwrap_or_else(FloatMode::current)))
         })
     }
 

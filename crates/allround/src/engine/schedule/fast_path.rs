@@ -105,17 +105,13 @@ impl FastPath<'_> {
         caller: &mut impl Caller,
     ) -> Stop {
         let compiled = &self.prepared.compiled;
-        let mut run_until = |path: &mut Self, end: usize| {
-            for it in compiled.instructions.get(next..end).unwrap_or_default() {
-                // SAFETY: the module's contract, and the instruction is one of this schedule's.
-                unsafe { path.step::<L, QUEUED>(port, it) }?;
-                next += 1;
-            }
-            Ok(())
+        // SAFETY: the module's contract.
+        let outcome = unsafe {
+            let urgent = self.run_until::<L, QUEUED>(port, &mut next, compiled.urgent);
+            caller.published();
+            urgent.and_then(|()| self.run_until::<L, QUEUED>(port, &mut next, compiled.instructions.len()))
         };
-        let urgent = run_until(self, compiled.urgent);
-        caller.published();
-        match urgent.and_then(|()| run_until(self, compiled.instructions.len())) {
+        match outcome {
             Ok(()) if compiled.is_whole => {
                 compiled.next_peers.iter().for_each(|&peer| port.links.node.claim_next(peer.into()));
                 Stop::Finished
@@ -127,17 +123,26 @@ impl FastPath<'_> {
     }
 
     #[inline(always)]
-    unsafe fn step<L: Local, const QUEUED: bool>(&mut self, port: &mut Port<L>, it: &Instruction) -> Result<(), Halt> {
-        // SAFETY: each has the module's contract.
-        unsafe {
-            match &it.parties {
-                Parties::To(wire) => self.send_to(port, it, wire),
-                Parties::From(wire) => self.receive::<L, QUEUED>(port, it, wire),
-                Parties::Pair(pair) => self.reduce_pair::<L, QUEUED>(port, it, pair),
-                Parties::Own(own) => Ok(copy(self.address(it.location, it), self.address(*own, it), it.bytes)),
-                Parties::Many(many) => self.step_with_many(port, it, many),
+    unsafe fn run_until<L: Local, const QUEUED: bool>(
+        &mut self,
+        port: &mut Port<L>,
+        next: &mut usize,
+        end: usize,
+    ) -> Result<(), Halt> {
+        for it in self.prepared.compiled.instructions.get(*next..end).unwrap_or_default() {
+            // SAFETY: each has the module's contract, and the instruction is one of this schedule's.
+            unsafe {
+                match &it.parties {
+                    Parties::To(wire) => self.send_to(port, it, wire)?,
+                    Parties::From(wire) => self.receive::<L, QUEUED>(port, it, wire)?,
+                    Parties::Pair(pair) => self.reduce_pair::<L, QUEUED>(port, it, pair)?,
+                    Parties::Own(own) => copy(self.address(it.location, it), self.address(*own, it), it.bytes),
+                    Parties::Many(many) => self.step_with_many(port, it, many)?,
+                }
             }
+            *next += 1;
         }
+        Ok(())
     }
 
     #[inline(always)]
