@@ -17,8 +17,8 @@ pub const INLINE_BYTES: usize = 32;
 
 const NO_BUFFER: u16 = u16::MAX;
 
-/// In a stream of messages, the cache misses of so many cells overlap.
-const LOOKAHEAD: u32 = 4;
+/// In a stream of messages, each end fetches the cell so far ahead. Any further, and they take lines from each other.
+const LOOKAHEAD: u32 = 1;
 
 /// Added to the length of a message whose payload is a [`Reference`].
 const REFERS: u32 = 1 << 31;
@@ -290,20 +290,21 @@ impl Endpoint {
         const MOST_CLAIMED: usize = 1024;
         let channel = &mut self.peers[peer as usize];
         let read = channel.reader.position();
+        let is_stream = std::mem::replace(&mut channel.read_at_send, read) == read;
         match channel.writer.upcoming(channel.outbound, LOOKAHEAD) {
-            Some(line) if std::mem::replace(&mut channel.read_at_send, read) == read => claim(line),
-            Some(_) => {}
+            Some(line) if is_stream => claim(line),
             // The next call would otherwise wait for the peer's feedback before it could send.
-            None => _ = self.has_room(peer, 0),
+            None if !is_stream => _ = self.has_room(peer, 0),
+            _ => {}
         }
         if (INLINE_BYTES + 1..=MOST_CLAIMED).contains(&bytes) {
-            self.claim_buffer(peer, bytes);
+            self.claim_buffer(peer, bytes, is_stream);
         }
     }
 
     #[inline(never)]
-    fn claim_buffer(&mut self, peer: u32, bytes: usize) {
-        if self.has_room(peer, bytes)
+    fn claim_buffer(&mut self, peer: u32, bytes: usize, is_stream: bool) {
+        if (self.is_clear(peer, bytes) || !is_stream && self.has_room(peer, bytes))
             && self.peers[peer as usize].ping_pong_buffers.is_empty()
             && let Some(&buffer) = self.pool.free[self.class_of(bytes)].last()
         {
@@ -332,6 +333,18 @@ impl Endpoint {
         let peer = &self.peers[peer as usize];
         if peer.written_at_claim == peer.writer.position() {
             fetch(peer.reader.upcoming(peer.inbound, LOOKAHEAD));
+        }
+    }
+
+    /// For a sender of small messages that has used up its room. Each look takes the line that tells of releases, which
+    /// would hold the receiver to one message for each trip of that line. So it looks again only after a microsecond or so.
+    #[cold]
+    pub fn let_room_gather(&mut self, peer: u32, bytes: usize) {
+        const ENOUGH_MESSAGES: u32 = 16;
+        const PAUSES: u32 = 64;
+        if self.class_of(bytes) == 0 && self.pool.reclaim(&mut self.peers[peer as usize]) < ENOUGH_MESSAGES {
+            (0..PAUSES).for_each(|_| std::hint::spin_loop());
+            self.pool.reclaim(&mut self.peers[peer as usize]);
         }
     }
 
@@ -434,8 +447,10 @@ impl Pool {
         Self { buffers, free }
     }
 
+    /// Gives the number of messages that `peer` has released since the last time.
     #[inline(never)]
-    fn reclaim(&mut self, peer: &mut Peer) {
+    fn reclaim(&mut self, peer: &mut Peer) -> u32 {
+        let room = peer.writer.room(peer.outbound);
         peer.writer.reclaim(peer.outbound, |ticket| {
             let index = peer.buffer_of[ticket.0 as usize % MOST_CELLS];
             let Some(buffer) = self.buffers.get_mut(usize::from(index)) else { return };
@@ -445,6 +460,7 @@ impl Pool {
                 self.free[usize::from(buffer.is_large)].push(index);
             }
         });
+        peer.writer.room(peer.outbound) - room
     }
 }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::{CStr, c_int};
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use allround::engine::{Buffer, Call, Reducer};
 use allround_plan::Collective;
@@ -29,6 +30,8 @@ surface! {
 
 /// By address.
 static BLOCKS: Mutex<BTreeMap<usize, Block>> = Mutex::new(BTreeMap::new());
+/// Spares the lock to programs that have never had one.
+static HAS_BLOCKS: AtomicBool = AtomicBool::new(false);
 
 /// The ids of each shared window's views, by its handle.
 static WINDOWS: Mutex<BTreeMap<usize, Vec<u64>>> = Mutex::new(BTreeMap::new());
@@ -39,8 +42,7 @@ unsafe fn asks_for_shared_memory(info: Handle) -> bool {
     const KEY: &CStr = c"allround_shared";
     let (mut value, mut room, mut found): (_, c_int, c_int) = ([0u8; 8], 7, 0);
     // SAFETY: the program passed `info` to the current call, and the value has room for so many characters and a null.
-    info != abi().info_null
-        && info.0 != 0
+    info.0 != 0
         && unsafe {
             let code = match host!(has Info_get_string) {
                 true => host!(Info_get_string(info, KEY.as_ptr(), &mut room, value.as_mut_ptr(), &mut found)),
@@ -52,7 +54,8 @@ unsafe fn asks_for_shared_memory(info: Handle) -> bool {
 
 /// Programs count on the host's memory being like `malloc`'s: quick to get, private after a fork, and fit for `free`.
 unsafe fn allocate(call: Invocation, args: Allocate) -> c_int {
-    let node = bootstrap::service().ok().map(|service| service.engine.node()).filter(|node| node.ranks().len() > 1);
+    let service = (args.info != abi().info_null).then(|| bootstrap::service().ok()).flatten();
+    let node = service.map(|service| service.engine.node()).filter(|node| node.ranks().len() > 1);
     // SAFETY: the program's own argument.
     let wanted = node.filter(|_| !args.base.is_null() && unsafe { asks_for_shared_memory(args.info) });
     let block = wanted.and_then(|node| node.shared_heap().allocate(args.bytes.try_into().ok()?));
@@ -60,13 +63,14 @@ unsafe fn allocate(call: Invocation, args: Allocate) -> c_int {
     unsafe {
         let Some(block) = block else { return call.forward(args) };
         args.base.write_unaligned(block.address());
+        HAS_BLOCKS.store(true, Relaxed);
         lock(&BLOCKS).insert(block.address().addr(), block);
     }
     SUCCESS
 }
 
 unsafe fn free(call: Invocation, args: Free) -> c_int {
-    let block = lock(&BLOCKS).remove(&args.base.addr());
+    let block = HAS_BLOCKS.load(Relaxed).then(|| lock(&BLOCKS).remove(&args.base.addr())).flatten();
     // SAFETY: the program's own call and arguments.
     block.map_or_else(|| unsafe { call.forward(args) }, |_| SUCCESS)
 }

@@ -38,6 +38,10 @@ impl Handles {
         Self(std::ptr::from_mut(handle).cast())
     }
 
+    pub fn at_address(start: *mut u8) -> Self {
+        Self(start)
+    }
+
     pub fn is_null(self) -> bool {
         self.0.is_null()
     }

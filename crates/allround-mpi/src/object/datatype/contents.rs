@@ -1,10 +1,11 @@
 //! Asks the host how a datatype was made. Every handle here has been found valid, or came from the host.
 
 use std::ffi::c_int;
+use std::mem::MaybeUninit;
 
 use smallvec::SmallVec;
 
-use crate::host::abi::{Family, Handle, HandleArray, SUCCESS, abi};
+use crate::host::abi::{Family, Handle, HandleArray, Handles, SUCCESS, abi};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Combiner {
@@ -109,9 +110,40 @@ impl Envelope {
         Some(Self { combiner, integers, addresses, counts, types })
     }
 
-    /// How many arguments the constructor had.
-    pub fn words(&self) -> usize {
-        self.integers + self.addresses + self.counts + self.types
+    /// How many numbers of each C type the constructor had.
+    pub fn lengths(&self) -> [usize; 3] {
+        [self.integers, self.addresses, self.counts]
+    }
+
+    /// The constructor's arguments in an order that is good only for comparing them, in `room`: the numbers, two `int`s
+    /// to a word, and then the types and how many they are. `None` if they do not fit.
+    #[inline]
+    pub fn raw_contents<'a>(&self, handle: Handle, room: &'a mut [MaybeUninit<i64>]) -> Option<(&'a [i64], Handles, usize)> {
+        let (pairs, start) = (self.integers.div_ceil(2), room.as_mut_ptr().cast::<i64>());
+        let numbers = pairs + self.addresses + self.counts;
+        (numbers + self.types <= room.len()).then_some(())?;
+        // SAFETY: the arrays lie one after the other in `room`. The host fills them, but for half of an odd last pair.
+        unsafe {
+            pairs.checked_sub(1).inspect(|last| start.add(*last).write(0));
+            let types = Handles::at_address(start.add(numbers).cast());
+            self.fill(handle, start.cast(), [start.add(pairs), start.add(pairs + self.addresses)], types)?;
+            Some((room[..numbers].assume_init_ref(), types, self.types))
+        }
+    }
+
+    /// # Safety
+    /// The arrays of integers, of addresses and counts, and of types have the lengths that this envelope gives.
+    #[inline]
+    unsafe fn fill(&self, handle: Handle, i: *mut c_int, [a, c]: [*mut i64; 2], t: Handles) -> Option<()> {
+        // SAFETY: the type is valid, and the arrays have room.
+        let code = unsafe {
+            if host!(has Type_get_envelope_c) {
+                host!(Type_get_contents_c(handle, self.integers, self.addresses, self.counts, self.types, i, a, c, t))
+            } else {
+                host!(Type_get_contents(handle, self.integers, self.addresses, self.types, i, a, t))
+            }
+        };
+        (code == SUCCESS).then_some(())
     }
 
     /// `handle` is the type that this envelope is of, and is not `Named`.
@@ -120,18 +152,9 @@ impl Envelope {
         let [mut addresses, mut counts] =
             [self.addresses, self.counts].map(|it| SmallVec::<[i64; 4]>::from_elem(0, it));
         let mut types = HandleArray::new(self.types);
-        let (i, a, c, t) = (integers.as_mut_ptr(), addresses.as_mut_ptr(), counts.as_mut_ptr(), types.handles());
+        let t = types.handles();
         // SAFETY: each array has the length that the envelope gave.
-        let code = unsafe {
-            if host!(has Type_get_envelope_c) {
-                host!(Type_get_contents_c(handle, self.integers, self.addresses, self.counts, self.types, i, a, c, t))
-            } else {
-                host!(Type_get_contents(handle, self.integers, self.addresses, self.types, i, a, t))
-            }
-        };
-        if code != SUCCESS {
-            return None;
-        }
+        unsafe { self.fill(handle, integers.as_mut_ptr(), [addresses.as_mut_ptr(), counts.as_mut_ptr()], t) }?;
         let mut numbers: SmallVec<_> = integers.iter().copied().map(i64::from).collect();
         numbers.extend_from_slice(&addresses);
         // A large-count constructor's `MPI_Count` arguments are adjacent, and come after this many of the others.

@@ -1,7 +1,9 @@
 //! The constructors that made a small datatype, with all their arguments. Equal recipes make equal types, and reading one
 //! costs a tenth of decoding it.
 
-use super::contents::{Contents, Envelope};
+use std::mem::MaybeUninit;
+
+use super::contents::Envelope;
 use super::known_size;
 use crate::host::abi::Handle;
 
@@ -31,11 +33,13 @@ fn visit(handle: Handle, take: &mut impl FnMut(i64) -> Option<()>) -> Option<()>
     if envelope.combiner.is_predefined() {
         return name(handle, take);
     }
-    (envelope.words() <= MOST_WORDS).then_some(())?;
     take(envelope.combiner as i64)?;
-    let Contents { numbers, types } = envelope.contents(handle)?;
-    let mut outcome = take(numbers.len() as i64).and_then(|()| numbers.iter().try_for_each(|&number| take(number)));
-    for mut part in types {
+    envelope.lengths().into_iter().try_for_each(|length| take(length as i64))?;
+    let mut room = [MaybeUninit::uninit(); MOST_WORDS];
+    let (numbers, types, count) = envelope.raw_contents(handle, &mut room)?;
+    let mut outcome = numbers.iter().try_for_each(|&number| take(number));
+    // SAFETY: the host has filled so many.
+    for mut part in (0..count).map(|index| unsafe { types.get(index) }) {
         if known_size(part).is_some() {
             outcome = outcome.and_then(|()| name(part, take));
             continue;

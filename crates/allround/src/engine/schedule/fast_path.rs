@@ -61,6 +61,9 @@ enum Halt {
     Blocked,
 }
 
+/// A call that may look so often has a core of its own, and is in no hurry to return.
+const LONG_LOOKS: u32 = 64;
+
 type Operands = [MaybeUninit<*const u8>; MOST_SOURCES];
 
 // Each kind of instruction is a function of its own. Within one loop, the compiler would prepare for all kinds at every call.
@@ -217,6 +220,9 @@ impl FastPath<'_> {
     #[cold]
     #[inline(never)]
     fn await_room<L: Local>(&mut self, port: &mut Port<L>, peer: u32, bytes: usize) -> Result<(), Halt> {
+        if self.looks >= LONG_LOOKS {
+            port.links.node.let_room_gather(peer, bytes);
+        }
         while !port.links.node.has_room(peer, bytes) {
             // Two ranks that both send much would only wait for each other.
             let compiled = &self.prepared.compiled;
