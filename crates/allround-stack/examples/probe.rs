@@ -57,7 +57,7 @@ extern "C" fn probe_start(eagerly: bool) {
     let (stop, stopped) = mpsc::channel();
     let started = Instant::now();
     let sample = move || {
-        let mut lines = format!("{:?}\n", sampler.access());
+        let (mut lines, mut is_last) = (String::new(), false);
         loop {
             let pause = sampler.drain(|sample| {
                 let (at, weight) = ((sample.at - started).as_secs_f64(), sample.weight.as_secs_f64());
@@ -65,9 +65,11 @@ extern "C" fn probe_start(eagerly: bool) {
                 let frames = if eagerly { "?".into() } else { describe(sample.frames) };
                 lines += &format!("{at} {weight} {:?} {} {frames}\n", sample.kind, sample.in_library);
             });
-            if stopped.recv_timeout(if eagerly { Duration::ZERO } else { pause }) != Err(RecvTimeoutError::Timeout) {
-                return lines;
+            if is_last {
+                return format!("{:?}\n{lines}", sampler.access());
             }
+            is_last =
+                stopped.recv_timeout(if eagerly { Duration::ZERO } else { pause }) != Err(RecvTimeoutError::Timeout);
         }
     };
     *SAMPLING.lock().unwrap() = Some((stop, std::thread::spawn(sample)));

@@ -5,7 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use object::{Object, ObjectSymbol};
+use object::{Object, ObjectSection, ObjectSymbol};
 
 use super::nccl_plugins::{PROFILER, TUNER};
 use super::programs::{Elf, candidates, examine};
@@ -59,6 +59,9 @@ pub fn admit_sanitizer(command: &mut Command, words: &[OsString]) {
     const VARIABLE: &str = "ASAN_OPTIONS";
     let has_own_options = |elf: &Elf| {
         let has = |name, defined| elf.dynamic_symbols().any(|it| it.name() == Ok(name) && it.is_undefined() != defined);
+        // Each symbol's name takes a read of its own, and a large program has thousands.
+        let names = elf.section_by_name(".dynstr")?.data().ok()?;
+        String::from_utf8_lossy(names).contains("__asan_init").then_some(())?;
         (has("__asan_init", false) && has("__asan_default_options", true)).then_some(())
     };
     if candidates(words).iter().any(|program| examine(program, has_own_options).is_some()) {

@@ -1,5 +1,6 @@
 //! The programs that a command may start, as far as its words and scripts show.
 
+use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::Read;
@@ -29,11 +30,17 @@ pub fn candidates(command: &[OsString]) -> Vec<PathBuf> {
         File::open(Some(path).filter(|path| path.is_file())?).ok()?.take(SCRIPT_BYTES).read_to_end(&mut bytes).ok()?;
         (!bytes.contains(&0)).then(|| String::from_utf8_lossy(&bytes).into_owned())
     };
-    let texts: Vec<_> =
-        command.iter().map(|word| script(word).unwrap_or_else(|| word.to_string_lossy().into())).collect();
+    let is_option = |word: &&OsString| word.as_encoded_bytes().starts_with(b"-");
+    let texts: Vec<_> = command
+        .iter()
+        .map(|word| {
+            Some(word).filter(|word| !is_option(word)).and_then(script).unwrap_or_else(|| word.to_string_lossy().into())
+        })
+        .collect();
     let inner = texts.iter().flat_map(|text| text.split(|c: char| c.is_whitespace() || "\"';=&|()".contains(c)));
-    let words = command.iter().map(OsString::as_os_str).chain(inner.filter(|word| word.contains('/')).map(OsStr::new));
-    let mut found: Vec<_> = words.filter_map(executable).collect();
+    let own = command.iter().filter(|word| !is_option(word)).map(OsString::as_os_str);
+    let words = BTreeSet::from_iter(own.chain(inner.filter(|word| word.contains('/')).map(OsStr::new)));
+    let mut found: Vec<_> = words.into_iter().filter_map(executable).collect();
     found.sort();
     found.dedup();
     found

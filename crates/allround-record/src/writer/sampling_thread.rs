@@ -64,17 +64,17 @@ impl SamplingThread {
         while recorder.is_on() {
             let newcomers = std::mem::take(&mut *lock(&self.newcomers));
             newcomers.into_iter().for_each(|(thread, number)| sampler.watch(thread, number));
-            profiler.set_sampling(if sampler.access() == Access::Granted {
-                Sampling::Granted
-            } else {
-                Sampling::Denied
-            });
 
             let pause = sampler.drain(|&Sample { thread, at, weight, kind, in_library: in_call, frames }| {
                 let (blocked, stack) = (kind == Kind::Blocked, &LiveFrame::all(frames));
                 let observation = Observation { thread, at, weight, blocked, in_call, stack };
                 profiler.add(&observation);
                 profiler.show(&observation);
+            });
+            profiler.set_sampling(if sampler.access() == Access::Denied {
+                Sampling::Denied
+            } else {
+                Sampling::Granted
             });
             profiler.settle();
             // Samples that came during the last pause count too.

@@ -27,6 +27,7 @@ const SHORTEST_PERIOD: Duration = Duration::from_nanos(2_618_034);
 
 /// While a thread has an event, the kernel sets a timer at each of its context switches, which takes a virtual machine
 /// some 5 us. A thread that switches more often than once in this much of its CPU time has one only now and then.
+/// Even that costs all threads on the machine a little for the next second, so none begins with one.
 const TIME_PER_SWITCH: Duration = Duration::from_micros(500);
 const MOST_DRAINS_WITHOUT_EVENT: u32 = 256;
 
@@ -67,7 +68,6 @@ pub struct Sampler {
     threads: Vec<Watched>,
     access: Access,
     started: Option<Instant>,
-    has_drained: bool,
     reader: Reader,
 }
 
@@ -75,7 +75,9 @@ struct Watched {
     thread: Thread,
     number: u32,
     event: Option<Event>,
-    may_have_event: bool,
+    access: Access,
+    /// Its CPU time when it was first watched, until it has run for long enough to show how often it switches.
+    newcomer_since: Option<Duration>,
     switches: u64,
     /// The drains since it last had an event for a whole pause.
     drains_without_event: u32,
@@ -104,24 +106,21 @@ impl Sampler {
         Self::default()
     }
 
-    /// The first call in a while on a machine takes some milliseconds.
+    /// The kernel samples the thread once it has run for a millisecond or two.
     pub fn watch(&mut self, thread: Thread, number: u32) {
         self.threads.retain(|watched| watched.thread.cpu_time().is_some());
         if self.threads.len() == MOST_THREADS || self.threads.iter().any(|watched| watched.thread.id == thread.id) {
             return;
         }
         self.started.get_or_insert_with(Instant::now);
-        let event = (self.access != Access::Denied).then(|| Event::open(thread.id, self.period()).ok()).flatten();
         let Some(cpu_time) = thread.cpu_time() else { return };
-        if self.access == Access::Untried {
-            self.access = if event.is_some() { Access::Granted } else { Access::Denied };
-        }
         let python_call = Default::default();
         self.threads.push(Watched {
             thread,
             number,
-            may_have_event: event.is_some(),
-            event,
+            event: None,
+            access: Access::Untried,
+            newcomer_since: Some(cpu_time),
             switches: thread.switches().unwrap_or(0),
             drains_without_event: 0,
             looked: Instant::now(),
@@ -144,8 +143,12 @@ impl Sampler {
         let Some(_hold) = fork::hold() else { return period };
         self.reader.unwinder.forget_unloaded();
         self.threads.retain_mut(|watched| watched.drain(&mut self.reader, period, pause, &mut visit));
-        // The second drain shows whether an event is too dear for a thread, which should be known soon.
-        if std::mem::replace(&mut self.has_drained, true) { pause } else { period }
+        if self.access == Access::Untried {
+            let tried = self.threads.iter().map(|watched| watched.access).find(|access| *access != Access::Untried);
+            self.access = tried.unwrap_or_default();
+        }
+        let is_early = self.started.is_some_and(|started| started.elapsed() < pause);
+        if is_early && self.threads.iter().any(|watched| watched.newcomer_since.is_some()) { period } else { pause }
     }
 
     /// A short run needs its samples sooner, and a long one should pay less for them.
@@ -174,7 +177,14 @@ impl Watched {
         // A thread that has hardly left its core is not worth a look at /proc.
         let shared = busy.filter(|busy| *busy < elapsed * 49 / 50);
         let registers = shared.and_then(|_| self.thread.blocked_at());
-        let weight = weight * self.ration_event(shared, period);
+        let weight = match self.newcomer_since.map(|since| self.cpu_time.saturating_sub(since)) {
+            None => weight * self.ration_event(shared, period),
+            Some(used) if used < period / 2 => weight,
+            Some(used) => {
+                self.newcomer_since = None;
+                weight * self.ration_event(Some(used), period)
+            }
+        };
         let blocked = registers.map(|registers| reader.stack(registers, Copied::default()));
         let lines = reader.python_frames(&self.thread);
         // If it has run meanwhile, the stack was read as it changed.
@@ -208,7 +218,7 @@ impl Watched {
     /// Gives or takes the event for the next pause, by the thread's CPU time in the last one if it has left its core.
     /// Returns how many pauses the samples of the last one stand for.
     fn ration_event(&mut self, busy: Option<Duration>, period: Duration) -> u32 {
-        let switches = busy.filter(|_| self.may_have_event).and_then(|_| self.thread.switches());
+        let switches = busy.filter(|_| self.access != Access::Denied).and_then(|_| self.thread.switches());
         let switches = switches.map_or(0, |all| all.saturating_sub(std::mem::replace(&mut self.switches, all)));
         let cost = TIME_PER_SWITCH.as_secs_f64() * switches as f64 / busy.unwrap_or_default().max(period).as_secs_f64();
         let stride = (cost as u32).clamp(1, MOST_DRAINS_WITHOUT_EVENT);
@@ -216,8 +226,11 @@ impl Watched {
         self.drains_without_event = if self.event.is_some() { 0 } else { self.drains_without_event.saturating_add(1) };
         if self.drains_without_event + 1 < stride {
             self.event = None;
-        } else if self.event.is_none() && self.may_have_event {
+        } else if self.event.is_none() && self.access != Access::Denied {
             self.event = Event::open(self.thread.id, period).ok();
+            if self.access == Access::Untried {
+                self.access = if self.event.is_some() { Access::Granted } else { Access::Denied };
+            }
         }
         stands_for
     }

@@ -118,7 +118,11 @@ impl Envelope {
     /// The constructor's arguments in an order that is good only for comparing them, in `room`: the numbers, two `int`s
     /// to a word, and then the types and how many they are. `None` if they do not fit.
     #[inline]
-    pub fn raw_contents<'a>(&self, handle: Handle, room: &'a mut [MaybeUninit<i64>]) -> Option<(&'a [i64], Handles, usize)> {
+    pub fn raw_contents<'a>(
+        &self,
+        handle: Handle,
+        room: &'a mut [MaybeUninit<i64>],
+    ) -> Option<(&'a [i64], Handles, usize)> {
         let (pairs, start) = (self.integers.div_ceil(2), room.as_mut_ptr().cast::<i64>());
         let numbers = pairs + self.addresses + self.counts;
         (numbers + self.types <= room.len()).then_some(())?;

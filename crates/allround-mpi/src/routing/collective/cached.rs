@@ -49,7 +49,8 @@ impl Attempt<'_> {
         // SAFETY: the description is that of the current call.
         let call =
             unsafe { description.visit_arrays(|array| arrays.extend_from_slice(array)).map(|()| self.record(served)) }?;
-        let recorded = recorder().and_then(|recorder| Some(Recorded { recorder, call, prepared: recorder.prepare(&call)? }));
+        let recorded =
+            recorder().and_then(|recorder| Some(Recorded { recorder, call, prepared: recorder.prepare(&call)? }));
         let objects = (!objects.datatypes.is_empty() || objects.op.is_some()).then(|| Box::new(objects));
         Some(Cached { route, buffers: buffers.map(Address::expose_provenance), recorded, arrays, objects })
     }

@@ -30,7 +30,10 @@ pub(crate) struct Matching {
 impl Matching {
     #[inline]
     pub fn owner(&self, key: u64) -> Option<usize> {
-        self.first_owner.filter(|first| first.0 == key).map(|(_, owner)| owner).or_else(|| self.owners.get(&key).copied())
+        self.first_owner
+            .filter(|first| first.0 == key)
+            .map(|(_, owner)| owner)
+            .or_else(|| self.owners.get(&key).copied())
     }
 
     #[inline]

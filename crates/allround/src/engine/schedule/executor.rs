@@ -294,7 +294,8 @@ impl<L: Local> Executor<L> {
         let Self { port, matching, workspace, entries, .. } = self;
         let entry = &mut entries[id];
         let (&Phase::Parked(next, awaited), Some((prepared, run))) = (&entry.phase, &entry.call) else { return false };
-        let (shifts, label, edge_keys, _mode) = (run.shifts, run.admission.label, &entry.keys[..], entry.mode.map(FloatMode::adopt));
+        let (shifts, label, edge_keys, _mode) =
+            (run.shifts, run.admission.label, &entry.keys[..], entry.mode.map(FloatMode::adopt));
         let mut path = FastPath { matching, workspace, prepared, shifts, label, edge_keys, looks, may_reduce: false };
         // SAFETY: the call is running, and has never left the fast path.
         match unsafe { path.run(port, next, &mut ()) } {

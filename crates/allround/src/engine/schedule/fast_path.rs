@@ -168,7 +168,11 @@ impl FastPath<'_> {
     #[inline(always)]
     fn pause<L>(&mut self, port: &Port<L>, awaited: Awaited) -> Result<(), Halt> {
         self.looks = self.looks.checked_sub(1).ok_or(Halt::Waiting(awaited))?;
-        if port.copier.is_oversubscribed { std::thread::yield_now() } else { std::hint::spin_loop() }
+        if port.copier.is_oversubscribed {
+            std::thread::yield_now()
+        } else {
+            std::hint::spin_loop()
+        }
         Ok(())
     }
 
@@ -280,7 +284,12 @@ impl FastPath<'_> {
     }
 
     #[inline(never)]
-    unsafe fn step_with_many<L: Local>(&mut self, port: &mut Port<L>, it: &Instruction, many: &Many) -> Result<(), Halt> {
+    unsafe fn step_with_many<L: Local>(
+        &mut self,
+        port: &mut Port<L>,
+        it: &Instruction,
+        many: &Many,
+    ) -> Result<(), Halt> {
         let parties = &self.prepared.compiled.parties[many.parties.clone()];
         let (wires, mut room) = (parties.iter().filter_map(Party::wire), [MaybeUninit::uninit(); MOST_SOURCES]);
         // SAFETY: the module's contract. A buffer holds the instruction's bytes from its location on, and the messages are

@@ -44,7 +44,21 @@ impl Prepared {
         let (form, compiled, edges, purpose, window, digest, reservation, rank, spans_nodes) = Default::default();
         let (call, notice) = (Call::EMPTY, notice::of(&Call::EMPTY));
         let (planned, members) = (planned.clone(), group.members.clone());
-        Self { call, form, planned, compiled, edges, purpose, window, notice, digest, reservation, members, rank, spans_nodes }
+        Self {
+            call,
+            form,
+            planned,
+            compiled,
+            edges,
+            purpose,
+            window,
+            notice,
+            digest,
+            reservation,
+            members,
+            rank,
+            spans_nodes,
+        }
     }
 
     /// Makes it that of another call, keeping the allocations.
