@@ -114,8 +114,13 @@ fn nothing_that_a_rank_started_lingers() {
 #[test]
 fn a_signal_reaches_each_rank_once() {
     for kill in [kill_process, kill_process_group] {
-        let counting = r#"trap "echo USR1" USR1; trap "exit 5" TERM; echo $$; for _ in $(seq 600); do sleep 0.1; done 2>/dev/null"#;
+        let counting = r#"trap "echo USR1" USR1; trap "exit 5" TERM; turns=$(seq 600); echo $$; for _ in $turns; do sleep 0.1; done 2>/dev/null"#;
         let (mut child, _) = start(counting);
+        // The process that tells the launcher of signals to the whole group starts after the ranks.
+        let children = format!("/proc/{0}/task/{0}/children", child.id());
+        while fs::read_to_string(&children).unwrap().split_whitespace().count() < 3 {
+            thread::sleep(Duration::from_millis(1));
+        }
         kill(Pid::from_child(&child), Signal::USR1).unwrap();
         let mut output = BufReader::new(child.stdout.take().unwrap());
         let mut text = String::new();

@@ -167,15 +167,15 @@ fn samples_show_where_a_thread_computes_and_sleeps() {
     // Without optimisation the sleeping frames need a frame pointer, which the kernel does not give.
     for (optimisation, arguments) in [("-O2", &[][..]), ("-O0", &[]), ("-O2", &["denied"])] {
         let samples = Samples::of(limited(folder.compile("gcc", "samples.c", &[optimisation, &spin])).args(arguments));
-        samples.assert_about(0.4, &["Blocked false", "rest step main"]);
-        samples.assert_about(0.2, &["Blocked true exchange step main"]);
+        samples.assert_about(1.2, &["Blocked false", "rest step main"]);
+        samples.assert_about(0.6, &["Blocked true exchange step main"]);
         assert!(samples.lines.is_sorted_by_key(|(at, ..)| *at));
         if arguments.is_empty() && folder.may_sample() {
             assert_eq!(samples.access, "Granted");
-            samples.assert_about(0.2, &["Running false spin forces step main"]);
-            samples.assert_about(0.4, &["Running false spin chemistry step main"]);
+            samples.assert_about(0.6, &["Running false spin forces step main"]);
+            samples.assert_about(1.2, &["Running false spin chemistry step main"]);
             let first_in_chemistry = samples.having(&["chemistry"]).next().unwrap().0;
-            assert!(first_in_chemistry > 0.15 && samples.having(&["forces"]).all(|(at, ..)| *at < first_in_chemistry));
+            assert!(first_in_chemistry > 0.45 && samples.having(&["forces"]).all(|(at, ..)| *at < first_in_chemistry));
         } else {
             assert_eq!((&*samples.access, samples.having(&["Running"]).count()), ("Denied", 0));
         }
@@ -189,7 +189,7 @@ fn samples_of_python_have_its_frames() {
     for python in pythons() {
         let samples = Samples::of(limited(&python).arg(source("stacks.py")).arg(&*PROBE).args(["samples", &spin]));
         assert!(samples.having(&["Interpreted false compute@stacks.py:", " samples@"]).count() > 5, "{python:?}");
-        samples.assert_about(0.3, &["Blocked", " rest@stacks.py:", " samples@"]);
+        samples.assert_about(0.9, &["Blocked", " rest@stacks.py:", " samples@"]);
         let (joined, all) = (samples.having(&["Running false spin ", " native@"]), samples.having(&[" native@"]));
         assert!(all.count() > 5 && (joined.count() > 5) == folder.may_sample(), "{python:?}: {:#?}", samples.lines);
         assert_eq!(samples.having(&["spin ", "compute@"]).count(), 0);

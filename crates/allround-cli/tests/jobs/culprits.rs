@@ -17,14 +17,14 @@ fn report(folder: &Path) -> Value {
 fn assert_verdict(job: Job, words: &str, culprits: &[u32]) -> Value {
     let mut job = job.spawn();
     let (folder, mut seen) = (job.recording().to_owned(), Value::Null);
-    // The ranks' waits become long one after another.
+    // The ranks' waits become long one after another, and a stall may put half a second between them.
     let mut agreeing = 0;
     job.wait_until(words, || {
         seen = report(&folder);
         agreeing =
             if seen["stuck"]["findings"][0].as_str().is_some_and(|it| it.contains(words)) { agreeing + 1 } else { 0 };
         std::thread::sleep(Duration::from_millis(50));
-        agreeing == 3
+        agreeing == 10
     });
     assert_eq!(seen["stuck"]["culprit_ranks"], json!(culprits), "{}", seen["stuck"]);
     seen["by_rank"].as_array().unwrap().iter().for_each(|rank| kill(&rank["pid"]));

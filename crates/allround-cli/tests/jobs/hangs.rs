@@ -44,12 +44,12 @@ fn the_absent_rank_is_named_while_the_job_hangs_and_after_it_was_killed() {
 
 #[test]
 fn run_speaks_once_after_a_long_wait_and_lets_the_job_go_on() {
-    let job = || Job::new(Library::main()[0], 3, "hang.c").arg("absent").flag("--stuck-after=0.6");
+    let job = || Job::new(Library::main()[0], 3, "hang.c").arg("absent").flag("--stuck-after=2");
     for job in [job(), job().per_rank()] {
         let mut job = job.spawn();
         job.wait_for_output("Verdict: rank 1 never arrived");
         // Long enough for it to speak again, if it were going to.
-        std::thread::sleep(std::time::Duration::from_millis(500));
+        std::thread::sleep(std::time::Duration::from_millis(1200));
         come_back(&job);
         let run = job.wait();
         assert_eq!(run.assert_success().stderr.matches("Verdict:").count(), 1);

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::exports::{AWKWARD, steady};
 use crate::hangs::wait_to_see;
-use crate::harness::{Job, Library, allround, source, tool};
+use crate::harness::{Job, Library, allround, source, tool, wait_for_turn};
 use crate::reports::assert_says;
 
 /// What `browse.cjs` sees of the folder's page, once all that every page must do has been checked.
@@ -16,6 +16,8 @@ pub fn browse(recording: &Path) -> Value {
     let scratch = tempfile::tempdir().unwrap();
     let page = scratch.path().join("report.html");
     assert!(allround().arg("report").arg(recording).arg("--html").arg(&page).status().unwrap().success());
+    // The browser would take a core from a job whose verdict is being tested.
+    let _turn = wait_for_turn();
     let mut node = Command::new("timeout");
     node.args(["-k", "5", "180", "node"]).arg(source("browse.cjs")).arg(&page);
     let output = node.env("NODE_PATH", tool("node/node_modules")).output().unwrap();

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::harness::{Build, Job, Library, Run, allround, source};
+use crate::harness::{Build, Job, Library, Run, allround, source, wait_for_turn};
 
 /// The line of a program that ends in this comment.
 pub fn line_of(program: &str, comment: &str) -> usize {
@@ -154,7 +154,7 @@ fn jobs_under_one_run_stay_apart() {
             .arg(r#"for ranks in 2 3 2; do "$@" -n $ranks "$0"; done"#)
             .arg(Build::new(library, "sites.c").compile());
         library.set_environment(command.args(library.launcher()));
-        let output = command.output().unwrap();
+        let output = (wait_for_turn(), command.output().unwrap()).1;
         assert!(output.status.success(), "{output:?}");
         let summary = String::from_utf8_lossy(&output.stderr);
         assert_says(&summary, "\n  job 3 ");

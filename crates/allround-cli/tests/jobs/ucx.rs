@@ -243,7 +243,7 @@ fn stuck_names_the_process_that_stays_away_however_the_other_waits() {
 
 #[test]
 fn two_sends_that_wait_for_each_other_are_a_deadlock_also_after_a_kill() {
-    let mut job = Ucx::debian().job("ucp_pair.c").arg("both_send").flag("--stuck-after=0.6").spawn();
+    let mut job = Ucx::debian().job("ucp_pair.c").arg("both_send").flag("--stuck-after=2").spawn();
     let verdict = "deadlock, in a cycle of 2 ranks: rank 0 waits for rank 1 in ucp_worker_progress at ucp_pair.c:";
     job.wait_for_output(verdict);
     let text = job.terminate().inspect("stuck", &[]);

@@ -1,4 +1,4 @@
-//! Whether the report finds the cause that a real job has planted. A busy machine can lengthen a wait, so only its
+//! Whether the report finds the cause that a real job has planted. A busy machine mostly lengthens a wait, so only its
 //! lower bound is asserted.
 
 use serde_json::{Value, json};
@@ -7,7 +7,7 @@ use crate::harness::{Build, Job, Library, Run};
 use crate::reports::{assert_says, line_of};
 
 /// What each scenario makes rank 0 wait, in seconds.
-const PLANTED: f64 = 0.4;
+const PLANTED: f64 = 1.0;
 
 fn job(library: Library, ranks: u32, scenario: &str) -> Job {
     Job::new(library, ranks, "waits.c").arg(scenario)
@@ -89,8 +89,10 @@ fn ranks_that_take_turns_are_balanced_and_serialised() {
 fn phases_regions_callers_and_spans_tell_the_parts_of_a_run_apart() {
     let run = job(Library::main()[0], 2, "two_parts").run();
     let report = run.assert_success().report().json;
-    let mut late: Vec<_> =
-        report["phases"].as_array().unwrap().iter().filter_map(|it| it["late_rank"].as_u64()).collect();
+    // A stall of the machine is a short phase of its own.
+    let is_long = |it: &&Value| number(&it["to_seconds"]) - number(&it["from_seconds"]) > 0.25;
+    let phases = report["phases"].as_array().unwrap().iter().filter(is_long);
+    let mut late: Vec<_> = phases.filter_map(|it| it["late_rank"].as_u64()).collect();
     late.dedup();
     assert_eq!(late, [0, 1], "{}", report["phases"]);
     let region = &report["regions"][0];

@@ -11,10 +11,10 @@
 
 void spin(double seconds);
 
-APART void forces(void) { spin(0.2); }
-APART void chemistry(void) { spin(0.4); }
-APART void rest(void) { nanosleep(&(struct timespec){0, 400000000}, NULL); }
-APART void exchange(void) { probe_wait(200); }
+APART void forces(void) { spin(0.6); }
+APART void chemistry(void) { spin(1.2); }
+APART void rest(void) { nanosleep(&(struct timespec){1, 200000000}, NULL); }
+APART void exchange(void) { probe_wait(600); }
 APART void step(void) { forces(), chemistry(), rest(), exchange(); }
 
 /* As a container's profile would. */

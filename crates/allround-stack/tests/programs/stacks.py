@@ -66,7 +66,7 @@ def native() -> None:
 def samples() -> None:
     probe.probe_start(False)
     compute(0.3)
-    rest(0.3)
+    rest(0.9)
     native()
     probe.probe_stop()
 

@@ -101,14 +101,14 @@ def late_gpu(own):
 
 
 def many_steps(own):
-    own.cuda.rig_set_kernel_time(1000)
+    own.cuda.rig_set_kernel_time(4000)
     own.steps(600, 0)
 
 
 def late_host(own):
     own.all_to_all()
     for _ in range(30):
-        time.sleep(0.01 * own.rank)
+        time.sleep(0.12 * own.rank)
         own.steps(1, 0)
 
 

@@ -33,7 +33,7 @@ static void check_status(const MPI_Status *status, int source, int tag, int coun
 static void a_long_wait(void) {
     int word = 0;
     MPI_Barrier(MPI_COMM_WORLD);
-    if (rank == 1) sleep_until("waiting", 0), usleep(200000), MPI_Send(&word, 1, MPI_INT, 0, 0, MPI_COMM_WORLD);
+    if (rank == 1) sleep_until("waiting", 0), usleep(800000), MPI_Send(&word, 1, MPI_INT, 0, 0, MPI_COMM_WORLD);
     if (rank != 0) return;
     announce("waiting", 0), is_counting = true;
     MPI_Recv(&word, 1, MPI_INT, 1, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);

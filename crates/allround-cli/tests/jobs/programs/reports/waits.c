@@ -6,7 +6,7 @@
 
 #define WORLD MPI_COMM_WORLD
 #define NAMED __attribute__((noinline, noclone))
-enum { TURNS = 20, DELAY = 20000, LARGE = 1 << 20 };
+enum { TURNS = 20, DELAY = 50000, LARGE = 1 << 20 };
 
 static char outgoing[LARGE], incoming[LARGE];
 static volatile int kept;
@@ -26,7 +26,7 @@ static void shift(void) {
     MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);                                         /* shifted */
 }
 
-/* In each of these the last rank makes rank 0 wait for 0.4 s. */
+/* In each of these the last rank makes rank 0 wait for 1 s. */
 #define LATE(name, ...)                                                                                                \
     static void name(void) {                                                                                           \
         for (int turn = 0; turn < TURNS; turn++) {                                                                     \

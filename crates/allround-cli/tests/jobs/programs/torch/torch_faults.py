@@ -51,7 +51,7 @@ def short_broadcast(rank, size):
 def timeouts(rank, size):
     group = dist.new_group()
     dist.barrier(group)  # last seen
-    dist.distributed_c10d._set_pg_timeout(timedelta(seconds=0.3), group)
+    dist.distributed_c10d._set_pg_timeout(timedelta(seconds=2), group)
     if rank != 2:
         attempt(rank, lambda: dist.all_reduce(torch.ones(4), group=group))
     work = dist.irecv(tensor := torch.zeros(1), 1) if rank == 0 else None
