@@ -7,7 +7,7 @@ use std::sync::Barrier;
 use allround::engine::{Buffer, Call, Engine, Error, Field, Form, Group, Outcome, Reducer};
 use allround_plan::Collective::{self, Allreduce, Bcast};
 use allround_reduce::{Element, Kernel, Op};
-use allround_shm::Node;
+use allround_shm::{Node, Pace};
 
 struct Counting;
 
@@ -129,8 +129,48 @@ fn small_calls_stay_on_the_fast_path_however_many_are_pending_and_whatever_runs_
 }
 
 #[test]
+fn a_larger_call_stays_on_the_fast_path_for_a_wait_but_not_for_a_sweep() {
+    let turn = Barrier::new(2);
+    for sweeps in [false, true] {
+        let left = on_ranks(2, |own| {
+            let mut data = vec![own.rank + 1; 3000];
+            (own.rank == 1).then(|| turn.wait());
+            // SAFETY: the data outlives the request.
+            let request = unsafe { own.engine.start_once(&own.world, sum(&mut data), Form::Nonblocking, &mut ()) };
+            (own.rank == 0).then(|| (sweeps && own.engine.progress(), turn.wait()));
+            turn.wait();
+            request.map(|request| own.engine.finish(request, &mut ()).unwrap());
+            assert!(data.iter().all(|&total| total == 3));
+            own.engine.counts().dataflow
+        });
+        assert_eq!(left, [sweeps.into(), 0]);
+    }
+}
+
+#[test]
+fn a_one_way_call_runs_in_order_until_it_must_wait_for_long() {
+    const CHANNEL_WORDS: usize = 128 << 10;
+    for (count, must_wait) in [(CHANNEL_WORDS, false), (5 * CHANNEL_WORDS + 3, true)] {
+        let root_is_done = Barrier::new(2);
+        let ranks = on_ranks(2, |own| {
+            let mut data: Vec<_> = (0..count as u32).map(|at| if own.rank == 0 { at } else { 0 }).collect();
+            match own.rank {
+                1 if must_wait => std::thread::sleep(std::time::Duration::from_millis(100)),
+                1 => _ = root_is_done.wait(),
+                _ => {}
+            }
+            own.run(&call(Bcast, 0, &mut data, None)).unwrap();
+            (own.rank == 0 && !must_wait).then(|| root_is_done.wait());
+            assert!(data.iter().copied().eq(0..count as u32));
+            (own.engine.counts().dataflow, own.engine.node().pace() == Pace::Dedicated)
+        });
+        assert!(must_wait || ranks.iter().all(|&(left, has_core)| left == u64::from(!has_core)), "{ranks:?}");
+    }
+}
+
+#[test]
 fn large_calls_take_the_protocol_that_suits_their_memory() {
-    const COUNT: usize = 1 << 20;
+    const COUNT: usize = 2 << 20;
     let counts = on_ranks(2, |own| {
         let block = own.engine.node().shared_heap().allocate(4 * COUNT).unwrap();
         // SAFETY: the block has so many bytes, all zeros, and outlives the slice.

@@ -17,6 +17,9 @@ const POLLS_PER_NAP: u32 = 64;
 /// A call that has not moved for this long is stalled.
 const RELIEF_INTERVAL: Duration = Duration::from_micros(25);
 
+/// While something moves, only one turn in so many looks for calls that do not.
+const MOVING_TURNS_PER_LOOK: u32 = 16;
+
 /// How often stalled calls compare the ranks' calls, and how many of them do.
 const AUDIT_INTERVAL: Duration = Duration::from_millis(250);
 const MOST_AUDITED: usize = 8;
@@ -52,6 +55,7 @@ pub(crate) struct State {
     waiters: u32,
     /// Whether what is running deserves the background thread whenever nobody waits.
     pub wants_background: bool,
+    moving_turns: u32,
     next_relief: Instant,
     next_audit: Instant,
     /// When to wake the receivers of small messages, if those stay held up.
@@ -62,9 +66,18 @@ pub(crate) struct State {
 
 impl Shared {
     pub fn new(node: Node, host: HostLibrary, executor: Executor<Endpoint>) -> Self {
-        let ((waiters, wants_background, next_wakeup, quiet_since), now) = (Default::default(), Instant::now());
-        let state =
-            State { executor, waiters, wants_background, next_relief: now, next_audit: now, next_wakeup, quiet_since };
+        let ((waiters, wants_background, moving_turns, next_wakeup, quiet_since), now) =
+            (Default::default(), Instant::now());
+        let state = State {
+            executor,
+            waiters,
+            wants_background,
+            moving_turns,
+            next_relief: now,
+            next_audit: now,
+            next_wakeup,
+            quiet_since,
+        };
         let (pending, completions, attended, spanning, has_asked_network, background_awake, stopping) =
             Default::default();
         let state = Lock::new(state);
@@ -194,7 +207,8 @@ impl Shared {
             return false;
         };
         let mut moved = state.executor.sweep(on_caller);
-        if state.executor.has_pending() && state.relieve(self, on_caller) {
+        state.moving_turns = if moved { (state.moving_turns + 1) % MOVING_TURNS_PER_LOOK } else { 0 };
+        if state.moving_turns == 0 && state.executor.has_pending() && state.relieve(self, on_caller) {
             moved |= state.executor.sweep(on_caller);
         }
         if !moved && self.wakeup().is_knocked() {

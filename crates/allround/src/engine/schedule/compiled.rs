@@ -13,6 +13,9 @@ use crate::engine::transport::Local;
 
 pub(super) const MOST_SOURCES: usize = 16;
 
+/// This bounds the instructions that a large call has.
+const MOST_MESSAGES: usize = 64;
+
 /// Copying more than this takes long enough to show in a call's recorded time. No protocol but the eager one takes less.
 const BRIEF_BYTES: usize = 4 << 10;
 
@@ -118,7 +121,7 @@ impl Compiled {
         &mut self,
         (call, plan, frame): (&Call, &Plan, &Frame),
         (members, edges): (&[u32], &Edges),
-        purpose: &Purpose,
+        (purpose, is_blocking): (&Purpose, bool),
         port: &Port<L>,
     ) {
         self.kernel = if let Reducer::Kernel(kernel) = call.reducer { Some(kernel) } else { None };
@@ -126,6 +129,16 @@ impl Compiled {
             return;
         }
         let (capacity, depth) = (port.links.node.capacity(0), port.links.node.depth());
+        let is_one_way = || {
+            let mut directions = plan.steps.iter().filter(|step| has_peer(&step.action)).map(is_send);
+            directions.next().is_some_and(|first| directions.all(|sends| sends == first))
+        };
+        // A plan that only sends or only receives has nothing to interleave, so a caller with a core can run it in order.
+        let runs_in_order = call.is_large()
+            && is_blocking
+            && !port.copier.is_oversubscribed
+            && call.input.bytes().max(call.output.bytes()) <= MOST_MESSAGES * capacity
+            && is_one_way();
         let (mut receives, mut has_sent, mut sent, mut largest) = (false, false, 0, 0);
         let mut add = |(index, step): (usize, &Step)| {
             let (Action::Send { from: span, .. } | Action::Fill { into: span, .. }) = step.action;
@@ -142,7 +155,11 @@ impl Compiled {
                 total <= depth / capacity * message && message.is_multiple_of(purpose.grain) && !is_passed_on
             };
             let is_small = total <= message.min(SINGLE_SEGMENT);
-            (is_small || !call.is_large() && (total <= message || is_split_well())).then_some(())?;
+            let fits = match runs_in_order {
+                true => message.is_multiple_of(purpose.grain),
+                false => !call.is_large() && (total <= message || is_split_well()),
+            };
+            (is_small || fits).then_some(())?;
 
             let wire = |link: &Link| {
                 let member = members[link.peer as usize];

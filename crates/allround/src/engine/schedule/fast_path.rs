@@ -132,7 +132,12 @@ impl FastPath<'_> {
         next: &mut usize,
         end: usize,
     ) -> Result<(), Halt> {
+        let looks = self.looks;
         for it in self.prepared.compiled.instructions.get(*next..end).unwrap_or_default() {
+            // A long stream may wait briefly for each of its messages.
+            if it.start.bytes > 0 && looks >= LONG_LOOKS {
+                self.looks = looks;
+            }
             // SAFETY: each has the module's contract, and the instruction is one of this schedule's.
             unsafe {
                 match &it.parties {
