@@ -342,7 +342,8 @@ impl Endpoint {
     pub fn let_room_gather(&mut self, peer: u32, bytes: usize) {
         const ENOUGH_MESSAGES: u32 = 16;
         const PAUSES: u32 = 64;
-        if self.class_of(bytes) == 0 && self.pool.reclaim(&mut self.peers[peer as usize]) < ENOUGH_MESSAGES {
+        let is_small = bytes <= self.classes[0].bytes.max(INLINE_BYTES);
+        if is_small && self.pool.reclaim(&mut self.peers[peer as usize]) < ENOUGH_MESSAGES {
             (0..PAUSES).for_each(|_| std::hint::spin_loop());
             self.pool.reclaim(&mut self.peers[peer as usize]);
         }

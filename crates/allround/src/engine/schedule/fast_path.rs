@@ -268,24 +268,31 @@ impl FastPath<'_> {
         let mut operands = [self.address(*own, it).cast_const(); 2];
         operands[usize::from(*is_own_first)] = self.await_message::<L, QUEUED>(port, wire, it)?;
         // SAFETY: both operands have the instruction's bytes, and the message is held until they are used.
-        unsafe { self.reduce(it, &operands).map(|outcome| (self.release::<L, QUEUED>(port, wire), outcome).1)? }
+        unsafe {
+            let outcome = self.reduce(it, &operands);
+            if let Ok(()) | Err(Halt::Reducing) = outcome {
+                self.release::<L, QUEUED>(port, wire);
+            }
+            outcome
+        }
     }
 
-    /// Fills the instruction's location from operands that have its bytes. The outer error is for when they were not used.
+    /// Fills the instruction's location from operands that have its bytes. They have been used unless it is blocked.
     #[inline(always)]
-    unsafe fn reduce(&mut self, it: &Instruction, operands: &[*const u8]) -> Result<Result<(), Halt>, Halt> {
+    unsafe fn reduce(&mut self, it: &Instruction, operands: &[*const u8]) -> Result<(), Halt> {
         let out = self.address(it.location, it);
         // SAFETY: the location has the instruction's bytes too.
         unsafe {
             match &self.prepared.compiled.kernel {
-                _ if it.bytes == 0 => Ok(Ok(())),
-                Some(kernel) => Ok(Ok(kernel.reduce_bytes(out, operands, it.bytes))),
+                _ if it.bytes == 0 => {}
+                Some(kernel) => kernel.reduce_bytes(out, operands, it.bytes),
                 None if self.may_reduce && self.workspace.job.load(operands, it.bytes, out).is_ok() => {
-                    Ok(Err(Halt::Reducing))
+                    return Err(Halt::Reducing);
                 }
-                None => Err(Halt::Blocked),
+                None => return Err(Halt::Blocked),
             }
         }
+        Ok(())
     }
 
     #[inline(never)]
@@ -308,11 +315,13 @@ impl FastPath<'_> {
                 }
                 (false, false) => {
                     let operands = self.gather(port, it, parties, &mut room, |path, _, own| path.address(own, it))?;
-                    self.reduce(it, operands)?
+                    self.reduce(it, operands)
                 }
-                (false, true) => Ok(self.unpack(port, it, parties, &mut room)?),
+                (false, true) => self.unpack(port, it, parties, &mut room),
             };
-            wires.for_each(|wire| self.release::<L, true>(port, wire));
+            if let Ok(()) | Err(Halt::Reducing) = outcome {
+                wires.for_each(|wire| self.release::<L, true>(port, wire));
+            }
             outcome
         }
     }
