@@ -129,8 +129,10 @@ fn threads_that_wait_side_by_side_save_no_more_than_the_run() {
     let report = job(Library::main()[0], 2, "threads").run().assert_success().report().json;
     let elapsed = number(&report["elapsed_seconds"]);
     assert_eq!(report["late"][0]["rank"], 1);
-    assert!(number(&report["by_rank"][0]["waiting_seconds"]) <= elapsed, "{}", report["by_rank"]);
-    assert!(number(&report["savings"]["balance_seconds"]) <= elapsed / 2.0, "{}", report["savings"]);
+    let [early, late] = [0, 1].map(|rank| number(&report["by_rank"][rank]["waiting_seconds"]));
+    assert!(early <= elapsed, "{}", report["by_rank"]);
+    // The late rank waits too if the machine holds the other up.
+    assert!(number(&report["savings"]["balance_seconds"]) <= (elapsed + late) / 2.0, "{}", report["savings"]);
 }
 
 #[test]

@@ -85,7 +85,9 @@ pub fn of(ranks: &[Rank], rank: &Rank, waits: &[Wait], tally: &mut Tally) -> Sha
         site.divided += divide(function, function.is_io(), 0.0, rest);
         site.in_rank += divide(function, function.is_io(), 0.0, rest * usual_share);
         if function == Function::Finalize {
-            shares.finalize_seconds += std::mem::take(&mut site.in_rank.other_seconds);
+            // No other thread is in MPI by then, so this time is not shared.
+            shares.finalize_seconds += site.divided.other_seconds;
+            site.in_rank.other_seconds = 0.0;
         }
         shares.time += site.in_rank;
         for exact in of_site {
