@@ -14,6 +14,10 @@ use rustix::process::{Resource, getrlimit};
 use crate::endpoint::CellRing;
 use crate::{Apart, Board, Doorbell, Node, Wakeup};
 
+/// Whether the kernel grants a page of the file whenever it is first touched.
+static OVERCOMMITS: LazyLock<bool> =
+    LazyLock::new(|| std::fs::read("/proc/sys/vm/overcommit_memory").is_ok_and(|mode| mode != b"2\n"));
+
 /// What a rank shows to all its peers.
 #[repr(C)]
 pub struct Desk {
@@ -137,9 +141,11 @@ impl Region {
         self.process == std::process::id()
     }
 
-    /// Gives a home its pages, on the caller's NUMA node, so that touching them can never raise SIGBUS.
+    /// Gives a home's rings their pages, on the caller's NUMA node. Its buffers get theirs when it first writes to them,
+    /// unless the kernel could then refuse with SIGBUS.
     pub fn reserve(&self, rank: u32) -> io::Result<()> {
-        self.fallocate(FallocateFlags::empty(), u64::from(rank) * self.home_bytes as u64, self.home_bytes)
+        let bytes = if *OVERCOMMITS { self.geometry.pool_offset() } else { self.home_bytes };
+        self.fallocate(FallocateFlags::empty(), u64::from(rank) * self.home_bytes as u64, bytes)
     }
 
     fn fallocate(&self, flags: FallocateFlags, offset: u64, bytes: usize) -> io::Result<()> {
@@ -166,8 +172,6 @@ impl Region {
 
     /// Maps part of an arena. Its pages come at their first touch, unless the kernel could then refuse with SIGBUS.
     pub fn map_pages(&self, offset: u64, bytes: usize) -> io::Result<MmapRaw> {
-        static OVERCOMMITS: LazyLock<bool> =
-            LazyLock::new(|| std::fs::read("/proc/sys/vm/overcommit_memory").is_ok_and(|mode| mode != b"2\n"));
         let map = MmapOptions::new().offset(offset).len(bytes).map_raw(&self.file)?;
         if !*OVERCOMMITS {
             self.fallocate(FallocateFlags::empty(), offset, bytes)?;
