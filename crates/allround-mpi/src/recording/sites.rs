@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 
 thread_local! {
     static CALLERS: RefCell<Callers<Site>> = {
-        recorder().inspect(|recorder| SAMPLING.enlist(recorder));
+        recorder().and_then(|recorder| recorder.guard(|| SAMPLING.enlist(recorder)));
         RefCell::default()
     };
 }

@@ -106,7 +106,7 @@ impl Sampler {
         Self::default()
     }
 
-    /// The kernel samples the thread once it has run for a millisecond or two.
+    /// The kernel samples the thread from the first drain by which it has run for a millisecond or two.
     pub fn watch(&mut self, thread: Thread, number: u32) {
         self.threads.retain(|watched| watched.thread.cpu_time().is_some());
         if self.threads.len() == MOST_THREADS || self.threads.iter().any(|watched| watched.thread.id == thread.id) {
@@ -114,12 +114,15 @@ impl Sampler {
         }
         self.started.get_or_insert_with(Instant::now);
         let Some(cpu_time) = thread.cpu_time() else { return };
+        if self.access == Access::Untried && Event::is_denied() {
+            self.access = Access::Denied;
+        }
         let python_call = Default::default();
         self.threads.push(Watched {
             thread,
             number,
             event: None,
-            access: Access::Untried,
+            access: if self.access == Access::Denied { Access::Denied } else { Access::Untried },
             newcomer_since: Some(cpu_time),
             switches: thread.switches().unwrap_or(0),
             drains_without_event: 0,

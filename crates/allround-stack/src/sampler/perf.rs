@@ -45,6 +45,16 @@ pub struct Event {
 unsafe impl Send for Event {}
 
 impl Event {
+    /// Whether the kernel's settings or a container's refuse every event. They do so before the attributes are read, so
+    /// this asks with attributes of an impossible size. A security module may still refuse later.
+    pub fn is_denied() -> bool {
+        let mut attributes = [0u32; 64];
+        attributes[1] = 8;
+        // SAFETY: the call fails, and at most writes the size that it expects.
+        unsafe { libc::syscall(libc::SYS_perf_event_open, &raw mut attributes, 0usize, -1isize, -1isize, 0usize) };
+        io::Error::last_os_error().raw_os_error() != Some(libc::E2BIG)
+    }
+
     pub fn open(thread: libc::pid_t, period: Duration) -> io::Result<Self> {
         // Asking for more than is allowed could leave a line in the administrator's audit log.
         let paranoia = std::fs::read_to_string("/proc/sys/kernel/perf_event_paranoid").unwrap_or_default();

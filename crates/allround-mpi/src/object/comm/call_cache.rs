@@ -3,6 +3,7 @@
 use std::cell::UnsafeCell;
 use std::ffi::c_int;
 use std::ops::{Deref, DerefMut};
+use std::ptr::NonNull;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
@@ -14,7 +15,7 @@ use crate::host::abi::{Address, FIRST_PAGE, Handle};
 use crate::object::datatype::Datatype;
 use crate::object::op;
 
-/// A table is made anew with more slots while its calls keep missing, as when their sizes vary. An entry takes a KiB.
+/// A table is made anew with more slots while its calls keep missing, as when their sizes vary. Most entries take a KiB.
 const FEWEST_SLOTS: usize = 64;
 const GROWTH: usize = 4;
 const MOST_SLOTS: usize = 1024;
@@ -178,7 +179,8 @@ unsafe impl Sync for Table {}
 
 /// An entry in use. It outlasts its communicator, which an error handler may free.
 pub struct Hit<'a> {
-    entry: &'a mut Cached,
+    /// No reference, since that would have to stay unique until the function that has it returns.
+    entry: NonNull<Cached>,
     _held: Held<'a>,
 }
 
@@ -210,7 +212,7 @@ impl CallCache {
             std::hint::cold_path();
             *entry = None;
         }
-        Some(Hit { entry: &mut entry.as_deref_mut()?.2, _held: held })
+        Some(Hit { entry: NonNull::from(&mut entry.as_deref_mut()?.2), _held: held })
     }
 
     /// Notes a call that has found nothing. If the last to do so was the same, it gets the entry from `make`.
@@ -248,14 +250,16 @@ impl Deref for Hit<'_> {
 
     #[inline(always)]
     fn deref(&self) -> &Cached {
-        self.entry
+        // SAFETY: the table is held, so the entry stays, and nothing else reaches it.
+        unsafe { self.entry.as_ref() }
     }
 }
 
 impl DerefMut for Hit<'_> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut Cached {
-        self.entry
+        // SAFETY: the table is held, so the entry stays, and nothing else reaches it.
+        unsafe { self.entry.as_mut() }
     }
 }
 

@@ -17,7 +17,7 @@ pub use self::layout::{Axis, Layout, Runs};
 
 /// A call of this many bytes is worth the microseconds that waking the background thread takes. A smaller one does
 /// what it can at its start, and leaves the waking to a peer that waits for it.
-const LARGE_CALL: usize = 512 << 10;
+pub(crate) const LARGE_CALL: usize = 512 << 10;
 
 /// How far a call's input and output lie from those that it was prepared with, in bytes and wrapping.
 pub type Shifts = [usize; 2];

@@ -58,7 +58,7 @@ fn cost(time: Duration, bytes: usize) -> f32 {
 
 pub(crate) struct Copier {
     /// What the thresholds are divided by. It is 1, except in tests.
-    pub(super) scale: usize,
+    pub scale: usize,
     /// Whether sender and receiver take turns on one core, so that their copies add up.
     pub is_oversubscribed: bool,
     streaming: Ballot,

@@ -130,7 +130,7 @@ impl Engine {
     }
 
     /// Starts a prepared call of this group, on buffers that are shifted so from its own. Every call comes this way.
-    /// `None` if it has ended already, with plain success. It waits for microseconds at most.
+    /// `None` if it has ended already, with plain success. It waits only for microseconds at a time.
     ///
     /// # Safety
     /// The shifted buffers are valid and have the sizes that [`Call`] describes. Nothing else writes to them, or reads

@@ -7,7 +7,7 @@ use allround_reduce::Kernel;
 
 use super::edges::Edges;
 use super::frame::Frame;
-use crate::engine::call::{Call, Reducer};
+use crate::engine::call::{Call, LARGE_CALL, Reducer};
 use crate::engine::message::{Port, Purpose, SINGLE_SEGMENT, segment};
 use crate::engine::transport::Local;
 
@@ -134,10 +134,10 @@ impl Compiled {
             directions.next().is_some_and(|first| directions.all(|sends| sends == first))
         };
         // A plan that only sends or only receives has nothing to interleave, so a caller with a core can run it in order.
-        let runs_in_order = call.is_large()
+        let runs_in_order = (LARGE_CALL / port.copier.scale..=MOST_MESSAGES * capacity)
+            .contains(&call.input.bytes().max(call.output.bytes()))
             && is_blocking
             && !port.copier.is_oversubscribed
-            && call.input.bytes().max(call.output.bytes()) <= MOST_MESSAGES * capacity
             && is_one_way();
         let (mut receives, mut has_sent, mut sent, mut largest) = (false, false, 0, 0);
         let mut add = |(index, step): (usize, &Step)| {
@@ -156,7 +156,7 @@ impl Compiled {
             };
             let is_small = total <= message.min(SINGLE_SEGMENT);
             let fits = match runs_in_order {
-                true => message.is_multiple_of(purpose.grain),
+                true => message.is_multiple_of(purpose.grain) && total <= MOST_MESSAGES * message,
                 false => !call.is_large() && (total <= message || is_split_well()),
             };
             (is_small || fits).then_some(())?;
