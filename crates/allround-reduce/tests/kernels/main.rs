@@ -9,7 +9,12 @@ use fastrand::Rng;
 const FENCE: u8 = 0xa5;
 
 fn all_kernels() -> impl Iterator<Item = Kernel> {
-    Element::ALL.into_iter().flat_map(|element| Op::ALL.into_iter().filter_map(move |op| Kernel::new(op, element)))
+    // Valgrind computes the x87's format in 64 bits.
+    let is_exact = |element: &Element| *element != Element::F80 || std::env::var_os("ALLROUND_TEST_VALGRIND").is_none();
+    Element::ALL
+        .into_iter()
+        .filter(is_exact)
+        .flat_map(|element| Op::ALL.into_iter().filter_map(move |op| Kernel::new(op, element)))
 }
 
 /// Bytes at a random alignment, with known bytes on both sides.
