@@ -52,6 +52,9 @@ unsafe fn strided(
         };
     }
     match length {
+        // Such stores all fall into a few sets of the first cache. Issued at full speed, they evict each other's lines
+        // before those are written, and take half as long again as calls of memcpy.
+        _ if to_stride % 1024 == 0 => each_run!(0 => length),
         1 => each_run!(0 => 1),
         2..4 => each_run!(0 => 2, length - 2 => 2),
         4 => each_run!(0 => 4),
