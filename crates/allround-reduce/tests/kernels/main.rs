@@ -10,7 +10,9 @@ const FENCE: u8 = 0xa5;
 
 fn all_kernels() -> impl Iterator<Item = Kernel> {
     // Valgrind computes the x87's format in 64 bits.
-    let is_exact = |element: &Element| *element != Element::F80 || std::env::var_os("ALLROUND_TEST_VALGRIND").is_none();
+    let is_exact = |element: &Element| {
+        !matches!(element, Element::F80 | Element::ComplexF80) || std::env::var_os("ALLROUND_TEST_VALGRIND").is_none()
+    };
     Element::ALL
         .into_iter()
         .filter(is_exact)
