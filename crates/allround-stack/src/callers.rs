@@ -319,13 +319,18 @@ impl ThreadStack {
     }
 
     fn top_above(&mut self, pointer: usize) -> Option<usize> {
-        if self.limits.contains(&pointer) && pointer < self.mapped_from {
+        while self.limits.contains(&pointer) && pointer < self.mapped_from {
             // SAFETY: it takes no pointer.
-            let page = pointer & !(unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize - 1);
-            // SAFETY: with this flag Linux only checks that the range is mapped.
-            if unsafe { libc::msync(page as _, self.mapped_from - page, libc::MS_ASYNC) } == 0 {
-                self.mapped_from = page;
+            let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+            let mut resident = [0; 256];
+            let from = (pointer & !(page - 1))
+                .max(self.mapped_from.saturating_sub(resident.len() * page).next_multiple_of(page));
+            // Unlike `msync`, this way of asking whether a range is mapped is no error to valgrind.
+            // SAFETY: it only writes a byte for each page, and there is room for that many.
+            if unsafe { libc::mincore(from as _, self.mapped_from - from, resident.as_mut_ptr()) } != 0 {
+                break;
             }
+            self.mapped_from = from;
         }
         (self.mapped_from..self.limits.end).contains(&pointer).then_some(self.limits.end)
     }
