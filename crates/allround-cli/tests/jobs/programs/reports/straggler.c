@@ -32,9 +32,10 @@ static void rotating(void) {
     }
 }
 
-/* The sample is unlikely to hold any of the late calls. */
+/* The sample is unlikely to hold any of the late calls. The quick ones last for several of the journal's periods, so it
+ * holds some of those. */
 static void early(void) {
-    for (int turn = 0; turn < 100000; turn++) {
+    for (int turn = 0; turn < 1000000; turn++) {
         pause_if(rank == 1 && turn < 3, 500);
         MPI_Barrier(MPI_COMM_WORLD);
     }
