@@ -14,7 +14,7 @@ use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use heap::Heap;
-pub use thread::Thread;
+pub use thread::{Thread, is_main_thread, thread_pointer};
 
 /// Writes one line to standard error, in one piece so that ranks do not interleave. The stream may be closed.
 pub fn warn(message: impl std::fmt::Display) {

@@ -67,6 +67,26 @@ impl Drop for Thread {
     }
 }
 
+/// Tells living threads apart, as `pthread_self` does, without a call.
+#[inline(always)]
+pub fn thread_pointer() -> usize {
+    let pointer;
+    // SAFETY: it only reads the register, or the word, in which the ABI keeps the pointer.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!("mov {}, fs:0", out(reg) pointer, options(nostack, pure, readonly, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("mrs {}, tpidr_el0", out(reg) pointer, options(nostack, pure, nomem, preserves_flags));
+    }
+    pointer
+}
+
+/// Whether the process began with this thread.
+pub fn is_main_thread() -> bool {
+    // SAFETY: it has no arguments, and cannot fail.
+    unsafe { libc::syscall(libc::SYS_gettid) == std::process::id().into() }
+}
+
 extern "C" fn run(work: *mut c_void) -> *mut c_void {
     // SAFETY: `spawn` has given this box to this thread.
     let work = unsafe { Box::from_raw(work.cast::<Work>()) };

@@ -3,7 +3,7 @@
 use std::hint::black_box;
 use std::time::Instant;
 
-use allround_record::{Call, Function, Op, Options, Peer, Recorder, Served, Site, Tag};
+use allround_record::{Call, Envelope, Function, Op, Options, Peer, Recorder, Served, Site, Tag};
 
 const CALLS: u32 = 200_000;
 const ROUNDS: usize = 15;
@@ -39,8 +39,9 @@ fn main() -> std::io::Result<()> {
         };
         let send = |tag| {
             let (peer, bytes) = black_box((Peer::Rank(1), 8));
-            let call = Call { communicator: black_box(world), peer, ..Call::new(Function::Send, site(0)) };
-            recorder.enter(&Call { tag: Tag::Value(black_box(tag)), size: Some(bytes), sent: bytes, ..call }).leave();
+            let call = Call { communicator: black_box(world), ..Call::new(Function::Send, site(0)) };
+            let envelope = Envelope::new(peer, Tag::Value(black_box(tag)));
+            recorder.enter(&Call { envelope, size: Some(bytes), sent: bytes, ..call }).leave();
         };
         measure("allreduce", |_| allreduce(site(0)));
         measure("allreduce, 64 sites in turn", |turn| allreduce(site(turn % 64)));

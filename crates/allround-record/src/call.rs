@@ -1,5 +1,6 @@
 //! How a hook describes a call to the [`Recorder`](crate::Recorder).
 
+use crate::format::{FIRST_VALUE, pack_envelope, split, unpack_envelope};
 use crate::{Function, Op, Peer, Served, Tag};
 
 /// Where a call was made, in this process's terms.
@@ -43,15 +44,79 @@ impl CommunicatorRef {
     }
 }
 
+/// A peer and a tag, as the one word that the file has for them. A hook then never has to tell their cases apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Envelope(pub(crate) u64);
+
+impl Envelope {
+    pub const NONE: Self = Self(0);
+    const PEER: u64 = u32::MAX as u64;
+
+    #[inline(always)]
+    pub fn new(peer: Peer, tag: Tag) -> Self {
+        Self(pack_envelope(peer, tag))
+    }
+
+    #[inline(always)]
+    pub fn with_peer(self, peer: Peer) -> Self {
+        Self(self.0 & !Self::PEER | pack_envelope(peer, Tag::None))
+    }
+
+    #[inline(always)]
+    pub fn with_tag(self, tag: Tag) -> Self {
+        Self(self.0 & Self::PEER | pack_envelope(Peer::None, tag))
+    }
+
+    #[inline(always)]
+    pub fn has_peer(self) -> bool {
+        self.0 & Self::PEER != 0
+    }
+
+    #[inline(always)]
+    pub fn is_from_any(self) -> bool {
+        self == self.with_peer(Peer::Any)
+    }
+
+    pub fn peer(self) -> Peer {
+        unpack_envelope(self.0).0
+    }
+
+    pub fn tag(self) -> Tag {
+        unpack_envelope(self.0).1
+    }
+
+    /// The peer's rank, or else a number beyond all ranks.
+    #[inline(always)]
+    pub(crate) fn rank_or_beyond(self) -> u32 {
+        split(self.0).1.wrapping_sub(FIRST_VALUE)
+    }
+
+    #[inline(always)]
+    pub(crate) fn rank(self) -> Option<u32> {
+        split(self.0).1.checked_sub(FIRST_VALUE)
+    }
+
+    #[inline(always)]
+    pub(crate) fn tag_value(self) -> Option<u32> {
+        split(self.0).0.checked_sub(FIRST_VALUE)
+    }
+}
+
+impl From<Peer> for Envelope {
+    #[inline(always)]
+    fn from(peer: Peer) -> Self {
+        Self::new(peer, Tag::None)
+    }
+}
+
 /// One call, or one operation of a request. docs/counting.md has the rules for its sizes.
 #[derive(Clone, Copy, Debug)]
 pub struct Call {
     pub function: Function,
     pub site: Site,
     pub communicator: CommunicatorRef,
-    /// The root, for a collective.
-    pub peer: Peer,
-    pub tag: Tag,
+    /// Its peer is the root, for a collective.
+    pub envelope: Envelope,
     pub op: Option<Op>,
     /// What decides the size class. `None` when the call moves nothing itself (it waits, prepares a request or
     /// failed): then it is no operation, and `sent` and `received` are only shown while it is in progress.
@@ -71,14 +136,32 @@ impl Call {
             function,
             site,
             communicator: CommunicatorRef::NONE,
-            peer: Peer::None,
-            tag: Tag::None,
+            envelope: Envelope::NONE,
             op: None,
             size: None,
             sent: 0,
             received: 0,
             incoming: false,
             served: Served::Host(""),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_envelope_keeps_every_peer_with_every_tag() {
+        let peers = [Peer::None, Peer::Any, Peer::Other, Peer::Rank(0), Peer::Rank(1 << 22)];
+        let tags = [Tag::None, Tag::Any, Tag::Other, Tag::Value(0), Tag::Value(i32::MAX as u32)];
+        for (peer, tag) in peers.into_iter().flat_map(|peer| tags.map(|tag| (peer, tag))) {
+            let envelope = Envelope::new(Peer::Rank(5), Tag::Value(6)).with_peer(peer).with_tag(tag);
+            assert_eq!((envelope.peer(), envelope.tag()), (peer, tag));
+            assert_eq!((envelope.has_peer(), envelope.is_from_any()), (peer != Peer::None, peer == Peer::Any));
+            assert_eq!(envelope.rank().map(Peer::Rank), matches!(peer, Peer::Rank(_)).then_some(peer));
+            assert_eq!(envelope.tag_value().map(Tag::Value), matches!(tag, Tag::Value(_)).then_some(tag));
+            assert!(envelope.rank().map_or(envelope.rank_or_beyond() > 1 << 31, |it| it == envelope.rank_or_beyond()));
         }
     }
 }

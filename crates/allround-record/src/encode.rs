@@ -235,7 +235,7 @@ impl<'a> Encoder<'a> {
         for call in &recording.in_progress {
             let head = pack_lane(call.since, call.thread, index(call.site), pack_arguments(&call.call));
             let count = call.awaited.len() as u64 + u64::from(call.more_awaited);
-            let mut awaited = call.awaited.iter().map(|request| pack_awaited(call.since, request));
+            let mut awaited = call.awaited.iter().map(|request| pack_awaited(call.since, pack_arguments(request)));
             let words = head.into_iter().chain([count]).chain(awaited.by_ref().take(lane::MAX_AWAITED).flatten());
             self.push(Section::Lanes, words.chain(std::iter::repeat(0)).take(lane::WORDS));
             self.push(Section::Requests, awaited.flatten());
@@ -247,7 +247,10 @@ impl<'a> Encoder<'a> {
             self.header[header::POLL_LAST] = last;
             self.header[header::POLL_EVENTS] = self.header[header::EVENTS];
             let stamp = !self.header[header::EVENTS];
-            self.push(Section::Requests, recording.polled.iter().flat_map(|request| pack_awaited(stamp, request)));
+            self.push(
+                Section::Requests,
+                recording.polled.iter().flat_map(|request| pack_awaited(stamp, pack_arguments(request))),
+            );
         }
         for event in &recording.events {
             let record = EventRecord {

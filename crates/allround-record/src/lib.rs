@@ -20,7 +20,7 @@ pub mod ucx;
 pub mod unseen;
 mod writer;
 
-pub use call::{Call, CommunicatorRef, Site};
+pub use call::{Call, CommunicatorRef, Envelope, Site};
 pub use files::{Direction, FileRef, FileTraffic};
 pub use format::{EXTENSION, VERSION};
 pub use function::{Api, Form, Function, Kind, Op};

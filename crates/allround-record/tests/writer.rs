@@ -25,8 +25,8 @@ fn site(number: usize) -> Site {
 }
 
 fn send(communicator: CommunicatorRef, peer: u32, tag: u32, bytes: u64) -> Call {
-    let (peer, tag) = (Peer::Rank(peer), Tag::Value(tag));
-    Call { communicator, peer, tag, size: Some(bytes), sent: bytes, ..Call::new(Function::Send, site(0)) }
+    let envelope = Envelope::new(Peer::Rank(peer), Tag::Value(tag));
+    Call { communicator, envelope, size: Some(bytes), sent: bytes, ..Call::new(Function::Send, site(0)) }
 }
 
 fn barrier(communicator: CommunicatorRef, site: Site) -> Call {
@@ -44,11 +44,11 @@ fn a_call_is_counted_under_all_its_labels() {
     let (_directory, recorder) = start(Options { job: Some(7), rank: 2, library: "Some MPI", ..Options::default() });
     let pair = recorder.communicator(77, "pair", &[3, 2]);
     let bytes = 5 << 30;
-    let call = Call { communicator: pair, peer: Peer::Rank(3), ..Call::new(Function::Bcast, site(1)) };
+    let call = Call { communicator: pair, envelope: Peer::Rank(3).into(), ..Call::new(Function::Bcast, site(1)) };
     for _ in 0..3 {
         recorder.enter(&Call { size: Some(bytes), received: bytes, served: Served::Host("why"), ..call }).leave();
     }
-    recorder.enter(&send(pair, 3, 9, 100)).leave_failed();
+    recorder.enter(&send(pair, 3, 9, 100)).end(false);
     recorder.set_engine_off("asked");
     recorder.end(Ending::Aborted(-3));
 
@@ -168,7 +168,7 @@ fn tallies_are_exact_for_threads_with_rows_of_their_own_and_for_those_that_share
             let (place, bytes, tag) = (random.usize(..400), random.u64(..1000), tags.label(random.u64(..700) << 50));
             let number = if let Tag::Value(number) = tag { u64::from(number) + 2 } else { 1 };
             let tally = tallies.find([place as u64, SizeClass::of(bytes).0.into(), number], |_| Call {
-                tag,
+                envelope: Envelope::NONE.with_tag(tag),
                 size: Some(bytes),
                 ..Call::new(Function::UcpTagSendNbx, site(place))
             });
@@ -207,7 +207,8 @@ fn workers_and_endpoints_are_named_until_there_is_no_room() {
 fn a_wait_shows_its_requests_and_gives_arrivals_to_their_receive() {
     let (_directory, recorder) = start(Options::default());
     let world = recorder.communicator(5, "", &[0, 1]);
-    let posted = Call { communicator: world, peer: Peer::Any, received: 80, ..Call::new(Function::Irecv, site(0)) };
+    let posted =
+        Call { communicator: world, envelope: Peer::Any.into(), received: 80, ..Call::new(Function::Irecv, site(0)) };
     recorder.enter(&posted).leave();
     let mut wait = recorder.enter(&Call::new(Function::Waitall, site(1)));
     (0..20).for_each(|_| wait.awaits(&posted, None));
@@ -219,7 +220,7 @@ fn a_wait_shows_its_requests_and_gives_arrivals_to_their_receive() {
     assert_eq!((calls[1].call.function, calls[1].call.sequence), (Function::Barrier, Some(1)));
 
     nested.leave();
-    wait.operation(&Call { peer: Peer::Rank(1), size: Some(8), received: 8, ..posted });
+    wait.operation(&Call { envelope: Peer::Rank(1).into(), size: Some(8), received: 8, ..posted });
     wait.leave();
     let _next = recorder.enter(&Call::new(Function::Wait, site(1)));
     let recording = read(&recorder);

@@ -180,8 +180,16 @@ impl<T: Copy, const MOST_FRAMES: usize> Callers<T, MOST_FRAMES> {
         Some(name)
     }
 
+    /// [`Self::identify`], once [`Self::expected`] has failed.
+    ///
+    /// # Safety
+    /// As for [`Self::identify`].
     #[inline(never)]
-    unsafe fn identify_unexpected(&mut self, origin: Origin, name: impl FnOnce(&[Frame], u32) -> Name<T>) -> Option<T> {
+    pub unsafe fn identify_unexpected(
+        &mut self,
+        origin: Origin,
+        name: impl FnOnce(&[Frame], u32) -> Name<T>,
+    ) -> Option<T> {
         // SAFETY: this thread is in the call, so the frames above it are live.
         let index = unsafe { self.search(origin) }.map_or_else(|miss| self.learn(origin, miss), Some)?;
         if let Some(previous) = self.stacks.get_mut(self.previous) {

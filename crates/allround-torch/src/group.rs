@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use allround::engine::Form;
 use allround_guest::lock;
-use allround_record::{Call, CommunicatorRef, Entered, Function, Link, Peer, Site, Tag};
+use allround_record::{Call, CommunicatorRef, Entered, Envelope, Function, Link, Peer, Site, Tag};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use rustc_hash::FxBuildHasher;
@@ -212,8 +212,9 @@ impl Group {
     /// Ends the record of a call that has been started.
     fn request(&self, entered: Shown, running: Option<Running>) -> Request {
         let pending = entered.zip(self.process).map(|((entered, origin), Process { recorder, .. })| {
-            let message = (origin.function == Function::TorchIsend).then(|| recorder.number(&origin)).flatten();
-            message.inspect(|message| recorder.link(Link::Posted(*message)));
+            let message = (origin.function == Function::TorchIsend)
+                .then(|| recorder.link_message(&origin, Link::Posted))
+                .flatten();
             let pending = Pending { origin, sequence: entered.sequence(), message, posted: entered.start() };
             entered.leave();
             pending
@@ -229,7 +230,7 @@ impl Group {
         let Arguments(collective, _, _, root, reduction, _) = arguments;
         Call {
             communicator: self.communicator,
-            peer: root.map_or(Peer::None, |root| self.peer(root)),
+            envelope: root.map_or(Peer::None, |root| self.peer(root)).into(),
             op: reduction.as_ref().and_then(|reduction| reduction.get().recorded),
             size: Some(collective.size(moved) as u64),
             sent: moved[0] as u64,
@@ -242,8 +243,8 @@ impl Group {
     fn message(&self, site: Site, incoming: bool, bytes: usize, peer: Option<u32>, tag: u32) -> Call {
         let (peer, bytes) = (peer.map_or(Peer::Any, |peer| self.peer(peer as usize)), bytes as u64);
         let function = if incoming { Function::TorchIrecv } else { Function::TorchIsend };
-        let call =
-            Call { communicator: self.communicator, peer, tag: Tag::Value(tag), incoming, ..Call::new(function, site) };
+        let envelope = Envelope::new(peer, Tag::Value(tag));
+        let call = Call { communicator: self.communicator, envelope, incoming, ..Call::new(function, site) };
         if incoming { Call { received: bytes, ..call } } else { Call { size: Some(bytes), sent: bytes, ..call } }
     }
 }

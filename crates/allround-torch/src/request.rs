@@ -33,9 +33,10 @@ impl Pending {
             meeting.or(self.message.map(Link::Sent)).inspect(|link| recorder.link(*link));
             return None;
         }
-        let (peer, received) = (source.map_or(origin.peer, Peer::Rank), bytes.map_or(origin.received, |it| it as u64));
-        let arrival = Call { peer, size: Some(received), received, ..*origin };
-        recorder.number(&arrival).inspect(|message| recorder.link(Link::Received(*message, self.posted)));
+        let envelope = source.map_or(origin.envelope, |rank| origin.envelope.with_peer(Peer::Rank(rank)));
+        let received = bytes.map_or(origin.received, |it| it as u64);
+        let arrival = Call { envelope, size: Some(received), received, ..*origin };
+        recorder.link_message(&arrival, |message| Link::Received(message, self.posted));
         Some(arrival)
     }
 }

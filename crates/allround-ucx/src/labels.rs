@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use allround_record::{Call, Function, Site, SizeClass, Tag};
+use allround_record::{Call, Envelope, Function, Site, SizeClass, Tag};
 
 use crate::abi::Handle;
 use crate::process::Process;
@@ -76,7 +76,7 @@ impl Labels {
         let function = self.function().unwrap_or(Function::UcpWorkerProgress);
         Call {
             communicator: process.parties.label(process.recorder, self.handle()),
-            tag: self.tag(),
+            envelope: Envelope::NONE.with_tag(self.tag()),
             size,
             ..Call::new(function, Site::returning_to(self.site as usize))
         }

@@ -44,8 +44,9 @@ macro_rules! arguments {
                 $($field: usize,)* caller: f64, stack: f64
             ) -> std::ffi::c_int {
                 let args = Self { $($field: $crate::host::Argument::from_word($field, H::LARGE),)* };
-                let (caller, stack) = (caller.to_bits() as usize, stack.to_bits() as usize);
-                let call = $crate::export::Invocation { entry: H::entry(), caller, stack };
+                let [return_address, stack_pointer] = [caller, stack].map(|word| word.to_bits() as usize);
+                let origin = allround_stack::Origin { return_address, stack_pointer };
+                let call = $crate::export::Invocation { entry: H::entry(), origin };
                 // SAFETY: the program called the function that this hook stands for.
                 unsafe { H::hook(call, args) }
             }
@@ -121,18 +122,10 @@ pub trait Hook<Arguments> {
 #[derive(Clone, Copy)]
 pub struct Invocation {
     pub entry: &'static Entry,
-    /// The return address.
-    pub caller: usize,
-    /// The stack pointer on arrival.
-    pub stack: usize,
+    pub origin: Origin,
 }
 
 impl Invocation {
-    #[inline(always)]
-    pub fn origin(self) -> Origin {
-        Origin { return_address: self.caller, stack_pointer: self.stack }
-    }
-
     /// Calls the host's version of this function. `args` may be a struct from `arguments!`, or a tuple.
     ///
     /// # Safety

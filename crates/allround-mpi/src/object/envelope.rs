@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use allround_record::{Call, CommunicatorRef, Function, Peer, Tag};
+use allround_record::{Call, Envelope, Function, Peer, Site, Tag};
 
 use super::comm::{self, STRANGER};
 use super::datatype::count::bytes;
@@ -23,20 +23,34 @@ impl Scope<'_> {
     /// The program passed `comm` to the current call, which the result does not outlast.
     #[inline(always)]
     pub unsafe fn new(call: Invocation, function: Function, comm: Handle) -> Self {
+        // SAFETY: the same contract.
+        unsafe { Self::at(site(call), function, comm) }
+    }
+
+    /// # Safety
+    /// As for [`Self::new`].
+    #[inline(always)]
+    pub unsafe fn at(site: Site, function: Function, comm: Handle) -> Self {
         // SAFETY: the program passed it to the current call.
-        let comm = unsafe { comm::find(comm) };
-        let communicator = comm.map_or(CommunicatorRef::NONE, |comm| comm.recorded);
-        let peers = comm.map_or(&[][..], |comm| comm.shape.peers());
-        Self { call: Call { communicator, ..Call::new(function, site(call)) }, peers }
+        let Some(comm) = (unsafe { comm::find(comm) }) else {
+            std::hint::cold_path();
+            return Self { call: Call::new(function, site), peers: &[] };
+        };
+        Self { call: Call { communicator: comm.recorded, ..Call::new(function, site) }, peers: comm.shape.peers() }
     }
 
     /// The call with its peer and tag. It has neither if `rank` is `MPI_PROC_NULL`.
     #[inline(always)]
     pub fn with(self, rank: c_int, tag: c_int) -> Call {
-        match peer(self.peers, rank) {
-            Peer::None => self.call,
-            peer => Call { peer, tag: tag.try_into().map_or(Tag::Any, Tag::Value), ..self.call },
-        }
+        let tagged = |tag| Envelope::NONE.with_tag(tag);
+        let tagged = tag.try_into().map_or(tagged(Tag::Any), |tag| tagged(Tag::Value(tag)));
+        Call { envelope: addressed(tagged, self.peers, rank), ..self.call }
+    }
+
+    /// The same for a one-sided call, which has no tag.
+    #[inline(always)]
+    pub fn targeting(self, rank: c_int) -> Call {
+        Call { envelope: addressed(Envelope::NONE, self.peers, rank), ..self.call }
     }
 
     /// # Safety
@@ -45,7 +59,7 @@ impl Scope<'_> {
     pub unsafe fn sending(self, count: Count, datatype: Handle, to: c_int, tag: c_int) -> Call {
         let call = self.with(to, tag);
         // SAFETY: the program passed the datatype to the current call.
-        let size = (call.peer != Peer::None).then(|| unsafe { bytes(count, datatype) });
+        let size = call.envelope.has_peer().then(|| unsafe { bytes(count, datatype) });
         Call { size, sent: size.unwrap_or(0), ..call }
     }
 
@@ -57,19 +71,21 @@ impl Scope<'_> {
     pub unsafe fn receiving(self, count: Count, datatype: Handle, from: c_int, tag: c_int) -> Call {
         let call = self.with(from, tag);
         // SAFETY: the program passed the datatype to the current call.
-        let received = if call.peer == Peer::None { 0 } else { unsafe { bytes(count, datatype) } };
+        let received = if call.envelope.has_peer() { unsafe { bytes(count, datatype) } } else { 0 };
         Call { received, incoming: true, ..call }
     }
 }
 
+/// The envelope with this rank as its peer, or an empty one for `MPI_PROC_NULL`.
 #[inline(always)]
-pub fn peer(peers: &[u32], rank: c_int) -> Peer {
+fn addressed(envelope: Envelope, peers: &[u32], rank: c_int) -> Envelope {
     match peers.get(rank as usize) {
-        Some(&STRANGER) => Peer::Other,
-        Some(world_rank) => Peer::Rank(*world_rank),
-        None if rank == abi().proc_null => Peer::None,
-        None if rank == abi().any_source => Peer::Any,
-        None => Peer::Other,
+        Some(&world_rank) if world_rank != STRANGER => envelope.with_peer(Peer::Rank(world_rank)),
+        _ if rank == abi().any_source => envelope.with_peer(Peer::Any),
+        _ => {
+            std::hint::cold_path();
+            if rank == abi().proc_null { Envelope::NONE } else { envelope.with_peer(Peer::Other) }
+        }
     }
 }
 
@@ -79,21 +95,25 @@ pub fn status_or(status: Statuses, own: &mut Status) -> Statuses {
     if status.0 as usize == abi().status_ignore { own.pointer() } else { status }
 }
 
-/// The message that a receive got. `peers` is needed only if it was posted for any source.
+/// The message that a receive got. `peers` is asked only if it was posted for any source.
 ///
 /// # Safety
 /// `status` is that of the receive, which has completed without an error.
 #[inline(always)]
-pub unsafe fn arrival(posted: &Call, peers: &[u32], status: Statuses) -> Option<Call> {
-    if posted.peer == Peer::None || status.is_ignored() {
+pub unsafe fn arrival<'a>(posted: &Call, peers: impl FnOnce() -> &'a [u32], status: Statuses) -> Option<Call> {
+    if !posted.envelope.has_peer() || status.is_ignored() {
         return None;
     }
     // SAFETY: the receive has completed, and filled the status.
-    let (bytes, source, tag) = unsafe { (bytes_unless_cancelled(status)?, status.source(), status.tag()) };
+    let (bytes, tag) = unsafe { (bytes_unless_cancelled(status)?, status.tag()) };
     // The empty status of an inactive request has wildcards for both.
-    let tag = Tag::Value(tag.try_into().ok()?);
-    let peer = if posted.peer == Peer::Any { peer(peers, source) } else { posted.peer };
-    Some(Call { peer, tag, size: Some(bytes), received: bytes, ..*posted })
+    let mut envelope = posted.envelope.with_tag(Tag::Value(tag.try_into().ok()?));
+    if envelope.is_from_any() {
+        // SAFETY: as above.
+        envelope = addressed(envelope, peers(), unsafe { status.source() });
+    }
+    let (communicator, bare) = (posted.communicator, Call::new(posted.function, posted.site));
+    Some(Call { communicator, envelope, size: Some(bytes), received: bytes, incoming: true, ..bare })
 }
 
 /// Needs no datatype, which the program may have freed. The two older ABIs fix these fields, though they are private.
@@ -108,12 +128,20 @@ pub unsafe fn bytes_unless_cancelled(status: Statuses) -> Option<u64> {
         match abi().family {
             Family::OpenMpi => (word(3) == 0).then(|| word(5) << 32 | word(4)),
             Family::Mpich => (word(1) & 1 == 0).then(|| word(1) >> 1 << 32 | word(0)),
-            Family::Standard => {
-                let (mut cancelled, mut bytes): (c_int, i64) = (0, 0);
-                host!(Test_cancelled(status, &mut cancelled));
-                host!(Get_count_c(status, abi().byte, &mut bytes));
-                (cancelled == 0).then_some(bytes.max(0) as u64)
-            }
+            Family::Standard => ask_for_bytes(status),
         }
     }
+}
+
+/// # Safety
+/// `status` has been filled.
+#[inline(never)]
+unsafe fn ask_for_bytes(status: Statuses) -> Option<u64> {
+    let (mut cancelled, mut bytes): (c_int, i64) = (0, 0);
+    // SAFETY: the status has been filled.
+    unsafe {
+        host!(Test_cancelled(status, &mut cancelled));
+        host!(Get_count_c(status, abi().byte, &mut bytes));
+    }
+    (cancelled == 0).then_some(bytes.max(0) as u64)
 }

@@ -4,8 +4,8 @@ mod sites;
 
 use std::ffi::c_int;
 
-use allround_record::{Call, Entered, Link, Message, Recorder, SamplingThread};
-pub use sites::{site, site_in};
+use allround_record::{Call, Entered, SamplingThread};
+pub use sites::{site, site_at};
 
 use crate::host::abi::SUCCESS;
 use crate::process::recorder;
@@ -25,12 +25,4 @@ pub fn recorded(describe: impl FnOnce() -> Call, work: impl FnOnce() -> c_int) -
 pub fn leave(entered: &mut Entered, code: c_int) -> c_int {
     entered.end(code == SUCCESS);
     code
-}
-
-/// Counts a message, and ties the current call to it in this way.
-#[inline(always)]
-pub fn link(recorder: &Recorder, call: &Call, way: impl FnOnce(Message) -> Link) -> Option<Message> {
-    let message = recorder.number(call)?;
-    recorder.link(way(message));
-    Some(message)
 }

@@ -1,7 +1,7 @@
 //! Finds the site of a call: the stack of the program's own frames, without those of a language binding.
 
 use std::cell::RefCell;
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 
 use allround_record::{LiveFrame, Recorder, Site};
 use allround_stack::{Callers, Frame, Name, Origin};
@@ -9,42 +9,78 @@ use allround_stack::{Callers, Frame, Name, Origin};
 use super::SAMPLING;
 use crate::export::Invocation;
 use crate::process::recorder;
-use allround_guest::lock;
+use allround_guest::{lock, thread_pointer};
 use rustc_hash::FxHashMap;
 
 thread_local! {
     static CALLERS: RefCell<Callers<Site>> = {
         recorder().and_then(|recorder| recorder.guard(|| SAMPLING.enlist(recorder)));
+        if allround_guest::is_main_thread() {
+            MAIN.get_or_init(|| MainThread { pointer: thread_pointer(), callers: RefCell::default() });
+        }
         RefCell::default()
     };
+}
+
+/// The main thread makes nearly all calls, and a shared library pays a call of the loader for each use of a thread's own
+/// storage.
+static MAIN: OnceLock<MainThread> = OnceLock::new();
+
+struct MainThread {
+    /// No other thread ever gets it, even once this one has ended.
+    pointer: usize,
+    callers: RefCell<Callers<Site>>,
+}
+
+// SAFETY: only the thread with that pointer uses `callers`, which is never dropped.
+unsafe impl Sync for MainThread {}
+// SAFETY: as above.
+unsafe impl Send for MainThread {}
+
+#[inline(always)]
+fn callers_of_main_thread() -> Option<&'static RefCell<Callers<Site>>> {
+    MAIN.get().filter(|main| main.pointer == thread_pointer()).map(|main| &main.callers)
 }
 
 /// Where the program made this call.
 #[inline(always)]
 pub fn site(call: Invocation) -> Site {
     #[inline(never)]
-    fn of(recorder: &Recorder, origin: Origin) -> Site {
-        site_in(recorder, origin)
+    fn of(origin: Origin) -> Site {
+        site_at(origin)
     }
-    recorder().map_or(Site::returning_to(call.caller), |recorder| of(recorder, call.origin()))
+    of(call.origin)
 }
 
 /// The same, in the caller's own code.
 #[inline(always)]
-pub fn site_in(recorder: &Recorder, origin: Origin) -> Site {
+pub fn site_at(origin: Origin) -> Site {
+    let Some(callers) = callers_of_main_thread() else { return site_on_any_thread(origin) };
     // SAFETY: the stub has passed on the origin of the call that this thread is in.
-    let expected = CALLERS.try_with(|callers| unsafe { callers.try_borrow_mut().ok()?.expected(origin) });
-    expected.ok().flatten().unwrap_or_else(|| search(recorder, origin))
+    let expected = callers.try_borrow_mut().ok().and_then(|mut callers| unsafe { callers.expected(origin) });
+    expected.unwrap_or_else(|| search(callers, origin))
 }
 
-/// Gives the return address alone once the thread has begun to exit, and during a fork.
+/// Gives the return address alone once the thread has begun to exit.
 #[inline(never)]
-fn search(recorder: &Recorder, origin: Origin) -> Site {
-    let identify = |callers: &RefCell<Callers<Site>>| {
+fn site_on_any_thread(origin: Origin) -> Site {
+    let site = CALLERS.try_with(|callers| {
         // SAFETY: the stub has passed on the origin of the call that this thread is in.
-        unsafe { callers.try_borrow_mut().ok()?.identify(origin, |frames, calls| name(recorder, frames, calls)) }
+        let expected = callers.try_borrow_mut().ok().and_then(|mut callers| unsafe { callers.expected(origin) });
+        expected.unwrap_or_else(|| search(callers, origin))
+    });
+    site.unwrap_or(Site::returning_to(origin.return_address))
+}
+
+/// Gives the return address alone during a fork.
+#[inline(never)]
+fn search(callers: &RefCell<Callers<Site>>, origin: Origin) -> Site {
+    let identify = |recorder: &Recorder| {
+        let name = |frames: &[Frame], calls| name(recorder, frames, calls);
+        // SAFETY: the stub has passed on the origin of the call that this thread is in.
+        recorder.guard(|| unsafe { callers.try_borrow_mut().ok()?.identify_unexpected(origin, name) })?
     };
-    recorder.guard(|| CALLERS.try_with(identify).ok()?).flatten().unwrap_or(Site::returning_to(origin.return_address))
+    recorder().and_then(identify).unwrap_or(Site::returning_to(origin.return_address))
 }
 
 #[cold]

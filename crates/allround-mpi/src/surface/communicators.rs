@@ -209,7 +209,7 @@ unsafe fn free(call: Invocation, args: Free, function: Function) -> c_int {
             Some(known) => lifetime::handling(Kind::Communicator, known.handle, || call.forward(args)),
             None => call.forward(args),
         };
-        let code = if known.is_none() && host::is_internal(call.caller) {
+        let code = if known.is_none() && host::is_internal(call.origin.return_address) {
             forward()
         } else {
             recorded(function, call, known.as_deref(), forward)

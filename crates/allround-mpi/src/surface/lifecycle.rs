@@ -44,7 +44,7 @@ unsafe fn init(call: Invocation, args: impl Pass) -> c_int {
     bootstrap::publish();
     // SAFETY: the program's own call, after which the world model is usable.
     unsafe {
-        let slow_start = SlowStart::watch(call.caller);
+        let slow_start = SlowStart::watch(call.origin.return_address);
         let code = call.forward(args);
         drop(slow_start);
         let anchor = Anchor::of_world();

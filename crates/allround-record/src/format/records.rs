@@ -106,7 +106,7 @@ pub(crate) const fn split(word: u64) -> (u32, u32) {
 // A peer or a tag is 0 for none, one of these, or its value plus `FIRST_VALUE`.
 const ANY: u32 = 1;
 const OTHER: u32 = 2;
-const FIRST_VALUE: u32 = 3;
+pub(crate) const FIRST_VALUE: u32 = 3;
 
 #[inline(always)]
 pub(crate) fn pack_envelope(peer: Peer, tag: Tag) -> u64 {
@@ -219,12 +219,15 @@ pub(crate) fn pack_labels(shape: Shape, envelope: u64, served_text: u32, site: u
 
 const HAS_COMMUNICATOR: u64 = 1 << 24;
 
+/// The first word of a call's arguments.
 #[inline(always)]
+pub(crate) fn pack_what(function: Function, op: Option<Op>, has_communicator: bool) -> u64 {
+    function as u64 | op.map_or(0, |op| op as u64 + 1) << 16 | if has_communicator { HAS_COMMUNICATOR } else { 0 }
+}
+
 pub(crate) fn pack_arguments(arguments: &Arguments) -> [u64; 5] {
-    let op = arguments.op.map_or(0, |op| op as u64 + 1);
-    let flag = if arguments.communicator.is_some() { HAS_COMMUNICATOR } else { 0 };
     [
-        arguments.function as u64 | op << 16 | flag,
+        pack_what(arguments.function, arguments.op, arguments.communicator.is_some()),
         arguments.communicator.unwrap_or(0),
         arguments.sequence.unwrap_or(0),
         pack_envelope(arguments.peer, arguments.tag),
@@ -254,9 +257,8 @@ pub(crate) fn pack_lane(since: u64, thread: u32, site: u16, [a, b, c, d, e]: [u6
 
 /// Sealing with `since` tells this call's requests from those that an earlier call left in the lane. Polled requests
 /// are sealed with the complement of the number of events instead.
-#[inline]
-pub(crate) fn pack_awaited(since: u64, arguments: &Arguments) -> [u64; lane::AWAITED_WORDS] {
-    let [a, b, c, d, e] = pack_arguments(arguments);
+#[inline(always)]
+pub(crate) fn pack_awaited(since: u64, [a, b, c, d, e]: [u64; 5]) -> [u64; lane::AWAITED_WORDS] {
     [a, b, c, d, e, seal(&[a, b, c, d, e, since])]
 }
 

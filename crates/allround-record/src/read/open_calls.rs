@@ -47,7 +47,7 @@ impl Reader {
 
     /// `None` unless it was sealed with `stamp`.
     fn request(&self, words: &[u64; lane::AWAITED_WORDS], stamp: u64) -> Option<Arguments> {
-        unpack_arguments(words).filter(|request| pack_awaited(stamp, request) == *words)?;
+        unpack_arguments(words).filter(|request| pack_awaited(stamp, pack_arguments(request)) == *words)?;
         self.arguments(words)
     }
 

@@ -7,9 +7,10 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::Recorder;
 use super::journal::Strand;
 use super::mapping::store;
-use super::{Prepared, Recorder};
+use super::rows::Place;
 use crate::journal::layout::{label, thread, unlabel};
 use crate::{Call, Function, Kind};
 
@@ -34,12 +35,12 @@ impl Recorder {
     /// Records a call that cannot wait. `work` makes it, is told when it began, and says whether it has succeeded.
     #[inline(always)]
     pub fn record_brief(&self, call: &Call, work: impl FnOnce(u64) -> bool) {
-        let Some(prepared) = self.prepare(call) else {
+        let Some(place) = (if self.is_on() { self.place(call) } else { None }) else {
             work(0);
             return;
         };
         let strand = self.tables.threads.first().filter(|_| self.is_usual());
-        let (burst, own) = (&self.burst.0, label(prepared.function, prepared.site));
+        let (burst, own) = (&self.burst.0, label(call.function, place.site()));
         let word = |strand: &Strand, index: usize| strand[index].load(Relaxed);
         let untimed = strand.filter(|strand| {
             burst[CREDIT].load(Relaxed) != 0
@@ -48,21 +49,25 @@ impl Recorder {
                 && word(strand, thread::LAST) < word(strand, thread::QUIET_UNTIL)
                 && word(strand, thread::POLLS) == 0
         });
-        let Some(strand) = untimed else { return self.record_timed(&prepared, work) };
+        let Some(strand) = untimed else { return self.record_timed(place, call, work) };
         let (start, ticks) = (word(strand, thread::LAST), burst[TICKS].load(Relaxed));
         let succeeded = work(start);
         if !succeeded || word(strand, thread::SILENCE) >= self.long_ticks.load(Relaxed) {
             return self.record_afterwards(&{ *call }, ticks, succeeded);
         }
         burst[CREDIT].store(burst[CREDIT].load(Relaxed).saturating_sub(1), Relaxed);
-        self.count_untimed(&prepared, ticks);
+        self.count_untimed(place, call, ticks);
         strand[thread::TICKS].store(word(strand, thread::TICKS).wrapping_add(ticks), Relaxed);
         strand[thread::LAST].store(start + ticks, Relaxed);
         strand[thread::LINKS].store(word(strand, thread::LINKS) as u32 as u64 * (1 << 32 | 1), Relaxed);
     }
 
     #[inline(always)]
-    fn record_timed(&self, prepared: &Prepared, work: impl FnOnce(u64) -> bool) {
+    fn record_timed(&self, place: Place, call: &Call, work: impl FnOnce(u64) -> bool) {
+        let Some(prepared) = &self.prepare_at(place, call) else {
+            work(0);
+            return;
+        };
         let strand = self.tables.threads.first().filter(|_| self.is_usual() && self.trace == 0);
         let before = strand.map(|strand| [thread::PREVIOUS, thread::LAST].map(|word| strand[word].load(Relaxed)));
         let mut visit = self.begin(prepared);
@@ -74,6 +79,7 @@ impl Recorder {
     }
 
     #[cold]
+    #[inline(never)]
     fn record_afterwards(&self, call: &Call, ticks: u64, succeeded: bool) {
         if let Some(prepared) = self.prepare(call) {
             let mut visit = self.begin(&prepared);

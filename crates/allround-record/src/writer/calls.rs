@@ -10,10 +10,11 @@ use super::Recorder;
 use super::journal::Passed;
 use super::mapping::store;
 use super::prepared::{Moved, Prepared, arguments};
+use super::rows::Place;
 use super::tables::{LANES, RING, THREADS};
-use crate::format::{EventRecord, header, histogram, lane, pack_awaited, pack_lane, peer, row, unpack_envelope};
+use crate::format::{EventRecord, header, histogram, lane, pack_awaited, pack_lane, peer, row};
 use crate::journal::layout::{label, thread};
-use crate::{Call, Form, Function, Kind, Link, Meeting, Peer};
+use crate::{Call, Envelope, Form, Function, Kind, Link, Meeting};
 
 type Lane = [AtomicU64; lane::WORDS];
 
@@ -114,10 +115,11 @@ impl Recorder {
 
     /// Counts a call that has succeeded, with an estimate of its time.
     #[inline(always)]
-    pub(super) fn count_untimed(&self, call: &Prepared, ticks: u64) {
-        Sharing::Alone.add(&call.row[row::CALLS], 1);
-        Sharing::Alone.add(&call.row[row::TICKS], ticks);
-        self.count_moved(Sharing::Alone, call.row, &call.moved);
+    pub(super) fn count_untimed(&self, place: Place, call: &Call, ticks: u64) {
+        let Some(row) = self.tables.rows.get(place.row()) else { return };
+        Sharing::Alone.add(&row[row::CALLS], 1);
+        Sharing::Alone.add(&row[row::TICKS], ticks);
+        self.count_moved(Sharing::Alone, row, &Moved::of(call));
     }
 
     #[inline(always)]
@@ -178,9 +180,7 @@ impl Recorder {
         };
         let Some(row) = self.is_on().then(|| self.tables.rows.get(self.place(send)?.row())).flatten() else { return };
         take(&row[row::OPERATIONS], &row[row::SENT]);
-        if let Peer::Rank(rank) = send.peer
-            && let Some(totals) = self.tables.peers.get(rank as usize)
-        {
+        if let Some(totals) = self.tables.peers.get(send.envelope.rank_or_beyond() as usize) {
             take(&totals[peer::SENT], &totals[peer::SENT + 1]);
         }
     }
@@ -190,7 +190,12 @@ impl Recorder {
     pub(super) fn count_apart(&self, operation: &Call) -> bool {
         let place = if self.is_counting() { self.place(operation) } else { None };
         let Some(row) = place.and_then(|place| self.tables.rows.get(place.row())) else { return false };
-        self.count_moved(self.sharing(), row, &Moved::of(operation));
+        if self.is_concurrent() {
+            std::hint::cold_path();
+            self.count_moved(Sharing::Threads, row, &Moved::of(operation));
+        } else {
+            self.count_moved(Sharing::Alone, row, &Moved::of(operation));
+        }
         operation.size.is_some()
     }
 
@@ -247,7 +252,7 @@ impl Recorder {
             passed,
             #[inline(always)]
             move || {
-                let peer = if let (Peer::Rank(peer), _) = unpack_envelope(envelope) { Some(peer) } else { None };
+                let peer = Envelope(envelope).rank();
                 match function.kind() {
                     Kind::OneSided | Kind::Epoch => peer.map(Link::Target),
                     Kind::Collective(_, Form::Persistent) => None,
@@ -383,7 +388,7 @@ impl Entered<'_> {
             Some(beyond) => self.further_request(beyond),
         };
         if let Some(room) = room {
-            store(room, pack_awaited(start, &arguments(origin, sequence.unwrap_or(0))));
+            store(room, pack_awaited(start, arguments(origin, sequence.unwrap_or(0))));
         }
         lane[lane::AWAITED_COUNT].store(count as u64 + 1, Relaxed);
     }
@@ -424,19 +429,13 @@ impl Entered<'_> {
         self.recorder.release_lane(&mut self.visit);
     }
 
-    /// Counts the call and its time, but no bytes.
-    #[inline(always)]
-    pub fn leave_failed(mut self) {
-        self.end(false);
-    }
-
     /// Counts the call as it was described on entering.
     #[inline(always)]
     pub fn leave(mut self) {
         self.end(true);
     }
 
-    /// [`Self::leave`] or [`Self::leave_failed`] where it lies, since moving it takes time. Nothing may follow.
+    /// [`Self::leave`] where it lies, since moving it takes time. One that has failed counts no bytes. Nothing may follow.
     #[inline(always)]
     pub fn end(&mut self, succeeded: bool) {
         if let Some(call) = &self.call {

@@ -29,6 +29,12 @@ impl Recorder {
     /// The calling thread's number in the journal, and its record. `None` for an API that has no journal.
     #[inline(always)]
     pub(super) fn strand(&self) -> Option<(usize, &Strand)> {
+        if self.is_usual() { Some((0, self.tables.threads.first()?)) } else { self.any_strand() }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn any_strand(&self) -> Option<(usize, &Strand)> {
         let thread = self.thread() as usize % THREADS;
         Some((thread, self.tables.threads.get(thread).filter(|_| self.is_own_process())?))
     }

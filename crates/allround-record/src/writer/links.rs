@@ -4,10 +4,11 @@ use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Recorder;
+use super::journal::Strand;
 use super::mapping::{Table, store};
 use super::tables::THREADS;
 use crate::journal::layout::{self, Record, pack_link, thread};
-use crate::{Call, Link, Meeting, Message, Peer, Tag, mix};
+use crate::{Call, Link, Meeting, Message, mix};
 
 /// A call that has more keeps the last ones.
 const MOST_LINKS: usize = 64;
@@ -41,8 +42,7 @@ impl Meeting {
     /// For a call with this sequence number.
     #[inline(always)]
     pub fn of(call: &Call, sequence: u64) -> Self {
-        let root = if let Peer::Rank(root) = call.peer { Some(root) } else { None };
-        let (communicator, ranks) = (call.communicator.id, call.communicator.ranks);
+        let (communicator, ranks, root) = (call.communicator.id, call.communicator.ranks, call.envelope.rank());
         Self { communicator, sequence, function: call.function, root, ranks }
     }
 
@@ -53,37 +53,51 @@ impl Meeting {
 }
 
 impl Recorder {
-    /// Counts a message that this rank is sending or has received. `None` if its peer is not known.
+    /// Counts a message that this rank is sending or has received, and ties the call in progress to it in this way. `None`
+    /// if its peer is not known.
     #[inline(always)]
-    pub fn number(&self, call: &Call) -> Option<Message> {
-        self.message(call, 1)
+    pub fn link_message(&self, call: &Call, way: impl FnOnce(Message) -> Link) -> Option<Message> {
+        let (thread, strand) = self.strand()?;
+        let message = self.number(strand, call, 1)?;
+        self.note_link((thread, strand), way(message));
+        Some(message)
     }
 
-    /// The same for one that a probe has seen, and that is yet to be received.
-    pub fn next_number(&self, call: &Call) -> Option<Message> {
-        self.message(call, 0)
+    /// Ties a probe to the message that it has seen, and that is yet to be received.
+    #[inline(always)]
+    pub fn link_found(&self, call: &Call) {
+        if let Some((thread, strand)) = self.strand()
+            && let Some(message) = self.number(strand, call, 0)
+        {
+            self.note_link((thread, strand), Link::Found(message));
+        }
+    }
+
+    /// Adds a link to this thread's call in progress.
+    #[inline(always)]
+    pub fn link(&self, link: Link) {
+        if let Some(strand) = self.strand() {
+            self.note_link(strand, link);
+        }
     }
 
     #[inline(always)]
-    fn message(&self, call: &Call, step: u64) -> Option<Message> {
-        let (Peer::Rank(peer), Tag::Value(tag)) = (call.peer, call.tag) else { return None };
+    fn number(&self, strand: &Strand, call: &Call, step: u64) -> Option<Message> {
+        let (peer, tag) = (call.envelope.rank_or_beyond(), call.envelope.tag_value()?);
         let counts = self.links.counts.get(2 * peer as usize + usize::from(call.incoming))?;
         let hash = (call.communicator.id ^ u64::from(tag)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
         let stream = (hash * STREAMS) >> 32;
         let count = self.add(counts.get(stream as usize)?, step);
         // A peer may have waited for this message ever since the last, so both ends keep one that ends a silence.
-        let (strand, last) = (self.strand()?.1, &counts[STREAMS as usize]);
-        let now = strand[thread::LAST].load(Relaxed);
+        let (now, last) = (strand[thread::LAST].load(Relaxed), &counts[STREAMS as usize]);
         strand[thread::SILENCE]
             .store(strand[thread::SILENCE].load(Relaxed).max(now.saturating_sub(last.load(Relaxed))), Relaxed);
         last.store(now, Relaxed);
         Some(Message { peer, number: (stream << 29 | count & 0x1fff_ffff) as u32, bytes: call.size.unwrap_or(0) })
     }
 
-    /// Adds a link to this thread's call in progress.
     #[inline(always)]
-    pub fn link(&self, link: Link) {
-        let Some((thread, strand)) = self.strand() else { return };
+    fn note_link(&self, (thread, strand): (usize, &Strand), link: Link) {
         let count = strand[thread::LINKS].load(Relaxed);
         strand[thread::LINKS].store(count + 1, Relaxed);
         if let Some(record) = self.links.noted.get(thread * MOST_LINKS + count as usize % MOST_LINKS) {

@@ -29,7 +29,7 @@ use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::atomic::Ordering::{Relaxed, Release};
-use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex, Once};
 
 use allround_guest::Heap;
@@ -80,19 +80,19 @@ impl Options<'_> {
     }
 }
 
-// The bits of `Recorder::state`.
-const PAUSED: u8 = 1;
-const FAILED: u8 = 2;
-const CONCURRENT: u8 = 4;
-const UNUSUAL_CLOCK: u8 = 8;
+// The low bits of `Recorder::state`. The others are those that `FORKS` had when it was made.
+const PAUSED: u32 = 1;
+const FAILED: u32 = 2;
+const CONCURRENT: u32 = 4;
+const UNUSUAL_CLOCK: u32 = 8;
+const ONE_FORK: u32 = 16;
 
-/// How many forks lie between the first process and this one.
+/// [`ONE_FORK`] for each fork between the first process and this one.
 static FORKS: AtomicU32 = AtomicU32::new(0);
 
 /// One process's open recording. No method panics, and in a forked child none does anything.
 pub struct Recorder {
-    state: AtomicU8,
-    forks: u32,
+    state: AtomicU32,
     pub(crate) clock: Clock,
     index: Index,
     pub(crate) tables: Tables,
@@ -160,10 +160,11 @@ impl Recorder {
             tables.header()[word].store(books.catalog.text(&tables, format::cut(text, MAX_TEXT)).into(), Relaxed);
         }
         let recorder = Self {
-            state: AtomicU8::new(
-                CONCURRENT * u8::from(options.concurrent) + UNUSUAL_CLOCK * u8::from(!clock.is_usual()),
+            state: AtomicU32::new(
+                count_forks()
+                    + CONCURRENT * u32::from(options.concurrent)
+                    + UNUSUAL_CLOCK * u32::from(!clock.is_usual()),
             ),
-            forks: count_forks(),
             clock,
             index,
             trace: fixed[header::TRACE_CAP] as usize,
@@ -306,26 +307,32 @@ impl Recorder {
         self.guard(|| Some(action(&mut *self.books.lock().ok()?)))?
     }
 
+    /// Whether this is no forked child, and none of these bits of the state is set.
+    #[inline(always)]
+    fn is_free_of(&self, bits: u32) -> bool {
+        (self.state.load(Relaxed) ^ FORKS.load(Relaxed)) & (bits | !(ONE_FORK - 1)) == 0
+    }
+
     #[inline(always)]
     fn is_own_process(&self) -> bool {
-        FORKS.load(Relaxed) == self.forks
+        self.is_free_of(0)
     }
 
     /// False after a fault, and in a forked child.
     #[inline(always)]
     pub fn is_on(&self) -> bool {
-        self.state.load(Relaxed) & FAILED == 0 && self.is_own_process()
+        self.is_free_of(FAILED)
     }
 
     #[inline(always)]
     fn is_counting(&self) -> bool {
-        self.state.load(Relaxed) & (PAUSED | FAILED) == 0 && self.is_own_process()
+        self.is_free_of(PAUSED | FAILED)
     }
 
     /// Counting, for one thread at a time, by the usual clock.
     #[inline(always)]
     fn is_usual(&self) -> bool {
-        self.state.load(Relaxed) == 0 && self.is_own_process()
+        self.is_free_of(u32::MAX)
     }
 
     #[inline(always)]
@@ -365,7 +372,7 @@ fn fixed_header(options: &Options, clock: Clock) -> Header {
 
 fn count_forks() -> u32 {
     extern "C" fn in_child() {
-        FORKS.fetch_add(1, Relaxed);
+        FORKS.fetch_add(ONE_FORK, Relaxed);
     }
     static REGISTER: Once = Once::new();
     // SAFETY: the handler only touches an atomic, which is allowed in the child of a threaded process.

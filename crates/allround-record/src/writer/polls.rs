@@ -207,7 +207,7 @@ impl Poll<'_> {
     #[inline(never)]
     pub fn awaits(&self, index: usize, origin: &Call, sequence: Option<u64>) {
         let (tables, request) = (&self.recorder.tables, arguments(origin, sequence.unwrap_or(0)));
-        let words = pack_awaited(!tables.header()[header::EVENTS].load(Relaxed), &request);
+        let words = pack_awaited(!tables.header()[header::EVENTS].load(Relaxed), request);
         // An array takes neighbouring records, and single requests are spread by what they are.
         let slot = if index == 0 { crate::mix(seal(&words[..words.len() - 1])) as usize } else { index };
         let record = slot.checked_rem(tables.requests.len()).map(|slot| &tables.requests[slot]);

@@ -3,8 +3,9 @@
 use std::sync::atomic::AtomicU64;
 
 use super::Recorder;
-use crate::format::{EventRecord, communicator, histogram, pack_arguments, peer, row};
-use crate::{Arguments, Call, CommunicatorRef, Function, Kind, Peer, Series};
+use super::rows::Place;
+use crate::format::{EventRecord, communicator, histogram, pack_what, peer, row};
+use crate::{Call, CommunicatorRef, Function, Kind, Series};
 
 /// For [`Recorder::begin`] of the recorder that made it.
 #[derive(Clone, Copy)]
@@ -13,7 +14,7 @@ pub struct Prepared<'a> {
     pub(super) histogram: Option<&'a [AtomicU64; histogram::WORDS]>,
     /// Its communicator's last sequence number and last entry, if it takes a number.
     pub(super) numbering: Option<[&'a AtomicU64; 2]>,
-    /// As [`pack_arguments`] gives them, less the sequence number.
+    /// As [`arguments`] gives them, less the sequence number.
     pub(super) what: u64,
     pub(super) communicator: u64,
     pub(super) envelope: u64,
@@ -44,16 +45,13 @@ impl Moved {
     #[inline(always)]
     pub fn of(call: &Call) -> Self {
         let word = match call.function.kind() {
-            Kind::Send => Some(peer::SENT),
+            _ if call.incoming => Some(peer::RECEIVED),
+            Kind::Send | Kind::Exchange => Some(peer::SENT),
             Kind::Receive => Some(peer::RECEIVED),
-            Kind::Exchange => Some(if call.incoming { peer::RECEIVED } else { peer::SENT }),
             Kind::OneSided => Some(peer::ONE_SIDED),
             _ => None,
         };
-        let (peer, word) = match (call.peer, word) {
-            (Peer::Rank(rank), Some(word)) => (rank, word as u8),
-            _ => (u32::MAX, 0),
-        };
+        let (peer, word) = word.map_or((u32::MAX, 0), |word| (call.envelope.rank_or_beyond(), word as u8));
         let moved = Self { sent: call.sent, received: call.received, peer, word, is_operation: true };
         if call.size.is_some() { moved } else { Self::NOTHING }
     }
@@ -64,8 +62,13 @@ impl Recorder {
     #[inline(always)]
     pub fn prepare(&self, call: &Call) -> Option<Prepared<'_>> {
         self.is_on().then_some(())?;
-        let (place, function, tables) = (self.place(call)?, call.function, &self.tables);
-        let [what, communicator, _, envelope, bytes] = pack_arguments(&arguments(call, 0));
+        self.prepare_at(self.place(call)?, call)
+    }
+
+    #[inline(always)]
+    pub(super) fn prepare_at(&self, place: Place, call: &Call) -> Option<Prepared<'_>> {
+        let (function, tables) = (call.function, &self.tables);
+        let [what, communicator, _, envelope, bytes] = arguments(call, 0);
         let CommunicatorRef { entry, label, ranks, .. } = call.communicator;
         let (mut histogram, mut numbering) = (None, None);
         if function.is_ordered() {
@@ -92,15 +95,9 @@ impl Recorder {
     }
 }
 
+/// The words that show a call in progress, or a request. `sequence` is 0 for none.
 #[inline(always)]
-pub(super) fn arguments(call: &Call, sequence: u64) -> Arguments {
-    Arguments {
-        function: call.function,
-        communicator: (call.communicator.ranks != 0).then_some(call.communicator.id),
-        sequence: (sequence != 0).then_some(sequence),
-        peer: call.peer,
-        tag: call.tag,
-        op: call.op,
-        bytes: call.size.unwrap_or(call.sent.max(call.received)),
-    }
+pub(super) fn arguments(call: &Call, sequence: u64) -> [u64; 5] {
+    let what = pack_what(call.function, call.op, call.communicator.ranks != 0);
+    [what, call.communicator.id, sequence, call.envelope.0, call.size.unwrap_or(call.sent.max(call.received))]
 }

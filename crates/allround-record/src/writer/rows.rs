@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use super::mapping::{Table, store};
 use super::tables::{ROWS, Tables};
 use super::{Books, Recorder};
-use crate::format::{MAX_NAME, Section, Shape, cut, pack_envelope, pack_labels};
+use crate::format::{MAX_NAME, Section, Shape, cut, pack_labels};
 use crate::{Call, CommunicatorRef, Form, Function, Kind, Peer, Served, Site, SizeClass, Tag};
 
 /// Twice the rows, so that a search always ends at an empty slot.
@@ -19,12 +19,20 @@ type Fold = fn(&mut Call);
 /// still raises the limit, so a flood of tags or peers cannot take the rows that collectives need.
 const FOLDS: [(Fold, usize); 6] = [
     (|_| {}, 3072),
-    (|call| call.tag = if call.tag == Tag::None { Tag::None } else { Tag::Other }, 4608),
-    (|call| call.peer = if call.peer == Peer::None { Peer::None } else { Peer::Other }, 5632),
+    (fold_tag, 4608),
+    (fold_peer, 5632),
     (|call| call.communicator.label = 0, 6400),
     (|call| (call.size, call.communicator) = (None, CommunicatorRef::NONE), ROWS - 2 * Function::ALL.len()),
     (|call| (call.site, call.served) = (Site::UNKNOWN, without_text(call.served)), ROWS),
 ];
+
+fn fold_tag(Call { envelope, .. }: &mut Call) {
+    *envelope = envelope.with_tag(if envelope.tag() == Tag::None { Tag::None } else { Tag::Other });
+}
+
+fn fold_peer(Call { envelope, .. }: &mut Call) {
+    *envelope = envelope.with_peer(if envelope.has_peer() { Peer::Other } else { Peer::None });
+}
 
 fn without_text(served: Served<&'static str>) -> Served<&'static str> {
     match served {
@@ -78,7 +86,7 @@ fn key(call: &Call) -> Key {
     let (Served::Engine(text) | Served::Host(text)) = call.served;
     // A static text is known by its address, whose top bits are free for its length.
     let served = if text.is_empty() { 0 } else { text.as_ptr() as u64 ^ (text.len() as u64) << 48 };
-    [call.site.0, shape(call).pack(), pack_envelope(call.peer, call.tag), served]
+    [call.site.0, shape(call).pack(), call.envelope.0, served]
 }
 
 /// A place, which is 0 while the slot is empty, and its key.
@@ -95,10 +103,9 @@ impl Index {
     /// The key's place, or the empty slot where it belongs.
     #[inline(always)]
     fn search(&self, key: Key) -> Result<Place, &Slot> {
-        let hash = (key[0] ^ key[3].rotate_left(17))
-            .wrapping_mul(0x9e37_79b9_7f4a_7c15)
-            .wrapping_add(key[1].wrapping_mul(0xbf58_476d_1ce4_e5b9))
-            .wrapping_add(key[2].wrapping_mul(0x94d0_49bb_1331_11eb));
+        const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
+        // A site's number lands between the bits of the peer and those of the tag.
+        let hash = (key[0].rotate_left(20) ^ key[1].wrapping_mul(ODD) ^ key[2] ^ key[3]).wrapping_mul(ODD);
         let mut position = (hash >> (u64::BITS - SLOTS.ilog2())) as usize;
         loop {
             let slot = &self.0[position % SLOTS];
@@ -185,7 +192,7 @@ impl Recorder {
         let (Served::Engine(text) | Served::Host(text)) = call.served;
         let site = catalog.site(tables, call.site);
         let text = catalog.text(tables, cut(text, MAX_NAME));
-        let labels = pack_labels(shape(call), pack_envelope(call.peer, call.tag), text, site);
+        let labels = pack_labels(shape(call), call.envelope.0, text, site);
         let row = tables.append(Section::Rows, &tables.rows, labels)?;
         let place = Place::new(row, site, histograms.find(tables, shape(call)));
         store(&slot[1..], key);

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::Recorder;
-use crate::format::{EventRecord, pack_envelope, row};
+use crate::format::{EventRecord, row};
 use crate::{Call, Function, Kind};
 
 const ENTRIES: usize = 4096;
@@ -157,7 +157,7 @@ impl<'a> Tallies<'a> {
         let recorder = self.recorder;
         let private = self.owner.and_then(|owner| recorder.private_place(call, owner));
         let place = private.or_else(|| recorder.place(&call))?;
-        let tag = (pack_envelope(call.peer, call.tag) >> 32) as u16;
+        let tag = (call.envelope.0 >> 32) as u16;
         let labels = [tag, call.communicator.label, place.site(), call.function as u16];
         let labels = labels.into_iter().fold(0, |word, label| word << 16 | u64::from(label));
         let sharing = if private.is_some() { 0 } else { Row::SHARED };

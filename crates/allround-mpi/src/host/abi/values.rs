@@ -89,14 +89,28 @@ impl Handles {
     /// The array has as many handles as `room` takes.
     #[inline(always)]
     pub unsafe fn copy_to(self, room: &mut [MaybeUninit<Handle>]) -> &[Handle] {
-        // Volatile reads keep the loops plain. Unrolled, they would cost a few handles more than they save.
-        let places = room.iter_mut().enumerate();
+        /// Up to here volatile reads keep the loops plain. Unrolled, they would cost a few handles more than they save.
+        const FEW: usize = 16;
+        #[inline(always)]
+        unsafe fn copy<T: Copy>(from: *const T, room: &mut [MaybeUninit<Handle>], widen: impl Fn(T) -> Handle) {
+            // SAFETY: the array has that many handles.
+            unsafe {
+                if room.len() <= FEW {
+                    room.iter_mut().enumerate().for_each(|(at, to)| _ = to.write(widen(from.add(at).read_volatile())));
+                } else {
+                    copy_many(std::slice::from_raw_parts(from, room.len()), room, widen);
+                }
+            }
+        }
+        #[inline(never)]
+        fn copy_many<T: Copy>(from: &[T], room: &mut [MaybeUninit<Handle>], widen: impl Fn(T) -> Handle) {
+            room.iter_mut().zip(from).for_each(|(to, from)| _ = to.write(widen(*from)));
+        }
         // SAFETY: the array has that many handles, and is read, with the ABI's width. Every place is written.
         unsafe {
             match abi().handle_size {
-                4 => places
-                    .for_each(|(at, to)| _ = to.write(Handle(self.0.cast::<u32>().add(at).read_volatile() as usize))),
-                _ => places.for_each(|(at, to)| _ = to.write(self.0.cast::<Handle>().add(at).read_volatile())),
+                4 => copy(self.0.cast(), room, |handle: u32| Handle(handle as usize)),
+                _ => copy(self.0.cast(), room, Handle),
             }
             room.assume_init_ref()
         }

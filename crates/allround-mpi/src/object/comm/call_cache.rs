@@ -40,7 +40,7 @@ pub struct Key {
     kind: u64,
     /// Addresses from -1 to the end of the first page mean something, such as `MPI_IN_PLACE`. All others are alike.
     buffers: [usize; 2],
-    /// Counts, datatypes and op. For a call with arrays, the last is a hash of those.
+    /// Counts, datatypes and op. A call whose arrays are not the first of its site has their hash in the last.
     pub words: [usize; 4],
 }
 

@@ -9,17 +9,23 @@ use crate::host::abi::{Count, Handle, HandleArray, SUCCESS, abi};
 ///
 /// # Safety
 /// The program passed `datatype` to the current call, in a place where MPI does not ignore it.
-#[inline]
+#[inline(always)]
 pub unsafe fn bytes(Count(count): Count, datatype: Handle) -> u64 {
-    if let Some(size) = crate::object::datatype::known_size(datatype) {
-        return (count.max(0) as u64).saturating_mul(size as u64);
-    }
+    // SAFETY: the program passed the datatype to the current call.
+    let size = crate::object::datatype::known_size(datatype).unwrap_or_else(|| unsafe { ask_size(count, datatype) });
+    (count.max(0) as u64).saturating_mul(size as u64)
+}
+
+/// # Safety
+/// As for [`bytes`].
+#[inline(never)]
+unsafe fn ask_size(count: i64, datatype: Handle) -> usize {
     let mut size = 0_i64;
     if count > 0 && datatype.0 != 0 && datatype != abi().datatype_null {
         // SAFETY: the program passed the datatype to the current call.
         unsafe { host!(Type_size_x(datatype, &mut size)) };
     }
-    (count as u64).saturating_mul(size.max(0) as u64)
+    size.max(0) as usize
 }
 
 /// A datatype that is freed when dropped. The host keeps it for as long as a request needs it.

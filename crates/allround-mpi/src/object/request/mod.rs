@@ -14,7 +14,6 @@ use allround_guest::{Heap, lock};
 
 pub use self::copies::{Copies, Shortfall, Translation};
 pub use self::operation::{EngineWork, Operation};
-use self::pending::Pending;
 use super::comm::{self, Communicator};
 use crate::exclusive::Exclusive;
 use crate::handle_map::HandleMap;
@@ -27,10 +26,10 @@ struct Slot {
     /// For a [stand-in](Anchor::new_stand_in), its anchor's index. Otherwise [`Anchor::COUNT`].
     anchor: AtomicUsize,
     operation: UnsafeCell<Option<Operation>>,
-    pending: UnsafeCell<Option<Pending>>,
+    entry: UnsafeCell<pending::Entry>,
 }
 
-// SAFETY: MPI lets one thread at a time use a request, an idle stand-in changes hands through `IDLE`, and `pending` is
+// SAFETY: MPI lets one thread at a time use a request, an idle stand-in changes hands through `IDLE`, and `entry` is
 // reached only through its table's guard.
 unsafe impl Sync for Slot {}
 // SAFETY: nothing in it belongs to a thread.
@@ -51,7 +50,7 @@ impl Slot {
     /// `None` if memory is short.
     #[cold]
     fn add(handle: Handle) -> Option<&'static Self> {
-        let slot = || Self { handle, anchor: Anchor::COUNT.into(), operation: None.into(), pending: None.into() };
+        let slot = || Self { handle, anchor: Anchor::COUNT.into(), operation: None.into(), entry: Default::default() };
         (!Heap::is_exhausted()).then(|| SLOTS.insert_if_absent(handle, &Arc::new(slot())))?;
         Self::find(handle)
     }

@@ -5,15 +5,15 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::Slot;
-use allround_record::{Call, Direction, FileRef, Kind, Link, Meeting, Message, Peer, Recorder};
+use allround_record::{Call, Direction, FileRef, Kind, Link, Meeting, Message, Recorder};
 
 use crate::exclusive::{Exclusive, Guard};
 use crate::host::abi::{Handle, Statuses};
 use crate::object::comm::{self, Shape};
 use crate::object::envelope::{arrival, bytes_unless_cancelled};
 use crate::process::recorder;
-use crate::recording::link;
 
+#[derive(Clone, Copy)]
 pub struct Pending {
     pub origin: Call,
     pub sequence: Option<u64>,
@@ -29,11 +29,12 @@ pub struct Pending {
     stamp: u64,
 }
 
+#[derive(Clone, Copy)]
 enum Role {
     /// Counted when it starts: a send, a collective or a one-sided call.
     Outgoing,
-    /// Counted when it completes. A wildcard needs the members, which outlast a freed communicator here.
-    Incoming(Option<Shape>),
+    /// Counted when it completes.
+    Incoming,
     /// A receive whose status says nothing, so that it can only be counted as it was posted.
     Blind,
     File(FileRef, Direction),
@@ -60,24 +61,21 @@ impl Pending {
         if let Role::File(file, direction) = self.role { Some((file, direction)) } else { None }
     }
 
+    #[inline(always)]
     fn meeting(&self) -> Option<Meeting> {
         let meeting = Meeting::of(&self.origin, self.sequence?);
         Some(if self.posted == 0 { meeting } else { meeting.run(self.posted) })
     }
 
-    /// # Safety
-    /// The program passed `comm` to the current call, or it is `MPI_COMM_NULL`.
+    /// A receive that was posted `at` this instant.
     #[inline(always)]
-    pub unsafe fn incoming(posted: Call, at: u64, comm: Handle) -> Self {
-        // SAFETY: the program passed it to the current call.
-        let members = (posted.peer == Peer::Any).then(|| Some(unsafe { comm::find(comm) }?.shape.clone())).flatten();
-        Self { role: Role::Incoming(members), posted: at, ..Self::outgoing(posted) }
+    pub fn incoming(posted: Call, at: u64) -> Self {
+        Self { role: Role::Incoming, posted: at, ..Self::outgoing(posted) }
     }
 
     #[inline(always)]
-    pub fn persistent_if(mut self, persistent: bool) -> Self {
-        self.active = !persistent;
-        self
+    pub fn persistent_if(self, persistent: bool) -> Self {
+        Self { active: !persistent, ..self }
     }
 
     /// For `MPI_Isendrecv`, whose status MPICH and Intel MPI fill with zeros.
@@ -85,11 +83,13 @@ impl Pending {
         Self { role: Role::Blind, ..self }
     }
 
+    #[inline(always)]
     pub fn awaits_message(&self) -> bool {
-        self.active && matches!(self.role, Role::Incoming(_) | Role::Blind)
+        self.active && matches!(self.role, Role::Incoming | Role::Blind)
     }
 
     /// Gives the operation to count now, if any.
+    #[inline(always)]
     pub fn start(&mut self, recorder: &Recorder, now: u64) -> Option<&Call> {
         (self.active, self.cancelling) = (true, false);
         if self.sequence.is_some() {
@@ -98,46 +98,87 @@ impl Pending {
         } else if self.origin.incoming {
             self.posted = now;
         } else {
-            self.message = link(recorder, &self.origin, Link::Posted);
+            self.message = recorder.link_message(&self.origin, Link::Posted);
         }
         matches!(self.role, Role::Outgoing).then_some(&self.origin)
     }
 
-    /// Gives the message that arrived, if any. `status` is `None` if the request failed.
+    /// Passes the message that arrived, if any, to `count`. `status` is `None` if the request failed.
     ///
     /// # Safety
     /// `status` is this request's.
     #[inline(always)]
-    unsafe fn finish(&mut self, recorder: &Recorder, status: Option<Statuses>) -> Option<Call> {
-        std::mem::take(&mut self.active).then_some(())?;
-        let arrived = match &self.role {
-            Role::File(file, direction) => {
-                recorder
-                    .link(Link::Left(self.meeting().unwrap_or(Meeting { ranks: 1, ..Meeting::of(&self.origin, 0) })));
-                // SAFETY: the host has filled the status for this request.
-                let read = unsafe { bytes_unless_cancelled(status.filter(|_| *direction == Direction::Read)?) }?;
-                recorder.count_io(*file, Some(*direction), 0, read, Duration::ZERO);
-                return Some(Call { size: Some(read), received: read, ..self.origin });
-            }
-            // SAFETY: the host has filled the status for this request.
-            Role::Incoming(shape) => unsafe {
-                arrival(&self.origin, shape.as_ref().map_or(&[], Shape::peers), status?)
-            },
-            Role::Blind => status.map(|_| Call { size: Some(self.origin.received), ..self.origin }),
-            Role::Outgoing => {
-                // SAFETY: the host has filled the status for this request.
-                let was_cancelled = |status| self.cancelling && unsafe { bytes_unless_cancelled(status) }.is_none();
-                if status.is_none_or(was_cancelled) && self.origin.function.kind() == Kind::Send {
-                    recorder.retract(&self.origin);
-                } else if let Some(link) = self.message.map(Link::Sent).or_else(|| self.meeting().map(Link::Left)) {
-                    recorder.link(link);
+    unsafe fn finish(
+        &mut self,
+        recorder: &Recorder,
+        shape: &Option<Shape>,
+        status: Option<Statuses>,
+        count: &mut impl FnMut(&Call),
+    ) {
+        if !std::mem::take(&mut self.active) {
+            return;
+        }
+        // SAFETY: the host has filled the status for this request.
+        unsafe {
+            match (self.role, status) {
+                (Role::Incoming, Some(status)) => {
+                    if let Some(message) = arrival(&self.origin, || shape.as_ref().map_or(&[], Shape::peers), status) {
+                        recorder.link_message(&message, |message| Link::Received(message, self.posted));
+                        count(&message);
+                    }
                 }
-                None
+                (Role::Outgoing, Some(_)) if !self.cancelling => self.link_outgoing(recorder),
+                _ => self.finish_rarer(recorder, status, count),
             }
-        };
-        link(recorder, arrived.as_ref()?, |message| Link::Received(message, self.posted));
-        arrived
+        }
     }
+
+    #[inline(always)]
+    fn link_outgoing(&self, recorder: &Recorder) {
+        if let Some(message) = self.message {
+            recorder.link(Link::Sent(message));
+        } else if let Some(meeting) = self.meeting() {
+            recorder.link(Link::Left(meeting));
+        }
+    }
+
+    /// For a request that has failed, may have been cancelled, or is of a rarer role.
+    ///
+    /// # Safety
+    /// As for [`Self::finish`].
+    #[inline(never)]
+    unsafe fn finish_rarer(&self, recorder: &Recorder, status: Option<Statuses>, count: &mut dyn FnMut(&Call)) {
+        // SAFETY: the host has filled the status for this request.
+        let bytes = || unsafe { bytes_unless_cancelled(status?) };
+        match self.role {
+            Role::File(file, direction) => {
+                let alone = Meeting { ranks: 1, ..Meeting::of(&self.origin, 0) };
+                recorder.link(Link::Left(self.meeting().unwrap_or(alone)));
+                if let Some(read) = (direction == Direction::Read).then(bytes).flatten() {
+                    recorder.count_io(file, Some(direction), 0, read, Duration::ZERO);
+                    count(&Call { size: Some(read), received: read, ..self.origin });
+                }
+            }
+            Role::Blind if status.is_some() => {
+                let message = Call { size: Some(self.origin.received), ..self.origin };
+                recorder.link_message(&message, |message| Link::Received(message, self.posted));
+                count(&message);
+            }
+            Role::Outgoing if self.origin.function.kind() == Kind::Send && bytes().is_none() => {
+                recorder.retract(&self.origin)
+            }
+            Role::Outgoing => self.link_outgoing(recorder),
+            Role::Incoming | Role::Blind => {}
+        }
+    }
+}
+
+/// A slot's share of the table.
+#[derive(Default)]
+pub(super) struct Entry {
+    pending: Option<Pending>,
+    /// That of the last receive from any source, since the program may free its communicator first.
+    shape: Option<Shape>,
 }
 
 /// How many requests have been added.
@@ -162,7 +203,7 @@ impl Moment {
 /// The way to every slot's [`Pending`].
 pub struct Table {
     /// Receives whose handle has been reused, until their thread comes for them.
-    superseded: Vec<(Handle, Pending)>,
+    superseded: Vec<(Handle, Entry)>,
 }
 
 /// No call of the host may be made while this is held, but for reading a status.
@@ -173,22 +214,22 @@ pub fn table() -> Guard<'static, Table> {
 
 impl Table {
     #[inline(always)]
-    fn of(&mut self, slot: &'static Slot) -> &mut Option<Pending> {
+    fn of(&mut self, slot: &'static Slot) -> &mut Entry {
         // SAFETY: there is one table, and the reference borrows it.
-        unsafe { &mut *slot.pending.get() }
+        unsafe { &mut *slot.entry.get() }
     }
 
     /// A request that the program still holds.
     #[inline(always)]
     pub fn get(&mut self, request: Handle) -> Option<&mut Pending> {
-        self.of(Slot::find(request)?).as_mut()
+        self.of(Slot::find(request)?).pending.as_mut()
     }
 
     pub fn remove(&mut self, request: Handle) -> Option<Pending> {
-        self.of(Slot::find(request)?).take()
+        self.of(Slot::find(request)?).pending.take()
     }
 
-    /// Notes that a request has completed, and gives the message that arrived, if any.
+    /// Notes that a request has completed, and passes the message that arrived, if any, to `count`.
     ///
     /// # Safety
     /// `status` is the request's, or `None` if it failed.
@@ -197,47 +238,97 @@ impl Table {
         &mut self,
         recorder: &Recorder,
         (request, moment): (Handle, Moment),
-        status: Option<Statuses>,
-        freed: bool,
-    ) -> Option<Call> {
+        (status, freed): (Option<Statuses>, bool),
+        count: &mut impl FnMut(&Call),
+    ) {
+        let Some(slot) = Slot::find(request) else { return };
+        let entry = self.of(slot);
         // SAFETY: the host has filled the status for this request.
-        let finish = |pending: &mut Pending| unsafe { pending.finish(recorder, status) };
-        let current = self.of(Slot::find(request)?);
-        if let Some(pending) = current.as_mut().filter(|pending| pending.stamp <= moment.0) {
-            let message = finish(pending);
-            if freed {
-                *current = None;
+        unsafe {
+            if let Some(pending) = entry.pending.as_mut().filter(|pending| pending.stamp <= moment.0) {
+                pending.finish(recorder, &entry.shape, status, count);
+                if freed {
+                    entry.pending = None;
+                }
+            } else if !self.superseded.is_empty() {
+                self.finish_superseded(recorder, (request, moment), status, count);
             }
-            return message;
         }
-        let index = self.superseded.iter().rposition(|(handle, old)| *handle == request && old.stamp <= moment.0)?;
-        finish(&mut self.superseded.remove(index).1)
     }
-}
 
-/// If memory is short the request goes uncounted, which is better than an abort.
-#[inline(always)]
-pub fn insert(request: Handle, pending: Pending) {
-    let Some(slot) = Slot::find(request).or_else(|| Slot::add(request)) else { return };
-    let mut table = table();
-    let stamp = MADE.load(Relaxed) + 1;
-    MADE.store(stamp, Relaxed);
-    // A send has nothing left to count, and may share its handle with others that were complete at once.
-    if let Some(old) = table.of(slot).take_if(|old| old.awaits_message()) {
-        table.supersede(request, old);
-    }
-    *table.of(slot) = Some(Pending { stamp, ..pending });
-}
-
-impl Table {
+    /// # Safety
+    /// As for [`Self::finish`].
     #[cold]
-    fn supersede(&mut self, request: Handle, old: Pending) {
+    #[inline(never)]
+    unsafe fn finish_superseded(
+        &mut self,
+        recorder: &Recorder,
+        (request, moment): (Handle, Moment),
+        status: Option<Statuses>,
+        mut count: &mut dyn FnMut(&Call),
+    ) {
+        let was_meant = |old: &Entry| old.pending.is_some_and(|old| old.stamp <= moment.0);
+        if let Some(index) = self.superseded.iter().rposition(|(handle, old)| *handle == request && was_meant(old))
+            && let Entry { pending: Some(mut pending), shape } = self.superseded.remove(index).1
+        {
+            // SAFETY: the host has filled the status for this request.
+            unsafe { pending.finish(recorder, &shape, status, &mut count) };
+        }
+    }
+
+    /// If memory is short the request goes uncounted, which is better than an abort.
+    #[inline(always)]
+    fn insert(&mut self, request: Handle, pending: Pending) -> Option<&mut Entry> {
+        let slot = Slot::find(request).or_else(|| Slot::add(request))?;
+        let stamp = MADE.load(Relaxed) + 1;
+        MADE.store(stamp, Relaxed);
+        // A send has nothing left to count, and may share its handle with others that were complete at once.
+        if self.of(slot).pending.as_ref().is_some_and(Pending::awaits_message) {
+            self.supersede(slot);
+        }
+        let entry = self.of(slot);
+        entry.pending = Some(Pending { stamp, ..pending });
+        Some(entry)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn supersede(&mut self, slot: &'static Slot) {
         /// More than there are threads. Others were completed behind our back, and nobody will come for them.
         const MOST_SUPERSEDED: usize = 1024;
         if self.superseded.len() == MOST_SUPERSEDED {
             self.superseded.remove(0);
         }
-        self.superseded.push((request, old));
+        let old = std::mem::take(self.of(slot));
+        self.superseded.push((slot.handle, old));
+    }
+}
+
+#[inline(always)]
+pub fn insert(request: Handle, pending: Pending) {
+    table().insert(request, pending);
+}
+
+/// The same for a receive, which may be from any source.
+///
+/// # Safety
+/// The program passed `comm` to the current call.
+#[inline(always)]
+pub unsafe fn insert_receive(request: Handle, comm: Handle, pending: Pending) {
+    // SAFETY: the program passed it to the current call.
+    let comm = pending.origin.envelope.is_from_any().then(|| unsafe { comm::find(comm) });
+    if let (Some(entry), Some(comm)) = (table().insert(request, pending), comm) {
+        entry.keep_shape(comm.map(|comm| &comm.shape));
+    }
+}
+
+impl Entry {
+    /// Counting references costs more than comparing them.
+    #[inline(never)]
+    fn keep_shape(&mut self, shape: Option<&Shape>) {
+        if !self.shape.as_ref().zip(shape).is_some_and(|(kept, shape)| std::ptr::eq(kept.peers(), shape.peers())) {
+            self.shape = shape.cloned();
+        }
     }
 }
 

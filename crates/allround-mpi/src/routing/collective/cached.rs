@@ -125,7 +125,7 @@ impl allround::engine::Caller for Caller<'_> {
     #[inline(never)]
     fn published(&mut self) {
         if let Some(recorded) = &mut self.recorded {
-            let site = recording::site_in(recorded.recorder, self.origin);
+            let site = recording::site_at(self.origin);
             if site != recorded.call.site {
                 move_to(recorded, site);
             }

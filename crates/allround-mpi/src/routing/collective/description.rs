@@ -1,8 +1,10 @@
 //! One rank's significant arguments to one collective, in a form that all 22 share, and the bytes that they move.
 
 use std::ffi::c_int;
+use std::hash::{Hash, Hasher};
 
 use allround_plan::{Collective, Rank};
+use rustc_hash::FxHasher;
 
 use crate::host::abi::{Address, Counts, Handle, Handles, abi};
 use crate::object::comm::Communicator;
@@ -176,6 +178,33 @@ impl Description<'_> {
             }
         }
         Some(())
+    }
+
+    /// Whether those arrays, one after the other, are these words. `None` as for [`Self::visit_arrays`].
+    ///
+    /// # Safety
+    /// This describes the current call.
+    #[inline(always)]
+    pub unsafe fn matches_arrays(&self, words: &[u32]) -> Option<bool> {
+        let mut rest = Some(words);
+        // SAFETY: the same contract.
+        unsafe {
+            self.visit_arrays(
+                #[inline(always)]
+                |array| rest = rest.and_then(|rest| rest.strip_prefix(array)),
+            )?
+        };
+        Some(rest.is_some_and(<[u32]>::is_empty))
+    }
+
+    /// # Safety
+    /// This describes the current call.
+    #[inline(never)]
+    pub unsafe fn hash_arrays(self) -> Option<usize> {
+        let mut hasher = FxHasher::default();
+        // SAFETY: the same contract.
+        unsafe { self.visit_arrays(|array| array.hash(&mut hasher)) }?;
+        Some(hasher.finish() as usize)
     }
 
     /// Whether all blocks on all ranks have one size.

@@ -22,6 +22,7 @@ use self::choice::admit_irreproducible;
 use self::description::Description;
 use self::narrow::Narrowed;
 use self::translate::{Objection, fault_of, translate};
+use crate::exclusive;
 use crate::export::Invocation;
 use crate::host::Pass;
 use crate::host::abi::{Address, Counts, Family, Handle, Handles, SUCCESS, abi};
@@ -31,7 +32,7 @@ use crate::object::held::{Hold, Object};
 use crate::object::op;
 use crate::object::request::{self, Copies, EngineWork, Operation, Translation, pending};
 use crate::process::{Anchor, bootstrap, process, raise, recorder};
-use crate::{exclusive, recording};
+use crate::recording::{self, leave};
 
 const INVALID: &str = "invalid arguments";
 
@@ -157,7 +158,7 @@ impl<'a> Attempt<'a> {
         let op = description.collective.reduces().then(|| op::predefined(description.op));
         Call {
             communicator: self.comm.recorded,
-            peer,
+            envelope: peer.into(),
             op: op.map(|op| op.map_or(Op::User, |op| Op::ALL[op as usize])),
             size: Some(volume.size),
             sent: volume.sent,
@@ -208,13 +209,6 @@ impl Refusal {
     }
 }
 
-#[inline(always)]
-fn leave(entered: Option<&mut Entered>, code: c_int) {
-    if let Some(entered) = entered {
-        entered.end(code == SUCCESS);
-    }
-}
-
 /// Open MPI 4 crashes on the null communicator in some calls.
 #[cold]
 fn unknown_communicator(comm: Handle, forward: impl FnOnce() -> c_int) -> c_int {
@@ -235,25 +229,21 @@ unsafe fn look_up<'a, A: Arguments>(
     args: &A,
 ) -> Option<(Key, Option<Hit<'a>>)> {
     let (buffers, root, words) = args.words();
-    let mut key = Key::new(function, call.caller, buffers, root, words);
+    let mut key = Key::new(function, call.origin.return_address, buffers, root, words);
     let (Kind::Collective(collective, _), true) = (function.kind(), A::HAS_ARRAYS) else {
         return Some((key, comm.calls.find(&key)));
     };
     // SAFETY: these are the program's arguments, and the description is theirs.
     unsafe {
         let description = args.describe(collective, comm)?;
-        let mix = |hash: usize, word: &u32| (hash.rotate_left(5) ^ *word as usize).wrapping_mul(0x9e37_79b9);
-        description.visit_arrays(
-            #[inline(always)]
-            |array| key.words[3] = array.iter().fold(key.words[3], mix),
-        )?;
-        let Some(hit) = comm.calls.find(&key) else { return Some((key, None)) };
-        let (mut known, mut are_same) = (hit.arrays.iter(), true);
-        description.visit_arrays(
-            #[inline(always)]
-            |array| are_same &= array.iter().all(|word| known.next() == Some(word)),
-        );
-        Some((key, (are_same && known.next().is_none()).then_some(hit)))
+        // Most call sites have one set of arrays. The first to be cached is found without hashing it.
+        match comm.calls.find(&key) {
+            Some(hit) if description.matches_arrays(&hit.arrays)? => return Some((key, Some(hit))),
+            Some(_) => {}
+            None => return description.visit_arrays(|_| {}).map(|()| (key, None)),
+        }
+        key.words[3] ^= description.hash_arrays()?;
+        Some((key, comm.calls.find(&key).filter(|hit| description.matches_arrays(&hit.arrays) == Some(true))))
     }
 }
 
@@ -270,10 +260,10 @@ pub unsafe fn blocking<A: Arguments, const COLLECTIVE: usize>(call: Invocation, 
         let (key, hit) = look_up(call, function, comm, &args).unzip();
         match hit.flatten() {
             Some(hit) if matches!(hit.route, Route::Engine(_)) => {
-                return cached::on_engine(comm, hit, args.words().0.into(), call.origin());
+                return cached::on_engine(comm, hit, args.words().0.into(), call.origin);
             }
             Some(hit) if matches!(hit.route, Route::Host) => {
-                return cached::on_host(comm, hit, call.origin(), || call.forward(args));
+                return cached::on_host(comm, hit, call.origin, || call.forward(args));
             }
             _ => {}
         }
@@ -296,7 +286,11 @@ unsafe fn uncached<A: Arguments>(
             Attempt { call, function, form: Form::Blocking, comm, description: args.describe(collective, comm) };
         let (decision, (buffers, root, words)) = (attempt.for_engine(), args.words());
         attempt.note(
-            if A::HAS_ARRAYS { key } else { Some(Key::new(function, call.caller, buffers, root, words)) },
+            if A::HAS_ARRAYS {
+                key
+            } else {
+                Some(Key::new(function, call.origin.return_address, buffers, root, words))
+            },
             buffers,
             &decision,
         );
@@ -305,8 +299,7 @@ unsafe fn uncached<A: Arguments>(
             Err(refusal) => {
                 let mut entered = recorder().map(|recorder| recorder.enter(&attempt.record(refusal.served())));
                 let (code, _narrowed) = attempt.refuse(&refusal, args, |args| call.forward(args));
-                leave(entered.as_mut(), code);
-                code
+                entered.as_mut().map_or(code, |entered| leave(entered, code))
             }
         }
     }
@@ -364,7 +357,7 @@ unsafe fn run(attempt: &Attempt, served: &EngineGroup, translation: Translation,
         result
     };
     let class = class_of(&result, truncated, collective, comm);
-    leave(caller.entered.as_mut(), class);
+    caller.entered.as_mut().map(|entered| leave(entered, class));
     if class == SUCCESS { SUCCESS } else { comm.raise(class) }
 }
 
@@ -386,7 +379,7 @@ pub unsafe fn requested<A: Arguments>(
         };
         let (key, hit) = (form == Form::Nonblocking).then(|| look_up(call, function, comm, &args)).flatten().unzip();
         if let Some(hit) = hit.flatten().filter(|hit| matches!(hit.route, Route::Engine(_))) {
-            return cached::start(comm, hit, args.words().0.into(), call.origin(), place);
+            return cached::start(comm, hit, args.words().0.into(), call.origin, place);
         }
         let attempt = Attempt { call, function, form, comm, description: args.describe(collective, comm) };
         hand_out(&attempt, (key, args.words().0), place, &|refusal| attempt.refuse(refusal, args, forward))
@@ -452,7 +445,7 @@ unsafe fn hand_out(
                 SUCCESS if is_pending => pending::track(place.get(0), origin, entered.sequence()),
                 _ => {}
             }
-            leave(Some(entered), code);
+            leave(entered, code);
         }
         code
     }

@@ -5,12 +5,11 @@ pub mod windows;
 use std::ffi::c_int;
 use std::sync::LazyLock;
 
-use allround_record::{Call, Function, Peer};
+use allround_record::{Call, Function};
 
 use crate::export::Invocation;
 use crate::host::abi::{Address, Count, Handle, Handles, PredefinedOp, SUCCESS, abi};
 use crate::object::datatype::count::{bytes, fit};
-use crate::object::envelope::peer;
 use crate::object::request::pending::{self, Pending};
 use crate::process::recorder;
 use crate::recording::leave;
@@ -126,14 +125,11 @@ unsafe fn access(
 ) -> c_int {
     let Some(recorder) = recorder() else { return work() };
     // SAFETY: the program passed the window to the current call.
-    let scope = unsafe { windows::scope(call, function, window) };
-    let described = match peer(scope.peers, target) {
-        Peer::None => scope.call,
-        peer => {
-            let (sent, received) = moved();
-            Call { peer, size: Some(sent.max(received)), sent, received, ..scope.call }
-        }
-    };
+    let mut described = unsafe { windows::scope(call, function, window) }.targeting(target);
+    if described.envelope.has_peer() {
+        let (sent, received) = moved();
+        described = Call { size: Some(sent.max(received)), sent, received, ..described };
+    }
     let mut code = SUCCESS;
     match function {
         Function::Put | Function::Get | Function::Rput | Function::Rget => recorder.record_brief(

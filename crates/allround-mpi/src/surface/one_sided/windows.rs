@@ -10,7 +10,7 @@ use crate::export::Invocation;
 use crate::handle_map::HandleMap;
 use crate::host::abi::{Address, Count, Handle, Handles, SUCCESS};
 use crate::object::comm::{self, Shape};
-use crate::object::envelope::{Scope, peer};
+use crate::object::envelope::Scope;
 use crate::process::lifetime::{self, Kind};
 use crate::process::{progress, recorder};
 use crate::recording::{leave, recorded, site};
@@ -43,7 +43,7 @@ macro_rules! epoch {
         |call, args| {
             let describe = || {
                 let scope = scope(call, Function::$function, args.window);
-                Call { $(peer: peer(scope.peers, args.$rank),)? ..scope.call }
+                None$(.or(Some(scope.targeting(args.$rank))))?.unwrap_or(scope.call)
             };
             recorded(describe, || call.forward(args))
         }

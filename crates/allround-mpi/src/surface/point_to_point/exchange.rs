@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 use std::sync::Mutex;
 
-use allround_record::{Call, Function, Link, Peer};
+use allround_record::{Call, Function, Link};
 
 use super::looping::{Message, finish_send};
 use crate::export::Invocation;
@@ -13,7 +13,7 @@ use crate::object::datatype::count::fit;
 use crate::object::envelope::{Scope, arrival, status_or};
 use crate::object::request::pending::{self, Pending};
 use crate::process::{raise, recorder};
-use crate::recording::{leave, link};
+use crate::recording::leave;
 use allround_guest::lock;
 
 arguments! {
@@ -36,6 +36,7 @@ surface! {
     Isendrecv_replace, Isendrecv_replace_c: Replace => |call, args| replacing(call, args, Function::IsendrecvReplace);
 }
 
+#[inline(always)]
 unsafe fn separate(call: Invocation, mut args: Exchange, function: Function) -> c_int {
     // SAFETY: the program's own call and arguments.
     unsafe {
@@ -94,28 +95,29 @@ unsafe fn exchange(
         let at = entered.start();
         if !blocks {
             let code = work(args.result);
-            (code == SUCCESS).then(|| link(recorder, &message, Link::Posted));
+            (code == SUCCESS).then(|| recorder.link_message(&message, Link::Posted));
             leave(&mut entered, code);
-            if code == SUCCESS && posted.peer != Peer::None {
-                let receive = Pending::incoming(posted, at, args.comm);
-                pending::insert(
+            if code == SUCCESS && posted.envelope.has_peer() {
+                let receive = Pending::incoming(posted, at);
+                pending::insert_receive(
                     request(args).get(0),
+                    args.comm,
                     if abi().family == Family::OpenMpi { receive } else { receive.without_status() },
                 );
             }
             return code;
         }
-        if posted.peer != Peer::None {
+        if posted.envelope.has_peer() {
             entered.awaits(&Call { function: Function::Recv, ..posted }, None);
         }
         let mut own = Status::default();
         let status = status_or(Statuses(args.result), &mut own);
         let code = work(status.0);
-        (code == SUCCESS).then(|| link(recorder, &message, Link::Blocking));
+        (code == SUCCESS).then(|| recorder.link_message(&message, Link::Blocking));
         if code == SUCCESS
-            && let Some(message) = arrival(&posted, scope.peers, status)
+            && let Some(message) = arrival(&posted, || scope.peers, status)
         {
-            link(recorder, &message, |message| Link::Received(message, at));
+            recorder.link_message(&message, |message| Link::Received(message, at));
             entered.operation(&message);
         }
         leave(&mut entered, code)

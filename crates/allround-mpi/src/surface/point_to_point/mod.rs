@@ -7,7 +7,7 @@ pub mod probes;
 use std::ffi::c_int;
 use std::sync::LazyLock;
 
-use allround_record::{Call, Function, Link, Peer, Recorder};
+use allround_record::{Call, Function, Link, Recorder};
 
 use self::looping::Message;
 use crate::export::Invocation;
@@ -17,7 +17,7 @@ use crate::object::datatype::count::fit;
 use crate::object::envelope::{Scope, arrival, status_or};
 use crate::object::request::pending::{self, Pending};
 use crate::process::recorder;
-use crate::recording::{leave, link};
+use crate::recording::leave;
 
 arguments! {
     struct Send { buffer: Address, count: Count, datatype: Handle, to: c_int, tag: c_int, comm: Handle }
@@ -38,7 +38,7 @@ surface! {
     Recv, Recv_c: Recv => recv;
     Isend, Isend_c: Post => |call, args| post_send(call, args, Function::Isend, false);
     Ibsend, Ibsend_c: Post => |call, args| rarer_post_send(call, args, Function::Ibsend, false);
-    Issend, Issend_c: Post => |call, args| rarer_post_send(call, args, Function::Issend, false);
+    Issend, Issend_c: Post => |call, args| post_send(call, args, Function::Issend, false);
     Irsend, Irsend_c: Post => |call, args| rarer_post_send(call, args, Function::Irsend, false);
     Irecv, Irecv_c: Post => |call, args| post_receive(call, args, Function::Irecv, false);
     Send_init, Send_init_c: Post => |call, args| rarer_post_send(call, args, Function::SendInit, true);
@@ -78,12 +78,13 @@ unsafe fn send(call: Invocation, mut args: Send, function: Function) -> c_int {
         let mut entered = recorder.enter(&message);
         let code = work();
         if code == SUCCESS {
-            link(recorder, &message, Link::Blocking);
+            recorder.link_message(&message, Link::Blocking);
         }
         leave(&mut entered, code)
     }
 }
 
+#[inline(always)]
 unsafe fn recv(call: Invocation, mut args: Recv) -> c_int {
     // SAFETY: the program's own call and arguments.
     unsafe {
@@ -116,13 +117,16 @@ pub unsafe fn receive(
     let mut own = Status::default();
     let status = status_or(status, &mut own);
     // Most messages fill their buffer, and then this is the row that they end in.
-    let mut entered = recorder.enter(&Call { size: (posted.peer != Peer::None).then_some(posted.received), ..*posted });
+    let mut entered = recorder.enter(&Call { size: posted.envelope.has_peer().then_some(posted.received), ..*posted });
     let code = work(status);
     // SAFETY: the call has succeeded, and so filled the status.
-    match (code == SUCCESS).then(|| unsafe { arrival(posted, peers, status) }).flatten() {
+    match (code == SUCCESS).then(|| unsafe { arrival(posted, || peers, status) }).flatten() {
         Some(message) => {
-            link(recorder, &message, |message| Link::Received(message, entered.start()));
-            entered.leave_as(&message);
+            recorder.link_message(&message, |message| Link::Received(message, entered.start()));
+            match (message.envelope, message.received) == (posted.envelope, posted.received) {
+                true => entered.end(true),
+                false => entered.leave_as(&message),
+            }
         }
         None => entered.end(false),
     }
@@ -143,12 +147,12 @@ unsafe fn post_send(call: Invocation, mut args: Post, function: Function, persis
             |_| {
                 code = call.forward(args);
                 if code == SUCCESS && !persistent {
-                    posted = link(recorder, &message, Link::Posted);
+                    posted = recorder.link_message(&message, Link::Posted);
                 }
                 code == SUCCESS
             },
         );
-        if code == SUCCESS && message.peer != Peer::None && !is_already_complete(args.request.get(0)) {
+        if code == SUCCESS && message.envelope.has_peer() && !is_already_complete(args.request.get(0)) {
             pending::insert(args.request.get(0), Pending::sending(message, posted).persistent_if(persistent));
         }
         code
@@ -184,8 +188,12 @@ unsafe fn post_receive(call: Invocation, mut args: Post, function: Function, per
                 code == SUCCESS
             },
         );
-        if code == SUCCESS && posted.peer != Peer::None {
-            pending::insert(args.request.get(0), Pending::incoming(posted, at, args.comm).persistent_if(persistent));
+        if code == SUCCESS && posted.envelope.has_peer() {
+            pending::insert_receive(
+                args.request.get(0),
+                args.comm,
+                Pending::incoming(posted, at).persistent_if(persistent),
+            );
         }
         code
     }

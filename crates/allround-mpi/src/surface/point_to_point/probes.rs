@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 use std::sync::Mutex;
 
-use allround_record::{Call, Function, Link, Peer};
+use allround_record::{Call, Function, Site};
 
 use super::receive;
 use crate::export::Invocation;
@@ -47,7 +47,7 @@ unsafe fn probe(call: Invocation, args: Probe) -> c_int {
             false => call.forward(Probe { status, ..args }),
         };
         let describe = || Scope::new(call, Function::Probe, args.comm).with(args.from, args.tag);
-        recorded(describe, || seen(call, args.comm, status, work()))
+        recorded(describe, || seen(args.comm, status, work()))
     }
 }
 
@@ -56,7 +56,7 @@ unsafe fn iprobe(call: Invocation, args: Iprobe) -> c_int {
     let status = status_or(args.status, &mut own);
     // SAFETY: the program's own call and arguments. Success fills the flag, and a set flag the status.
     unsafe {
-        let found = || _ = seen(call, args.comm, status, SUCCESS);
+        let found = || _ = seen(args.comm, status, SUCCESS);
         let wanted = || Scope::new(call, Function::Probe, args.comm).with(args.from, args.tag);
         poll(call, Function::Iprobe, args.flag, wanted, || call.forward(Iprobe { status, ..args }), found)
     }
@@ -66,11 +66,11 @@ unsafe fn iprobe(call: Invocation, args: Iprobe) -> c_int {
 ///
 /// # Safety
 /// The probe was on `comm`, and has filled `status` if it has succeeded.
-unsafe fn seen(call: Invocation, comm: Handle, status: Statuses, code: c_int) -> c_int {
+unsafe fn seen(comm: Handle, status: Statuses, code: c_int) -> c_int {
     if let (SUCCESS, Some(recorder), false) = (code, recorder(), status.is_ignored()) {
         // SAFETY: the status is read only if the probe has filled it.
-        let envelope = unsafe { Scope::new(call, Function::Probe, comm).with(status.source(), status.tag()) };
-        recorder.next_number(&Call { incoming: true, ..envelope }).inspect(|it| recorder.link(Link::Found(*it)));
+        let envelope = unsafe { Scope::at(Site::UNKNOWN, Function::Probe, comm).with(status.source(), status.tag()) };
+        recorder.link_found(&Call { incoming: true, ..envelope });
     }
     code
 }
@@ -90,7 +90,8 @@ pub unsafe fn poll(
 ) -> c_int {
     progress::polled();
     let Some(recorder) = recorder() else { return work() };
-    let poll = (!recorder.count_poll(function, call.caller)).then(|| recorder.poll(function, site(call), call.caller));
+    let poll = (!recorder.count_poll(function, call.origin.return_address))
+        .then(|| recorder.poll(function, site(call), call.origin.return_address));
     let code = work();
     // SAFETY: a call that succeeds has filled `flag`.
     if code == SUCCESS && unsafe { flag.read() } != 0 {
@@ -114,7 +115,7 @@ unsafe fn mprobe(call: Invocation, args: Mprobe) -> c_int {
             true => progress::until(|flag| host!(Improbe(args.from, args.tag, args.comm, flag, args.message, status))),
             false => call.forward(Mprobe { status, ..args }),
         };
-        let code = recorded(describe, || seen(call, args.comm, status, work()));
+        let code = recorded(describe, || seen(args.comm, status, work()));
         if code == SUCCESS {
             claim(call, args.comm, args.message, status);
         }
@@ -127,7 +128,7 @@ unsafe fn improbe(call: Invocation, args: Improbe) -> c_int {
     let status = status_or(args.status, &mut own);
     // SAFETY: the program's own call and arguments. Success fills the flag, and a set flag the message and status.
     unsafe {
-        let found = || _ = seen(call, args.comm, status, SUCCESS);
+        let found = || _ = seen(args.comm, status, SUCCESS);
         let wanted = || Scope::new(call, Function::Mprobe, args.comm).with(args.from, args.tag);
         let code = poll(call, Function::Improbe, args.flag, wanted, || call.forward(Improbe { status, ..args }), found);
         if code == SUCCESS && args.flag.read() != 0 {
@@ -161,8 +162,8 @@ unsafe fn posted(call: Invocation, function: Function, count: Count, datatype: H
     // SAFETY: the host has not yet consumed the message.
     unsafe {
         let claimed = (!message.is_null()).then(|| lock(&CLAIMED).remove(&message.get(0))).flatten();
-        let Some(Call { communicator, peer, tag, .. }) = claimed else { return bare };
-        Call { communicator, peer, tag, received: bytes(count, datatype), incoming: true, ..bare }
+        let Some(Call { communicator, envelope, .. }) = claimed else { return bare };
+        Call { communicator, envelope, received: bytes(count, datatype), incoming: true, ..bare }
     }
 }
 
@@ -184,8 +185,8 @@ unsafe fn imrecv(call: Invocation, mut args: Imrecv) -> c_int {
         let posted = posted(call, Function::Imrecv, args.count, args.datatype, args.message);
         let mut entered = recorder.enter(&posted);
         let (at, code) = (entered.start(), leave(&mut entered, call.forward(args)));
-        if code == SUCCESS && posted.peer != Peer::None {
-            pending::insert(args.request.get(0), Pending::incoming(posted, at, abi().comm_null));
+        if code == SUCCESS && posted.envelope.has_peer() {
+            pending::insert(args.request.get(0), Pending::incoming(posted, at));
         }
         code
     }

@@ -156,7 +156,8 @@ pub unsafe fn complete(
         let Some(room) = room.take(count) else { return work(batch.statuses) };
         let before = batch.requests.copy_to(room);
         if function.kind() == Kind::Poll {
-            let poll = (!recorder.count_poll(function, call.caller)).then(|| begin_poll(recorder, function, call));
+            let poll = (!recorder.count_poll(function, call.origin.return_address))
+                .then(|| begin_poll(recorder, function, call));
             let code = work(batch.statuses);
             if code != SUCCESS || batch.report.completed(before) != 0 {
                 std::hint::cold_path();
@@ -242,7 +243,7 @@ unsafe fn take_from_front(
                 leave(&mut entered, code);
             }
             None => {
-                let poll = match recorder.count_poll(function, call.caller) {
+                let poll = match recorder.count_poll(function, call.origin.return_address) {
                     true => recorder.untimed_poll(function, site(call)),
                     false => begin_poll(recorder, function, call),
                 };
@@ -266,7 +267,7 @@ fn show_polled(poll: &Poll, requests: &[Handle]) {
 
 #[cold]
 fn begin_poll(recorder: &Recorder, function: Function, call: Invocation) -> Poll<'_> {
-    recorder.poll(function, site(call), call.caller)
+    recorder.poll(function, site(call), call.origin.return_address)
 }
 
 #[derive(Clone, Copy)]
@@ -287,14 +288,10 @@ impl Outcome<'_> {
             (code, self.batch.report, self.before, self.batch.statuses.is_ignored())
         {
             // SAFETY: the call has returned. A call on one request is settled only once it has filled the status.
-            let message = unsafe {
-                let freed = self.batch.requests.get(0) != request;
-                pending::table().finish(self.recorder, (request, self.moment), Some(self.batch.statuses), freed)
+            return unsafe {
+                let ending = (Some(self.batch.statuses), self.batch.requests.get(0) != request);
+                pending::table().finish(self.recorder, (request, self.moment), ending, &mut count)
             };
-            if let Some(message) = &message {
-                count(message);
-            }
-            return;
         }
         // SAFETY: the call has returned.
         unsafe { self.settle_any(code, count) }
@@ -307,30 +304,23 @@ impl Outcome<'_> {
         // SAFETY: the call has returned. Positions are checked against the array, and statuses are read only if filled.
         unsafe {
             let has_errors = code != SUCCESS && report.has_many_statuses() && class_of(code) == abi().err_in_status;
-            let is_pending = |status: Statuses| status.error() == abi().err_pending;
+            // Otherwise all that can be told is which requests are gone.
+            let has_reported = has_statuses && (code == SUCCESS || has_errors);
+            let is_each = !has_reported || has_errors && !is_listed;
             let mut table = pending::table();
-            let mut finish = |index: usize, status: Option<Statuses>| {
-                let Some(request) = self.before.get(index).filter(|request| **request != abi().request_null) else {
-                    return;
+            for position in 0..if is_each { self.before.len() } else { report.completed(self.before) } {
+                let index = if has_reported { report.request_of(position) } else { position };
+                let Some(&request) = self.before.get(index).filter(|request| **request != abi().request_null) else {
+                    continue;
                 };
-                let freed = requests.get(index) != *request;
-                if let Some(message) = &table.finish(self.recorder, (*request, self.moment), status, freed) {
-                    count(message);
-                }
-            };
-            if has_statuses && (code == SUCCESS || has_errors) {
-                let filled = if has_errors && !is_listed { self.before.len() } else { report.completed(self.before) };
-                for (position, status) in (0..filled).map(|position| (position, statuses.at(position))) {
-                    if !has_errors || status.error() == SUCCESS {
-                        finish(report.request_of(position), Some(status));
-                    } else if !is_pending(status) {
-                        finish(report.request_of(position), None);
-                    }
-                }
-            } else {
-                // All that can be told is which requests are gone.
-                let gone = (0..self.before.len()).filter(|index| requests.get(*index) != self.before[*index]);
-                gone.for_each(|index| finish(index, None));
+                let (status, freed) = (statuses.at(position), requests.get(index) != request);
+                let status = match has_reported {
+                    true if !has_errors || status.error() == SUCCESS => Some(status),
+                    true if status.error() != abi().err_pending => None,
+                    false if freed => None,
+                    _ => continue,
+                };
+                table.finish(self.recorder, (request, self.moment), (status, freed), &mut count);
             }
         }
     }

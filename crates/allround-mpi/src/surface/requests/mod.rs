@@ -134,8 +134,8 @@ unsafe fn free(call: Invocation, args: Start) -> c_int {
         if pending::table().get(request).is_some_and(|pending| pending.awaits_message()) {
             let (mut done, mut status) = (0 as c_int, Status::default());
             if host!(Request_get_status(request, &mut done, status.pointer())) == SUCCESS && done != 0 {
-                let message = pending::table().finish(recorder, (request, Moment::now()), Some(status.pointer()), true);
-                message.inspect(|message| entered.operation(message));
+                let count = &mut |message: &Call| entered.operation(message);
+                pending::table().finish(recorder, (request, Moment::now()), (Some(status.pointer()), true), count);
             }
         }
         pending::table().remove(request);
