@@ -1,4 +1,4 @@
-//! A value that one thread at a time uses. It takes a lock only where threads may be in MPI at once.
+//! Values that one thread at a time uses, and that need no lock unless threads may be in MPI at once.
 
 use std::cell::UnsafeCell;
 use std::ops::{Deref, DerefMut};
@@ -43,6 +43,23 @@ impl<T> Exclusive<T> {
         let lock = has_threads().then(|| allround_guest::lock(&self.lock));
         // SAFETY: see the `Sync` implementation.
         Guard { value: unsafe { &mut *self.value.get() }, _lock: lock }
+    }
+}
+
+/// A value that is done without where threads may be in MPI at once. Only for the program's threads, within its calls.
+pub struct Unshared<T>(T);
+
+// SAFETY: the program orders its calls, as MPI demands of it at the lower thread levels.
+unsafe impl<T: Send> Sync for Unshared<T> {}
+
+impl<T> Unshared<T> {
+    pub const fn new(value: T) -> Self {
+        Self(value)
+    }
+
+    #[inline(always)]
+    pub fn get(&self) -> Option<&T> {
+        (!has_threads()).then_some(&self.0)
     }
 }
 

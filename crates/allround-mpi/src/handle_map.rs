@@ -2,7 +2,7 @@
 
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicPtr, AtomicUsize};
+use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize};
 use std::sync::{Arc, Mutex};
 
 use crate::host::abi::Handle;
@@ -23,11 +23,16 @@ const FREE: usize = usize::MAX;
 pub struct HandleMap<T, const BUCKETS: usize = 4096> {
     buckets: [AtomicPtr<Link<T>>; BUCKETS],
     writing: Mutex<()>,
+    changes: AtomicU32,
 }
 
 impl<T: Send + Sync, const BUCKETS: usize> HandleMap<T, BUCKETS> {
     pub const fn new() -> Self {
-        Self { buckets: [const { AtomicPtr::new(ptr::null_mut()) }; BUCKETS], writing: Mutex::new(()) }
+        Self {
+            buckets: [const { AtomicPtr::new(ptr::null_mut()) }; BUCKETS],
+            writing: Mutex::new(()),
+            changes: AtomicU32::new(0),
+        }
     }
 
     #[inline]
@@ -69,6 +74,12 @@ impl<T: Send + Sync, const BUCKETS: usize> HandleMap<T, BUCKETS> {
         }
     }
 
+    /// While this stands still, each handle keeps its value.
+    #[inline(always)]
+    pub fn changes(&self) -> u32 {
+        self.changes.load(Relaxed)
+    }
+
     /// Gives back the value that it replaces.
     pub fn insert(&self, handle: Handle, value: Arc<T>) -> Option<Arc<T>> {
         let _writing = lock(&self.writing);
@@ -82,6 +93,7 @@ impl<T: Send + Sync, const BUCKETS: usize> HandleMap<T, BUCKETS> {
     }
 
     fn store(&self, handle: Handle, value: Arc<T>) -> Option<Arc<T>> {
+        self.changes.store(self.changes().wrapping_add(1), Relaxed);
         let (bucket, value) = (self.bucket(handle), Arc::into_raw(value).cast_mut());
         let vacant = || Self::chain(bucket).find(|link| link.key.load(Relaxed) == FREE);
         let Some(link) = self.link(handle).or_else(vacant) else {
@@ -98,18 +110,19 @@ impl<T: Send + Sync, const BUCKETS: usize> HandleMap<T, BUCKETS> {
     /// For use after the host has freed an object, when another thread may already have been given its handle.
     pub fn remove_if(&self, handle: Handle, stale: impl FnOnce(&T) -> bool) -> Option<Arc<T>> {
         let _writing = lock(&self.writing);
-        Self::take(self.link(handle)?, stale)
+        self.take(self.link(handle)?, stale)
     }
 
     /// Removes every entry that is `stale`.
     pub fn drain_if(&self, mut stale: impl FnMut(&T) -> bool) -> Vec<Arc<T>> {
         let _writing = lock(&self.writing);
-        self.buckets.iter().flat_map(Self::chain).filter_map(|link| Self::take(link, &mut stale)).collect()
+        self.buckets.iter().flat_map(Self::chain).filter_map(|link| self.take(link, &mut stale)).collect()
     }
 
-    fn take(link: &Link<T>, stale: impl FnOnce(&T) -> bool) -> Option<Arc<T>> {
+    fn take(&self, link: &Link<T>, stale: impl FnOnce(&T) -> bool) -> Option<Arc<T>> {
         // SAFETY: the caller holds the lock, so the value stays.
         stale(unsafe { link.value.load(Relaxed).as_ref() }?).then(|| {
+            self.changes.store(self.changes().wrapping_add(1), Relaxed);
             link.key.store(FREE, Relaxed);
             // SAFETY: it came from `Arc::into_raw`, and has left the map.
             unsafe { Arc::from_raw(link.value.swap(ptr::null_mut(), Relaxed)) }

@@ -220,7 +220,8 @@ fn a_wait_shows_its_requests_and_gives_arrivals_to_their_receive() {
     assert_eq!((calls[1].call.function, calls[1].call.sequence), (Function::Barrier, Some(1)));
 
     nested.leave();
-    wait.operation(&Call { envelope: Peer::Rank(1).into(), size: Some(8), received: 8, ..posted });
+    let arrival = recorder.prepare(&posted).unwrap().having_received(8);
+    wait.operation(&recorder.prepare(&Call { envelope: Peer::Rank(1).into(), ..arrival }).unwrap());
     wait.leave();
     let _next = recorder.enter(&Call::new(Function::Wait, site(1)));
     let recording = read(&recorder);
@@ -235,9 +236,9 @@ fn a_wait_shows_its_requests_and_gives_arrivals_to_their_receive() {
 fn a_cancelled_send_keeps_its_call_and_loses_its_bytes() {
     let (_directory, recorder) = start(Options::default());
     let call = send(CommunicatorRef::NONE, 1, 0, 8);
-    recorder.retract(&call);
+    recorder.retract(&recorder.prepare(&call).unwrap());
     (0..3).for_each(|_| recorder.enter(&call).leave());
-    recorder.retract(&call);
+    recorder.retract(&recorder.prepare(&call).unwrap());
     let recording = read(&recorder);
     let (totals, peer) = (total(&recording, Function::Send), recording.peers[0]);
     assert_eq!((totals.calls, totals.operations, totals.bytes_sent), (3, 2, 16));

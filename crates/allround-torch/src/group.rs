@@ -213,7 +213,7 @@ impl Group {
     fn request(&self, entered: Shown, running: Option<Running>) -> Request {
         let pending = entered.zip(self.process).map(|((entered, origin), Process { recorder, .. })| {
             let message = (origin.function == Function::TorchIsend)
-                .then(|| recorder.link_message(&origin, Link::Posted))
+                .then(|| recorder.link_message(&recorder.prepare(&origin)?, Link::Posted))
                 .flatten();
             let pending = Pending { origin, sequence: entered.sequence(), message, posted: entered.start() };
             entered.leave();

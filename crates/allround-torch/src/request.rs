@@ -4,7 +4,7 @@ use std::sync::Mutex;
 
 use allround::engine::Outcome;
 use allround_guest::lock;
-use allround_record::{Call, Function, Link, Meeting, Message, Peer, Recorder};
+use allround_record::{Call, Function, Link, Meeting, Message, Peer, Prepared, Recorder};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 
@@ -26,7 +26,7 @@ pub struct Pending {
 
 impl Pending {
     /// Ties the current call to the other ranks', and gives the message that has arrived, if any.
-    fn complete(&self, recorder: &Recorder, source: Option<u32>, bytes: Option<usize>) -> Option<Call> {
+    fn complete<'a>(&self, recorder: &'a Recorder, source: Option<u32>, bytes: Option<usize>) -> Option<Prepared<'a>> {
         let origin = &self.origin;
         if !origin.incoming {
             let meeting = self.sequence.map(|sequence| Link::Left(Meeting::of(origin, sequence)));
@@ -35,7 +35,7 @@ impl Pending {
         }
         let envelope = source.map_or(origin.envelope, |rank| origin.envelope.with_peer(Peer::Rank(rank)));
         let received = bytes.map_or(origin.received, |it| it as u64);
-        let arrival = Call { envelope, size: Some(received), received, ..*origin };
+        let arrival = recorder.prepare(&Call { envelope, size: Some(received), received, ..*origin })?;
         recorder.link_message(&arrival, |message| Link::Received(message, self.posted));
         Some(arrival)
     }

@@ -2,12 +2,13 @@
 
 use std::ffi::c_int;
 
-use allround_record::{Call, Envelope, Function, Peer, Site, Tag};
+use allround_record::{Call, Envelope, Function, Link, Peer, Prepared, Recorder, Site, Tag};
 
-use super::comm::{self, STRANGER};
-use super::datatype::count::bytes;
+use super::comm::{self, COMMUNICATORS, STRANGER};
+use super::datatype::{self, count::bytes};
 use crate::export::Invocation;
 use crate::host::abi::{Count, Family, Handle, Status, Statuses, abi};
+use crate::recording::ready::Key;
 use crate::recording::site;
 
 /// A call on a communicator or window, before anything is known of its data.
@@ -52,28 +53,53 @@ impl Scope<'_> {
     pub fn targeting(self, rank: c_int) -> Call {
         Call { envelope: addressed(Envelope::NONE, self.peers, rank), ..self.call }
     }
+}
 
-    /// # Safety
-    /// The program passed `datatype` to the current call.
-    #[inline(always)]
-    pub unsafe fn sending(self, count: Count, datatype: Handle, to: c_int, tag: c_int) -> Call {
-        let call = self.with(to, tag);
-        // SAFETY: the program passed the datatype to the current call.
-        let size = call.envelope.has_peer().then(|| unsafe { bytes(count, datatype) });
-        Call { size, sent: size.unwrap_or(0), ..call }
+/// The record of one direction of a point-to-point call. That of a receive is of a message which fills the buffer, as
+/// most do.
+///
+/// # Safety
+/// The program passed the key's communicator and datatype to the current call.
+#[inline(never)]
+pub unsafe fn prepare_message(recorder: &'static Recorder, key: Key) -> Option<Prepared<'static>> {
+    let Key { function, site, scope: (comm, _), rank, tag, is_incoming: incoming, .. } = key;
+    // SAFETY: the program passed both to the current call.
+    unsafe {
+        prepare_sized(key, |bytes| {
+            let call = Scope::at(site, function, comm).with(rank, tag);
+            let (size, [sent, received]) =
+                (call.envelope.has_peer().then_some(bytes), if incoming { [0, bytes] } else { [bytes, 0] });
+            let call = Call { size, sent, received, incoming, ..call };
+            if moves_later(function) { recorder.prepare_request(&call) } else { recorder.prepare(&call) }
+        })
     }
+}
 
-    /// A receive as it is posted: `received` is its room, and it has no size yet.
-    ///
-    /// # Safety
-    /// The program passed `datatype` to the current call.
-    #[inline(always)]
-    pub unsafe fn receiving(self, count: Count, datatype: Handle, from: c_int, tag: c_int) -> Call {
-        let call = self.with(from, tag);
-        // SAFETY: the program passed the datatype to the current call.
-        let received = if call.envelope.has_peer() { unsafe { bytes(count, datatype) } } else { 0 };
-        Call { received, incoming: true, ..call }
+/// The record of a call that has not found one ready, which `prepare` makes from its bytes. A derived datatype counts
+/// only by its size.
+///
+/// # Safety
+/// The program passed the key's datatype to the current call.
+#[inline(always)]
+pub unsafe fn prepare_sized(
+    mut key: Key,
+    prepare: impl FnOnce(u64) -> Option<Prepared<'static>>,
+) -> Option<Prepared<'static>> {
+    // SAFETY: the program passed the datatype to the current call.
+    let bytes = if key.rank == abi().proc_null { 0 } else { unsafe { bytes(key.count, key.datatype) } };
+    if datatype::known_size(key.datatype).is_none() {
+        (key.count, key.datatype) = (Count(bytes.min(i64::MAX as u64) as i64), abi().byte);
+        if let Some(ready) = key.find() {
+            return Some(*ready);
+        }
     }
+    prepare(bytes).inspect(|prepared| key.offer(prepared))
+}
+
+/// Whether the function only makes a request, whose message is counted when it starts or arrives.
+fn moves_later(function: Function) -> bool {
+    use Function::*;
+    matches!(function, Irecv | RecvInit | SendInit | BsendInit | SsendInit | RsendInit)
 }
 
 /// The envelope with this rank as its peer, or an empty one for `MPI_PROC_NULL`.
@@ -95,25 +121,58 @@ pub fn status_or(status: Statuses, own: &mut Status) -> Statuses {
     if status.0 as usize == abi().status_ignore { own.pointer() } else { status }
 }
 
-/// The message that a receive got. `peers` is asked only if it was posted for any source.
+/// The peers of a communicator that the current call has used, unless another thread has freed it since.
+///
+/// # Safety
+/// The result is used at once.
+pub unsafe fn peers_of<'a>(comm: Handle) -> &'a [u32] {
+    // SAFETY: a program that frees a communicator during a call on it has until then to wait for the call.
+    unsafe { COMMUNICATORS.get(comm) }.map_or(&[], |comm| comm.shape.peers())
+}
+
+/// Ties the current call to the message that a receive got, which was posted `at` that instant, and passes the message on.
+/// `peers` is asked only if it was posted for any source.
 ///
 /// # Safety
 /// `status` is that of the receive, which has completed without an error.
 #[inline(always)]
-pub unsafe fn arrival<'a>(posted: &Call, peers: impl FnOnce() -> &'a [u32], status: Statuses) -> Option<Call> {
-    if !posted.envelope.has_peer() || status.is_ignored() {
+pub unsafe fn arrive<'a, R>(
+    recorder: &Recorder,
+    (posted, at): (&Prepared, u64),
+    peers: impl FnOnce() -> &'a [u32],
+    status: Statuses,
+    count: impl FnOnce(&Prepared) -> R,
+) -> Option<R> {
+    if !posted.envelope().has_peer() || status.is_ignored() {
         return None;
     }
     // SAFETY: the receive has completed, and filled the status.
     let (bytes, tag) = unsafe { (bytes_unless_cancelled(status)?, status.tag()) };
     // The empty status of an inactive request has wildcards for both.
-    let mut envelope = posted.envelope.with_tag(Tag::Value(tag.try_into().ok()?));
+    let mut envelope = posted.envelope().with_tag(Tag::Value(tag.try_into().ok()?));
     if envelope.is_from_any() {
         // SAFETY: as above.
         envelope = addressed(envelope, peers(), unsafe { status.source() });
     }
-    let (communicator, bare) = (posted.communicator, Call::new(posted.function, posted.site));
-    Some(Call { communicator, envelope, size: Some(bytes), received: bytes, incoming: true, ..bare })
+    let other;
+    let message = if (envelope, bytes) == (posted.envelope(), posted.bytes()) {
+        posted
+    } else {
+        other = prepare_arrival(recorder, posted, envelope, bytes);
+        other.as_ref()?
+    };
+    recorder.link_message(message, |message| Link::Received(message, at));
+    Some(count(message))
+}
+
+#[inline(never)]
+fn prepare_arrival<'a>(
+    recorder: &'a Recorder,
+    posted: &Prepared,
+    envelope: Envelope,
+    bytes: u64,
+) -> Option<Prepared<'a>> {
+    recorder.prepare(&Call { envelope, incoming: true, ..posted.having_received(bytes) })
 }
 
 /// Needs no datatype, which the program may have freed. The two older ABIs fix these fields, though they are private.

@@ -1,10 +1,12 @@
 //! What every hook needs to record its call. docs/counting.md has the rules.
 
+pub mod ready;
 mod sites;
 
+use std::borrow::Borrow;
 use std::ffi::c_int;
 
-use allround_record::{Call, Entered, SamplingThread};
+use allround_record::{Call, Entered, Prepared, SamplingThread};
 pub use sites::{site, site_at};
 
 use crate::host::abi::SUCCESS;
@@ -22,7 +24,7 @@ pub fn recorded(describe: impl FnOnce() -> Call, work: impl FnOnce() -> c_int) -
 }
 
 #[inline(always)]
-pub fn leave(entered: &mut Entered, code: c_int) -> c_int {
+pub fn leave<'a>(entered: &mut Entered<'a, impl Borrow<Prepared<'a>>>, code: c_int) -> c_int {
     entered.end(code == SUCCESS);
     code
 }

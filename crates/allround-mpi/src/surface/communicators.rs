@@ -9,7 +9,7 @@ use crate::export::Invocation;
 use crate::host::abi::{Address, Handle, Handles, SUCCESS, abi};
 use crate::object::comm::identity::{Identity, Origin, combine};
 use crate::object::comm::{COMMUNICATORS, Communicator, STRANGER, Shape, find, recorded};
-use crate::object::request::pending;
+use crate::object::request::pending::{self, State};
 use crate::process::lifetime::{self, Kind};
 use crate::process::{Anchor, bootstrap, process, recorder};
 use crate::{host, recording};
@@ -151,7 +151,7 @@ unsafe fn idup(call: Invocation, function: Function, args: Idup, forward: impl F
         let code = construct(call, function, Lineage::Pending, args.comm, args.new, forward);
         if let (SUCCESS, Some(_), Some(parent)) = (code, recorder(), find(args.comm)) {
             let origin = Call { communicator: parent.recorded, ..Call::new(function, recording::site(call)) };
-            pending::track(args.request.get(0), &origin, None);
+            pending::track(args.request.get(0), &origin, State::OUTGOING);
         }
         code
     }

@@ -13,7 +13,7 @@ use crate::host::abi::{Address, Count, Handle, Handles, SUCCESS, Status, Statuse
 use crate::object::comm;
 use crate::object::datatype::count::{bytes, fit};
 use crate::object::envelope::{Scope, bytes_unless_cancelled, status_or};
-use crate::object::request::pending::{self, Pending};
+use crate::object::request::pending::{self, State};
 use crate::process::recorder;
 use crate::recording::{leave, site};
 
@@ -186,8 +186,8 @@ impl Operation {
         // SAFETY: the status is read only if the call has filled it.
         let read =
             (code == SUCCESS && !status.is_ignored()).then(|| unsafe { bytes_unless_cancelled(status) }.unwrap_or(0));
-        match read {
-            Some(read) => entered.leave_as(&Call { size: Some(read), received: read, ..self.call }),
+        match read.and_then(|read| recorder.prepare(&Call { size: Some(read), received: read, ..self.call })) {
+            Some(call) => entered.leave_as(&call),
             None => entered.end(false),
         }
         recorder.count_io(file, Some(Direction::Read), 1, read.unwrap_or(0), started.elapsed());
@@ -197,13 +197,15 @@ impl Operation {
     /// # Safety
     /// `work` fills `request` if it succeeds.
     unsafe fn post(self, direction: Direction, size: u64, request: Handles, work: impl FnOnce() -> c_int) -> c_int {
-        let (origin, file) = (self.call, self.file);
+        let file = self.file;
         let written = (direction == Direction::Write).then_some(size);
-        let call = Call { size: written, sent: written.unwrap_or(0), ..origin };
+        let call = Call { size: written, sent: written.unwrap_or(0), ..self.call };
         let (code, sequence) = Self { call, file }.run_numbered(Some(direction), work);
-        if let (SUCCESS, Some((_, file))) = (code, file) {
+        if let (SUCCESS, Some((recorder, file))) = (code, file)
+            && let Some(origin) = &recorder.prepare(&call)
+        {
             // SAFETY: the call has succeeded, and so filled `request`.
-            pending::insert(unsafe { request.get(0) }, Pending::of_file(origin, sequence, file, direction));
+            pending::insert(unsafe { request.get(0) }, origin, State::of_file(sequence, file, direction));
         }
         code
     }

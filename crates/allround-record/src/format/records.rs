@@ -225,6 +225,10 @@ pub(crate) fn pack_what(function: Function, op: Option<Op>, has_communicator: bo
     function as u64 | op.map_or(0, |op| op as u64 + 1) << 16 | if has_communicator { HAS_COMMUNICATOR } else { 0 }
 }
 
+pub(crate) fn with_function(what: u64, function: Function) -> u64 {
+    what & !0xffff | function as u64
+}
+
 pub(crate) fn pack_arguments(arguments: &Arguments) -> [u64; 5] {
     [
         pack_what(arguments.function, arguments.op, arguments.communicator.is_some()),

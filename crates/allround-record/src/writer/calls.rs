@@ -2,6 +2,7 @@
 //!
 //! Nothing here panics, allocates or locks, except through `Recorder::with_books`.
 
+use std::borrow::Borrow;
 use std::cell::Cell;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -9,12 +10,11 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use super::Recorder;
 use super::journal::Passed;
 use super::mapping::store;
-use super::prepared::{Moved, Prepared, arguments};
-use super::rows::Place;
+use super::prepared::{Counted, Moved, Prepared, Shown};
 use super::tables::{LANES, RING, THREADS};
 use crate::format::{EventRecord, header, histogram, lane, pack_awaited, pack_lane, peer, row};
 use crate::journal::layout::{label, thread};
-use crate::{Call, Envelope, Form, Function, Kind, Link, Meeting};
+use crate::{Call, Form, Function, Kind, Link};
 
 type Lane = [AtomicU64; lane::WORDS];
 
@@ -34,7 +34,13 @@ impl Recorder {
         }
     }
 
-    /// [`Self::enter`] for a caller that keeps what it has prepared. The visit must go to [`Self::finish`] with the
+    /// The same for a call that has been prepared.
+    #[inline(always)]
+    pub fn enter_prepared<'a, 'c>(&'a self, call: &'c Prepared<'a>) -> Entered<'a, &'c Prepared<'a>> {
+        Entered { recorder: self, visit: self.begin(call), call: Some(call) }
+    }
+
+    /// [`Self::enter_prepared`] for a caller that cannot lend the call meanwhile. The visit must go to [`Self::finish`] with the
     /// same call.
     #[inline(always)]
     pub fn begin(&self, call: &Prepared) -> Visit<'_> {
@@ -87,39 +93,41 @@ impl Recorder {
 
     #[inline(always)]
     fn count(&self, sharing: Sharing, call: &Prepared, visit: &Visit, ticks: u64, succeeded: bool) {
-        let moved = if succeeded { call.moved } else { Moved::NOTHING };
+        let moves = succeeded && call.moved.counted == Counted::WithItsCall;
+        let [sent, received] = if moves { [call.moved.sent, call.moved.received] } else { [0; 2] };
         let event = EventRecord {
             function: call.function,
             site: call.site,
             communicator: 0,
             thread: visit.thread as u16,
             sequence: visit.sequence,
-            envelope: call.envelope,
+            envelope: call.shown.envelope.0,
             start: visit.start,
             ticks,
-            sent: visit.sent.wrapping_add(moved.sent),
-            received: visit.received.wrapping_add(moved.received),
+            sent: visit.sent.wrapping_add(sent),
+            received: visit.received.wrapping_add(received),
         };
         if let Some(record) = self.next_event(sharing) {
             store(record, event.pack_under(call.label));
         }
         sharing.add(&call.row[row::CALLS], 1);
         sharing.add(&call.row[row::TICKS], ticks);
-        if succeeded {
-            self.count_moved(sharing, call.row, &call.moved);
-            if let Some(buckets) = call.histogram {
-                sharing.add(&buckets[histogram::bucket(ticks)], 1);
-            }
+        if moves {
+            self.count_moved(sharing, &call.moved);
+        }
+        if let (true, Some(buckets)) = (succeeded, call.histogram) {
+            sharing.add(&buckets[histogram::bucket(ticks)], 1);
         }
     }
 
     /// Counts a call that has succeeded, with an estimate of its time.
     #[inline(always)]
-    pub(super) fn count_untimed(&self, place: Place, call: &Call, ticks: u64) {
-        let Some(row) = self.tables.rows.get(place.row()) else { return };
-        Sharing::Alone.add(&row[row::CALLS], 1);
-        Sharing::Alone.add(&row[row::TICKS], ticks);
-        self.count_moved(Sharing::Alone, row, &Moved::of(call));
+    pub(super) fn count_untimed(&self, call: &Prepared, ticks: u64) {
+        Sharing::Alone.add(&call.row[row::CALLS], 1);
+        Sharing::Alone.add(&call.row[row::TICKS], ticks);
+        if call.moved.counted == Counted::WithItsCall {
+            self.count_moved(Sharing::Alone, &call.moved);
+        }
     }
 
     #[inline(always)]
@@ -158,7 +166,7 @@ impl Recorder {
     }
 
     #[inline(always)]
-    fn sharing(&self) -> Sharing {
+    pub(super) fn sharing(&self) -> Sharing {
         if self.is_concurrent() { Sharing::Threads } else { Sharing::Alone }
     }
 
@@ -170,49 +178,50 @@ impl Recorder {
 
     /// Takes back a send that was counted when it started, and has been cancelled.
     #[cold]
-    pub fn retract(&self, send: &Call) {
+    pub fn retract(&self, send: &Prepared) {
+        let Moved { row, sent, peer, .. } = send.moved;
         // A send that started during a pause was never counted, and totals must not wrap below zero.
         let take = |count: &AtomicU64, bytes: &AtomicU64| {
-            if count.load(Relaxed) != 0 && bytes.load(Relaxed) >= send.sent {
+            if self.is_on() && count.load(Relaxed) != 0 && bytes.load(Relaxed) >= sent {
                 self.add(count, 1_u64.wrapping_neg());
-                self.add(bytes, send.sent.wrapping_neg());
+                self.add(bytes, sent.wrapping_neg());
             }
         };
-        let Some(row) = self.is_on().then(|| self.tables.rows.get(self.place(send)?.row())).flatten() else { return };
         take(&row[row::OPERATIONS], &row[row::SENT]);
-        if let Some(totals) = self.tables.peers.get(send.envelope.rank_or_beyond() as usize) {
+        if let Some(totals) = self.tables.peers.get(peer as usize) {
             take(&totals[peer::SENT], &totals[peer::SENT + 1]);
         }
     }
 
-    /// Returns whether it was counted.
+    /// Counts a call's operation during another call, and adds the bytes sent and received to that one's.
     #[inline(always)]
-    pub(super) fn count_apart(&self, operation: &Call) -> bool {
-        let place = if self.is_counting() { self.place(operation) } else { None };
-        let Some(row) = place.and_then(|place| self.tables.rows.get(place.row())) else { return false };
-        if self.is_concurrent() {
-            std::hint::cold_path();
-            self.count_moved(Sharing::Threads, row, &Moved::of(operation));
-        } else {
-            self.count_moved(Sharing::Alone, row, &Moved::of(operation));
+    pub(super) fn count_apart(&self, Prepared { moved, .. }: &Prepared, (sent, received): (&mut u64, &mut u64)) {
+        match moved.counted {
+            Counted::Never => return,
+            _ if self.is_usual() => self.count_moved(Sharing::Alone, moved),
+            _ if self.is_counting() => self.count_moved_anyhow(*moved),
+            _ => return,
         }
-        operation.size.is_some()
+        (*sent, *received) = (sent.wrapping_add(moved.sent), received.wrapping_add(moved.received));
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn count_moved_anyhow(&self, moved: Moved) {
+        self.count_moved(self.sharing(), &moved);
     }
 
     #[inline(always)]
-    fn count_moved(&self, sharing: Sharing, row: &[AtomicU64; row::WORDS], moved: &Moved) {
-        if !moved.is_operation {
-            return;
-        }
+    fn count_moved(&self, sharing: Sharing, &Moved { row, sent, received, peer, word, .. }: &Moved) {
         sharing.add(&row[row::OPERATIONS], 1);
-        sharing.add_any(&row[row::SENT], moved.sent);
-        sharing.add_any(&row[row::RECEIVED], moved.received);
-        if let Some(totals) = self.tables.peers.get(moved.peer as usize) {
-            let at = usize::from(moved.word).min(peer::ONE_SIDED);
+        sharing.add_any(&row[row::SENT], sent);
+        sharing.add_any(&row[row::RECEIVED], received);
+        if let Some(totals) = self.tables.peers.get(peer as usize) {
+            let at = usize::from(word).min(peer::ONE_SIDED);
             sharing.add(&totals[at], 1);
-            sharing.add(&totals[at + 1], if at == peer::RECEIVED { moved.received } else { moved.sent });
+            sharing.add(&totals[at + 1], if at == peer::RECEIVED { received } else { sent });
             if at == peer::ONE_SIDED {
-                sharing.add(&totals[at + 2], moved.received);
+                sharing.add(&totals[at + 2], received);
             }
         }
     }
@@ -246,24 +255,14 @@ impl Recorder {
         if sharing == Sharing::Threads {
             Self::count_receiving(strand, passed.label, ticks);
         }
-        let (&Prepared { function, communicator, envelope, ranks, .. }, sequence) = (call, visit.sequence);
         self.pass(
             (thread, strand),
             passed,
             #[inline(always)]
-            move || {
-                let peer = Envelope(envelope).rank();
-                match function.kind() {
-                    Kind::OneSided | Kind::Epoch => peer.map(Link::Target),
-                    Kind::Collective(_, Form::Persistent) => None,
-                    _ => (sequence != 0).then_some(Link::Joined(Meeting {
-                        communicator,
-                        sequence,
-                        function,
-                        root: peer,
-                        ranks,
-                    })),
-                }
+            || match call.function.kind() {
+                Kind::OneSided | Kind::Epoch => call.envelope().rank().map(Link::Target),
+                Kind::Collective(_, Form::Persistent) => None,
+                _ => visit.sequence().map(|sequence| Link::Joined(call.meeting(sequence))),
             },
         );
     }
@@ -276,15 +275,14 @@ fn show<'a>(call: &Prepared, lane: Option<&'a Lane>, thread: u32, start: u64) ->
     let sequence = call.numbering.map_or(0, |[last, _]| Sharing::Alone.add(last, 1).wrapping_add(1));
     if let Some(lane) = lane {
         lane[lane::AWAITED_COUNT].store(0, Relaxed);
-        let arguments = [call.what, call.communicator, sequence, call.envelope, call.bytes];
-        store(lane, pack_lane(start, thread, call.site, arguments));
+        store(lane, pack_lane(start, thread, call.site, call.shown.arguments(sequence)));
     }
     Visit { lane, start, sequence, thread, ..Visit::NONE }
 }
 
 /// Who may change a counter.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Sharing {
+pub(super) enum Sharing {
     Alone,
     Threads,
 }
@@ -292,7 +290,7 @@ enum Sharing {
 impl Sharing {
     /// Returns the value before.
     #[inline(always)]
-    fn add(self, counter: &AtomicU64, amount: u64) -> u64 {
+    pub fn add(self, counter: &AtomicU64, amount: u64) -> u64 {
         if self == Self::Threads {
             return counter.fetch_add(amount, Relaxed);
         }
@@ -356,16 +354,46 @@ impl Drop for Visit<'_> {
     }
 }
 
+/// The requests that a call waits for. They show once this is dropped.
+pub struct Awaited<'a> {
+    lane: Option<&'a Lane>,
+    start: u64,
+    count: usize,
+    own: &'a [[AtomicU64; lane::AWAITED_WORDS]],
+    further: &'a [[AtomicU64; lane::AWAITED_WORDS]],
+}
+
+impl Awaited<'_> {
+    /// Adds the request that `origin` made, which had this sequence number.
+    #[inline(always)]
+    pub fn add(&mut self, origin: Shown, sequence: Option<u64>) {
+        let room = self.own.get(self.count).or_else(|| self.further.get(self.count.wrapping_sub(lane::MAX_AWAITED)));
+        if let Some(room) = room {
+            store(room, pack_awaited(self.start, origin.arguments(sequence.unwrap_or(0))));
+        }
+        self.count += 1;
+    }
+}
+
+impl Drop for Awaited<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if let Some(lane) = self.lane {
+            lane[lane::AWAITED_COUNT].store(self.count as u64, Relaxed);
+        }
+    }
+}
+
 /// A call in progress. One that is dropped, as by an exception from the program's error handler, counts as failed.
 #[must_use]
-pub struct Entered<'a> {
+pub struct Entered<'a, C: Borrow<Prepared<'a>> = Prepared<'a>> {
     recorder: &'a Recorder,
     /// `None` when recording is off.
-    call: Option<Prepared<'a>>,
+    call: Option<C>,
     visit: Visit<'a>,
 }
 
-impl Entered<'_> {
+impl<'a, C: Borrow<Prepared<'a>>> Entered<'a, C> {
     /// The call's number among the ordered calls on its communicator, from 1.
     #[inline(always)]
     pub fn sequence(&self) -> Option<u64> {
@@ -380,24 +408,20 @@ impl Entered<'_> {
 
     /// Shows that this call waits for the request that `origin` made, which had this sequence number.
     #[inline(always)]
-    pub fn awaits(&self, origin: &Call, sequence: Option<u64>) {
-        let Visit { lane: Some(lane), start, .. } = self.visit else { return };
-        let count = lane[lane::AWAITED_COUNT].load(Relaxed) as usize;
-        let room = match count.checked_sub(lane::MAX_AWAITED) {
-            None => Some(&lane[lane::AWAITED + count * lane::AWAITED_WORDS..]),
-            Some(beyond) => self.further_request(beyond),
-        };
-        if let Some(room) = room {
-            store(room, pack_awaited(start, arguments(origin, sequence.unwrap_or(0))));
-        }
-        lane[lane::AWAITED_COUNT].store(count as u64 + 1, Relaxed);
+    pub fn awaits(&self, origin: impl Into<Shown>, sequence: Option<u64>) {
+        self.awaited().add(origin.into(), sequence);
     }
 
-    /// A call that waits for any one of its requests is made again for each, and a few say why it hangs.
+    /// The list of what this call waits for, to which many can be added in one go.
     #[inline(always)]
-    fn further_request(&self, index: usize) -> Option<&[AtomicU64]> {
-        self.call.as_ref().filter(|call| call.function == Function::Waitall)?;
-        Some(self.recorder.tables.requests.get(index)?)
+    pub fn awaited(&self) -> Awaited<'a> {
+        let Visit { lane, start, .. } = self.visit;
+        // A call that waits for any one of its requests is made again for each, and a few say why it hangs.
+        let lists_all = self.call.as_ref().is_some_and(|call| call.borrow().function == Function::Waitall);
+        let own = lane.map_or(&[][..], |lane| &lane[lane::AWAITED..].as_chunks().0[..lane::MAX_AWAITED]);
+        let further = if lists_all && lane.is_some() { &*self.recorder.tables.requests } else { &[] };
+        let count = lane.map_or(0, |lane| lane[lane::AWAITED_COUNT].load(Relaxed) as usize);
+        Awaited { lane, start, count, own, further }
     }
 
     /// Empties the list of what this call waits for.
@@ -409,19 +433,14 @@ impl Entered<'_> {
 
     /// Counts an operation that this call started or completed, in the row of the call that made the request.
     #[inline(always)]
-    pub fn operation(&mut self, operation: &Call) {
-        if self.recorder.count_apart(operation) {
-            self.visit.sent = self.visit.sent.wrapping_add(operation.sent);
-            self.visit.received = self.visit.received.wrapping_add(operation.received);
-        }
+    pub fn operation(&mut self, origin: &Prepared) {
+        self.recorder.count_apart(origin, (&mut self.visit.sent, &mut self.visit.received));
     }
 
     /// Counts the call as it turned out, for one whose peer, tag or size was not known on entering. Nothing may follow.
     #[inline(always)]
-    pub fn leave_as(&mut self, call: &Call) {
-        if let Some(call) = &self.recorder.prepare(call) {
-            self.recorder.finish(call, &mut self.visit, true);
-        }
+    pub fn leave_as(&mut self, call: &Prepared) {
+        self.recorder.finish(call, &mut self.visit, true);
     }
 
     /// Counts nothing.
@@ -439,12 +458,12 @@ impl Entered<'_> {
     #[inline(always)]
     pub fn end(&mut self, succeeded: bool) {
         if let Some(call) = &self.call {
-            self.recorder.finish(call, &mut self.visit, succeeded);
+            self.recorder.finish(call.borrow(), &mut self.visit, succeeded);
         }
     }
 }
 
-impl Drop for Entered<'_> {
+impl<'a, C: Borrow<Prepared<'a>>> Drop for Entered<'a, C> {
     #[inline(always)]
     fn drop(&mut self) {
         if self.visit.lane.is_some() {

@@ -1,12 +1,14 @@
 //! Ties calls to those of other ranks. Both ends count a pair's messages, so nothing is added to the wire.
 
 use std::io;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::Recorder;
+use super::calls::Sharing;
 use super::journal::Strand;
 use super::mapping::{Table, store};
 use super::tables::THREADS;
+use super::{Prepared, Recorder};
 use crate::journal::layout::{self, Record, pack_link, thread};
 use crate::{Call, Link, Meeting, Message, mix};
 
@@ -23,7 +25,38 @@ pub(super) struct Links {
     noted: Table<{ layout::WORDS }>,
 }
 
+/// The messages that are counted together.
+#[derive(Clone, Copy)]
+pub(super) struct Stream<'a> {
+    counts: &'a [AtomicU64; STREAMS as usize + 1],
+    index: u32,
+    peer: u32,
+}
+
+impl Stream<'_> {
+    /// Adds `step` to the count, and gives the message whose number that was.
+    #[inline(always)]
+    fn number(self, sharing: Sharing, strand: &Strand, bytes: u64, step: u64) -> Message {
+        let Self { counts, index, peer } = self;
+        let count = sharing.add(&counts[index as usize % counts.len()], step);
+        // A peer may have waited for this message ever since the last, so both ends keep one that ends a silence.
+        let (now, last) = (strand[thread::LAST].load(Relaxed), &counts[STREAMS as usize]);
+        strand[thread::SILENCE]
+            .store(strand[thread::SILENCE].load(Relaxed).max(now.saturating_sub(last.load(Relaxed))), Relaxed);
+        last.store(now, Relaxed);
+        Message { peer, number: index << 29 | count as u32 & 0x1fff_ffff, bytes }
+    }
+}
+
 impl Links {
+    #[inline(always)]
+    pub fn stream(&self, call: &Call) -> Option<Stream<'_>> {
+        let (peer, tag) = (call.envelope.rank_or_beyond(), call.envelope.tag_value()?);
+        let counts = self.counts.get(2 * peer as usize + usize::from(call.incoming))?;
+        let hash = (call.communicator.id ^ u64::from(tag)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
+        Some(Stream { counts, index: ((hash * STREAMS) >> 32) as u32, peer })
+    }
+
     pub fn new(ranks: usize) -> io::Result<Self> {
         Ok(Self { counts: Table::private(2 * ranks.max(1))?, noted: Table::private(THREADS * MOST_LINKS)? })
     }
@@ -56,9 +89,21 @@ impl Recorder {
     /// Counts a message that this rank is sending or has received, and ties the call in progress to it in this way. `None`
     /// if its peer is not known.
     #[inline(always)]
-    pub fn link_message(&self, call: &Call, way: impl FnOnce(Message) -> Link) -> Option<Message> {
+    pub fn link_message(&self, call: &Prepared, way: impl FnOnce(Message) -> Link) -> Option<Message> {
+        if !self.is_usual() {
+            return self.link_message_anyhow(call, way);
+        }
+        let strand = self.tables.threads.first()?;
+        let message = call.stream?.number(Sharing::Alone, strand, call.shown.bytes, 1);
+        self.note_link((0, strand), way(message));
+        Some(message)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn link_message_anyhow(&self, call: &Prepared, way: impl FnOnce(Message) -> Link) -> Option<Message> {
         let (thread, strand) = self.strand()?;
-        let message = self.number(strand, call, 1)?;
+        let message = call.stream?.number(self.sharing(), strand, call.shown.bytes, 1);
         self.note_link((thread, strand), way(message));
         Some(message)
     }
@@ -67,9 +112,9 @@ impl Recorder {
     #[inline(always)]
     pub fn link_found(&self, call: &Call) {
         if let Some((thread, strand)) = self.strand()
-            && let Some(message) = self.number(strand, call, 0)
+            && let Some(stream) = self.links.stream(call)
         {
-            self.note_link((thread, strand), Link::Found(message));
+            self.note_link((thread, strand), Link::Found(stream.number(self.sharing(), strand, 0, 0)));
         }
     }
 
@@ -79,21 +124,6 @@ impl Recorder {
         if let Some(strand) = self.strand() {
             self.note_link(strand, link);
         }
-    }
-
-    #[inline(always)]
-    fn number(&self, strand: &Strand, call: &Call, step: u64) -> Option<Message> {
-        let (peer, tag) = (call.envelope.rank_or_beyond(), call.envelope.tag_value()?);
-        let counts = self.links.counts.get(2 * peer as usize + usize::from(call.incoming))?;
-        let hash = (call.communicator.id ^ u64::from(tag)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
-        let stream = (hash * STREAMS) >> 32;
-        let count = self.add(counts.get(stream as usize)?, step);
-        // A peer may have waited for this message ever since the last, so both ends keep one that ends a silence.
-        let (now, last) = (strand[thread::LAST].load(Relaxed), &counts[STREAMS as usize]);
-        strand[thread::SILENCE]
-            .store(strand[thread::SILENCE].load(Relaxed).max(now.saturating_sub(last.load(Relaxed))), Relaxed);
-        last.store(now, Relaxed);
-        Some(Message { peer, number: (stream << 29 | count & 0x1fff_ffff) as u32, bytes: call.size.unwrap_or(0) })
     }
 
     #[inline(always)]

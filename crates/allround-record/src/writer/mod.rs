@@ -34,10 +34,10 @@ use std::sync::{Arc, Mutex, Once};
 
 use allround_guest::Heap;
 pub use background::{Background, Stop};
-pub use calls::{Entered, Visit};
+pub use calls::{Awaited, Entered, Visit};
 pub use frames::LiveFrame;
 pub use polls::Poll;
-pub use prepared::Prepared;
+pub use prepared::{Prepared, Shown};
 pub use profile::{Observation, Profiler};
 pub use sampling_thread::SamplingThread;
 pub use tallies::{Tallies, Tally, Timed};

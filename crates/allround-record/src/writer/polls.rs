@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::Recorder;
 use super::journal::{Passed, Strand};
 use super::mapping::store;
-use super::prepared::arguments;
+use super::prepared::{Prepared, Shown};
 use super::rows::Place;
 use crate::format::{EventRecord, header, pack_awaited, row, seal};
 use crate::journal::layout::{label, thread};
@@ -205,8 +205,8 @@ impl Poll<'_> {
     /// Shows what it looked for, at this index of its array, until the next event. A loop over several requests soon
     /// has shown them all.
     #[inline(never)]
-    pub fn awaits(&self, index: usize, origin: &Call, sequence: Option<u64>) {
-        let (tables, request) = (&self.recorder.tables, arguments(origin, sequence.unwrap_or(0)));
+    pub fn awaits(&self, index: usize, origin: impl Into<Shown>, sequence: Option<u64>) {
+        let (tables, request) = (&self.recorder.tables, origin.into().arguments(sequence.unwrap_or(0)));
         let words = pack_awaited(!tables.header()[header::EVENTS].load(Relaxed), request);
         // An array takes neighbouring records, and single requests are spread by what they are.
         let slot = if index == 0 { crate::mix(seal(&words[..words.len() - 1])) as usize } else { index };
@@ -224,18 +224,14 @@ impl Poll<'_> {
 
     /// Ends a poll that found something. `completed` passes each operation that it completed to its argument.
     #[inline(never)]
-    pub fn leave_with(self, completed: impl FnOnce(&mut dyn FnMut(&Call))) {
+    pub fn leave_with(self, completed: impl FnOnce(&mut dyn FnMut(&Prepared))) {
         let (recorder, function) = (self.recorder, self.function);
         let timing = self.place.map(|place| match self.timed {
             Some(timed) => (place.site(), timed.start, recorder.time_poll(place, timed)),
             None => (place.site(), recorder.clock.now(), 0),
         });
         let (mut sent, mut received) = (0_u64, 0_u64);
-        completed(&mut |operation| {
-            if recorder.count_apart(operation) {
-                (sent, received) = (sent.wrapping_add(operation.sent), received.wrapping_add(operation.received));
-            }
-        });
+        completed(&mut |origin| recorder.count_apart(origin, (&mut sent, &mut received)));
         if let Some((site, start, ticks)) = timing {
             if let Some((thread, strand)) = recorder.strand() {
                 let end = start + ticks;

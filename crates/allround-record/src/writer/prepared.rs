@@ -3,58 +3,60 @@
 use std::sync::atomic::AtomicU64;
 
 use super::Recorder;
-use super::rows::Place;
-use crate::format::{EventRecord, communicator, histogram, pack_what, peer, row};
-use crate::{Call, CommunicatorRef, Function, Kind, Series};
+use super::links::Stream;
+use crate::format::{EventRecord, communicator, histogram, pack_what, peer, row, with_function};
+use crate::{Call, CommunicatorRef, Envelope, Function, Kind, Meeting, Series, Site};
 
-/// For [`Recorder::begin`] of the recorder that made it.
+type Row = [AtomicU64; row::WORDS];
+
+/// For the recorder that made it.
 #[derive(Clone, Copy)]
 pub struct Prepared<'a> {
-    pub(super) row: &'a [AtomicU64; row::WORDS],
+    pub(super) row: &'a Row,
     pub(super) histogram: Option<&'a [AtomicU64; histogram::WORDS]>,
     /// Its communicator's last sequence number and last entry, if it takes a number.
     pub(super) numbering: Option<[&'a AtomicU64; 2]>,
-    /// As [`arguments`] gives them, less the sequence number.
-    pub(super) what: u64,
-    pub(super) communicator: u64,
-    pub(super) envelope: u64,
-    pub(super) bytes: u64,
+    /// Where its message is numbered, if it has one with a known peer and tag.
+    pub(super) stream: Option<Stream<'a>>,
+    pub(super) shown: Shown,
     /// As [`EventRecord::label`] gives it.
     pub(super) label: u64,
-    pub(super) moved: Moved,
+    pub(super) moved: Moved<'a>,
     pub(super) ranks: u32,
     pub(super) site: u16,
     pub(super) function: Function,
 }
 
-/// What a call adds to the totals of its row and of its peer.
+/// The words that show a call as in progress, or its request as awaited.
 #[derive(Clone, Copy)]
-pub(super) struct Moved {
+pub struct Shown {
+    what: u64,
+    pub(super) communicator: u64,
+    pub(super) envelope: Envelope,
+    pub(super) bytes: u64,
+}
+
+/// What a call's operation adds to the totals of a row and of its peer.
+#[derive(Clone, Copy)]
+pub(super) struct Moved<'a> {
+    pub row: &'a Row,
     pub sent: u64,
     pub received: u64,
     /// Out of range where no peer's totals change.
     pub peer: u32,
     /// The word of those totals that counts it.
     pub word: u8,
-    pub is_operation: bool,
+    pub counted: Counted,
 }
 
-impl Moved {
-    pub const NOTHING: Self = Self { sent: 0, received: 0, peer: u32::MAX, word: 0, is_operation: false };
-
-    #[inline(always)]
-    pub fn of(call: &Call) -> Self {
-        let word = match call.function.kind() {
-            _ if call.incoming => Some(peer::RECEIVED),
-            Kind::Send | Kind::Exchange => Some(peer::SENT),
-            Kind::Receive => Some(peer::RECEIVED),
-            Kind::OneSided => Some(peer::ONE_SIDED),
-            _ => None,
-        };
-        let (peer, word) = word.map_or((u32::MAX, 0), |word| (call.envelope.rank_or_beyond(), word as u8));
-        let moved = Self { sent: call.sent, received: call.received, peer, word, is_operation: true };
-        if call.size.is_some() { moved } else { Self::NOTHING }
-    }
+/// When an operation is counted.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Counted {
+    WithItsCall,
+    /// When its request starts or completes.
+    Apart,
+    /// The call has none.
+    Never,
 }
 
 impl Recorder {
@@ -62,13 +64,7 @@ impl Recorder {
     #[inline(always)]
     pub fn prepare(&self, call: &Call) -> Option<Prepared<'_>> {
         self.is_on().then_some(())?;
-        self.prepare_at(self.place(call)?, call)
-    }
-
-    #[inline(always)]
-    pub(super) fn prepare_at(&self, place: Place, call: &Call) -> Option<Prepared<'_>> {
-        let (function, tables) = (call.function, &self.tables);
-        let [what, communicator, _, envelope, bytes] = arguments(call, 0);
+        let (place, function, tables) = (self.place(call)?, call.function, &self.tables);
         let CommunicatorRef { entry, label, ranks, .. } = call.communicator;
         let (mut histogram, mut numbering) = (None, None);
         if function.is_ordered() {
@@ -78,26 +74,115 @@ impl Recorder {
             let words = series.map(|series| [communicator::last_sequence(series), communicator::LAST_ENTRY]);
             numbering = record.zip(words).map(|(record, words)| words.map(|word| &record[word]));
         }
+        let row = tables.rows.get(place.row())?;
         Some(Prepared {
-            row: tables.rows.get(place.row())?,
+            row,
             histogram,
             numbering,
-            what,
-            communicator,
-            envelope,
-            bytes,
+            stream: self.links.stream(call),
+            shown: call.into(),
             label: EventRecord::label(function, place.site(), label),
-            moved: Moved::of(call),
+            moved: Moved::of(call, row),
             ranks,
             site: place.site(),
             function,
         })
     }
+
+    /// For a call that only makes a request. What it describes is counted as an [operation](super::Entered::operation) of a
+    /// later call.
+    #[inline(always)]
+    pub fn prepare_request(&self, call: &Call) -> Option<Prepared<'_>> {
+        let mut prepared = self.prepare(call)?;
+        if prepared.moved.counted == Counted::WithItsCall {
+            prepared.row = self.tables.rows.get(self.place(&Call { size: None, ..*call })?.row())?;
+            prepared.moved.counted = Counted::Apart;
+        }
+        Some(prepared)
+    }
 }
 
-/// The words that show a call in progress, or a request. `sequence` is 0 for none.
-#[inline(always)]
-pub(super) fn arguments(call: &Call, sequence: u64) -> [u64; 5] {
-    let what = pack_what(call.function, call.op, call.communicator.ranks != 0);
-    [what, call.communicator.id, sequence, call.envelope.0, call.size.unwrap_or(call.sent.max(call.received))]
+impl Prepared<'_> {
+    #[inline(always)]
+    pub fn function(&self) -> Function {
+        self.function
+    }
+
+    #[inline(always)]
+    pub fn envelope(&self) -> Envelope {
+        self.shown.envelope
+    }
+
+    /// Its size, or the room of a receive.
+    #[inline(always)]
+    pub fn bytes(&self) -> u64 {
+        self.shown.bytes
+    }
+
+    /// Its call with this sequence number, as its communicator's other members know it.
+    #[inline(always)]
+    pub fn meeting(&self, sequence: u64) -> Meeting {
+        let (Self { function, ranks, .. }, Shown { communicator, envelope, .. }) = (*self, self.shown);
+        Meeting { communicator, sequence, function, root: envelope.rank(), ranks }
+    }
+
+    /// A call of the same function, site and communicator that has got so many bytes.
+    #[inline(always)]
+    pub fn having_received(&self, bytes: u64) -> Call {
+        let (id, ranks, label) = (self.shown.communicator, self.ranks, (self.label >> 32) as u16);
+        let call = Call::new(self.function, Site(Site::LISTED | u64::from(self.site)));
+        Call {
+            communicator: CommunicatorRef { id, ranks, entry: 0, label },
+            size: Some(bytes),
+            received: bytes,
+            ..call
+        }
+    }
+}
+
+impl Shown {
+    pub fn under(self, function: Function) -> Self {
+        Self { what: with_function(self.what, function), ..self }
+    }
+
+    /// `sequence` is 0 for none.
+    #[inline(always)]
+    pub(super) fn arguments(&self, sequence: u64) -> [u64; 5] {
+        [self.what, self.communicator, sequence, self.envelope.0, self.bytes]
+    }
+}
+
+impl From<&Call> for Shown {
+    #[inline(always)]
+    fn from(call: &Call) -> Self {
+        Self {
+            what: pack_what(call.function, call.op, call.communicator.ranks != 0),
+            communicator: call.communicator.id,
+            envelope: call.envelope,
+            bytes: call.size.unwrap_or(call.sent.max(call.received)),
+        }
+    }
+}
+
+impl From<&Prepared<'_>> for Shown {
+    #[inline(always)]
+    fn from(call: &Prepared) -> Self {
+        call.shown
+    }
+}
+
+impl<'a> Moved<'a> {
+    #[inline(always)]
+    fn of(call: &Call, row: &'a Row) -> Self {
+        let word = match call.function.kind() {
+            _ if call.incoming => Some(peer::RECEIVED),
+            Kind::Send | Kind::Exchange => Some(peer::SENT),
+            Kind::Receive => Some(peer::RECEIVED),
+            Kind::OneSided => Some(peer::ONE_SIDED),
+            _ => None,
+        };
+        let (peer, word) = word.map_or((u32::MAX, 0), |word| (call.envelope.rank_or_beyond(), word as u8));
+        let counted = if call.size.is_some() { Counted::WithItsCall } else { Counted::Never };
+        Self { row, sent: call.sent, received: call.received, peer, word, counted }
+    }
 }

@@ -4,29 +4,35 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::Slot;
-use allround_record::{Call, Direction, FileRef, Kind, Link, Meeting, Message, Recorder};
+use allround_record::{Call, Direction, FileRef, Kind, Link, Meeting, Message, Prepared, Recorder};
 
+use super::Slot;
 use crate::exclusive::{Exclusive, Guard};
 use crate::host::abi::{Handle, Statuses};
 use crate::object::comm::{self, Shape};
-use crate::object::envelope::{arrival, bytes_unless_cancelled};
+use crate::object::envelope::{arrive, bytes_unless_cancelled};
 use crate::process::recorder;
 
 #[derive(Clone, Copy)]
 pub struct Pending {
-    pub origin: Call,
+    /// The call that made it.
+    pub origin: Prepared<'static>,
+    pub state: State,
+    /// The value of [`MADE`] once it was added.
+    stamp: u64,
+}
+
+#[derive(Clone, Copy)]
+pub struct State {
     pub sequence: Option<u64>,
     role: Role,
     /// For a send, its message.
-    pub message: Option<Message>,
+    message: Option<Message>,
     /// For a receive, when it was posted. For a persistent collective, how often it has been started.
-    pub posted: u64,
+    posted: u64,
     /// It has started, and its completion has not been seen.
     pub active: bool,
     pub cancelling: bool,
-    /// The value of [`MADE`] once it was added.
-    stamp: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -40,37 +46,29 @@ enum Role {
     File(FileRef, Direction),
 }
 
-impl Pending {
+impl State {
+    pub const OUTGOING: Self =
+        Self { sequence: None, role: Role::Outgoing, message: None, posted: 0, active: true, cancelling: false };
+
     #[inline(always)]
-    pub fn outgoing(origin: Call) -> Self {
-        let (sequence, message, posted, cancelling, stamp) = Default::default();
-        Self { origin, sequence, role: Role::Outgoing, message, posted, active: true, cancelling, stamp }
+    pub fn of_collective(sequence: Option<u64>) -> Self {
+        Self { sequence, ..Self::OUTGOING }
     }
 
-    pub fn of_file(origin: Call, sequence: Option<u64>, file: FileRef, direction: Direction) -> Self {
-        Self { sequence, role: Role::File(file, direction), ..Self::outgoing(origin) }
+    pub fn of_file(sequence: Option<u64>, file: FileRef, direction: Direction) -> Self {
+        Self { sequence, role: Role::File(file, direction), ..Self::OUTGOING }
     }
 
     /// A send, with its message if it has started.
     #[inline(always)]
-    pub fn sending(origin: Call, message: Option<Message>) -> Self {
-        Self { message, ..Self::outgoing(origin) }
-    }
-
-    pub fn file(&self) -> Option<(FileRef, Direction)> {
-        if let Role::File(file, direction) = self.role { Some((file, direction)) } else { None }
-    }
-
-    #[inline(always)]
-    fn meeting(&self) -> Option<Meeting> {
-        let meeting = Meeting::of(&self.origin, self.sequence?);
-        Some(if self.posted == 0 { meeting } else { meeting.run(self.posted) })
+    pub fn sending(message: Option<Message>) -> Self {
+        Self { message, ..Self::OUTGOING }
     }
 
     /// A receive that was posted `at` this instant.
     #[inline(always)]
-    pub fn incoming(posted: Call, at: u64) -> Self {
-        Self { role: Role::Incoming, posted: at, ..Self::outgoing(posted) }
+    pub fn incoming(at: u64) -> Self {
+        Self { role: Role::Incoming, posted: at, ..Self::OUTGOING }
     }
 
     #[inline(always)]
@@ -84,23 +82,37 @@ impl Pending {
     }
 
     #[inline(always)]
+    pub fn file(&self) -> Option<(FileRef, Direction)> {
+        if let Role::File(file, direction) = self.role { Some((file, direction)) } else { None }
+    }
+
+    #[inline(always)]
     pub fn awaits_message(&self) -> bool {
         self.active && matches!(self.role, Role::Incoming | Role::Blind)
+    }
+}
+
+impl Pending {
+    #[inline(always)]
+    fn meeting(&self) -> Option<Meeting> {
+        let meeting = self.origin.meeting(self.state.sequence?);
+        Some(if self.state.posted == 0 { meeting } else { meeting.run(self.state.posted) })
     }
 
     /// Gives the operation to count now, if any.
     #[inline(always)]
-    pub fn start(&mut self, recorder: &Recorder, now: u64) -> Option<&Call> {
-        (self.active, self.cancelling) = (true, false);
-        if self.sequence.is_some() {
-            self.posted += 1;
+    pub fn start(&mut self, recorder: &Recorder, now: u64) -> Option<&Prepared<'static>> {
+        let (is_outgoing, state) = (matches!(self.state.role, Role::Outgoing), &mut self.state);
+        (state.active, state.cancelling) = (true, false);
+        if state.sequence.is_some() {
+            state.posted += 1;
             self.meeting().inspect(|meeting| recorder.link(Link::Joined(*meeting)));
-        } else if self.origin.incoming {
-            self.posted = now;
+        } else if is_outgoing {
+            state.message = recorder.link_message(&self.origin, Link::Posted);
         } else {
-            self.message = recorder.link_message(&self.origin, Link::Posted);
+            state.posted = now;
         }
-        matches!(self.role, Role::Outgoing).then_some(&self.origin)
+        is_outgoing.then_some(&self.origin)
     }
 
     /// Passes the message that arrived, if any, to `count`. `status` is `None` if the request failed.
@@ -113,21 +125,26 @@ impl Pending {
         recorder: &Recorder,
         shape: &Option<Shape>,
         status: Option<Statuses>,
-        count: &mut impl FnMut(&Call),
+        count: &mut impl FnMut(&Prepared),
     ) {
-        if !std::mem::take(&mut self.active) {
+        if !std::mem::take(&mut self.state.active) {
             return;
         }
+        let peers = || shape.as_ref().map_or(&[][..], Shape::peers);
         // SAFETY: the host has filled the status for this request.
         unsafe {
-            match (self.role, status) {
+            match (self.state.role, status) {
                 (Role::Incoming, Some(status)) => {
-                    if let Some(message) = arrival(&self.origin, || shape.as_ref().map_or(&[], Shape::peers), status) {
-                        recorder.link_message(&message, |message| Link::Received(message, self.posted));
-                        count(&message);
-                    }
+                    arrive(
+                        recorder,
+                        (&self.origin, self.state.posted),
+                        peers,
+                        status,
+                        #[inline(always)]
+                        |message| count(message),
+                    );
                 }
-                (Role::Outgoing, Some(_)) if !self.cancelling => self.link_outgoing(recorder),
+                (Role::Outgoing, Some(_)) if !self.state.cancelling => self.link_outgoing(recorder),
                 _ => self.finish_rarer(recorder, status, count),
             }
         }
@@ -135,7 +152,7 @@ impl Pending {
 
     #[inline(always)]
     fn link_outgoing(&self, recorder: &Recorder) {
-        if let Some(message) = self.message {
+        if let Some(message) = self.state.message {
             recorder.link(Link::Sent(message));
         } else if let Some(meeting) = self.meeting() {
             recorder.link(Link::Left(meeting));
@@ -147,26 +164,22 @@ impl Pending {
     /// # Safety
     /// As for [`Self::finish`].
     #[inline(never)]
-    unsafe fn finish_rarer(&self, recorder: &Recorder, status: Option<Statuses>, count: &mut dyn FnMut(&Call)) {
+    unsafe fn finish_rarer(&self, recorder: &Recorder, status: Option<Statuses>, count: &mut dyn FnMut(&Prepared)) {
         // SAFETY: the host has filled the status for this request.
-        let bytes = || unsafe { bytes_unless_cancelled(status?) };
-        match self.role {
+        let (origin, bytes) = (&self.origin, || unsafe { bytes_unless_cancelled(status?) });
+        match self.state.role {
             Role::File(file, direction) => {
-                let alone = Meeting { ranks: 1, ..Meeting::of(&self.origin, 0) };
-                recorder.link(Link::Left(self.meeting().unwrap_or(alone)));
+                recorder.link(Link::Left(self.meeting().unwrap_or(Meeting { ranks: 1, ..origin.meeting(0) })));
                 if let Some(read) = (direction == Direction::Read).then(bytes).flatten() {
                     recorder.count_io(file, Some(direction), 0, read, Duration::ZERO);
-                    count(&Call { size: Some(read), received: read, ..self.origin });
+                    recorder.prepare(&origin.having_received(read)).inspect(|read| count(read));
                 }
             }
             Role::Blind if status.is_some() => {
-                let message = Call { size: Some(self.origin.received), ..self.origin };
-                recorder.link_message(&message, |message| Link::Received(message, self.posted));
-                count(&message);
+                recorder.link_message(origin, |message| Link::Received(message, self.state.posted));
+                count(origin);
             }
-            Role::Outgoing if self.origin.function.kind() == Kind::Send && bytes().is_none() => {
-                recorder.retract(&self.origin)
-            }
+            Role::Outgoing if origin.function().kind() == Kind::Send && bytes().is_none() => recorder.retract(origin),
             Role::Outgoing => self.link_outgoing(recorder),
             Role::Incoming | Role::Blind => {}
         }
@@ -239,7 +252,7 @@ impl Table {
         recorder: &Recorder,
         (request, moment): (Handle, Moment),
         (status, freed): (Option<Statuses>, bool),
-        count: &mut impl FnMut(&Call),
+        count: &mut impl FnMut(&Prepared),
     ) {
         let Some(slot) = Slot::find(request) else { return };
         let entry = self.of(slot);
@@ -265,7 +278,7 @@ impl Table {
         recorder: &Recorder,
         (request, moment): (Handle, Moment),
         status: Option<Statuses>,
-        mut count: &mut dyn FnMut(&Call),
+        mut count: &mut dyn FnMut(&Prepared),
     ) {
         let was_meant = |old: &Entry| old.pending.is_some_and(|old| old.stamp <= moment.0);
         if let Some(index) = self.superseded.iter().rposition(|(handle, old)| *handle == request && was_meant(old))
@@ -278,16 +291,16 @@ impl Table {
 
     /// If memory is short the request goes uncounted, which is better than an abort.
     #[inline(always)]
-    fn insert(&mut self, request: Handle, pending: Pending) -> Option<&mut Entry> {
+    fn insert(&mut self, request: Handle, origin: &Prepared<'static>, state: State) -> Option<&mut Entry> {
         let slot = Slot::find(request).or_else(|| Slot::add(request))?;
         let stamp = MADE.load(Relaxed) + 1;
         MADE.store(stamp, Relaxed);
         // A send has nothing left to count, and may share its handle with others that were complete at once.
-        if self.of(slot).pending.as_ref().is_some_and(Pending::awaits_message) {
+        if self.of(slot).pending.as_ref().is_some_and(|old| old.state.awaits_message()) {
             self.supersede(slot);
         }
         let entry = self.of(slot);
-        entry.pending = Some(Pending { stamp, ..pending });
+        entry.pending = Some(Pending { origin: *origin, state, stamp });
         Some(entry)
     }
 
@@ -305,8 +318,8 @@ impl Table {
 }
 
 #[inline(always)]
-pub fn insert(request: Handle, pending: Pending) {
-    table().insert(request, pending);
+pub fn insert(request: Handle, origin: &Prepared<'static>, state: State) {
+    table().insert(request, origin, state);
 }
 
 /// The same for a receive, which may be from any source.
@@ -314,10 +327,10 @@ pub fn insert(request: Handle, pending: Pending) {
 /// # Safety
 /// The program passed `comm` to the current call.
 #[inline(always)]
-pub unsafe fn insert_receive(request: Handle, comm: Handle, pending: Pending) {
+pub unsafe fn insert_receive(request: Handle, comm: Handle, origin: &Prepared<'static>, state: State) {
     // SAFETY: the program passed it to the current call.
-    let comm = pending.origin.envelope.is_from_any().then(|| unsafe { comm::find(comm) });
-    if let (Some(entry), Some(comm)) = (table().insert(request, pending), comm) {
+    let comm = origin.envelope().is_from_any().then(|| unsafe { comm::find(comm) });
+    if let (Some(entry), Some(comm)) = (table().insert(request, origin, state), comm) {
         entry.keep_shape(comm.map(|comm| &comm.shape));
     }
 }
@@ -332,17 +345,9 @@ impl Entry {
     }
 }
 
-/// Notes what a nonblocking collective's request is for, so that a wait for it can say so.
-#[inline]
-pub fn track(request: Handle, call: &Call, sequence: Option<u64>) {
-    if recorder().is_some() {
-        insert(request, Pending { sequence, ..Pending::outgoing(*call) });
-    }
-}
-
-/// Notes a persistent collective, so that each start counts as `run`.
-pub fn track_persistent(request: Handle, run: &Call, sequence: Option<u64>) {
-    if recorder().is_some() {
-        insert(request, Pending { sequence, ..Pending::outgoing(*run) }.persistent_if(true));
+/// Notes what a collective's request is for, so that a wait for it can say so. Each start of a persistent one counts as `call`.
+pub fn track(request: Handle, call: &Call, state: State) {
+    if let Some(origin) = &recorder().and_then(|recorder| recorder.prepare(call)) {
+        insert(request, origin, state);
     }
 }

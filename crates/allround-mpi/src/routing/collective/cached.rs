@@ -12,7 +12,8 @@ use super::{Attempt, Decision, INVALID, Refusal};
 use crate::host::abi::{Address, Handles, SUCCESS, abi};
 use crate::object::comm::call_cache::{Cached, Hit, OwnObjects, Recorded, Route};
 use crate::object::comm::{Communicator, class_of};
-use crate::object::request::{self, EngineWork, Operation, pending};
+use crate::object::request::pending::{self, State};
+use crate::object::request::{self, EngineWork, Operation};
 use crate::object::{datatype, op};
 use crate::process::{Anchor, recorder};
 use crate::{device, recording};
@@ -187,7 +188,7 @@ pub unsafe fn start(comm: &Communicator, mut hit: Hit, buffers: Buffers, origin:
                 let work = EngineWork::plain(engine, prepared.call().collective, started);
                 let made = request::hand_out(comm, place, |comm| Operation::on_engine(comm, work));
                 if let (true, Some(recorded)) = (made, &caller.recorded) {
-                    pending::track(place.get(0), &recorded.call, caller.visit.sequence());
+                    pending::insert(place.get(0), &recorded.prepared, State::of_collective(caller.visit.sequence()));
                 }
                 made
             }

@@ -30,7 +30,8 @@ use crate::object::comm::call_cache::{Hit, Key, Route};
 use crate::object::comm::{self, Communicator, EngineGroup, STRANGER, class_of};
 use crate::object::held::{Hold, Object};
 use crate::object::op;
-use crate::object::request::{self, Copies, EngineWork, Operation, Translation, pending};
+use crate::object::request::pending::{self, State};
+use crate::object::request::{self, Copies, EngineWork, Operation, Translation};
 use crate::process::{Anchor, bootstrap, process, raise, recorder};
 use crate::recording::{self, leave};
 
@@ -438,12 +439,12 @@ unsafe fn hand_out(
             }
         };
         if let Some((entered, origin)) = &mut recording {
-            match code {
-                SUCCESS if persistent && is_pending => {
-                    pending::track_persistent(place.get(0), origin, entered.sequence())
-                }
-                SUCCESS if is_pending => pending::track(place.get(0), origin, entered.sequence()),
-                _ => {}
+            if code == SUCCESS && is_pending {
+                pending::track(
+                    place.get(0),
+                    origin,
+                    State::of_collective(entered.sequence()).persistent_if(persistent),
+                );
             }
             leave(entered, code);
         }

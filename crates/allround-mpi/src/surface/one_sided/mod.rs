@@ -5,14 +5,16 @@ pub mod windows;
 use std::ffi::c_int;
 use std::sync::LazyLock;
 
-use allround_record::{Call, Function};
+use allround_record::{Call, Function, Prepared, Recorder};
 
 use crate::export::Invocation;
 use crate::host::abi::{Address, Count, Handle, Handles, PredefinedOp, SUCCESS, abi};
 use crate::object::datatype::count::{bytes, fit};
-use crate::object::request::pending::{self, Pending};
+use crate::object::envelope::prepare_sized;
+use crate::object::request::pending::{self, State};
 use crate::process::recorder;
 use crate::recording::leave;
+use crate::recording::ready::{Holder, Key};
 
 macro_rules! with_and_without_request {
     ($($plain:ident, $requested:ident { $($fields:tt)* })*) => {
@@ -56,9 +58,9 @@ macro_rules! transfer {
             let _target_type = fit(call, &mut args.target_count, &mut args.target_type);
             let (request, target) = (None$(.or(Some(args.$request)))?, (args.window, args.target));
             // What is written is all of the origin's data, and what is read is all of the target's.
-            let moved = || match Direction::$direction {
-                Direction::Put => (bytes(args.count, args.datatype), 0),
-                Direction::Get => (0, bytes(args.target_count, args.target_type)),
+            let moved = match Direction::$direction {
+                Direction::Put => Moved::Put(args.count, args.datatype),
+                Direction::Get => Moved::Got(args.target_count, args.target_type),
             };
             access(call, Function::$function, target, request, moved, || call.forward(args))
         }
@@ -73,8 +75,8 @@ macro_rules! fetch {
             let _result_type = fit(call, &mut args.result_count, &mut args.result_type);
             let _target_type = fit(call, &mut args.target_count, &mut args.target_type);
             let (request, target) = (None$(.or(Some(args.$request)))?, (args.window, args.target));
-            let put = || if writes { bytes(args.count, args.datatype) } else { 0 };
-            let moved = || (put(), bytes(args.target_count, args.target_type));
+            let put = if writes { (args.count, args.datatype) } else { (Count(0), abi().byte) };
+            let moved = Moved::Both(put, (args.target_count, args.target_type));
             access(call, Function::$function, target, request, moved, || call.forward(args))
         }
     };
@@ -83,6 +85,13 @@ macro_rules! fetch {
 enum Direction {
     Put,
     Get,
+}
+
+#[derive(Clone, Copy)]
+enum Moved {
+    Put(Count, Handle),
+    Got(Count, Handle),
+    Both((Count, Handle), (Count, Handle)),
 }
 
 surface! {
@@ -95,11 +104,11 @@ surface! {
     Raccumulate, Raccumulate_c: Raccumulate => transfer!(Raccumulate, Put, request);
     Rget_accumulate, Rget_accumulate_c: Rfetch => fetch!(RgetAccumulate, request);
     Fetch_and_op: FetchOne => |call, args| {
-        let moved = || (bytes(Count(writes(args.op).into()), args.datatype), bytes(Count(1), args.datatype));
+        let moved = Moved::Both((Count(writes(args.op).into()), args.datatype), (Count(1), args.datatype));
         access(call, Function::FetchAndOp, (args.window, args.target), None, moved, || call.forward(args))
     };
     Compare_and_swap: Swap => |call, args| {
-        let moved = || (bytes(Count(2), args.datatype), bytes(Count(1), args.datatype));
+        let moved = Moved::Both((Count(2), args.datatype), (Count(1), args.datatype));
         access(call, Function::CompareAndSwap, (args.window, args.target), None, moved, || call.forward(args))
     };
 }
@@ -110,8 +119,29 @@ fn writes(op: Handle) -> bool {
     Some(op) != *NO_OP
 }
 
-/// `moved` gives the bytes put and the bytes got.
+/// The record of a call that puts and gets so many bytes.
 ///
+/// # Safety
+/// The program passed the key's window to the current call.
+#[inline(never)]
+unsafe fn prepare(recorder: &'static Recorder, key: Key, [sent, received]: [u64; 2]) -> Option<Prepared<'static>> {
+    // SAFETY: the same contract.
+    let call = unsafe { windows::describe(key) };
+    recorder.prepare(&if call.envelope.has_peer() {
+        Call { size: Some(sent.max(received)), sent, received, ..call }
+    } else {
+        call
+    })
+}
+
+/// # Safety
+/// The program passed the key's window and datatype to the current call.
+#[inline(never)]
+unsafe fn prepare_one_way(recorder: &'static Recorder, key: Key) -> Option<Prepared<'static>> {
+    // SAFETY: the same contract.
+    unsafe { prepare_sized(key, |bytes| prepare(recorder, key, if key.is_incoming { [0, bytes] } else { [bytes, 0] })) }
+}
+
 /// # Safety
 /// `work` is the program's call on `window`, and fills `request` if it succeeds.
 #[inline(always)]
@@ -120,20 +150,30 @@ unsafe fn access(
     function: Function,
     (window, target): (Handle, c_int),
     request: Option<Handles>,
-    moved: impl FnOnce() -> (u64, u64),
+    moved: Moved,
     work: impl FnOnce() -> c_int,
 ) -> c_int {
     let Some(recorder) = recorder() else { return work() };
-    // SAFETY: the program passed the window to the current call.
-    let mut described = unsafe { windows::scope(call, function, window) }.targeting(target);
-    if described.envelope.has_peer() {
-        let (sent, received) = moved();
-        described = Call { size: Some(sent.max(received)), sent, received, ..described };
-    }
+    let (key, holder, both) = (windows::key(call, function, (window, target)), &mut Holder::new(), &mut None);
+    // SAFETY: the program passed the window and the datatypes to the current call.
+    let prepared = unsafe {
+        match moved {
+            Moved::Put(count, datatype) | Moved::Got(count, datatype) => {
+                let key = Key { count, datatype, is_incoming: matches!(moved, Moved::Got(..)), ..key };
+                holder.hold(key, |key| prepare_one_way(recorder, key))
+            }
+            Moved::Both(put, got) => {
+                let size = |(count, datatype)| if target == abi().proc_null { 0 } else { bytes(count, datatype) };
+                *both = prepare(recorder, key, [put, got].map(size));
+                both.as_ref()
+            }
+        }
+    };
+    let Some(prepared) = prepared else { return work() };
     let mut code = SUCCESS;
     match function {
         Function::Put | Function::Get | Function::Rput | Function::Rget => recorder.record_brief(
-            &described,
+            prepared,
             #[inline(always)]
             |_| {
                 code = work();
@@ -141,11 +181,11 @@ unsafe fn access(
             },
         ),
         // An atomic operation may wait for the target's lock.
-        _ => code = leave(&mut recorder.enter(&described), work()),
+        _ => code = leave(&mut recorder.enter_prepared(prepared), work()),
     }
-    if let (SUCCESS, Some(request), Some(_)) = (code, request, described.size) {
+    if let (SUCCESS, Some(request), true) = (code, request, prepared.envelope().has_peer()) {
         // SAFETY: the call has succeeded, and so filled `request`.
-        pending::insert(unsafe { request.get(0) }, Pending::outgoing(described));
+        pending::insert(unsafe { request.get(0) }, prepared, State::OUTGOING);
     }
     code
 }

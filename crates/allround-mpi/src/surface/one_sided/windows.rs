@@ -4,15 +4,16 @@ use std::ffi::{CStr, c_char, c_int};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use allround_record::{Call, CommunicatorRef, Function, mix};
+use allround_record::{Call, CommunicatorRef, Function, Prepared, Recorder, Site, mix};
 
 use crate::export::Invocation;
 use crate::handle_map::HandleMap;
-use crate::host::abi::{Address, Count, Handle, Handles, SUCCESS};
+use crate::host::abi::{Address, Count, Handle, Handles, SUCCESS, abi};
 use crate::object::comm::{self, Shape};
 use crate::object::envelope::Scope;
 use crate::process::lifetime::{self, Kind};
 use crate::process::{progress, recorder};
+use crate::recording::ready::{Holder, Key};
 use crate::recording::{leave, recorded, site};
 use crate::surface::memory;
 use crate::surface::point_to_point::probes::poll;
@@ -41,11 +42,8 @@ macro_rules! constructor {
 macro_rules! epoch {
     ($function:ident $(, $rank:ident)?) => {
         |call, args| {
-            let describe = || {
-                let scope = scope(call, Function::$function, args.window);
-                None$(.or(Some(scope.targeting(args.$rank))))?.unwrap_or(scope.call)
-            };
-            recorded(describe, || call.forward(args))
+            let target = None$(.or(Some(args.$rank)))?.unwrap_or(abi().proc_null);
+            synchronize(call, Function::$function, (args.window, target), || call.forward(args))
         }
     };
 }
@@ -63,7 +61,7 @@ surface! {
     Win_complete: Whole => epoch!(WinComplete);
     Win_wait: Whole => epoch!(WinWait);
     Win_test: Test => |call, args| {
-        let wanted = || scope(call, Function::WinWait, args.window).call;
+        let wanted = || scope(site(call), Function::WinWait, args.window).call;
         poll(call, Function::WinTest, args.flag, wanted, || call.forward(args), || {})
     };
     Win_lock: Lock => epoch!(WinLock, rank);
@@ -88,13 +86,52 @@ static WINDOWS: HandleMap<Window, 256> = HandleMap::new();
 /// # Safety
 /// The program passed `window` to the current call, which the result does not outlast.
 #[inline(always)]
-pub unsafe fn scope<'a>(call: Invocation, function: Function, window: Handle) -> Scope<'a> {
-    let call = Call::new(function, site(call));
+unsafe fn scope<'a>(site: Site, function: Function, window: Handle) -> Scope<'a> {
+    let call = Call::new(function, site);
     // SAFETY: the program passed the window to the current call: a window is not freed during a call on it.
     match unsafe { WINDOWS.get(window) } {
         Some(window) => Scope { call: Call { communicator: window.recorded, ..call }, peers: window.shape.peers() },
         None => Scope { call, peers: &[] },
     }
+}
+
+/// Of a call on a window and a target that has no data.
+#[inline(always)]
+pub fn key(call: Invocation, function: Function, (window, rank): (Handle, c_int)) -> Key {
+    let (scope, count, datatype) = ((window, WINDOWS.changes()), Count(0), Handle(0));
+    Key { function, site: site(call), scope, rank, tag: 0, count, datatype, is_incoming: false }
+}
+
+/// The call with this key, before anything is known of its data.
+///
+/// # Safety
+/// The program passed its window to the current call.
+#[inline(always)]
+pub unsafe fn describe(key: Key) -> Call {
+    // SAFETY: the same contract.
+    unsafe { scope(key.site, key.function, key.scope.0) }.targeting(key.rank)
+}
+
+/// # Safety
+/// `work` is the program's call on this window and target.
+#[inline(always)]
+unsafe fn synchronize(
+    call: Invocation,
+    function: Function,
+    on: (Handle, c_int),
+    work: impl FnOnce() -> c_int,
+) -> c_int {
+    #[inline(never)]
+    unsafe fn prepare(recorder: &'static Recorder, key: Key) -> Option<Prepared<'static>> {
+        // SAFETY: the program passed the window to the current call.
+        recorder.prepare(&unsafe { describe(key) }).inspect(|prepared| key.offer(prepared))
+    }
+    let (Some(recorder), holder) = (recorder(), &mut Holder::new()) else { return work() };
+    // SAFETY: as above.
+    let Some(prepared) = holder.hold(key(call, function, on), |key| unsafe { prepare(recorder, key) }) else {
+        return work();
+    };
+    leave(&mut recorder.enter_prepared(prepared), work())
 }
 
 /// # Safety
@@ -146,7 +183,7 @@ unsafe fn free(call: Invocation, args: Free) -> c_int {
         let handle = args.window.get(0);
         let known = WINDOWS.share(handle);
         let work = || memory::free_window(handle, || lifetime::handling(Kind::Window, handle, || call.forward(args)));
-        let code = recorded(|| scope(call, Function::WinFree, handle).call, work);
+        let code = recorded(|| scope(site(call), Function::WinFree, handle).call, work);
         if let (SUCCESS, Some(known)) = (code, known) {
             forget(handle, |window| std::ptr::eq(window, &*known));
         }

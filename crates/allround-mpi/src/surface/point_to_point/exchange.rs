@@ -3,17 +3,18 @@
 use std::ffi::c_int;
 use std::sync::Mutex;
 
-use allround_record::{Call, Function, Link};
+use allround_record::{Function, Link, Shown};
 
-use super::looping::{Message, finish_send};
+use super::looping::{Direction, Message, finish_send};
 use crate::export::Invocation;
 use crate::host::Argument;
 use crate::host::abi::{Address, Count, Family, Handle, Handles, PredefinedType, SUCCESS, Status, Statuses, abi};
 use crate::object::datatype::count::fit;
-use crate::object::envelope::{Scope, arrival, status_or};
-use crate::object::request::pending::{self, Pending};
+use crate::object::envelope::{arrive, peers_of, status_or};
+use crate::object::request::pending::{self, State};
 use crate::process::{raise, recorder};
-use crate::recording::leave;
+use crate::recording::ready::Holder;
+use crate::recording::{leave, site};
 use allround_guest::lock;
 
 arguments! {
@@ -88,43 +89,41 @@ unsafe fn exchange(
             _ => forward(result),
         };
         let Some(recorder) = recorder() else { return work(args.result) };
-        let scope = Scope::new(call, function, args.comm);
-        let message = scope.sending(args.send_count, args.send_type, args.to, args.send_tag);
-        let posted = scope.receiving(args.receive_count, args.receive_type, args.from, args.receive_tag);
-        let mut entered = recorder.enter(&message);
+        let ([send, receive], origin) = (args.halves(), (function, site(call)));
+        let (sending, receiving) = (&mut Holder::new(), &mut Holder::new());
+        let message = send.record((recorder, sending), origin, Direction::Out);
+        let Some((message, posted)) = message.zip(receive.record((recorder, receiving), origin, Direction::In)) else {
+            return work(args.result);
+        };
+        let mut entered = recorder.enter_prepared(message);
         let at = entered.start();
         if !blocks {
             let code = work(args.result);
-            (code == SUCCESS).then(|| recorder.link_message(&message, Link::Posted));
+            (code == SUCCESS).then(|| recorder.link_message(message, Link::Posted));
             leave(&mut entered, code);
-            if code == SUCCESS && posted.envelope.has_peer() {
-                let receive = Pending::incoming(posted, at);
-                pending::insert_receive(
-                    request(args).get(0),
-                    args.comm,
-                    if abi().family == Family::OpenMpi { receive } else { receive.without_status() },
-                );
+            if code == SUCCESS && posted.envelope().has_peer() {
+                let state = State::incoming(at);
+                let state = if abi().family == Family::OpenMpi { state } else { state.without_status() };
+                pending::insert_receive(request(args).get(0), args.comm, posted, state);
             }
             return code;
         }
-        if posted.envelope.has_peer() {
-            entered.awaits(&Call { function: Function::Recv, ..posted }, None);
+        if posted.envelope().has_peer() {
+            entered.awaits(Shown::from(posted).under(Function::Recv), None);
         }
         let mut own = Status::default();
         let status = status_or(Statuses(args.result), &mut own);
         let code = work(status.0);
-        (code == SUCCESS).then(|| recorder.link_message(&message, Link::Blocking));
-        if code == SUCCESS
-            && let Some(message) = arrival(&posted, || scope.peers, status)
-        {
-            recorder.link_message(&message, |message| Link::Received(message, at));
-            entered.operation(&message);
+        if code == SUCCESS {
+            recorder.link_message(message, Link::Blocking);
+            arrive(recorder, (posted, at), || peers_of(args.comm), status, |message| entered.operation(message));
         }
         leave(&mut entered, code)
     }
 }
 
 impl Exchange {
+    #[inline(always)]
     fn halves(self) -> [Message; 2] {
         let half = |buffer, count, datatype, peer, tag| Message { buffer, count, datatype, peer, tag, comm: self.comm };
         [

@@ -7,17 +7,18 @@ pub mod probes;
 use std::ffi::c_int;
 use std::sync::LazyLock;
 
-use allround_record::{Call, Function, Link, Recorder};
+use allround_record::{Function, Link, Prepared, Recorder};
 
-use self::looping::Message;
+use self::looping::{Direction, Message};
 use crate::export::Invocation;
 use crate::host;
 use crate::host::abi::{Address, Count, Family, Handle, Handles, SUCCESS, Status, Statuses, abi};
 use crate::object::datatype::count::fit;
-use crate::object::envelope::{Scope, arrival, status_or};
-use crate::object::request::pending::{self, Pending};
+use crate::object::envelope::{arrive, peers_of, status_or};
+use crate::object::request::pending::{self, State};
 use crate::process::recorder;
-use crate::recording::leave;
+use crate::recording::ready::Holder;
+use crate::recording::{leave, site};
 
 arguments! {
     struct Send { buffer: Address, count: Count, datatype: Handle, to: c_int, tag: c_int, comm: Handle }
@@ -74,11 +75,14 @@ unsafe fn send(call: Invocation, mut args: Send, function: Function) -> c_int {
             false => call.forward(args),
         };
         let Some(recorder) = recorder() else { return work() };
-        let message = Scope::new(call, function, comm).sending(count, datatype, peer, tag);
-        let mut entered = recorder.enter(&message);
+        let holder = &mut Holder::new();
+        let Some(prepared) = message.record((recorder, holder), (function, site(call)), Direction::Out) else {
+            return work();
+        };
+        let mut entered = recorder.enter_prepared(prepared);
         let code = work();
         if code == SUCCESS {
-            recorder.link_message(&message, Link::Blocking);
+            recorder.link_message(prepared, Link::Blocking);
         }
         leave(&mut entered, code)
     }
@@ -96,9 +100,9 @@ unsafe fn recv(call: Invocation, mut args: Recv) -> c_int {
             false => call.forward(Recv { status, ..args }),
         };
         let Some(recorder) = recorder() else { return work(args.status) };
-        let scope = Scope::new(call, Function::Recv, args.comm);
-        let posted = scope.receiving(args.count, args.datatype, args.from, args.tag);
-        receive(recorder, &posted, scope.peers, args.status, work)
+        let holder = &mut Holder::new();
+        let posted = message.record((recorder, holder), (Function::Recv, site(call)), Direction::In);
+        receive(recorder, posted, comm, args.status, work)
     }
 }
 
@@ -108,29 +112,42 @@ unsafe fn recv(call: Invocation, mut args: Recv) -> c_int {
 /// `status` is the program's argument, and `work` fills the one that it is given if it succeeds.
 #[inline(always)]
 pub unsafe fn receive(
-    recorder: &Recorder,
-    posted: &Call,
-    peers: &[u32],
+    recorder: &'static Recorder,
+    posted: Option<&Prepared<'static>>,
+    comm: Handle,
     status: Statuses,
     work: impl FnOnce(Statuses) -> c_int,
 ) -> c_int {
+    let Some(posted) = posted else { return work(status) };
     let mut own = Status::default();
-    let status = status_or(status, &mut own);
-    // Most messages fill their buffer, and then this is the row that they end in.
-    let mut entered = recorder.enter(&Call { size: posted.envelope.has_peer().then_some(posted.received), ..*posted });
-    let code = work(status);
+    let (status, mut entered) = (status_or(status, &mut own), recorder.enter_prepared(posted));
+    let (at, code) = (entered.start(), work(status));
     // SAFETY: the call has succeeded, and so filled the status.
-    match (code == SUCCESS).then(|| unsafe { arrival(posted, || peers, status) }).flatten() {
-        Some(message) => {
-            recorder.link_message(&message, |message| Link::Received(message, entered.start()));
-            match (message.envelope, message.received) == (posted.envelope, posted.received) {
-                true => entered.end(true),
-                false => entered.leave_as(&message),
-            }
-        }
-        None => entered.end(false),
+    let has_arrived = code == SUCCESS
+        && unsafe {
+            arrive(
+                recorder,
+                (posted, at),
+                || peers_of(comm),
+                status,
+                #[inline(always)]
+                |it| entered.leave_as(it),
+            )
+            .is_some()
+        };
+    if !has_arrived {
+        std::hint::cold_path();
+        entered.end(false);
     }
     code
+}
+
+impl Post {
+    #[inline(always)]
+    fn message(self) -> Message {
+        let Self { buffer, count, datatype, peer, tag, comm, .. } = self;
+        Message { buffer, count, datatype, peer, tag, comm }
+    }
 }
 
 #[inline(always)]
@@ -139,21 +156,24 @@ unsafe fn post_send(call: Invocation, mut args: Post, function: Function, persis
     unsafe {
         let _type = fit(call, &mut args.count, &mut args.datatype);
         let Some(recorder) = recorder() else { return call.forward(args) };
-        let message = Scope::new(call, function, args.comm).sending(args.count, args.datatype, args.peer, args.tag);
+        let holder = &mut Holder::new();
+        let Some(prepared) = args.message().record((recorder, holder), (function, site(call)), Direction::Out) else {
+            return call.forward(args);
+        };
         let (mut code, mut posted) = (SUCCESS, None);
         recorder.record_brief(
-            &Call { size: message.size.filter(|_| !persistent), ..message },
+            prepared,
             #[inline(always)]
             |_| {
                 code = call.forward(args);
                 if code == SUCCESS && !persistent {
-                    posted = recorder.link_message(&message, Link::Posted);
+                    posted = recorder.link_message(prepared, Link::Posted);
                 }
                 code == SUCCESS
             },
         );
-        if code == SUCCESS && message.envelope.has_peer() && !is_already_complete(args.request.get(0)) {
-            pending::insert(args.request.get(0), Pending::sending(message, posted).persistent_if(persistent));
+        if code == SUCCESS && !is_already_complete(args.request.get(0)) && prepared.envelope().has_peer() {
+            pending::insert(args.request.get(0), prepared, State::sending(posted).persistent_if(persistent));
         }
         code
     }
@@ -177,10 +197,13 @@ unsafe fn post_receive(call: Invocation, mut args: Post, function: Function, per
     unsafe {
         let _type = fit(call, &mut args.count, &mut args.datatype);
         let Some(recorder) = recorder() else { return call.forward(args) };
-        let posted = Scope::new(call, function, args.comm).receiving(args.count, args.datatype, args.peer, args.tag);
+        let holder = &mut Holder::new();
+        let Some(posted) = args.message().record((recorder, holder), (function, site(call)), Direction::In) else {
+            return call.forward(args);
+        };
         let (mut code, mut at) = (SUCCESS, 0);
         recorder.record_brief(
-            &posted,
+            posted,
             #[inline(always)]
             |start| {
                 at = start;
@@ -188,11 +211,12 @@ unsafe fn post_receive(call: Invocation, mut args: Post, function: Function, per
                 code == SUCCESS
             },
         );
-        if code == SUCCESS && posted.envelope.has_peer() {
+        if code == SUCCESS && posted.envelope().has_peer() {
             pending::insert_receive(
                 args.request.get(0),
                 args.comm,
-                Pending::incoming(posted, at).persistent_if(persistent),
+                posted,
+                State::incoming(at).persistent_if(persistent),
             );
         }
         code

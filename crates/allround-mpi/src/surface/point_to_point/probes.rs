@@ -10,7 +10,7 @@ use crate::export::Invocation;
 use crate::host::abi::{Address, Count, Handle, Handles, SUCCESS, Status, Statuses, abi};
 use crate::object::datatype::count::{bytes, fit};
 use crate::object::envelope::{Scope, status_or};
-use crate::object::request::pending::{self, Pending};
+use crate::object::request::pending::{self, State};
 use crate::process::{progress, recorder};
 use crate::recording::{leave, recorded, site};
 use allround_guest::lock;
@@ -163,7 +163,8 @@ unsafe fn posted(call: Invocation, function: Function, count: Count, datatype: H
     unsafe {
         let claimed = (!message.is_null()).then(|| lock(&CLAIMED).remove(&message.get(0))).flatten();
         let Some(Call { communicator, envelope, .. }) = claimed else { return bare };
-        Call { communicator, envelope, received: bytes(count, datatype), incoming: true, ..bare }
+        let received = bytes(count, datatype);
+        Call { communicator, envelope, size: Some(received), received, incoming: true, ..bare }
     }
 }
 
@@ -173,7 +174,9 @@ unsafe fn mrecv(call: Invocation, mut args: Mrecv) -> c_int {
         let _type = fit(call, &mut args.count, &mut args.datatype);
         let Some(recorder) = recorder() else { return call.forward(args) };
         let posted = posted(call, Function::Mrecv, args.count, args.datatype, args.message);
-        receive(recorder, &posted, &[], args.status, |status| call.forward(Mrecv { status, ..args }))
+        receive(recorder, recorder.prepare(&posted).as_ref(), abi().comm_null, args.status, |status| {
+            call.forward(Mrecv { status, ..args })
+        })
     }
 }
 
@@ -183,10 +186,11 @@ unsafe fn imrecv(call: Invocation, mut args: Imrecv) -> c_int {
         let _type = fit(call, &mut args.count, &mut args.datatype);
         let Some(recorder) = recorder() else { return call.forward(args) };
         let posted = posted(call, Function::Imrecv, args.count, args.datatype, args.message);
-        let mut entered = recorder.enter(&posted);
+        let Some(posted) = &recorder.prepare_request(&posted) else { return call.forward(args) };
+        let mut entered = recorder.enter_prepared(posted);
         let (at, code) = (entered.start(), leave(&mut entered, call.forward(args)));
-        if code == SUCCESS && posted.envelope.has_peer() {
-            pending::insert(args.request.get(0), Pending::incoming(posted, at));
+        if code == SUCCESS && posted.envelope().has_peer() {
+            pending::insert(args.request.get(0), posted, State::incoming(at));
         }
         code
     }

@@ -4,11 +4,11 @@ use std::ffi::c_int;
 use std::mem::MaybeUninit;
 use std::time::Instant;
 
-use allround_record::{Call, Entered, Function, Kind, Poll, Recorder};
+use allround_record::{Awaited, Call, Direction, Entered, FileRef, Function, Kind, Poll, Prepared, Recorder};
 
 use crate::export::Invocation;
 use crate::host::abi::{Handle, Handles, SUCCESS, Status, Statuses, UNDEFINED, abi};
-use crate::object::request::pending::{self, Moment};
+use crate::object::request::pending::{self, Moment, Pending};
 use crate::process::recorder;
 use crate::recording::{leave, site};
 use crate::routing::requests::{self, Testany, Waitsome};
@@ -175,16 +175,11 @@ pub unsafe fn complete(
             Outcome { recorder, batch, before, moment }.settle(code, |message| entered.operation(message));
             return leave(&mut entered, code);
         }
-        let (mut table, mut any_known, mut file) = (pending::table(), false, None);
-        for request in before {
-            let Some(pending) = table.get(*request) else { continue };
-            any_known = true;
-            if pending.active {
-                entered.awaits(&pending.origin, pending.sequence);
-                file = file.or_else(|| Some((pending.file()?, Instant::now())));
-            }
-        }
-        drop(table);
+        let (any_known, file) = match before {
+            [_] => show_awaited(entered.awaited(), before),
+            _ => show_many_awaited(entered.awaited(), before),
+        };
+        let file = file.map(|file| (file, Instant::now()));
         let code = work(batch.statuses);
         if let Some(((file, direction), since)) = file {
             recorder.count_io(file, Some(direction), 0, 0, since.elapsed());
@@ -257,11 +252,40 @@ unsafe fn take_from_front(
     }
 }
 
+/// Whether any of the requests is known, and the file of one that is for I/O.
+type Known = (bool, Option<(FileRef, Direction)>);
+
+#[inline(always)]
+fn show_awaited(mut awaited: Awaited, requests: &[Handle]) -> Known {
+    let (mut table, mut any_known, mut file) = (pending::table(), false, None);
+    for request in requests {
+        let Some(Pending { origin, state, .. }) = table.get(*request) else { continue };
+        any_known = true;
+        if state.active {
+            awaited.add((&*origin).into(), state.sequence);
+            if let Some(own) = state.file() {
+                std::hint::cold_path();
+                file.get_or_insert(own);
+            }
+        }
+    }
+    (any_known, file)
+}
+
+/// Its loop has the registers to itself.
+#[inline(never)]
+fn show_many_awaited(awaited: Awaited, requests: &[Handle]) -> Known {
+    show_awaited(awaited, requests)
+}
+
 #[cold]
 fn show_polled(poll: &Poll, requests: &[Handle]) {
     let mut table = pending::table();
     for (index, request) in requests.iter().enumerate().take(poll.requests_wanted()) {
-        table.get(*request).filter(|it| it.active).inspect(|it| poll.awaits(index, &it.origin, it.sequence));
+        table
+            .get(*request)
+            .filter(|it| it.state.active)
+            .inspect(|it| poll.awaits(index, &it.origin, it.state.sequence));
     }
 }
 
@@ -282,23 +306,42 @@ impl Outcome<'_> {
     /// # Safety
     /// The call has returned `code`.
     #[inline(always)]
-    unsafe fn settle(self, code: c_int, mut count: impl FnMut(&Call)) {
-        // The usual case first: one request, which has succeeded.
-        if let (SUCCESS, Report::Single { .. }, &[request], false) =
-            (code, self.batch.report, self.before, self.batch.statuses.is_ignored())
-        {
-            // SAFETY: the call has returned. A call on one request is settled only once it has filled the status.
-            return unsafe {
-                let ending = (Some(self.batch.statuses), self.batch.requests.get(0) != request);
-                pending::table().finish(self.recorder, (request, self.moment), ending, &mut count)
-            };
+    unsafe fn settle(self, code: c_int, mut count: impl FnMut(&Prepared)) {
+        let is_plain = code == SUCCESS && !self.batch.statuses.is_ignored();
+        // SAFETY: the call has returned. One that reports on all its requests is settled only once it has.
+        unsafe {
+            match self.batch.report {
+                Report::Single { .. } if is_plain => self.settle_each(&mut count),
+                Report::All { .. } if is_plain => self.settle_many(count),
+                _ => self.settle_any(code, count),
+            }
         }
-        // SAFETY: the call has returned.
-        unsafe { self.settle_any(code, count) }
+    }
+
+    /// # Safety
+    /// Each request has succeeded, and has its status.
+    #[inline(always)]
+    unsafe fn settle_each(self, count: &mut impl FnMut(&Prepared)) {
+        let (Batch { requests, statuses, .. }, mut table) = (self.batch, pending::table());
+        for (index, &request) in self.before.iter().enumerate() {
+            // SAFETY: the index lies within both arrays.
+            unsafe {
+                let ending = (Some(statuses.at(index)), requests.get(index) != request);
+                table.finish(self.recorder, (request, self.moment), ending, count);
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`Self::settle_each`].
+    #[inline(never)]
+    unsafe fn settle_many(self, mut count: impl FnMut(&Prepared)) {
+        // SAFETY: the same contract.
+        unsafe { self.settle_each(&mut count) }
     }
 
     #[inline(never)]
-    unsafe fn settle_any(self, code: c_int, mut count: impl FnMut(&Call)) {
+    unsafe fn settle_any(self, code: c_int, mut count: impl FnMut(&Prepared)) {
         let Batch { requests, statuses, report, .. } = self.batch;
         let (is_listed, has_statuses) = (matches!(report, Report::Listed { .. }), !statuses.is_ignored());
         // SAFETY: the call has returned. Positions are checked against the array, and statuses are read only if filled.

@@ -4,7 +4,7 @@ mod completion;
 
 use std::ffi::c_int;
 
-use allround_record::{Call, Function};
+use allround_record::{Call, Function, Prepared};
 
 use self::completion::{Batch, Report, complete};
 use crate::export::Invocation;
@@ -101,7 +101,7 @@ unsafe fn start(
         for (old, new) in before.into_iter().zip((0..count).map(request)) {
             // Open MPI gives a send a new handle if its last message is still on its way.
             if let Some(moved) = (old != new).then(|| pending::table().remove(old)).flatten() {
-                pending::insert(new, moved);
+                pending::insert(new, &moved.origin, moved.state);
             }
             if let Some(operation) = pending::table().get(new).and_then(|it| it.start(recorder, entered.start())) {
                 entered.operation(operation);
@@ -116,7 +116,7 @@ unsafe fn cancel(call: Invocation, args: Start) -> c_int {
     unsafe {
         let describe = || {
             if let Some(pending) = pending::table().get(first(args.request)) {
-                pending.cancelling = true;
+                pending.state.cancelling = true;
             }
             Call::new(Function::Cancel, site(call))
         };
@@ -131,10 +131,10 @@ unsafe fn free(call: Invocation, args: Start) -> c_int {
         let mut entered = recorder.enter(&Call::new(Function::RequestFree, site(call)));
         let request = first(args.request);
         // This is the last chance to learn what has arrived.
-        if pending::table().get(request).is_some_and(|pending| pending.awaits_message()) {
+        if pending::table().get(request).is_some_and(|pending| pending.state.awaits_message()) {
             let (mut done, mut status) = (0 as c_int, Status::default());
             if host!(Request_get_status(request, &mut done, status.pointer())) == SUCCESS && done != 0 {
-                let count = &mut |message: &Call| entered.operation(message);
+                let count = &mut |message: &Prepared| entered.operation(message);
                 pending::table().finish(recorder, (request, Moment::now()), (Some(status.pointer()), true), count);
             }
         }
