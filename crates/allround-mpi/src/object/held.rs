@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::host::abi::Handle;
 use crate::process;
@@ -25,12 +26,15 @@ struct Use {
 }
 
 static IN_USE: Mutex<BTreeMap<(Object, usize), Use>> = Mutex::new(BTreeMap::new());
+/// How many there are of all objects. The program orders a free after the calls that use its object have begun.
+static HOLDS: AtomicUsize = AtomicUsize::new(0);
 
 /// Dropping the last hold on an object makes the frees that were put off, so it may call the host.
 pub struct Hold(Object, Handle);
 
 impl Hold {
     pub fn new(object: Object, handle: Handle) -> Self {
+        HOLDS.fetch_add(1, Relaxed);
         lock(&IN_USE).entry((object, handle.0)).or_default().holds += 1;
         Self(object, handle)
     }
@@ -46,13 +50,14 @@ impl Drop for Hold {
                 0
             }
         };
+        HOLDS.fetch_sub(1, Relaxed);
         (0..frees).for_each(|_| free(object, handle));
     }
 }
 
 /// Whether the object is in use, in which case it will be freed later and the caller must not.
 pub fn defer_free(object: Object, handle: Handle) -> bool {
-    lock(&IN_USE).get_mut(&(object, handle.0)).map(|used| used.frees += 1).is_some()
+    HOLDS.load(Relaxed) != 0 && lock(&IN_USE).get_mut(&(object, handle.0)).map(|used| used.frees += 1).is_some()
 }
 
 fn free(object: Object, mut handle: Handle) {

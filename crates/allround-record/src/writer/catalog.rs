@@ -29,6 +29,8 @@ pub(crate) struct Catalog {
     pages: BTreeMap<u64, (usize, u64)>,
     sites: BTreeMap<[u64; 2], u16>,
     free_communicators: Vec<u16>,
+    /// The members of recent communicators, the latest first, with their texts. Programs make the same ones again and again.
+    recent_members: Vec<(Box<[u32]>, u32)>,
 }
 
 impl Catalog {
@@ -119,19 +121,12 @@ impl Catalog {
         })
     }
 
-    pub fn communicator(
-        &mut self,
-        tables: &Tables,
-        id: u64,
-        name: &str,
-        members: impl ExactSizeIterator<Item = u32>,
-    ) -> CommunicatorRef {
+    pub fn communicator(&mut self, tables: &Tables, id: u64, name: &str, members: &[u32]) -> CommunicatorRef {
         let ranks = members.len() as u32;
-        let members = &Members::within(MAX_RUNS, members);
         let reused = self.free_communicators.pop().map(usize::from);
         let entry = reused.or_else(|| tables.append(Section::Communicators, &tables.communicators, [])).unwrap_or(0);
         if entry != 0 {
-            let members = self.name(tables, &pack_members(members));
+            let members = self.members(tables, members);
             let name = self.name(tables, cut(name, MAX_NAME));
             let record = &tables.communicators[entry];
             record[communicator::RANKS].store(0, Relaxed);
@@ -145,6 +140,17 @@ impl Catalog {
         }
         let label = if entry <= LABELLED_COMMUNICATORS { entry as u16 } else { 0 };
         CommunicatorRef { id, ranks, entry: entry as u16, label }
+    }
+
+    fn members(&mut self, tables: &Tables, ranks: &[u32]) -> u32 {
+        const MOST_RECENT: usize = 4;
+        if let Some((_, text)) = self.recent_members.iter().find(|(known, _)| **known == *ranks) {
+            return *text;
+        }
+        let text = self.name(tables, &pack_members(&Members::within(MAX_RUNS, ranks.iter().copied())));
+        self.recent_members.truncate(MOST_RECENT - 1);
+        self.recent_members.insert(0, (ranks.into(), text));
+        text
     }
 
     pub fn rename(&mut self, tables: &Tables, which: CommunicatorRef, name: &str) {

@@ -214,7 +214,7 @@ impl Recorder {
     /// Describes a new communicator or window. `id` is equal on all members and never reused. `members` are the world
     /// ranks of all that take part in its collectives, with [`Members::FOREIGN`](crate::Members::FOREIGN) for others.
     pub fn communicator(&self, id: u64, name: &str, members: &[u32]) -> CommunicatorRef {
-        self.with_books(|books| books.catalog.communicator(&self.tables, id, name, members.iter().copied()))
+        self.with_books(|books| books.catalog.communicator(&self.tables, id, name, members))
             .unwrap_or(CommunicatorRef::NONE)
     }
 

@@ -2,7 +2,7 @@
 
 mod open_mpi_group;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::ffi::c_int;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
@@ -65,8 +65,18 @@ impl Members {
         known.filter(|known| known.world_ranks == world_ranks).unwrap_or_else(|| {
             let members = Arc::new(Self { world_ranks, digest, places: OnceLock::new() });
             lock(&LISTS).insert(digest, Arc::downgrade(&members));
+            members.linger();
             members
         })
+    }
+
+    /// Keeps it until a few others have been made, since programs free a communicator and make its like again.
+    fn linger(self: &Arc<Self>) {
+        const MOST_LINGERING: usize = 8;
+        static LINGERING: Mutex<VecDeque<Arc<Members>>> = Mutex::new(VecDeque::new());
+        let mut lingering = lock(&LINGERING);
+        lingering.truncate(MOST_LINGERING - 1);
+        lingering.push_front(self.clone());
     }
 
     /// The local or the remote group of a communicator.

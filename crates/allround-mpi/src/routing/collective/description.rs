@@ -180,27 +180,36 @@ impl Description<'_> {
         Some(())
     }
 
-    /// Whether those arrays, one after the other, are these words. `None` as for [`Self::visit_arrays`].
+    /// Whether those arrays, one after the other, are these words.
     ///
     /// # Safety
     /// This describes the current call.
     #[inline(always)]
-    pub unsafe fn matches_arrays(&self, words: &[u32]) -> Option<bool> {
-        let mut rest = Some(words);
+    pub unsafe fn matches_arrays(&self, mut words: &[u32]) -> bool {
+        /// Up to here a loop is quicker than a call of `memcmp`.
+        const FEW: usize = 8;
+        let mut are_same = true;
         // SAFETY: the same contract.
-        unsafe {
+        let visited = unsafe {
             self.visit_arrays(
                 #[inline(always)]
-                |array| rest = rest.and_then(|rest| rest.strip_prefix(array)),
-            )?
+                |array| {
+                    are_same &= match words.split_off(..array.len()) {
+                        Some(known) if array.len() <= FEW => known.iter().zip(array).all(|(known, own)| known == own),
+                        known => known == Some(array),
+                    }
+                },
+            )
         };
-        Some(rest.is_some_and(<[u32]>::is_empty))
+        visited.is_some() && are_same && words.is_empty()
     }
 
+    /// `None` as for [`Self::visit_arrays`].
+    ///
     /// # Safety
     /// This describes the current call.
     #[inline(never)]
-    pub unsafe fn hash_arrays(self) -> Option<usize> {
+    pub unsafe fn hash_arrays(&self) -> Option<usize> {
         let mut hasher = FxHasher::default();
         // SAFETY: the same contract.
         unsafe { self.visit_arrays(|array| array.hash(&mut hasher)) }?;

@@ -221,80 +221,97 @@ fn unknown_communicator(comm: Handle, forward: impl FnOnce() -> c_int) -> c_int 
     forward()
 }
 
-/// The call's key, and its entry if the cache has one. `None` for a call that cannot be cached.
+#[inline(always)]
+fn key_of(call: Invocation, function: Function, args: &impl Arguments) -> Key {
+    let (buffers, root, words) = args.words();
+    Key::new(function, call.origin.return_address, buffers, root, words)
+}
+
+/// The call's entry in the cache. Of the calls that differ only in their arrays, this finds the first to have got one.
 #[inline(always)]
 unsafe fn look_up<'a, A: Arguments>(
     call: Invocation,
-    function: Function,
+    (collective, function): (Collective, Function),
     comm: &'a Communicator,
     args: &A,
-) -> Option<(Key, Option<Hit<'a>>)> {
-    let (buffers, root, words) = args.words();
-    let mut key = Key::new(function, call.origin.return_address, buffers, root, words);
-    let (Kind::Collective(collective, _), true) = (function.kind(), A::HAS_ARRAYS) else {
-        return Some((key, comm.calls.find(&key)));
-    };
+) -> Option<Hit<'a>> {
+    let hit = comm.calls.find(&key_of(call, function, args))?;
     // SAFETY: these are the program's arguments, and the description is theirs.
-    unsafe {
-        let description = args.describe(collective, comm)?;
-        // Most call sites have one set of arrays. The first to be cached is found without hashing it.
-        match comm.calls.find(&key) {
-            Some(hit) if description.matches_arrays(&hit.arrays)? => return Some((key, Some(hit))),
-            Some(_) => {}
-            None => return description.visit_arrays(|_| {}).map(|()| (key, None)),
+    (!A::HAS_ARRAYS || unsafe { args.describe(collective, comm)?.matches_arrays(&hit.arrays) }).then_some(hit)
+}
+
+impl<'a> Attempt<'a> {
+    /// For a call that [`look_up`] has not found under this key: the key to cache it by, unless it cannot be cached, and
+    /// the entry that it has under a hash of its arrays.
+    #[inline(always)]
+    unsafe fn look_further(&self, mut key: Key, has_arrays: bool) -> (Option<Key>, Option<Hit<'a>>) {
+        if !has_arrays {
+            return (Some(key), None);
         }
-        key.words[3] ^= description.hash_arrays()?;
-        Some((key, comm.calls.find(&key).filter(|hit| description.matches_arrays(&hit.arrays) == Some(true))))
+        // SAFETY: it describes the current call.
+        let hash = self.description.as_ref().and_then(|description| unsafe { description.hash_arrays() });
+        let (Some(hash), Some(description)) = (hash, &self.description) else { return (None, None) };
+        // SAFETY: as above.
+        let is_own = |hit: &Hit| unsafe { description.matches_arrays(&hit.arrays) };
+        if self.comm.calls.find(&key).is_some_and(|first| !is_own(&first)) {
+            key.words[3] ^= hash;
+        }
+        (Some(key), self.comm.calls.find(&key).filter(is_own))
     }
 }
 
 #[inline(always)]
 pub unsafe fn blocking<A: Arguments, const COLLECTIVE: usize>(call: Invocation, args: A) -> c_int {
     let collective = Collective::ALL[COLLECTIVE];
-    let function = Function::collective(collective, allround_record::Form::Blocking);
+    let kind = (collective, Function::collective(collective, allround_record::Form::Blocking));
     // SAFETY: the program's own arguments, and an entry that is found is theirs.
     unsafe {
         let Some(comm) = comm::find(args.comm()) else {
             std::hint::cold_path();
             return unknown_communicator(args.comm(), move || call.forward(args));
         };
-        let (key, hit) = look_up(call, function, comm, &args).unzip();
-        match hit.flatten() {
-            Some(hit) if matches!(hit.route, Route::Engine(_)) => {
-                return cached::on_engine(comm, hit, args.words().0.into(), call.origin);
-            }
-            Some(hit) if matches!(hit.route, Route::Host) => {
-                return cached::on_host(comm, hit, call.origin, || call.forward(args));
-            }
-            _ => {}
-        }
-        uncached(call, (collective, function), comm, args, key.filter(|_| A::HAS_ARRAYS))
+        let served = look_up(call, kind, comm, &args).and_then(
+            #[inline(always)]
+            |hit| serve_cached(call, comm, hit, args),
+        );
+        served.unwrap_or_else(
+            #[inline(always)]
+            || uncached(call, kind, comm, args),
+        )
     }
 }
 
-/// A call without arrays makes its key again, so that the short way can keep its own in registers.
+/// `None` if the entry says that the call needs more care.
+#[inline(always)]
+unsafe fn serve_cached(call: Invocation, comm: &Communicator, hit: Hit, args: impl Arguments) -> Option<c_int> {
+    // SAFETY: the program's own arguments, and the entry is theirs.
+    unsafe {
+        match hit.route {
+            Route::Engine(_) => Some(cached::on_engine(comm, hit, args.words().0.into(), call.origin)),
+            Route::Host => Some(cached::on_host(comm, hit, call.origin, || call.forward(args))),
+            Route::Uncached => None,
+        }
+    }
+}
+
+/// It makes the key again, so that the short way can keep its own in registers.
 #[inline(never)]
 unsafe fn uncached<A: Arguments>(
     call: Invocation,
     (collective, function): (Collective, Function),
     comm: &Communicator,
     args: A,
-    key: Option<Key>,
 ) -> c_int {
     // SAFETY: the program's own arguments.
     unsafe {
         let attempt =
             Attempt { call, function, form: Form::Blocking, comm, description: args.describe(collective, comm) };
-        let (decision, (buffers, root, words)) = (attempt.for_engine(), args.words());
-        attempt.note(
-            if A::HAS_ARRAYS {
-                key
-            } else {
-                Some(Key::new(function, call.origin.return_address, buffers, root, words))
-            },
-            buffers,
-            &decision,
-        );
+        let (key, hit) = attempt.look_further(key_of(call, function, &args), A::HAS_ARRAYS);
+        if let Some(code) = hit.and_then(|hit| serve_cached(call, comm, hit, args)) {
+            return code;
+        }
+        let decision = attempt.for_engine();
+        attempt.note(key, args.words().0, &decision);
         match decision {
             Ok((served, translation, choice)) => run(&attempt, served, translation, choice),
             Err(refusal) => {
@@ -378,11 +395,20 @@ pub unsafe fn requested<A: Arguments>(
         let Some(comm) = comm::find(args.comm()).filter(|_| !place.is_null()) else {
             return unknown_communicator(args.comm(), || forward(args));
         };
-        let (key, hit) = (form == Form::Nonblocking).then(|| look_up(call, function, comm, &args)).flatten().unzip();
-        if let Some(hit) = hit.flatten().filter(|hit| matches!(hit.route, Route::Engine(_))) {
-            return cached::start(comm, hit, args.words().0.into(), call.origin, place);
+        let start = |hit: Option<Hit>| {
+            let hit = hit.filter(|hit| matches!(hit.route, Route::Engine(_)))?;
+            Some(cached::start(comm, hit, args.words().0.into(), call.origin, place))
+        };
+        let is_cached = form == Form::Nonblocking;
+        if is_cached && let Some(code) = start(look_up(call, (collective, function), comm, &args)) {
+            return code;
         }
         let attempt = Attempt { call, function, form, comm, description: args.describe(collective, comm) };
+        let (key, hit) =
+            if is_cached { attempt.look_further(key_of(call, function, &args), A::HAS_ARRAYS) } else { (None, None) };
+        if let Some(code) = start(hit) {
+            return code;
+        }
         hand_out(&attempt, (key, args.words().0), place, &|refusal| attempt.refuse(refusal, args, forward))
     }
 }

@@ -197,7 +197,8 @@ impl Recorder {
         // The program goes on, so whatever hung on a communicator that it has freed is of no more interest.
         self.close_abandoned();
         let (tables, ranks) = (&self.file.tables, ranks.clamp(1, MAX_RANKS));
-        let shared = self.file.with_books(|books| books.catalog.communicator(tables, id, name, 0..ranks));
+        let shared =
+            self.file.with_books(|books| books.catalog.communicator(tables, id, name, &Vec::from_iter(0..ranks)));
         let shared = shared.unwrap_or(crate::CommunicatorRef { id, ranks, ..crate::CommunicatorRef::NONE });
         let record = &self.members[usize::from(shared.entry)];
         store(record, [0; member::WORDS]);
