@@ -17,6 +17,9 @@ use rustc_hash::FxHashMap;
 /// Beyond this a thread forgets its stacks and learns them anew, which keeps the table under 2 MiB.
 const MOST_STACKS: usize = 3500;
 
+/// So many words of a stack are compared with one branch.
+const GROUP: usize = 4;
+
 /// A call, as the called function finds it at its first instruction.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Origin {
@@ -77,7 +80,8 @@ struct Known<T> {
     origin: Origin,
     /// The stack that last came after this one.
     next: usize,
-    checks: Box<[Check]>,
+    /// Filled up with copies of the last, to whole groups.
+    checks: Box<[[Check; GROUP]]>,
     /// Set if it ends in the Python interpreter, in which case it has no name of its own.
     interpreter: Option<&'static Interpreter>,
     named: Option<Named<T>>,
@@ -174,7 +178,8 @@ impl<T: Copy, const MOST_FRAMES: usize> Callers<T, MOST_FRAMES> {
     pub unsafe fn expected(&mut self, origin: Origin) -> Option<T> {
         let known = self.stacks.get_mut(self.expected).filter(|known| known.origin == origin)?;
         // SAFETY: the slots lie between this same stack pointer and the top of this thread's stack.
-        known.checks.iter().all(|check| unsafe { check.read() } == check.word).then_some(())?;
+        let difference = |so_far, check: &Check| so_far | unsafe { check.read() } ^ check.word;
+        known.checks.iter().all(|group| group.iter().fold(0, difference) == 0).then_some(())?;
         let name = Named::still_valid(&mut known.named)?;
         self.previous = std::mem::replace(&mut self.expected, known.next);
         Some(name)
@@ -207,7 +212,7 @@ impl<T: Copy, const MOST_FRAMES: usize> Callers<T, MOST_FRAMES> {
         // Each branch leads to a stack that was learnt later, so this ends.
         'stacks: while let Some(&Branch { stack, passed }) = self.branches.get(&miss.key) {
             let stack = stack as usize;
-            for (depth, check) in self.stacks[stack].checks.iter().enumerate().skip(passed as usize) {
+            for (depth, check) in self.stacks[stack].checks.as_flattened().iter().enumerate().skip(passed as usize) {
                 // SAFETY: the slot lies between this same stack pointer and the top of this thread's stack.
                 let word = unsafe { check.read() };
                 if word != check.word {
@@ -267,16 +272,20 @@ impl<T: Copy, const MOST_FRAMES: usize> Callers<T, MOST_FRAMES> {
         let slots = steps.iter().skip(1).map_while(|step| step.slot.filter(|slot| slot.is_multiple_of(8)));
         // SAFETY: the walk has just read these slots. Unlike its addresses, the words keep any signature.
         let checks = slots.map(|slot| Check { slot, word: unsafe { (slot as *const usize).read_volatile() } });
-        let checks: Box<[Check]> = checks.collect();
+        let mut checks: Vec<Check> = checks.collect();
+        if let Some(&last) = checks.last() {
+            checks.resize(checks.len().next_multiple_of(GROUP), last);
+        }
         let passed = miss.nearest.map_or(0, |nearest| {
             let depth = miss.key.1 % MOST_FRAMES;
-            let nearest = &self.stacks[nearest].checks;
+            let nearest = self.stacks[nearest].checks.as_flattened();
             let differing = Check { slot: nearest[depth].slot, word: miss.key.0 };
             // Behind a frame whose size varies, the slots themselves may differ.
             if checks.starts_with(&nearest[..depth]) && checks.get(depth) == Some(&differing) { depth + 1 } else { 0 }
         });
         let interpreter = Interpreter::get().filter(|python| steps.iter().any(|step| python.has_code_at(step.address)));
         self.branches.insert(miss.key, Branch { stack: self.stacks.len() as u32, passed: passed as u32 });
+        let checks = checks.as_chunks().0.into();
         self.stacks.push(Known { origin, next: self.stacks.len(), checks, interpreter, named: None });
         Some(self.stacks.len() - 1)
     }

@@ -245,6 +245,31 @@ fn python_calls_get_the_line_of_the_script() {
 }
 
 #[test]
+fn a_repeated_call_is_counted_by_what_its_handles_mean_now() {
+    for library in Library::main() {
+        for recording in recordings(&Job::new(library, 3, "repeats.c").arg("handles_with_new_meanings").run(), 3) {
+            let [next, previous] = [1, 2].map(|step| Peer::Rank((recording.rank + step) % 3));
+            let mut wanted = Moved::new();
+            for peer in [next, previous] {
+                wanted.insert((Tag::Value(1), Function::Isend, peer), [20, 80, 0]);
+                wanted.insert((Tag::Value(1), Function::Irecv, peer), [20, 0, 80]);
+                wanted.insert((Tag::None, Function::Put, peer), [20, 80, 0]);
+            }
+            wanted.insert((Tag::Value(2), Function::Isend, next), [40, 600, 0]);
+            wanted.insert((Tag::Value(2), Function::Irecv, previous), [40, 0, 600]);
+            assert_eq!(moved(&recording), wanted);
+        }
+    }
+}
+
+#[test]
+fn a_wait_for_any_of_many_raises_the_error_of_a_persistent_request() {
+    for library in Library::main() {
+        Job::new(library, 3, "repeats.c").arg("errors_among_many").run().assert_success();
+    }
+}
+
+#[test]
 fn bursts_and_long_arrays_of_requests_are_counted_exactly() {
     const MESSAGES: u64 = 300 * 400;
     for library in Library::main() {

@@ -104,7 +104,10 @@ impl Description {
     fn has_same_recipe(&self) -> bool {
         let recipe = self.recipe.as_ref().filter(|_| !self.is_replaced.load(Relaxed));
         let is_same = recipe.is_some_and(|recipe| is_committed(self.handle) && recipe.made(self.handle));
-        if is_same && self.readings.fetch_add(1, Relaxed) % READINGS_BEFORE_WATCHING == READINGS_BEFORE_WATCHING - 1 {
+        // Threads that race here only put the watch off.
+        let readings = (self.readings.load(Relaxed) + 1) % READINGS_BEFORE_WATCHING;
+        self.readings.store(readings, Relaxed);
+        if is_same && readings == 0 {
             self.watch();
         }
         is_same

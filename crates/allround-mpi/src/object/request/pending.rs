@@ -18,8 +18,6 @@ pub struct Pending {
     /// The call that made it.
     pub origin: Prepared<'static>,
     pub state: State,
-    /// The value of [`MADE`] once it was added.
-    stamp: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -33,6 +31,8 @@ pub struct State {
     /// It has started, and its completion has not been seen.
     pub active: bool,
     pub cancelling: bool,
+    /// The value of [`MADE`] once the request was added.
+    stamp: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -47,8 +47,15 @@ enum Role {
 }
 
 impl State {
-    pub const OUTGOING: Self =
-        Self { sequence: None, role: Role::Outgoing, message: None, posted: 0, active: true, cancelling: false };
+    pub const OUTGOING: Self = Self {
+        sequence: None,
+        role: Role::Outgoing,
+        message: None,
+        posted: 0,
+        active: true,
+        cancelling: false,
+        stamp: 0,
+    };
 
     #[inline(always)]
     pub fn of_collective(sequence: Option<u64>) -> Self {
@@ -258,7 +265,7 @@ impl Table {
         let entry = self.of(slot);
         // SAFETY: the host has filled the status for this request.
         unsafe {
-            if let Some(pending) = entry.pending.as_mut().filter(|pending| pending.stamp <= moment.0) {
+            if let Some(pending) = entry.pending.as_mut().filter(|pending| pending.state.stamp <= moment.0) {
                 pending.finish(recorder, &entry.shape, status, count);
                 if freed {
                     entry.pending = None;
@@ -280,7 +287,7 @@ impl Table {
         status: Option<Statuses>,
         mut count: &mut dyn FnMut(&Prepared),
     ) {
-        let was_meant = |old: &Entry| old.pending.is_some_and(|old| old.stamp <= moment.0);
+        let was_meant = |old: &Entry| old.pending.is_some_and(|old| old.state.stamp <= moment.0);
         if let Some(index) = self.superseded.iter().rposition(|(handle, old)| *handle == request && was_meant(old))
             && let Entry { pending: Some(mut pending), shape } = self.superseded.remove(index).1
         {
@@ -300,7 +307,8 @@ impl Table {
             self.supersede(slot);
         }
         let entry = self.of(slot);
-        entry.pending = Some(Pending { origin: *origin, state, stamp });
+        // In two steps, or the compiler would put the whole together elsewhere and copy it.
+        entry.pending.insert(Pending { origin: *origin, state: State::OUTGOING }).state = State { stamp, ..state };
         Some(entry)
     }
 

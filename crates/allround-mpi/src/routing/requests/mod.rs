@@ -10,7 +10,8 @@ use std::ffi::c_int;
 
 use self::mixed::{Effect, Mixed};
 use crate::export::Invocation;
-use crate::host::abi::{Handle, Handles, SUCCESS, Statuses, abi};
+use crate::host::abi::{Family, Handle, Handles, SUCCESS, Statuses, abi};
+use crate::host::{Function, Pass, Words};
 use crate::object::request::Ours;
 use crate::process::progress;
 use crate::process::progress::any_active;
@@ -72,7 +73,8 @@ completions! {
     wait(args: Wait) [1, args.request] [] |mixed| mixed.wait_one(args.status), progress::wait(args.request, args.status);
     waitall(args: Waitall) [args.count, args.requests] []
         |mixed| mixed.wait_all(args.statuses), progress::wait_all(args.count, args.requests, args.statuses);
-    waitany(args: Waitany) [args.count, args.requests] [index] |mixed| mixed.wait_any(&mut *args.index, args.status),
+    waitany(args: Waitany) [args.count, args.requests] [index]
+        |mixed| as_of_wait_any(mixed.wait_any(&mut *args.index, args.status), args.requests, *args.index),
         progress::until(|flag| host!(Testany(args.count, args.requests, args.index, flag, args.status)));
     waitsome(args: Waitsome) [args.count, args.requests] [done indices]
         |mixed| mixed.wait_some(&mut *args.done, args.indices, args.statuses),
@@ -106,7 +108,29 @@ pub unsafe fn at_once(call: Invocation, args: Waitsome, is_any: bool) -> Option<
             (None, true) => host!(Testany(count, requests, indices, done, statuses)),
             (None, false) => host!(Testsome(args)),
         };
-        (code != SUCCESS || *done != 0).then_some(code)
+        (code != SUCCESS || *done != 0).then(|| if is_any { as_of_wait_any(code, requests, *indices) } else { code })
+    }
+}
+
+/// The code of a wait for any request, for which a test has stood in that gave this code and index. Open MPI 4's test
+/// keeps the error of a persistent request to itself, so the function with which its wait raises errors is asked.
+///
+/// # Safety
+/// The test was of this array.
+#[inline]
+pub unsafe fn as_of_wait_any(code: c_int, requests: Handles, index: c_int) -> c_int {
+    static RAISE: Function = Function::new("ompi_errhandler_request_invoke");
+    let (SUCCESS, Ok(index), Family::OpenMpi) = (code, usize::try_from(index), abi().family) else { return code };
+    // SAFETY: the index is of the array. The function takes a count, so many requests and the name of the caller, and
+    // does nothing for a request that has no error.
+    unsafe {
+        let request = requests.get(index);
+        if request == abi().request_null || Ours::find(request).is_some() || RAISE.address().is_none() {
+            return code;
+        }
+        let mut words = Words::new(false);
+        (1, requests.at(index), c"MPI_Waitany".as_ptr()).pass(&mut words);
+        RAISE.call(words)
     }
 }
 

@@ -61,7 +61,7 @@ surface! {
     Win_complete: Whole => epoch!(WinComplete);
     Win_wait: Whole => epoch!(WinWait);
     Win_test: Test => |call, args| {
-        let wanted = || scope(site(call), Function::WinWait, args.window).call;
+        let wanted = || scope(Site::UNKNOWN, Function::WinWait, args.window).call;
         poll(call, Function::WinTest, args.flag, wanted, || call.forward(args), || {})
     };
     Win_lock: Lock => epoch!(WinLock, rank);

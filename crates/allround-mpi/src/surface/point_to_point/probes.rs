@@ -57,7 +57,7 @@ unsafe fn iprobe(call: Invocation, args: Iprobe) -> c_int {
     // SAFETY: the program's own call and arguments. Success fills the flag, and a set flag the status.
     unsafe {
         let found = || _ = seen(args.comm, status, SUCCESS);
-        let wanted = || Scope::new(call, Function::Probe, args.comm).with(args.from, args.tag);
+        let wanted = || Scope::at(Site::UNKNOWN, Function::Probe, args.comm).with(args.from, args.tag);
         poll(call, Function::Iprobe, args.flag, wanted, || call.forward(Iprobe { status, ..args }), found)
     }
 }
@@ -117,7 +117,7 @@ unsafe fn mprobe(call: Invocation, args: Mprobe) -> c_int {
         };
         let code = recorded(describe, || seen(args.comm, status, work()));
         if code == SUCCESS {
-            claim(call, args.comm, args.message, status);
+            claim(args.comm, args.message, status);
         }
         code
     }
@@ -129,10 +129,10 @@ unsafe fn improbe(call: Invocation, args: Improbe) -> c_int {
     // SAFETY: the program's own call and arguments. Success fills the flag, and a set flag the message and status.
     unsafe {
         let found = || _ = seen(args.comm, status, SUCCESS);
-        let wanted = || Scope::new(call, Function::Mprobe, args.comm).with(args.from, args.tag);
+        let wanted = || Scope::at(Site::UNKNOWN, Function::Mprobe, args.comm).with(args.from, args.tag);
         let code = poll(call, Function::Improbe, args.flag, wanted, || call.forward(Improbe { status, ..args }), found);
         if code == SUCCESS && args.flag.read() != 0 {
-            claim(call, args.comm, args.message, status);
+            claim(args.comm, args.message, status);
         }
         code
     }
@@ -140,11 +140,11 @@ unsafe fn improbe(call: Invocation, args: Improbe) -> c_int {
 
 /// # Safety
 /// The current call, a matched probe on `comm`, has filled `message` and `status`.
-unsafe fn claim(call: Invocation, comm: Handle, message: Handles, status: Statuses) {
+unsafe fn claim(comm: Handle, message: Handles, status: Statuses) {
     // SAFETY: the probe has filled `message` and `status`.
     unsafe {
         if recorder().is_some() && !status.is_ignored() && status.source() != abi().proc_null {
-            let envelope = Scope::new(call, Function::Mprobe, comm).with(status.source(), status.tag());
+            let envelope = Scope::at(Site::UNKNOWN, Function::Mprobe, comm).with(status.source(), status.tag());
             let mut claimed = lock(&CLAIMED);
             if claimed.try_reserve(1).is_ok() {
                 claimed.insert(message.get(0), envelope);

@@ -232,6 +232,7 @@ unsafe fn take_from_front(
             return None;
         }
         found.inspect(|found| found.write(flag));
+        let code = if entered.is_some() { requests::as_of_wait_any(code, batch.requests, *index) } else { code };
         match entered {
             Some(mut entered) => {
                 outcome.settle_any(code, |message| entered.operation(message));

@@ -71,10 +71,7 @@ impl Buffer {
     pub(crate) fn shifted(&self, shift: usize) -> Self {
         match &self.shape {
             Shape::Blocks(blocks) if shift != 0 => Self::blocks(blocks.iter().map(|block| block.buffer.shifted(shift))),
-            shape => {
-                let base = std::ptr::with_exposed_provenance_mut(self.base.expose_provenance().wrapping_add(shift));
-                Self { base, bytes: self.bytes, shape: shape.clone() }
-            }
+            shape => Self { base: shift_by(self.base, shift), bytes: self.bytes, shape: shape.clone() },
         }
     }
 
@@ -124,41 +121,63 @@ impl Buffer {
     ///
     /// # Safety
     /// The buffer is readable and holds the range, and `to` is writable for `bytes` and apart from it.
-    pub unsafe fn read(&self, offset: usize, mut to: *mut u8, bytes: usize) {
-        // SAFETY: the buffer holds the range, and the parts of its blocks make up exactly that range.
-        unsafe {
-            match &self.shape {
-                _ if bytes == 0 => {}
-                Shape::Absent => unreachable!("a plan read a buffer that this rank lacks"),
-                Shape::Dense => to.copy_from_nonoverlapping(self.base.add(offset), bytes),
-                Shape::Typed(layout) => layout.pack(self.base, offset, to, bytes),
-                Shape::Blocks(blocks) => parts(blocks, offset, bytes).for_each(|(buffer, inner, length)| {
-                    buffer.read(inner, to, length);
-                    to = to.add(length);
-                }),
-            }
-        }
+    #[inline]
+    pub unsafe fn read(&self, offset: usize, to: *mut u8, bytes: usize) {
+        // SAFETY: the same contract.
+        unsafe { self.read_shifted(0, offset, to, bytes) }
     }
 
     /// Unpacks a range.
     ///
     /// # Safety
     /// The buffer is writable and holds the range, and `from` is readable for `bytes`.
-    pub unsafe fn write(&self, offset: usize, mut from: *const u8, bytes: usize) {
+    #[inline]
+    pub unsafe fn write(&self, offset: usize, from: *const u8, bytes: usize) {
+        // SAFETY: the same contract.
+        unsafe { self.write_shifted(0, offset, from, bytes) }
+    }
+
+    /// # Safety
+    /// As for [`Self::read`] of its [shifted](Self::shifted) like, which is not made.
+    pub(crate) unsafe fn read_shifted(&self, shift: usize, offset: usize, mut to: *mut u8, bytes: usize) {
+        // SAFETY: the buffer holds the range, and the parts of its blocks make up exactly that range.
+        unsafe {
+            match &self.shape {
+                _ if bytes == 0 => {}
+                Shape::Absent => unreachable!("a plan read a buffer that this rank lacks"),
+                Shape::Dense => to.copy_from_nonoverlapping(shift_by(self.base, shift).add(offset), bytes),
+                Shape::Typed(layout) => layout.pack(shift_by(self.base, shift), offset, to, bytes),
+                Shape::Blocks(blocks) => parts(blocks, offset, bytes).for_each(|(buffer, inner, length)| {
+                    buffer.read_shifted(shift, inner, to, length);
+                    to = to.add(length);
+                }),
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`Self::write`] of its [shifted](Self::shifted) like, which is not made.
+    pub(crate) unsafe fn write_shifted(&self, shift: usize, offset: usize, mut from: *const u8, bytes: usize) {
         // SAFETY: the buffer holds the range, and the parts of its blocks make up exactly that range.
         unsafe {
             match &self.shape {
                 _ if bytes == 0 => {}
                 Shape::Absent => unreachable!("a plan wrote a buffer that this rank lacks"),
-                Shape::Dense => self.base.add(offset).copy_from(from, bytes),
-                Shape::Typed(layout) => layout.unpack(self.base, offset, from, bytes),
+                Shape::Dense => shift_by(self.base, shift).add(offset).copy_from(from, bytes),
+                Shape::Typed(layout) => layout.unpack(shift_by(self.base, shift), offset, from, bytes),
                 Shape::Blocks(blocks) => parts(blocks, offset, bytes).for_each(|(buffer, inner, length)| {
-                    buffer.write(inner, from, length);
+                    buffer.write_shifted(shift, inner, from, length);
                     from = from.add(length);
                 }),
             }
         }
     }
+}
+
+/// The result may lie in another allocation.
+#[inline]
+pub(crate) fn shift_by(address: *mut u8, shift: usize) -> *mut u8 {
+    std::ptr::with_exposed_provenance_mut(address.expose_provenance().wrapping_add(shift))
 }
 
 /// The blocks that a packed range covers, each with the offset and length of its share.

@@ -11,6 +11,7 @@ use allround_plan::{Collective, Rank};
 use allround_reduce::Kernel;
 
 pub use self::buffer::Buffer;
+pub(crate) use self::buffer::shift_by;
 pub use self::error::{Error, Field, Mismatch, NoMemory};
 pub(crate) use self::error::{Fault, reserve};
 pub use self::layout::{Axis, Layout, Runs};

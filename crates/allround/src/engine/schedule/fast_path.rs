@@ -12,7 +12,7 @@ use super::compiled::{Instruction, Location, MOST_SOURCES, Many, Pair, Parties, 
 use super::parked::Awaited;
 use super::prepared::Prepared;
 use super::user_op::Job;
-use crate::engine::call::{Buffer, Caller, Shifts};
+use crate::engine::call::{Buffer, Caller, Shifts, shift_by};
 use crate::engine::message::{Copier, Kind, Label, Matching, Offer, Port, select};
 use crate::engine::transport::Local;
 
@@ -67,7 +67,7 @@ const LONG_LOOKS: u32 = 64;
 type Operands = [MaybeUninit<*const u8>; MOST_SOURCES];
 
 // Each kind of instruction is a function of its own. Within one loop, the compiler would prepare for all kinds at every call.
-impl FastPath<'_> {
+impl<'a> FastPath<'a> {
     #[inline(always)]
     pub unsafe fn run<L: Local>(&mut self, port: &mut Port<L>, next: usize, caller: &mut impl Caller) -> Stop {
         // SAFETY: both have the module's contract.
@@ -159,9 +159,10 @@ impl FastPath<'_> {
         std::ptr::with_exposed_provenance_mut(location.at.wrapping_add(shift).wrapping_add(it.start.bytes))
     }
 
-    fn buffer(&self, Location { in_output, .. }: Location) -> Buffer {
+    /// With its shift.
+    fn buffer(&self, Location { in_output, .. }: Location) -> (&'a Buffer, usize) {
         let call = &self.prepared.call;
-        if in_output { &call.output } else { &call.input }.shifted(self.shifts[usize::from(in_output)])
+        (if in_output { &call.output } else { &call.input }, self.shifts[usize::from(in_output)])
     }
 
     #[inline(always)]
@@ -310,8 +311,10 @@ impl FastPath<'_> {
             let outcome = match (many.sends, many.is_packed) {
                 (true, false) => return self.send(port, it, wires),
                 (true, true) => {
-                    let buffer = self.buffer(it.location);
-                    return self.post(port, it, wires, |_, message| buffer.read(it.location.at, message, it.bytes));
+                    let (buffer, shift) = self.buffer(it.location);
+                    return self.post(port, it, wires, |_, message| {
+                        buffer.read_shifted(shift, it.location.at, message, it.bytes)
+                    });
                 }
                 (false, false) => {
                     let operands = self.gather(port, it, parties, &mut room, |path, _, own| path.address(own, it))?;
@@ -338,14 +341,16 @@ impl FastPath<'_> {
         // SAFETY: the spare memory has room for each operand and the result, and each buffer holds the bytes at its offset.
         unsafe {
             let operands = self.gather(port, it, from, room, |path, index, own| {
-                let (buffer, copy) = (path.buffer(own), spare.add((index + 1) * it.bytes));
-                buffer.direct(own.at, it.bytes).unwrap_or_else(|| (buffer.read(own.at, copy, it.bytes), copy).1)
+                let ((buffer, shift), copy) = (path.buffer(own), spare.add((index + 1) * it.bytes));
+                let direct = buffer.direct(own.at, it.bytes).map(|address| shift_by(address, shift));
+                direct.unwrap_or_else(|| (buffer.read_shifted(shift, own.at, copy, it.bytes), copy).1)
             })?;
             let result = match (operands, &self.prepared.compiled.kernel) {
                 ([_, _, ..], Some(kernel)) => (kernel.reduce_bytes(spare, operands, it.bytes), spare.cast_const()).1,
                 _ => operands[0],
             };
-            self.buffer(it.location).write(it.location.at, result, it.bytes);
+            let (buffer, shift) = self.buffer(it.location);
+            buffer.write_shifted(shift, it.location.at, result, it.bytes);
         }
         Ok(())
     }

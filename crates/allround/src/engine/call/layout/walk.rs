@@ -135,6 +135,9 @@ fn whole(piece: &Piece, runs: Runs, visit: &mut impl FnMut(Runs)) {
     if piece.node.is_none() {
         return visit(runs);
     }
+    if runs.count == 1 {
+        return batch(piece, runs, visit);
+    }
     let size = (BATCH_BYTES / piece.size).max(1);
     for first in (0..runs.count).step_by(size) {
         let Place { offset, packed: packed_offset } = runs.place(first);

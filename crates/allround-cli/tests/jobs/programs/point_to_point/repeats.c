@@ -1,0 +1,74 @@
+/* Calls that come again and again from one line, while what their arguments mean changes. It runs on three ranks. */
+#include "../common/check.h"
+
+enum { REPEATS = 10, ROOM = 8 };
+
+static int in[ROOM], out[ROOM];
+
+static __attribute__((noinline)) void pass_on(MPI_Comm comm, MPI_Datatype type, int tag) {
+    int own;
+    MPI_Request requests[2];
+    MPI_Comm_rank(comm, &own);
+    for (int i = 0; i < REPEATS; i++) {
+        MPI_Irecv(in, ROOM, MPI_INT, (own + ranks - 1) % ranks, tag, comm, &requests[0]);
+        MPI_Isend(out, 1, type, (own + 1) % ranks, tag, comm, &requests[1]);
+        MPI_Waitall(2, requests, MPI_STATUSES_IGNORE);
+    }
+}
+
+/* The host gives each new object the handle of the last. Every other communicator runs backwards. */
+static void handles_with_new_meanings(void) {
+    for (volatile int turn = 0; turn < 4; turn++) {
+        MPI_Comm comm;
+        MPI_Comm_split(MPI_COMM_WORLD, 0, turn % 2 ? -rank : rank, &comm);
+        pass_on(comm, MPI_INT, 1);
+        MPI_Comm_free(&comm);
+    }
+    for (volatile int length = 1; length <= ROOM; length *= 2) {
+        MPI_Datatype type;
+        MPI_Type_contiguous(length, MPI_INT, &type), MPI_Type_commit(&type);
+        pass_on(MPI_COMM_WORLD, type, 2);
+        MPI_Type_free(&type);
+    }
+    for (volatile int turn = 0; turn < 4; turn++) {
+        int own, *base;
+        MPI_Comm comm;
+        MPI_Win window;
+        MPI_Comm_split(MPI_COMM_WORLD, 0, turn % 2 ? -rank : rank, &comm), MPI_Comm_rank(comm, &own);
+        MPI_Win_allocate(sizeof in, sizeof *in, MPI_INFO_NULL, comm, &base, &window);
+        MPI_Win_fence(0, window);
+        for (int i = 0; i < REPEATS; i++) MPI_Put(out, 1, MPI_INT, (own + 1) % ranks, 0, 1, MPI_INT, window);
+        MPI_Win_fence(0, window);
+        MPI_Win_free(&window), MPI_Comm_free(&comm);
+    }
+}
+
+/* A message is too long for a persistent receive. Each length of array, and a running collective, takes another way. */
+static void errors_among_many(void) {
+    enum { MOST = 40 };
+    static const int lengths[] = {2, 20, MOST};
+    MPI_Comm apart;
+    MPI_Comm_dup(MPI_COMM_WORLD, &apart);
+    MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+    for (int turn = 0; turn < 2 * LENGTH(lengths); turn++) {
+        int index, class, has_collective = turn % 2;
+        MPI_Request requests[MOST];
+        for (int i = 0; i < MOST; i++) requests[i] = MPI_REQUEST_NULL;
+        if (rank == 0) {
+            MPI_Recv_init(in, 1, MPI_INT, 1, 3, MPI_COMM_WORLD, &requests[1]), MPI_Start(&requests[1]);
+            if (has_collective) MPI_Ibarrier(MPI_COMM_WORLD, &requests[0]);
+            MPI_Sendrecv(NULL, 0, MPI_INT, 1, 4, NULL, 0, MPI_INT, 1, 4, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+            MPI_Error_class(MPI_Waitany(lengths[turn / 2], requests, &index, MPI_STATUS_IGNORE), &class);
+            CHECK(class == MPI_ERR_TRUNCATE && index == 1, "(class %d at %d in turn %d)", class, index, turn);
+            if (requests[1] != MPI_REQUEST_NULL) MPI_Request_free(&requests[1]);
+        } else if (rank == 1) {
+            MPI_Recv(NULL, 0, MPI_INT, 0, 4, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+            MPI_Send(out, 2, MPI_INT, 0, 3, MPI_COMM_WORLD), MPI_Send(NULL, 0, MPI_INT, 0, 4, MPI_COMM_WORLD);
+        }
+        MPI_Barrier(apart);
+        if (has_collective && rank != 0) MPI_Ibarrier(MPI_COMM_WORLD, &requests[0]);
+        MPI_Wait(&requests[0], MPI_STATUS_IGNORE);
+    }
+}
+
+MAIN(MPI_THREAD_SINGLE, SCENARIO(handles_with_new_meanings), SCENARIO(errors_among_many))
