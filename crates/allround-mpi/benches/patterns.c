@@ -57,6 +57,14 @@ static void allreduce_with_user_op(void) {
     for (int i = 0; i < CALLS; i++) sum_one(own_sum, MPI_COMM_WORLD);
 }
 
+/* One rank waits for some 150 us in each. */
+static void steps_of_uneven_work(void) {
+    for (int i = 0; i < 100; i++) {
+        for (volatile int step = 0; step < 200000 * (1 + 3 * rank); step++) continue;
+        sum_one(MPI_SUM, MPI_COMM_WORLD);
+    }
+}
+
 static void allreduce_in_place_1MiB(void) {
     for (int i = 0; i < 10; i++)
         MPI_Allreduce(MPI_IN_PLACE, output, LARGE / sizeof(double), MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
@@ -125,6 +133,7 @@ int main(int argc, char **argv) {
     MEASURE(stream_of_bcasts), MEASURE(bcasts_of_varying_size), MEASURE(stream_of_gatherv), MEASURE(sparse_alltoallv);
     MEASURE(iallreduces_with_waitall), MEASURE(iallreduces_with_waitany), MEASURE(allreduce_with_user_op);
     MEASURE(allreduce_in_place_1MiB), MEASURE(new_type_for_each_call), MEASURE(short_lived_communicators);
+    MEASURE(steps_of_uneven_work);
     MEASURE(recorded_burst_of_messages), MEASURE(recorded_waitany);
     void *base;
     MPI_Win_allocate(CALLS * sizeof(double), sizeof(double), MPI_INFO_NULL, MPI_COMM_WORLD, &base, &window);

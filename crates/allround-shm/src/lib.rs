@@ -6,6 +6,7 @@
 mod backoff;
 mod board;
 mod bootstrap;
+mod contention;
 mod cores;
 mod doorbell;
 mod endpoint;
@@ -22,6 +23,7 @@ mod topology;
 pub use backoff::{Backoff, Pace, Pause};
 pub use board::{Board, Notice, Stall};
 pub use bootstrap::{Card, MAX_RANKS, Marker, Refusal};
+pub use contention::Offer;
 pub use cores::{Mask, affinity, share_cores};
 pub use doorbell::{Doorbell, Reason, Wakeup};
 pub use endpoint::{Arrival, Endpoint, Envelope, INLINE_BYTES};

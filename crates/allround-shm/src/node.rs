@@ -7,8 +7,9 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use allround_plan::{Place, Placement};
 
+use crate::contention::Contention;
 use crate::region::Region;
-use crate::{Board, Doorbell, Endpoint, Pace, Reason, SharedHeap, Wakeup, cores, single_copy};
+use crate::{Board, Doorbell, Endpoint, Offer, Pace, Reason, SharedHeap, Wakeup, cores, single_copy};
 
 /// What all ranks of a node know alike.
 #[derive(Clone)]
@@ -36,6 +37,7 @@ pub struct Node {
     roster: Roster,
     shared_heap: Arc<SharedHeap>,
     endpoint_taken: AtomicBool,
+    contention: Contention,
 }
 
 impl Node {
@@ -44,7 +46,14 @@ impl Node {
 
     pub(crate) fn new(region: Arc<Region>, index: u32, roster: Roster) -> Self {
         let shared_heap = SharedHeap::new(region.clone(), index);
-        Self { region, index, roster, shared_heap, endpoint_taken: AtomicBool::new(false) }
+        Self {
+            region,
+            index,
+            roster,
+            shared_heap,
+            endpoint_taken: AtomicBool::new(false),
+            contention: Contention::default(),
+        }
     }
 
     /// A node for `ranks` threads of this process.
@@ -98,6 +107,24 @@ impl Node {
     #[inline]
     pub fn pace(&self) -> Pace {
         if self.roster.crowded { Pace::Oversubscribed } else { Pace::Dedicated }
+    }
+
+    /// For a wait that has gone on for a while. It yields unless that would only feed other programs.
+    pub fn offer_core(&self) -> Offer {
+        if self.roster.crowded || self.shares_cpu() {
+            std::thread::yield_now();
+            return Offer::Made;
+        }
+        self.contention.offer_core()
+    }
+
+    /// Whether the scheduler seems to have put a peer on this thread's CPU.
+    fn shares_cpu(&self) -> bool {
+        let (own, cpu_of) = (rustix::thread::sched_getcpu() + 1, |index| &self.region.desk(index).cpu.0);
+        if cpu_of(self.index).load(Ordering::Relaxed) != own {
+            cpu_of(self.index).store(own, Ordering::Relaxed);
+        }
+        (0..self.ranks().len() as u32).any(|peer| peer != self.index && cpu_of(peer).load(Ordering::Relaxed) == own)
     }
 
     /// Notes that ranks of other nodes need its cores too.

@@ -5,7 +5,7 @@ use std::io;
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use memmap2::{Advice, MmapOptions, MmapRaw};
 use rustix::fs::{FallocateFlags, MemfdFlags, SeekFrom};
@@ -25,6 +25,8 @@ pub struct Desk {
     pub wakeup: Apart<Wakeup>,
     pub left: Apart<AtomicBool>,
     pub maps_arenas: Apart<AtomicBool>,
+    /// One more than the CPU on which it last waited for long, or 0.
+    pub cpu: Apart<AtomicUsize>,
     pub board: Apart<Board>,
     pub notes: [AtomicU64; Node::NOTES],
 }

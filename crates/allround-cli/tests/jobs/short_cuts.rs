@@ -49,3 +49,15 @@ fn the_programs_waits_yield_on_a_crowded_node_and_only_there() {
         assert_eq!(run.assert_success().stdout.contains("it spun"), has_room);
     }
 }
+
+#[test]
+fn a_wait_stops_yielding_to_a_program_that_keeps_the_core() {
+    let program = Build::new(Library::Ompi4, "contested.c").flag("-rdynamic").compile();
+    // Open MPI's own polls then never yield.
+    let job = Job::of(Library::Ompi4, 2, "env").arg("OMPI_MCA_mpi_yield_when_idle=0").arg(&program);
+    let run = job.run();
+    let yields =
+        run.assert_success().stdout.lines().find_map(|line| line.strip_prefix("yields: ")?.parse::<u32>().ok());
+    // The wait lasts for 200 of them.
+    assert!(yields.is_some_and(|yields| (1..30).contains(&yields)), "{yields:?}");
+}

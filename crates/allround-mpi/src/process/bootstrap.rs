@@ -150,6 +150,7 @@ fn start(process: &Process, joins_nodes: bool) -> Result<Service, Declined> {
     };
     let library = HostLibrary {
         yields: progress::host_yields(),
+        spins: true,
         eager_bytes: if abi().family == Family::OpenMpi { 4 << 10 } else { 16 << 10 },
         is_occupied: || exclusive::has_threads() || host::has_been_in_host(),
         needs_polls: progress::needs_polls,

@@ -95,10 +95,9 @@ fn has_reason_to_loop() -> bool {
     abi().family != Family::OpenMpi && (OVERSUBSCRIBED.load(Relaxed) || has_pending())
 }
 
-/// Whether a wait must keep polling the host, however long it lasts. One-sided calls may need that of their target,
-/// and with a core of its own a rank has no reason to do less than the host would.
+/// Whether a wait must keep polling the host, however long it lasts. One-sided calls may need that of their target.
 pub fn needs_polls() -> bool {
-    !OVERSUBSCRIBED.load(Relaxed) || WINDOWS.load(Relaxed) > 0
+    WINDOWS.load(Relaxed) > 0
 }
 
 /// For each of the program's polls. Yielding at every one would slow a program that computes between them.
@@ -128,17 +127,21 @@ pub fn until(mut test: impl FnMut(&mut c_int) -> c_int) -> c_int {
         }
         advance_engine();
         tests = tests.wrapping_add(1);
-        let nap = (!needs_polls())
+        let nap = (OVERSUBSCRIBED.load(Relaxed) && !needs_polls())
             .then(|| Backoff::nap_without_doorbell(since.get_or_insert_with(Instant::now).elapsed()))
             .flatten();
         if tests.is_multiple_of(TESTS_PER_NAP) {
             // A probe of a communicator with one member advances nothing else.
             poll_host();
-            nap.map_or_else(std::thread::yield_now, std::thread::sleep);
+            nap.map_or_else(offer_core, std::thread::sleep);
         } else if nap.is_none() && OVERSUBSCRIBED.load(Relaxed) {
             std::thread::yield_now();
         }
     }
+}
+
+fn offer_core() {
+    bootstrap::service().map_or_else(|_| std::thread::yield_now(), |service| _ = service.engine.node().offer_core());
 }
 
 /// The host's `MPI_Wait`.

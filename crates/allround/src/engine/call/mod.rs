@@ -187,6 +187,8 @@ impl Caller for () {}
 pub struct HostLibrary {
     /// Whether the host gives up the core whenever it is polled in vain, so that a wait need not do so again.
     pub yields: bool,
+    /// Whether the host's own waits never sleep on a core of their own, so that ours should poll it no less.
+    pub spins: bool,
     /// The longest message that the host sends within a node before its receive is posted. A program may count on any
     /// number of those being buffered.
     pub eager_bytes: usize,
@@ -198,6 +200,6 @@ pub struct HostLibrary {
 
 impl Default for HostLibrary {
     fn default() -> Self {
-        Self { yields: false, eager_bytes: 16 << 10, is_occupied: || false, needs_polls: || false }
+        Self { yields: false, spins: false, eager_bytes: 16 << 10, is_occupied: || false, needs_polls: || false }
     }
 }

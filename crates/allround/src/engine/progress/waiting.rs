@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use allround_shm::{Backoff, Endpoint, Node, Pace, Pause, Reason, Wakeup};
+use allround_shm::{Backoff, Endpoint, Node, Offer, Pace, Pause, Reason, Wakeup};
 
 use super::audit::audit;
 use super::lock::{Guard, Lock};
@@ -164,40 +164,44 @@ impl Shared {
                 backoff = Backoff::new(pace);
                 continue;
             }
+            let mut nap = None;
             match backoff.pause() {
                 Pause::Spin => std::hint::spin_loop(),
                 Pause::Poll => caller.poll()?,
-                Pause::Yield { polls } => {
-                    let has_polled = on_caller && self.has_asked_network.swap(false, Ordering::Relaxed);
-                    if polls && !has_polled {
-                        caller.poll()?;
-                    }
-                    if !(has_polled && self.host.yields) {
-                        std::thread::yield_now();
-                    }
+                Pause::Yield { .. } if !on_caller => std::thread::yield_now(),
+                Pause::Yield { polls } => nap = self.give_way(polls, caller)?,
+                Pause::Nap(_)
+                    if on_caller && (self.host.spins && pace == Pace::Dedicated || (self.host.needs_polls)()) =>
+                {
+                    nap = self.give_way(true, caller)?
                 }
-                Pause::Nap(_) if on_caller && (self.host.needs_polls)() => {
-                    caller.poll()?;
-                    std::thread::yield_now();
-                }
-                Pause::Nap(nap) => {
-                    let needs_room = self.state.try_lock().is_none_or(|state| state.executor.needs_room());
-                    let announced = self.node.doorbell().announce(needs_room);
-                    let polls = if self.host.yields { 2 } else { POLLS_PER_NAP };
-                    (0..polls).try_for_each(|_| caller.poll())?;
-                    let moved = self.turn(on_caller);
-                    if done() {
-                        return Ok(());
-                    } else if moved {
-                        backoff = Backoff::new(pace);
-                    } else {
-                        let polls =
-                            on_caller && self.spanning.load(Ordering::Relaxed) && backoff.waited() < NETWORK_WATCH;
-                        self.node.doorbell().sleep(announced, if polls { Backoff::SHORTEST_NAP } else { nap });
-                    }
-                }
+                Pause::Nap(length) => nap = Some(length),
+            }
+            let Some(nap) = nap else { continue };
+            let needs_room = self.state.try_lock().is_none_or(|state| state.executor.needs_room());
+            let announced = self.node.doorbell().announce(needs_room);
+            let polls = if self.host.yields { 2 } else { POLLS_PER_NAP };
+            (0..polls).try_for_each(|_| caller.poll())?;
+            let moved = self.turn(on_caller);
+            if done() {
+                return Ok(());
+            } else if moved {
+                backoff = Backoff::new(pace);
+            } else {
+                let polls = on_caller && self.spanning.load(Ordering::Relaxed) && backoff.waited() < NETWORK_WATCH;
+                self.node.doorbell().sleep(announced, if polls { Backoff::SHORTEST_NAP } else { nap });
             }
         }
+    }
+
+    /// Offers a program's thread's core, after polling the host if that is due. Gives a nap where one serves better.
+    fn give_way(&self, polls: bool, caller: &mut impl Caller) -> Result<Option<Duration>, Error> {
+        let has_polled = self.has_asked_network.swap(false, Ordering::Relaxed);
+        if polls && !has_polled {
+            caller.poll()?;
+        }
+        let is_contested = !(has_polled && self.host.yields) && self.node.offer_core() == Offer::Contested;
+        Ok((is_contested && !(self.host.needs_polls)()).then_some(Backoff::SHORTEST_NAP))
     }
 
     /// One sweep, unless another thread is at it.
