@@ -164,7 +164,10 @@ fn a_one_way_call_runs_in_order_until_it_must_wait_for_long() {
             assert!(data.iter().copied().eq(0..count as u32));
             (own.engine.counts().dataflow, own.engine.node().pace() == Pace::Dedicated)
         });
-        assert!(must_wait || ranks.iter().all(|&(left, has_core)| left == u64::from(!has_core)), "{ranks:?}");
+        match must_wait {
+            true => assert_eq!(ranks[0].0, 1, "the root has run out of room, and left the fast path"),
+            false => assert!(ranks.iter().all(|&(left, has_core)| left == u64::from(!has_core)), "{ranks:?}"),
+        }
     }
 }
 

@@ -47,7 +47,7 @@ impl Recorder {
         let Some(strand) = untimed else {
             let before = strand.map(|strand| [thread::PREVIOUS, thread::LAST].map(|index| word(strand, index)));
             let mut visit = self.begin(call);
-            let succeeded = work(visit.start());
+            let succeeded = work(visit.start);
             return self.finish_timed(call, &mut visit, succeeded, strand.zip(before));
         };
         let succeeded = work(word(strand, thread::LAST));
@@ -66,7 +66,7 @@ impl Recorder {
     /// `before` has the thread's previous call and the end of that.
     #[inline(never)]
     fn finish_timed(&self, call: &Prepared, visit: &mut Visit, succeeded: bool, before: Option<(&Strand, [u64; 2])>) {
-        let start = visit.start();
+        let start = visit.start;
         self.finish(call, visit, succeeded);
         if let (Some((strand, [previous, last])), 0) = (before, self.trace) {
             self.follow_burst(strand, previous, [last, start], call.function);

@@ -6,6 +6,7 @@ mod calls;
 pub(crate) mod catalog;
 pub(crate) mod clock;
 mod copier;
+mod entered;
 mod files;
 mod frames;
 mod journal;
@@ -34,7 +35,8 @@ use std::sync::{Arc, Mutex, Once};
 
 use allround_guest::Heap;
 pub use background::{Background, Stop};
-pub use calls::{Awaited, Entered, Visit};
+pub use calls::Visit;
+pub use entered::{Awaited, Entered};
 pub use frames::LiveFrame;
 pub use polls::Poll;
 pub use prepared::{Prepared, Shown};

@@ -139,8 +139,13 @@ impl Call {
     }
 
     #[inline]
+    pub(crate) fn larger_buffer(&self) -> usize {
+        self.input.bytes().max(self.output.bytes())
+    }
+
+    #[inline]
     pub(crate) fn is_large(&self) -> bool {
-        self.input.bytes().max(self.output.bytes()) >= LARGE_CALL
+        self.larger_buffer() >= LARGE_CALL
     }
 }
 

@@ -94,7 +94,7 @@ pub(crate) struct Compiled {
     /// Whom the next call may well send to, if this one receives: those that it sends to, or else its sources.
     pub(super) next_peers: Vec<u16>,
     /// Whether it both sends and receives.
-    pub(super) is_exchange: bool,
+    pub(super) is_two_way: bool,
     pub(super) kernel: Option<Kernel>,
     /// Whether it sends little. The call's bookkeeping then waits for the `urgent` sends that it begins with.
     pub(super) is_brief: bool,
@@ -134,8 +134,7 @@ impl Compiled {
             directions.next().is_some_and(|first| directions.all(|sends| sends == first))
         };
         // A plan that only sends or only receives has nothing to interleave, so a caller with a core can run it in order.
-        let runs_in_order = (LARGE_CALL / port.copier.scale..=MOST_MESSAGES * capacity)
-            .contains(&call.input.bytes().max(call.output.bytes()))
+        let runs_in_order = (LARGE_CALL / port.copier.scale..=MOST_MESSAGES * capacity).contains(&call.larger_buffer())
             && is_blocking
             && !port.copier.is_oversubscribed
             && is_one_way();
@@ -226,7 +225,7 @@ impl Compiled {
         self.is_brief = sent <= BRIEF_BYTES;
         self.urgent = self.instructions.iter().take_while(|it| self.is_brief && it.parties.is_plain_send()).count();
         self.is_small = self.is_whole && largest <= capacity.min(BRIEF_BYTES);
-        self.is_exchange = has_sent && receives;
+        self.is_two_way = has_sent && receives;
         if !receives {
             self.next_peers.clear();
         }

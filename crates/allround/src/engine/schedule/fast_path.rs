@@ -236,7 +236,7 @@ impl<'a> FastPath<'a> {
         while !port.links.node.has_room(peer, bytes) {
             // Two ranks that both send much would only wait for each other.
             let compiled = &self.prepared.compiled;
-            (compiled.is_brief || !compiled.is_exchange).then_some(()).ok_or(Halt::Blocked)?;
+            (compiled.is_brief || !compiled.is_two_way).then_some(()).ok_or(Halt::Blocked)?;
             self.pause(port, Awaited::Room(peer))?;
         }
         if port.links.node.is_congested(peer) { Err(Halt::Blocked) } else { Ok(()) }
@@ -400,7 +400,7 @@ impl<'a> FastPath<'a> {
             let is_in_the_way = found.key != expected.key || is_other_stream;
             return Err(if is_in_the_way { Halt::Waiting(Awaited::Message(peer)) } else { Halt::Blocked });
         }
-        if self.looks == looks && !self.prepared.compiled.is_exchange {
+        if self.looks == looks && !self.prepared.compiled.is_two_way {
             port.links.node.read_ahead(peer);
         }
         Ok(arrival.data)
