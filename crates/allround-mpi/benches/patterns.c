@@ -88,6 +88,26 @@ static void short_lived_communicators(void) {
     }
 }
 
+/* A rank learns that no more messages will come from a barrier, which each enters once its own has been received. */
+static void messages_until_ibarrier(void) {
+    for (int turn = 0; turn < 100; turn++) {
+        MPI_Issend(input, 1, MPI_DOUBLE, peer, turn % 2, MPI_COMM_WORLD, &requests[0]);
+        for (int finished = 0, found; finished < 2; finished += found) {
+            MPI_Iprobe(MPI_ANY_SOURCE, turn % 2, MPI_COMM_WORLD, &found, MPI_STATUS_IGNORE);
+            if (found) MPI_Recv(output, 1, MPI_DOUBLE, peer, turn % 2, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+            MPI_Test(&requests[0], &found, MPI_STATUS_IGNORE);
+            if (found && finished == 0) MPI_Ibarrier(MPI_COMM_WORLD, &requests[0]);
+        }
+    }
+}
+
+static void recorded_ping_pong(void) {
+    for (int i = 0; i < CALLS; i++) {
+        if (i % 2 == rank) MPI_Send(input, 1, MPI_DOUBLE, peer, 0, MPI_COMM_WORLD);
+        else MPI_Recv(output, 1, MPI_DOUBLE, peer, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    }
+}
+
 static void recorded_burst_of_messages(void) {
     for (int turn = 0; turn < 20; turn++) {
         for (int i = 0; i < 50; i++) MPI_Irecv(&output[i], 1, MPI_DOUBLE, peer, 0, MPI_COMM_WORLD, &requests[i]);
@@ -105,6 +125,10 @@ static void recorded_waitany(void) {
 static void recorded_burst_of_puts(void) {
     for (int i = 0; i < CALLS; i++) MPI_Put(input, 1, MPI_DOUBLE, peer, i, 1, MPI_DOUBLE, window);
     MPI_Win_flush(peer, window);
+}
+
+static void recorded_puts_each_flushed(void) {
+    for (int i = 0; i < CALLS; i++) MPI_Put(input, 1, MPI_DOUBLE, peer, i, 1, MPI_DOUBLE, window), MPI_Win_flush(peer, window);
 }
 
 static int ascending(const void *left, const void *right) {
@@ -133,12 +157,12 @@ int main(int argc, char **argv) {
     MEASURE(stream_of_bcasts), MEASURE(bcasts_of_varying_size), MEASURE(stream_of_gatherv), MEASURE(sparse_alltoallv);
     MEASURE(iallreduces_with_waitall), MEASURE(iallreduces_with_waitany), MEASURE(allreduce_with_user_op);
     MEASURE(allreduce_in_place_1MiB), MEASURE(new_type_for_each_call), MEASURE(short_lived_communicators);
-    MEASURE(steps_of_uneven_work);
+    MEASURE(steps_of_uneven_work), MEASURE(messages_until_ibarrier), MEASURE(recorded_ping_pong);
     MEASURE(recorded_burst_of_messages), MEASURE(recorded_waitany);
     void *base;
     MPI_Win_allocate(CALLS * sizeof(double), sizeof(double), MPI_INFO_NULL, MPI_COMM_WORLD, &base, &window);
     MPI_Win_lock_all(0, window);
-    MEASURE(recorded_burst_of_puts);
+    MEASURE(recorded_burst_of_puts), MEASURE(recorded_puts_each_flushed);
     MPI_Win_unlock_all(window), MPI_Win_free(&window);
     return MPI_Finalize();
 }

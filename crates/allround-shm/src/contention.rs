@@ -22,7 +22,7 @@ const AGAIN_WITHIN: u32 = 10;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Offer {
     Made,
-    /// A yield has lately fed another program. The waiter should look again at once.
+    /// A yield has lately fed another program, which may have been a passing one.
     Withheld,
     /// That keeps happening. The waiter should sleep if it can: the scheduler favours a thread that wakes up.
     Contested,

@@ -34,11 +34,10 @@ impl Thread {
         read_clock(self.clock)
     }
 
-    /// How often it has left its core.
+    /// How often it has been given a core. The kernel takes several times as long to write the thread's `status`.
     pub(super) fn switches(&self) -> Option<u64> {
-        let status = std::fs::read_to_string(format!("/proc/self/task/{}/status", self.id)).ok()?;
-        let counts = status.lines().filter_map(|line| line.split_once("ctxt_switches:"));
-        counts.map(|(_, count)| count.trim().parse::<u64>().ok()).sum()
+        let figures = std::fs::read_to_string(format!("/proc/self/task/{}/schedstat", self.id)).ok()?;
+        figures.split_whitespace().nth(2)?.parse().ok()
     }
 
     /// Where it is, if it is neither running nor waiting for a core.

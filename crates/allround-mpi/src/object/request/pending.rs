@@ -307,8 +307,7 @@ impl Table {
             self.supersede(slot);
         }
         let entry = self.of(slot);
-        // In two steps, or the compiler would put the whole together elsewhere and copy it.
-        entry.pending.insert(Pending { origin: *origin, state: State::OUTGOING }).state = State { stamp, ..state };
+        entry.pending = Some(Pending { origin: *origin, state: State { stamp, ..state } });
         Some(entry)
     }
 

@@ -200,8 +200,12 @@ impl Shared {
         if polls && !has_polled {
             caller.poll()?;
         }
-        let is_contested = !(has_polled && self.host.yields) && self.node.offer_core() == Offer::Contested;
-        Ok((is_contested && !(self.host.needs_polls)()).then_some(Backoff::SHORTEST_NAP))
+        let should_sleep = match if has_polled && self.host.yields { Offer::Made } else { self.node.offer_core() } {
+            Offer::Made => false,
+            Offer::Withheld => !self.host.spins,
+            Offer::Contested => true,
+        };
+        Ok((should_sleep && !(self.host.needs_polls)()).then_some(Backoff::SHORTEST_NAP))
     }
 
     /// One sweep, unless another thread is at it.
