@@ -77,11 +77,7 @@ impl Envelope {
         self == self.with_peer(Peer::Any)
     }
 
-    pub fn peer(self) -> Peer {
-        unpack_envelope(self.0).0
-    }
-
-    pub fn tag(self) -> Tag {
+    pub(crate) fn tag(self) -> Tag {
         unpack_envelope(self.0).1
     }
 
@@ -118,8 +114,8 @@ pub struct Call {
     /// Its peer is the root, for a collective.
     pub envelope: Envelope,
     pub op: Option<Op>,
-    /// What decides the size class. `None` when the call moves nothing itself (it waits, prepares a request or
-    /// failed): then it is no operation, and `sent` and `received` are only shown while it is in progress.
+    /// What decides the size class. `None` when the call moves nothing itself (it waits, or has no
+    /// peer): then it is no operation, and `sent` and `received` are only shown while it is in progress.
     pub size: Option<u64>,
     pub sent: u64,
     pub received: u64,
@@ -157,7 +153,7 @@ mod tests {
         let tags = [Tag::None, Tag::Any, Tag::Other, Tag::Value(0), Tag::Value(i32::MAX as u32)];
         for (peer, tag) in peers.into_iter().flat_map(|peer| tags.map(|tag| (peer, tag))) {
             let envelope = Envelope::new(Peer::Rank(5), Tag::Value(6)).with_peer(peer).with_tag(tag);
-            assert_eq!((envelope.peer(), envelope.tag()), (peer, tag));
+            assert_eq!(unpack_envelope(envelope.0), (peer, tag));
             assert_eq!((envelope.has_peer(), envelope.is_from_any()), (peer != Peer::None, peer == Peer::Any));
             assert_eq!(envelope.rank().map(Peer::Rank), matches!(peer, Peer::Rank(_)).then_some(peer));
             assert_eq!(envelope.tag_value().map(Tag::Value), matches!(tag, Tag::Value(_)).then_some(tag));

@@ -120,6 +120,23 @@ fn totals_by_function_and_peer_survive_any_folding() {
 }
 
 #[test]
+fn receives_with_room_to_spare_take_few_rows_for_messages_that_never_come() {
+    let (_directory, recorder) = start(Options { ranks: 2, ..Options::default() });
+    let world = recorder.communicator(1, "", &[0, 1]);
+    for tag in 0..1400 {
+        let call =
+            Call { function: Function::Irecv, incoming: true, sent: 0, received: 800, ..send(world, 1, tag, 800) };
+        let posted = recorder.prepare_apart(&call).unwrap();
+        let mut entered = recorder.enter_prepared(&posted);
+        entered.operation(&recorder.prepare(&Call { envelope: call.envelope, ..posted.having_received(8) }).unwrap());
+        entered.leave();
+    }
+    let recording = read(&recorder);
+    assert_eq!(total(&recording, Function::Irecv).bytes_received, 1400 * 8);
+    assert!(recording.rows.iter().all(|row| row.tag != Tag::Other));
+}
+
+#[test]
 fn a_flood_of_tags_leaves_room_for_the_rest() {
     let (_directory, recorder) = start(Options::default());
     let world = recorder.communicator(1, "", &[0, 1]);

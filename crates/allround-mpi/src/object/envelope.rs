@@ -70,7 +70,7 @@ pub unsafe fn prepare_message(recorder: &'static Recorder, key: Key) -> Option<P
             let (size, [sent, received]) =
                 (call.envelope.has_peer().then_some(bytes), if incoming { [0, bytes] } else { [bytes, 0] });
             let call = Call { size, sent, received, incoming, ..call };
-            if moves_later(function) { recorder.prepare_request(&call) } else { recorder.prepare(&call) }
+            if is_counted_apart(function, incoming) { recorder.prepare_apart(&call) } else { recorder.prepare(&call) }
         })
     }
 }
@@ -96,10 +96,10 @@ pub unsafe fn prepare_sized(
     prepare(bytes).inspect(|prepared| key.offer(prepared))
 }
 
-/// Whether the function only makes a request, whose message is counted when it starts or arrives.
-fn moves_later(function: Function) -> bool {
+/// Whether a message is counted when it starts or arrives, and not together with the call that describes it.
+fn is_counted_apart(function: Function, incoming: bool) -> bool {
     use Function::*;
-    matches!(function, Irecv | RecvInit | SendInit | BsendInit | SsendInit | RsendInit)
+    if incoming { function != Recv } else { matches!(function, SendInit | BsendInit | SsendInit | RsendInit) }
 }
 
 /// The envelope with this rank as its peer, or an empty one for `MPI_PROC_NULL`.
@@ -121,12 +121,12 @@ pub fn status_or(status: Statuses, own: &mut Status) -> Statuses {
     if status.0 as usize == abi().status_ignore { own.pointer() } else { status }
 }
 
-/// The peers of a communicator that the current call has used, unless another thread has freed it since.
+/// The peers of a communicator, or none for the null one.
 ///
 /// # Safety
-/// The result is used at once.
+/// The program passed it to the current call, which the result does not outlast.
 pub unsafe fn peers_of<'a>(comm: Handle) -> &'a [u32] {
-    // SAFETY: a program that frees a communicator during a call on it has until then to wait for the call.
+    // SAFETY: a communicator is not freed during a call on it.
     unsafe { COMMUNICATORS.get(comm) }.map_or(&[], |comm| comm.shape.peers())
 }
 
@@ -155,7 +155,7 @@ pub unsafe fn arrive<'a, R>(
         envelope = addressed(envelope, peers(), unsafe { status.source() });
     }
     let other;
-    let message = if (envelope, bytes) == (posted.envelope(), posted.bytes()) {
+    let message = if posted.expects(envelope, bytes) {
         posted
     } else {
         other = prepare_arrival(recorder, posted, envelope, bytes);
@@ -165,8 +165,9 @@ pub unsafe fn arrive<'a, R>(
     Some(count(message))
 }
 
+/// The record of a message that has come for this receive.
 #[inline(never)]
-fn prepare_arrival<'a>(
+pub fn prepare_arrival<'a>(
     recorder: &'a Recorder,
     posted: &Prepared,
     envelope: Envelope,

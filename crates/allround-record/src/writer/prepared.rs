@@ -55,7 +55,7 @@ pub(super) enum Counted {
     WithItsCall,
     /// When its request starts or completes.
     Apart,
-    /// The call has none.
+    /// The call has none, or its row is not known yet.
     Never,
 }
 
@@ -89,16 +89,17 @@ impl Recorder {
         })
     }
 
-    /// For a call that only makes a request. What it describes is counted as an [operation](super::Entered::operation) of a
-    /// later call.
+    /// For a request, or the receiving half of an exchange. What it describes is counted as an
+    /// [operation](super::Entered::operation) of a call, if it is [expected](Prepared::expects).
     #[inline(always)]
-    pub fn prepare_request(&self, call: &Call) -> Option<Prepared<'_>> {
-        let mut prepared = self.prepare(call)?;
-        if prepared.moved.counted == Counted::WithItsCall {
-            prepared.row = self.tables.rows.get(self.place(&Call { size: None, ..*call })?.row())?;
-            prepared.moved.counted = Counted::Apart;
-        }
-        Some(prepared)
+    pub fn prepare_apart(&self, call: &Call) -> Option<Prepared<'_>> {
+        // An exchange's calls count with its other half.
+        let envelope = if call.function.kind() == Kind::Exchange { Envelope::NONE } else { call.envelope };
+        let own = self.prepare(&Call { size: None, envelope, ..*call })?;
+        let place = call.size.and_then(|_| if call.incoming { self.likely_place(call) } else { self.place(call) });
+        let row = place.and_then(|place| self.tables.rows.get(place.row()));
+        let moved = row.map_or(own.moved, |row| Moved { counted: Counted::Apart, ..Moved::of(call, row) });
+        Some(Prepared { stream: self.links.stream(call), shown: call.into(), moved, ..own })
     }
 }
 
@@ -111,6 +112,12 @@ impl Prepared<'_> {
     #[inline(always)]
     pub fn envelope(&self) -> Envelope {
         self.shown.envelope
+    }
+
+    /// Whether it can count a message that has arrived so.
+    #[inline(always)]
+    pub fn expects(&self, envelope: Envelope, bytes: u64) -> bool {
+        (self.shown.envelope, self.shown.bytes) == (envelope, bytes) && self.moved.counted != Counted::Never
     }
 
     /// Its size, or the room of a receive.

@@ -153,6 +153,13 @@ impl Recorder {
         }
     }
 
+    /// The row of a message that may never come as it is described. One is made for it only while rows are plentiful.
+    pub(super) fn likely_place(&self, call: &Call) -> Option<Place> {
+        const PLENTY_UNTIL: usize = 512;
+        call.envelope.rank().and(call.envelope.tag_value())?;
+        self.place_among(&[(|_| {}, PLENTY_UNTIL)], *call, key)
+    }
+
     #[cold]
     #[inline(never)]
     fn new_or_folded_place(&self, call: Call) -> Option<Place> {

@@ -201,12 +201,15 @@ impl Table {
 }
 
 impl CallCache {
+    /// The entry under this key, if its arrays are the call's. Only then may its datatypes be looked at, since a call
+    /// without data can name ones that have been freed.
     #[inline(always)]
-    pub fn find(&self, key: &Key) -> Option<Hit<'_>> {
+    pub fn find(&self, key: &Key, has_arrays: impl FnOnce(&[u32]) -> bool) -> Option<Hit<'_>> {
         let held = self.table.get()?.hold()?;
         // SAFETY: `held` goes with the reference.
         let Slot { entry, missed } = key.slot(&mut unsafe { &mut *held.0.slots.get() }.all);
         let (_, _, cached) = entry.as_deref().filter(|(era, known, _)| known.is(key) && *era == ERA.load(Relaxed))?;
+        has_arrays(&cached.arrays).then_some(())?;
         *missed = 0;
         if cached.objects.as_ref().is_some_and(|objects| !objects.are_unchanged()) {
             std::hint::cold_path();

@@ -10,7 +10,7 @@ use super::Slot;
 use crate::exclusive::{Exclusive, Guard};
 use crate::host::abi::{Handle, Statuses};
 use crate::object::comm::{self, Shape};
-use crate::object::envelope::{arrive, bytes_unless_cancelled};
+use crate::object::envelope::{arrive, bytes_unless_cancelled, prepare_arrival};
 use crate::process::recorder;
 
 #[derive(Clone, Copy)]
@@ -183,8 +183,10 @@ impl Pending {
                 }
             }
             Role::Blind if status.is_some() => {
-                recorder.link_message(origin, |message| Link::Received(message, self.state.posted));
-                count(origin);
+                if let Some(message) = &prepare_arrival(recorder, origin, origin.envelope(), origin.bytes()) {
+                    recorder.link_message(message, |message| Link::Received(message, self.state.posted));
+                    count(message);
+                }
             }
             Role::Outgoing if origin.function().kind() == Kind::Send && bytes().is_none() => recorder.retract(origin),
             Role::Outgoing => self.link_outgoing(recorder),

@@ -235,9 +235,14 @@ unsafe fn look_up<'a, A: Arguments>(
     comm: &'a Communicator,
     args: &A,
 ) -> Option<Hit<'a>> {
-    let hit = comm.calls.find(&key_of(call, function, args))?;
     // SAFETY: these are the program's arguments, and the description is theirs.
-    (!A::HAS_ARRAYS || unsafe { args.describe(collective, comm)?.matches_arrays(&hit.arrays) }).then_some(hit)
+    unsafe {
+        comm.calls.find(
+            &key_of(call, function, args),
+            #[inline(always)]
+            |arrays| !A::HAS_ARRAYS || args.describe(collective, comm).is_some_and(|it| it.matches_arrays(arrays)),
+        )
+    }
 }
 
 impl<'a> Attempt<'a> {
@@ -252,11 +257,17 @@ impl<'a> Attempt<'a> {
         let hash = self.description.as_ref().and_then(|description| unsafe { description.hash_arrays() });
         let (Some(hash), Some(description)) = (hash, &self.description) else { return (None, None) };
         // SAFETY: as above.
-        let is_own = |hit: &Hit| unsafe { description.matches_arrays(&hit.arrays) };
-        if self.comm.calls.find(&key).is_some_and(|first| !is_own(&first)) {
-            key.words[3] ^= hash;
+        let is_own = |arrays: &[u32]| unsafe { description.matches_arrays(arrays) };
+        let mut is_taken = false;
+        let first = self.comm.calls.find(&key, |arrays| {
+            is_taken = !is_own(arrays);
+            !is_taken
+        });
+        if !is_taken {
+            return (Some(key), first);
         }
-        (Some(key), self.comm.calls.find(&key).filter(is_own))
+        key.words[3] ^= hash;
+        (Some(key), self.comm.calls.find(&key, is_own))
     }
 }
 

@@ -186,7 +186,7 @@ unsafe fn imrecv(call: Invocation, mut args: Imrecv) -> c_int {
         let _type = fit(call, &mut args.count, &mut args.datatype);
         let Some(recorder) = recorder() else { return call.forward(args) };
         let posted = posted(call, Function::Imrecv, args.count, args.datatype, args.message);
-        let Some(posted) = &recorder.prepare_request(&posted) else { return call.forward(args) };
+        let Some(posted) = &recorder.prepare_apart(&posted) else { return call.forward(args) };
         let mut entered = recorder.enter_prepared(posted);
         let (at, code) = (entered.start(), leave(&mut entered, call.forward(args)));
         if code == SUCCESS && posted.envelope().has_peer() {

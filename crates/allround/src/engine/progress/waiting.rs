@@ -17,8 +17,8 @@ const POLLS_PER_NAP: u32 = 64;
 /// A call that has not moved for this long is stalled.
 const RELIEF_INTERVAL: Duration = Duration::from_micros(25);
 
-/// A turn may take less time than reading the clock. While so many take under this long, only one of them looks for stalls.
-const QUICK_TURNS: (u32, Duration) = (8, Duration::from_micros(8));
+/// While something moves, only one turn in so many looks for calls that do not.
+const MOVING_TURNS_PER_LOOK: u32 = 16;
 
 /// How often stalled calls compare the ranks' calls, and how many of them do.
 const AUDIT_INTERVAL: Duration = Duration::from_millis(250);
@@ -55,9 +55,7 @@ pub(crate) struct State {
     waiters: u32,
     /// Whether what is running deserves the background thread whenever nobody waits.
     pub wants_background: bool,
-    /// When a turn last looked for stalls, and how many will not.
-    looked: Instant,
-    blind_turns: u32,
+    moving_turns: u32,
     next_relief: Instant,
     next_audit: Instant,
     /// When to wake the receivers of small messages, if those stay held up.
@@ -68,14 +66,13 @@ pub(crate) struct State {
 
 impl Shared {
     pub fn new(node: Node, host: HostLibrary, executor: Executor<Endpoint>) -> Self {
-        let ((waiters, wants_background, blind_turns, next_wakeup, quiet_since), now) =
+        let ((waiters, wants_background, moving_turns, next_wakeup, quiet_since), now) =
             (Default::default(), Instant::now());
         let state = State {
             executor,
             waiters,
             wants_background,
-            looked: now,
-            blind_turns,
+            moving_turns,
             next_relief: now,
             next_audit: now,
             next_wakeup,
@@ -218,7 +215,8 @@ impl Shared {
             return false;
         };
         let mut moved = state.executor.sweep(on_caller);
-        if state.executor.has_pending() && state.is_relief_due() && state.relieve(self, on_caller) {
+        state.moving_turns = if moved { (state.moving_turns + 1) % MOVING_TURNS_PER_LOOK } else { 0 };
+        if state.moving_turns == 0 && state.executor.has_pending() && state.relieve(self, on_caller) {
             moved |= state.executor.sweep(on_caller);
         }
         if !moved && self.wakeup().is_knocked() {
@@ -260,21 +258,13 @@ impl Shared {
 }
 
 impl State {
-    #[inline]
-    fn is_relief_due(&mut self) -> bool {
-        if self.blind_turns > 0 {
-            self.blind_turns -= 1;
-            return false;
-        }
-        let (now, (turns, within)) = (Instant::now(), QUICK_TURNS);
-        self.blind_turns = if now - std::mem::replace(&mut self.looked, now) < within { turns - 1 } else { 0 };
-        now >= self.next_relief
-    }
-
-    /// Helps what is stalled: makes room, wakes peers that are away, and looks for a mismatch. Says
+    /// Now and then, helps what is stalled: makes room, wakes peers that are away, and looks for a mismatch. Says
     /// whether anything was stalled.
     fn relieve(&mut self, shared: &Shared, on_caller: bool) -> bool {
-        let (node, now) = (&shared.node, self.looked);
+        let (node, now) = (&shared.node, Instant::now());
+        if now < self.next_relief {
+            return false;
+        }
         self.next_relief = now + RELIEF_INTERVAL;
         self.executor.relieve();
         let Executor { stalls, port, .. } = &mut self.executor;

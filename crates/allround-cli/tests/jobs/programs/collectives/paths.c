@@ -73,6 +73,18 @@ static void many_sizes(void) {
     CHECK(count_of("prepared") == prepared);
 }
 
+/* One line's calls differ only in their arrays, of which each set gets its own entry. */
+static void arrays_in_turns(void) {
+    enum { CALLS = 4000 };
+    long prepared = count_of("prepared");
+    for (int turn = 0; turn < CALLS; turn++) {
+        int own = turn + rank, counts[] = {1, 1}, places[] = {turn % 4, 7 - turn % 4}, all[8] = {0};
+        MPI_Allgatherv(&own, 1, MPI_INT, all, counts, places, MPI_INT, MPI_COMM_WORLD);
+        for (int i = 0; i < 8; i++) CHECK_EQUAL(all[i], i == places[0] ? turn : i == places[1] ? turn + 1 : 0);
+    }
+    CHECK(count_of("prepared") - prepared < CALLS * 2 / 3, "(prepared %ld times)", count_of("prepared") - prepared);
+}
+
 /* The sender counts a stream's protocol. */
 static void shared_buffers(void) {
     enum { BYTES = 1 << 20 };
@@ -91,4 +103,4 @@ static void shared_buffers(void) {
 }
 
 MAIN(MPI_THREAD_SINGLE, SCENARIO(small_calls), SCENARIO(a_strided_type), SCENARIO(types_for_one_call),
-     SCENARIO(many_sizes), SCENARIO(shared_buffers))
+     SCENARIO(many_sizes), SCENARIO(arrays_in_turns), SCENARIO(shared_buffers))
