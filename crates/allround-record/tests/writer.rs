@@ -461,3 +461,24 @@ fn a_rank_can_be_read_while_it_runs_and_after_a_kill() {
         assert!(dead.events.iter().all(|event| event.bytes_sent == 8 * u64::from(event.function == Function::Send)));
     }
 }
+
+#[test]
+fn a_stack_that_keeps_coming_gets_into_a_tree_that_others_have_crowded() {
+    let (_directory, recorder) = start(Options::default());
+    let mut profiler = recorder.profiler();
+    let mut sample = |function, first: u32| {
+        let stack = &Vec::from_iter((first..first + 32).map(|line| LiveFrame::Source { file: "a.py", line, function }));
+        let (at, weight) = (std::time::Instant::now(), std::time::Duration::from_millis(1));
+        profiler.add(&Observation { thread: 0, at, weight, blocked: false, in_call: false, stack });
+    };
+    let frames_in = |name: &str| {
+        let is_in = |frame: &&Frame| matches!(&frame.place, CallSite::Source { function, .. } if function == name);
+        read(&recorder).stacks.frames.iter().filter(is_in).count()
+    };
+    (0..2000).for_each(|number| sample("import", 32 * number));
+    assert!((3000..3500).contains(&frames_in("import")), "{}", frames_in("import"));
+    sample("step", 0);
+    assert_eq!(frames_in("step"), 0);
+    (0..3).for_each(|_| sample("step", 0));
+    assert_eq!(frames_in("step"), 32);
+}

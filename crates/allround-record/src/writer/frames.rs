@@ -11,7 +11,7 @@ use crate::Site;
 use crate::format::{Section, halves};
 
 /// A frame of a running program.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum LiveFrame<'a> {
     /// Like a return address, each is one more than an address within the instruction that it means.
     Code {

@@ -2,7 +2,8 @@
 //!
 //! A call only notes the gap that it ends, in a ring that is no part of the file. The sampler's thread does the rest.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -20,6 +21,8 @@ const SHORTEST_GAP: u64 = 4096;
 const RECENT_GAPS: usize = 1 << 14;
 /// Of the places that one gap is found at before it ends.
 const MOST_UNSETTLED: usize = 4096;
+/// How many of the stacks that the tree has had no room for are remembered.
+const MOST_REFUSED: usize = 64;
 
 /// Each has its end above the thread's lowest 8 bits, then its length as a float above the two sites.
 pub(super) struct RecentGaps {
@@ -94,6 +97,8 @@ pub struct Profiler<'a> {
     recorder: &'a Recorder,
     next_gap: u64,
     observations: u64,
+    /// Their hashes, the latest first.
+    refused: VecDeque<u64>,
     unsettled: Vec<Unsettled>,
     /// With the index of each one's record.
     hotspots: BTreeMap<HotspotKey, (usize, Weight)>,
@@ -103,8 +108,8 @@ pub struct Profiler<'a> {
 
 impl Recorder {
     pub fn profiler(&self) -> Profiler<'_> {
-        let (unsettled, hotspots, threads) = Default::default();
-        Profiler { recorder: self, next_gap: 0, observations: 0, unsettled, hotspots, threads }
+        let (refused, unsettled, hotspots, threads) = Default::default();
+        Profiler { recorder: self, next_gap: 0, observations: 0, refused, unsettled, hotspots, threads }
     }
 }
 
@@ -138,14 +143,21 @@ impl Profiler<'_> {
         };
         let (at, turn) = (self.ticks_at(observation.at), crate::mix(self.observations));
         self.observations += 1;
+        let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one((innermost, callers));
+        let repeats = self.refused.iter().filter(|refused| **refused == hash).count() as u32;
         let found = recorder.with_books(|Books { catalog, frames, .. }| {
-            // The fuller the tree, the fewer samples may add to it. A stack that matters soon has its turn, and until
-            // then counts for its callers.
+            // The fuller the tree, the fewer samples may add to it. A stack counts for its callers until it has its turn,
+            // which comes at once if it keeps coming, as a loop's does after Python's imports have filled the tree.
             let fullness = frames.fullness(tables, Share::Profile);
-            let may_add = turn.trailing_zeros() as f64 >= 24.0 * (fullness - 0.5);
+            let claim = turn.trailing_zeros() + if fullness < 0.875 { 3 * repeats } else { 0 };
+            let may_add = f64::from(claim) >= 24.0 * (fullness - 0.5);
             let inwards = callers.iter().rev().copied().chain([innermost]);
             frames.follow((tables, catalog), inwards, may_add.then_some(Share::Profile))
         });
+        if let Some((_, false)) = found {
+            self.refused.truncate(MOST_REFUSED - 1);
+            self.refused.push_front(hash);
+        }
         if let Some((frame @ 1.., is_whole)) = found {
             let weight = Weight { samples: 1, nanoseconds: observation.weight.as_nanos() as u64, gaps: 0.0 };
             let (thread, offset) = (observation.thread as u8, offset.filter(|_| is_whole));

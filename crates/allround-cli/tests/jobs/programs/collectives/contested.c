@@ -1,5 +1,4 @@
 /* Each yield seems to give the core to another program for a time slice. Rank 0 prints how its long wait took that. */
-#define _GNU_SOURCE
 #include "../common/check.h"
 #include <sched.h>
 
