@@ -81,7 +81,7 @@ impl SamplingThread {
             if !goes_on {
                 break;
             }
-            goes_on = stop.pause(pause);
+            goes_on = sampler.pause(pause, |slice| stop.pause(slice));
         }
         *lock(&self.profiler) = Some(profiler);
     }

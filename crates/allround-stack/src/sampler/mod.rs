@@ -31,6 +31,11 @@ const SHORTEST_PERIOD: Duration = Duration::from_nanos(2_618_034);
 const TIME_PER_SWITCH: Duration = Duration::from_micros(500);
 const MOST_DRAINS_WITHOUT_EVENT: u32 = 256;
 
+/// So many switches within a pause are a *storm*, as when ranks on shared cores make small calls. A thread that has had one
+/// this lately is looked at between drains too, so that the next does not go on for a whole pause with an event.
+const STORM: u64 = 256;
+const STORM_REMEMBERED: Duration = Duration::from_secs(2);
+
 /// Whether the kernel samples running threads for us.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Access {
@@ -79,6 +84,9 @@ struct Watched {
     /// Its CPU time when it was first watched, until it has run for long enough to show how often it switches.
     newcomer_since: Option<Duration>,
     switches: u64,
+    last_storm: Option<Instant>,
+    /// Whether it has switched so seldom that it has an event in every pause.
+    is_calm: bool,
     /// The drains since it last had an event for a whole pause.
     drains_without_event: u32,
     looked: Instant,
@@ -125,6 +133,8 @@ impl Sampler {
             access: if self.access == Access::Denied { Access::Denied } else { Access::Untried },
             newcomer_since: Some(cpu_time),
             switches: thread.switches().unwrap_or(0),
+            last_storm: None,
+            is_calm: false,
             drains_without_event: 0,
             looked: Instant::now(),
             cpu_time,
@@ -154,6 +164,22 @@ impl Sampler {
         if is_early && self.threads.iter().any(|watched| watched.newcomer_since.is_some()) { period } else { pause }
     }
 
+    /// Passes the pause before the next drain by calls of `sleep`, and ends it early for a storm. Gives false as soon as
+    /// `sleep` does.
+    pub fn pause(&self, length: Duration, mut sleep: impl FnMut(Duration) -> bool) -> bool {
+        let wary = || self.threads.iter().filter(|watched| watched.may_storm_with_event());
+        let slices = if wary().next().is_some() { length.div_duration_f32(SHORTEST_PERIOD).max(1.0) as u32 } else { 1 };
+        for left in (0..slices).rev() {
+            if !sleep(length / slices) {
+                return false;
+            }
+            if left > 0 && wary().any(|it| it.thread.switches().is_some_and(|all| all >= it.switches + STORM)) {
+                break;
+            }
+        }
+        true
+    }
+
     /// A short run needs its samples sooner, and a long one should pay less for them.
     fn period(&self) -> Duration {
         match self.started.map_or(0, |started| started.elapsed().as_secs()) {
@@ -165,6 +191,10 @@ impl Sampler {
 }
 
 impl Watched {
+    fn may_storm_with_event(&self) -> bool {
+        self.is_calm && self.event.is_some() && self.last_storm.is_some_and(|at| at.elapsed() < STORM_REMEMBERED)
+    }
+
     /// Returns whether the thread still lives.
     fn drain(
         &mut self,
@@ -225,6 +255,8 @@ impl Watched {
         let switches = switches.map_or(0, |all| all.saturating_sub(std::mem::replace(&mut self.switches, all)));
         let cost = TIME_PER_SWITCH.as_secs_f64() * switches as f64 / busy.unwrap_or_default().max(period).as_secs_f64();
         let stride = (cost as u32).clamp(1, MOST_DRAINS_WITHOUT_EVENT);
+        self.is_calm = stride == 1;
+        self.last_storm = (switches >= STORM).then_some(self.looked).or(self.last_storm);
         let stands_for = (self.drains_without_event + 1).min(stride);
         self.drains_without_event = if self.event.is_some() { 0 } else { self.drains_without_event.saturating_add(1) };
         if self.drains_without_event + 1 < stride {
@@ -317,4 +349,32 @@ fn own_library() -> Range<usize> {
     // SAFETY: it takes no pointer.
     let program = unsafe { libc::getauxval(libc::AT_PHDR) } as usize;
     if span.contains(&program) { 0..0 } else { span }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pause_is_whole_unless_a_thread_with_an_event_storms_again() {
+        let (mut sampler, length) = (Sampler::new(), 8 * SHORTEST_PERIOD + Duration::from_micros(8));
+        sampler.watch(Thread::current(), 0);
+        let sleeps = |sampler: &Sampler, naps: u64| {
+            let mut sleeps = 0;
+            assert!(sampler.pause(length, |_| {
+                (0..naps).for_each(|_| std::thread::sleep(Duration::from_micros(1)));
+                sleeps += 1;
+                true
+            }));
+            sleeps
+        };
+        assert_eq!(sleeps(&sampler, 0), 1);
+        let watched = &mut sampler.threads[0];
+        watched.event = Event::open(watched.thread.id, SHORTEST_PERIOD).ok();
+        (watched.is_calm, watched.last_storm) = (true, Some(Instant::now() + 1000 * STORM_REMEMBERED));
+        // Where the kernel denies events, there is nothing to take away.
+        let slices = if watched.event.is_some() { 8 } else { 1 };
+        assert_eq!(sleeps(&sampler, 0), slices);
+        assert!(sleeps(&sampler, STORM) <= 2);
+    }
 }
