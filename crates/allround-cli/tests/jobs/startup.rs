@@ -133,6 +133,8 @@ fn checked_exports(api: &str, prefixes: &[&str]) -> String {
     let exported = symbols("--defined-only");
     assert_eq!(exported.lines().find(|name| !is_of_api(name)), None);
     assert_eq!(symbols("--undefined-only").lines().find(|name| is_of_api(name)), None);
+    // The kernel's own auxiliary vector names a vDSO that valgrind has unmapped.
+    assert!(!String::from_utf8_lossy(&std::fs::read(library).unwrap()).contains("/proc/self/auxv"));
 
     let headers = stdout_of(Command::new("objdump").arg("--private-headers").arg(library));
     let needed: Vec<_> = headers.lines().filter_map(|line| line.trim().strip_prefix("NEEDED")).map(str::trim).collect();
