@@ -16,6 +16,11 @@ static RESERVE: [AtomicPtr<u8>; 8] = [const { AtomicPtr::new(ptr::null_mut()) };
 const RESERVE_BLOCK: Layout = Layout::new::<[u8; 128 << 10]>();
 static RESERVE_IS_WHOLE: AtomicBool = AtomicBool::new(true);
 
+/// A few freed blocks of each small size, which spare dlmalloc's lock and searches. A call that is not cached makes and
+/// drops a dozen.
+static SPARE: [[AtomicPtr<u8>; 4]; 64] = [const { [const { AtomicPtr::new(ptr::null_mut()) }; _] }; _];
+const SPARE_GRAIN: usize = 16;
+
 /// The `#[global_allocator]` of a loaded library. It does not replace the program's `malloc`.
 pub struct Heap;
 
@@ -67,6 +72,14 @@ fn draw_on_reserve() -> bool {
     RESERVE.iter().any(|place| unsafe { release(place.swap(ptr::null_mut(), Ordering::AcqRel)) })
 }
 
+/// The places for spare blocks that suit a layout, and the layout that those have.
+#[inline]
+fn spare(layout: Layout) -> (&'static [AtomicPtr<u8>], Layout) {
+    let size = layout.size().next_multiple_of(SPARE_GRAIN);
+    let places = SPARE.get(size / SPARE_GRAIN).filter(|_| layout.align() <= SPARE_GRAIN);
+    places.zip(Layout::from_size_align(size, SPARE_GRAIN).ok()).map_or((&[], layout), |(places, own)| (places, own))
+}
+
 fn is_mapped(layout: Layout) -> bool {
     layout.size() >= MAPPED_FROM && layout.align() <= PAGE
 }
@@ -78,25 +91,38 @@ fn map(bytes: usize) -> *mut u8 {
     if address == libc::MAP_FAILED { ptr::null_mut() } else { address.cast() }
 }
 
-// SAFETY: a block's layout alone says whether it is a mapping or dlmalloc's, so each goes back to where it came from.
+/// # Safety
+/// The layout has a size.
+#[inline(never)]
+unsafe fn allocate(layout: Layout) -> *mut u8 {
+    static PREPARED: Once = Once::new();
+    PREPARED.call_once(|| {
+        // SAFETY: this precedes the first allocation.
+        unsafe { dlmalloc::enable_alloc_after_fork() };
+        refill();
+    });
+    if is_mapped(layout) {
+        return map(layout.size());
+    }
+    loop {
+        // SAFETY: the layout has a size.
+        let block = unsafe { GlobalDlmalloc.alloc(layout) };
+        if !block.is_null() || !draw_on_reserve() {
+            return block;
+        }
+    }
+}
+
+// SAFETY: a block's layout alone says whether it is a mapping or dlmalloc's, so each goes back to where it came from. A
+// spare block has one owner, since it enters and leaves its place by an exchange.
 unsafe impl GlobalAlloc for Heap {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        static PREPARED: Once = Once::new();
-        PREPARED.call_once(|| {
-            // SAFETY: this precedes the first allocation.
-            unsafe { dlmalloc::enable_alloc_after_fork() };
-            refill();
-        });
-        if is_mapped(layout) {
-            return map(layout.size());
-        }
-        loop {
-            // SAFETY: the trait's callers give a layout with a size.
-            let block = unsafe { GlobalDlmalloc.alloc(layout) };
-            if !block.is_null() || !draw_on_reserve() {
-                return block;
-            }
-        }
+        let (places, layout) = spare(layout);
+        let place = places.iter().find(|place| !place.load(Ordering::Relaxed).is_null());
+        // Pairs with the exchange in `dealloc`.
+        let block = place.map_or(ptr::null_mut(), |place| place.swap(ptr::null_mut(), Ordering::Acquire));
+        // SAFETY: the trait's callers give a layout with a size.
+        if block.is_null() { unsafe { allocate(layout) } } else { block }
     }
 
     unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
@@ -111,11 +137,14 @@ unsafe impl GlobalAlloc for Heap {
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        let (places, layout) = spare(layout);
+        let place = places.iter().find(|place| place.load(Ordering::Relaxed).is_null());
+        let block = place.map_or(block, |place| place.swap(block, Ordering::AcqRel));
         // SAFETY: `alloc` made the block with this layout, and so in this way.
         unsafe {
             if is_mapped(layout) {
                 libc::munmap(block.cast(), layout.size());
-            } else {
+            } else if !block.is_null() {
                 GlobalDlmalloc.dealloc(block, layout);
             }
         }

@@ -39,6 +39,20 @@ fn a_large_block_goes_back_at_once() {
     assert!(address_space() < before + (1 << 20));
 }
 
+fn small_blocks_that_threads_trade_never_overlap() {
+    let work = |mark: u8| {
+        for turn in 0..20_000 {
+            let blocks = [0, 1, 17].map(|more| vec![mark; 1 + (turn * 7 + more) % 1100]);
+            assert!(blocks.iter().flatten().all(|&byte| byte == mark));
+        }
+    };
+    let (sender, receiver) = mpsc::sync_channel(1);
+    let thread = Thread::spawn(c"test", move || _ = (work(1), sender.try_send(()))).unwrap();
+    work(2);
+    thread.join();
+    receiver.try_recv().unwrap();
+}
+
 fn exhaustion_is_announced_while_small_allocations_still_succeed() {
     let mut blocks = Vec::with_capacity(1 << 16);
     limit_address_space(address_space());
@@ -56,5 +70,6 @@ fn exhaustion_is_announced_while_small_allocations_still_succeed() {
 fn a_guest_takes_little_and_never_runs_dry_unannounced() {
     a_thread_that_allocates_gets_no_arena();
     a_large_block_goes_back_at_once();
+    small_blocks_that_threads_trade_never_overlap();
     exhaustion_is_announced_while_small_allocations_still_succeed();
 }
