@@ -68,6 +68,14 @@ pub enum Action {
     Fill { into: Span, from: Vec<Source> },
 }
 
+impl Action {
+    /// What it sends or fills.
+    pub const fn span(&self) -> Span {
+        let (Self::Send { from: span, .. } | Self::Fill { into: span, .. }) = self;
+        *span
+    }
+}
+
 /// Says that a step may touch a byte of `mine` only after the earlier `step` has passed that byte in `theirs`.
 /// Both are whole operands of their steps, and they overlap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -174,7 +174,7 @@ impl Group {
 }
 
 /// A call that the recording shows as in progress.
-type Shown = Option<(Entered<'static>, Call)>;
+type InProgress = Option<(Entered<'static>, Call)>;
 
 impl Group {
     fn served(&self) -> PyResult<&Arc<Served>> {
@@ -186,7 +186,7 @@ impl Group {
     }
 
     /// The transfer must end before the arguments' tensors do.
-    fn begin(&self, arguments: &Arguments, form: Form) -> PyResult<Option<(Transfer, Shown)>> {
+    fn begin(&self, arguments: &Arguments, form: Form) -> PyResult<Option<(Transfer, InProgress)>> {
         let served = self.served()?;
         served.member().usable().map_err(|error| PyRuntimeError::new_err(format!("allround: earlier, {error}")))?;
         let Some(Checked { call, moved, copy }) = arguments.check(self.rank as usize, self.members.len())? else {
@@ -205,12 +205,12 @@ impl Group {
         Ok(Some((Transfer::new(served.clone(), origin, subject, request, copy), entered)))
     }
 
-    fn enter(&self, call: Call) -> Shown {
+    fn enter(&self, call: Call) -> InProgress {
         Some((self.process?.recorder.enter(&call), call))
     }
 
     /// Ends the record of a call that has been started.
-    fn request(&self, entered: Shown, running: Option<Running>) -> Request {
+    fn request(&self, entered: InProgress, running: Option<Running>) -> Request {
         let pending = entered.zip(self.process).map(|((entered, origin), Process { recorder, .. })| {
             let message = (origin.function == Function::TorchIsend)
                 .then(|| recorder.link_message(&recorder.prepare(&origin)?, Link::Posted))

@@ -37,7 +37,7 @@ pub struct Arguments {
     bytes: Option<u64>,
     /// Show every step of this rank, or of "all"
     #[arg(long, value_name = "R", value_parser = parse_rank, allow_negative_numbers = true)]
-    rank: Option<Shown>,
+    rank: Option<RankChoice>,
     /// The call's root [default: 0]
     #[arg(long, value_name = "R", allow_negative_numbers = true)]
     root: Option<Rank>,
@@ -80,7 +80,7 @@ enum Mapping {
 }
 
 #[derive(Clone, Copy)]
-enum Shown {
+enum RankChoice {
     One(Rank),
     All,
 }
@@ -91,11 +91,11 @@ impl Arguments {
     }
 }
 
-fn parse_rank(text: &str) -> Result<Shown> {
+fn parse_rank(text: &str) -> Result<RankChoice> {
     if text.eq_ignore_ascii_case("all") {
-        return Ok(Shown::All);
+        return Ok(RankChoice::All);
     }
-    text.parse().map(Shown::One).context("expected a rank or \"all\"")
+    text.parse().map(RankChoice::One).context("expected a rank or \"all\"")
 }
 
 fn parse_bytes(text: &str) -> Result<u64> {
@@ -166,7 +166,7 @@ fn show_plans(
     algorithm: &Algorithm,
     query: &Query,
     shape: &Shape,
-    shown: Option<Shown>,
+    shown: Option<RankChoice>,
 ) -> io::Result<()> {
     let &Shape { collective, ranks, in_place, .. } = shape;
     let plan = |rank: Rank| {
@@ -179,8 +179,8 @@ fn show_plans(
         writeln!(out, "Note       the output is temporary, and is copied to the start of the buffer at the end")?;
     }
     match shown {
-        Some(Shown::One(rank)) => steps::in_full(out, rank, &plan(rank)),
-        Some(Shown::All) => (0..ranks).try_for_each(|rank| steps::in_full(out, rank, &plan(rank))),
+        Some(RankChoice::One(rank)) => steps::in_full(out, rank, &plan(rank)),
+        Some(RankChoice::All) => (0..ranks).try_for_each(|rank| steps::in_full(out, rank, &plan(rank))),
         None if query.nodes > 1 => writeln!(out, "Steps      --rank R shows those of one rank"),
         None => steps::overview(out, (0..ranks).map(plan)),
     }
@@ -189,7 +189,7 @@ fn show_plans(
 /// Refuses what no MPI call could be.
 fn check(collective: Collective, ranks: u32, arguments: &Arguments) -> Result<()> {
     let &Arguments { root, rank, in_place, non_commutative, nodes, .. } = arguments;
-    let shown = if let Some(Shown::One(rank)) = rank { Some(rank) } else { None };
+    let shown = if let Some(RankChoice::One(rank)) = rank { Some(rank) } else { None };
     ensure!(root.is_none() || collective.is_rooted(), "{collective} has no root: leave out --root");
     for (option, rank) in [("--root", root), ("--rank", shown)] {
         if let Some(rank) = rank.filter(|&rank| rank >= ranks) {
@@ -202,7 +202,7 @@ fn check(collective: Collective, ranks: u32, arguments: &Arguments) -> Result<()
     ensure!(nodes <= ranks, "--nodes {nodes} is more than --ranks {ranks}");
     let fewest = ranks.div_ceil(MOST_ON_A_NODE);
     ensure!(nodes >= fewest, "a node has at most {MOST_ON_A_NODE} ranks: give --nodes {fewest} or more");
-    let shows_all = matches!(rank, Some(Shown::All));
+    let shows_all = matches!(rank, Some(RankChoice::All));
     ensure!(!shows_all || ranks <= MOST_SHOWN, "--rank all is for at most {MOST_SHOWN} ranks: name one");
     ensure!(
         !arguments.simulation.is_asked_for() || !collective.is_neighborhood(),

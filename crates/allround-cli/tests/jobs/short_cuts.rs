@@ -15,7 +15,25 @@ fn repeated_calls_follow_their_buffers_and_handles() {
 fn the_call_cache_the_fast_path_and_the_mapped_protocol_are_taken() {
     for library in Library::main() {
         // The program asserts on the engine's own counts.
-        Job::new(library, 2, "paths.c").run().assert_success();
+        let report = Job::new(library, 2, "paths.c").run().assert_success().report();
+        report.assert_served(&["MPI_Barrier", "MPI_Allreduce", "MPI_Allgather", "MPI_Allgatherv", "MPI_Bcast"]);
+        if library.has_progress_hook() {
+            report.assert_served(&["MPI_Iallreduce"]);
+        }
+    }
+}
+
+#[test]
+fn calls_whose_counts_keep_changing_are_refitted_and_counted_exactly() {
+    for (library, ranks) in Library::main().into_iter().flat_map(|library| [(library, 2), (library, 3)]) {
+        let run = Job::new(library, ranks, "uneven.c").run();
+        let report = run.assert_success().report();
+        report.assert_served(&["MPI_Gatherv", "MPI_Scatterv", "MPI_Allgatherv", "MPI_Alltoallv", "MPI_Reduce_scatter"]);
+        report.assert_served(&["MPI_Igatherv", "MPI_Iscatterv", "MPI_Iallgatherv"]);
+        // Two calls of each rank have a bad count.
+        assert_eq!(report.calls("MPI_Ialltoallv") - report.engine_calls("MPI_Ialltoallv"), 2 * u64::from(ranks));
+        let sent: u64 = run.stdout.lines().filter_map(|line| line.strip_prefix("sent: ")?.parse::<u64>().ok()).sum();
+        assert_eq!(["bytes_sent", "bytes_received"].map(|counter| report.count("MPI_Alltoallv", counter)), [sent; 2]);
     }
 }
 
@@ -56,8 +74,8 @@ fn a_wait_stops_yielding_to_a_program_that_keeps_the_core() {
     // Open MPI's own polls then never yield.
     let job = Job::of(Library::Ompi4, 2, "env").arg("OMPI_MCA_mpi_yield_when_idle=0").arg(&program);
     let run = job.run();
-    let yields =
-        run.assert_success().stdout.lines().find_map(|line| line.strip_prefix("yields: ")?.parse::<u32>().ok());
+    run.assert_success().report().assert_served(&["MPI_Barrier"]);
+    let yields = run.stdout.lines().find_map(|line| line.strip_prefix("yields: ")?.parse::<u32>().ok());
     // The wait lasts for 200 of them.
     assert!(yields.is_some_and(|yields| (1..30).contains(&yields)), "{yields:?}");
 }

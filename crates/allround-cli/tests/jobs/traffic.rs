@@ -265,7 +265,12 @@ fn a_repeated_call_is_counted_by_what_its_handles_mean_now() {
 #[test]
 fn a_wait_for_any_of_many_raises_the_error_of_a_persistent_request() {
     for library in Library::main() {
-        Job::new(library, 3, "repeats.c").arg("errors_among_many").run().assert_success();
+        Job::new(library, 3, "repeats.c")
+            .arg("errors_among_many")
+            .run()
+            .assert_success()
+            .report()
+            .assert_served(&["MPI_Ibarrier"]);
     }
 }
 

@@ -3,16 +3,15 @@
 //! An op cannot be duplicated, and a duplicate of a type would run attribute callbacks and reach the op under another
 //! handle. So the program's free is put off instead.
 
-use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::collections::hash_map::Entry;
 
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use crate::exclusive::Exclusive;
 use crate::host::abi::Handle;
 use crate::process;
-use allround_guest::lock;
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Object {
     Op,
     Datatype,
@@ -25,39 +24,49 @@ struct Use {
     frees: usize,
 }
 
-static IN_USE: Mutex<BTreeMap<(Object, usize), Use>> = Mutex::new(BTreeMap::new());
-/// How many there are of all objects. The program orders a free after the calls that use its object have begun.
-static HOLDS: AtomicUsize = AtomicUsize::new(0);
+static IN_USE: Exclusive<FxHashMap<(Object, Handle), Use>> = Exclusive::new(FxHashMap::with_hasher(FxBuildHasher));
 
-/// Dropping the last hold on an object makes the frees that were put off, so it may call the host.
-pub struct Hold(Object, Handle);
+/// On an op and a datatype. Dropping the last hold on an object makes the frees that were put off, so it may call the host.
+pub struct Hold([Handle; 2]);
 
 impl Hold {
-    pub fn new(object: Object, handle: Handle) -> Self {
-        HOLDS.fetch_add(1, Relaxed);
-        lock(&IN_USE).entry((object, handle.0)).or_default().holds += 1;
-        Self(object, handle)
+    #[inline(never)]
+    pub fn new(handles: [Handle; 2]) -> Self {
+        let (hold, mut in_use) = (Self(handles), IN_USE.take());
+        hold.objects().into_iter().for_each(|object| in_use.entry(object).or_default().holds += 1);
+        hold
+    }
+
+    pub fn handles(&self) -> [Handle; 2] {
+        self.0
+    }
+
+    fn objects(&self) -> [(Object, Handle); 2] {
+        [(Object::Op, self.0[0]), (Object::Datatype, self.0[1])]
     }
 }
 
 impl Drop for Hold {
+    #[inline(never)]
     fn drop(&mut self) {
-        let Self(object, handle) = *self;
-        let frees = match lock(&IN_USE).entry((object, handle.0)) {
+        let mut in_use = IN_USE.take();
+        let frees = self.objects().map(|object| match in_use.entry(object) {
             Entry::Occupied(entry) if entry.get().holds == 1 => entry.remove().frees,
             entry => {
                 entry.and_modify(|used| used.holds -= 1);
                 0
             }
-        };
-        HOLDS.fetch_sub(1, Relaxed);
-        (0..frees).for_each(|_| free(object, handle));
+        });
+        drop(in_use);
+        for ((object, handle), frees) in self.objects().into_iter().zip(frees) {
+            (0..frees).for_each(|_| free(object, handle));
+        }
     }
 }
 
 /// Whether the object is in use, in which case it will be freed later and the caller must not.
 pub fn defer_free(object: Object, handle: Handle) -> bool {
-    HOLDS.load(Relaxed) != 0 && lock(&IN_USE).get_mut(&(object, handle.0)).map(|used| used.frees += 1).is_some()
+    IN_USE.take().get_mut(&(object, handle)).map(|used| used.frees += 1).is_some()
 }
 
 fn free(object: Object, mut handle: Handle) {

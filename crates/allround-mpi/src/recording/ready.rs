@@ -57,23 +57,19 @@ impl Key {
         rest.wrapping_mul(0xbf58_476d_1ce4_e5b9).wrapping_add(envelope).wrapping_mul(0x9e37_79b9_7f4a_7c15)
     }
 
-    #[inline(always)]
-    fn slot(&self) -> Option<&'static Slot> {
-        Some(&TABLE.get()?[(self.hash() >> (u64::BITS - SLOTS.ilog2())) as usize])
-    }
-
     /// The record of the call with this key, if it is ready.
     #[inline(always)]
     pub fn find(&self) -> Option<Ref<'static, Prepared<'static>>> {
-        let (entry, words) = (self.slot()?.entry.try_borrow().ok()?, self.words());
+        let (entry, words) = (slot_of(self.hash())?.entry.try_borrow().ok()?, self.words());
         let is_own = |known: &Words| (0..words.len()).all(|index| known[index] == words[index]);
         Ref::filter_map(entry, |entry| entry.as_deref().filter(|(known, _)| is_own(known)).map(|(_, it)| it)).ok()
     }
 
     /// Tells of a call that has found nothing. Its datatype must be predefined, since the handles of others come to mean new ones.
     pub fn offer(&self, prepared: &Prepared<'static>) {
-        if let Some(slot) = self.slot()
-            && slot.missed.replace(self.hash()) == self.hash()
+        let hash = self.hash();
+        if let Some(slot) = slot_of(hash)
+            && slot.missed.replace(hash) == hash
             && let Ok(mut entry) = slot.entry.try_borrow_mut()
         {
             match &mut *entry {
@@ -82,6 +78,11 @@ impl Key {
             }
         }
     }
+}
+
+#[inline(always)]
+fn slot_of(hash: u64) -> Option<&'static Slot> {
+    Some(&TABLE.get()?[(hash >> (u64::BITS - SLOTS.ilog2())) as usize])
 }
 
 /// Where a hook keeps its call's record.

@@ -56,20 +56,20 @@ pub fn site(call: Invocation) -> Site {
 #[inline(always)]
 pub fn site_at(origin: Origin) -> Site {
     let Some(callers) = callers_of_main_thread() else { return site_on_any_thread(origin) };
-    // SAFETY: the stub has passed on the origin of the call that this thread is in.
-    let expected = callers.try_borrow_mut().ok().and_then(|mut callers| unsafe { callers.expected(origin) });
-    expected.unwrap_or_else(|| search(callers, origin))
+    site_among(callers, origin)
 }
 
 /// Gives the return address alone once the thread has begun to exit.
 #[inline(never)]
 fn site_on_any_thread(origin: Origin) -> Site {
-    let site = CALLERS.try_with(|callers| {
-        // SAFETY: the stub has passed on the origin of the call that this thread is in.
-        let expected = callers.try_borrow_mut().ok().and_then(|mut callers| unsafe { callers.expected(origin) });
-        expected.unwrap_or_else(|| search(callers, origin))
-    });
-    site.unwrap_or(Site::returning_to(origin.return_address))
+    CALLERS.try_with(|callers| site_among(callers, origin)).unwrap_or(Site::returning_to(origin.return_address))
+}
+
+#[inline(always)]
+fn site_among(callers: &RefCell<Callers<Site>>, origin: Origin) -> Site {
+    // SAFETY: the stub has passed on the origin of the call that this thread is in.
+    let expected = callers.try_borrow_mut().ok().and_then(|mut callers| unsafe { callers.expected(origin) });
+    expected.unwrap_or_else(|| search(callers, origin))
 }
 
 /// Gives the return address alone during a fork.

@@ -19,7 +19,7 @@ macro_rules! collectives {
     (@forms $arguments:ident { $($field:ident: $type:ty),* $(,)? } [$($suffix:literal),*]
      $collective:ident $upper:literal $lower:literal) => {
         const _: () = {
-            const COLLECTIVE: Collective = Collective::$collective;
+            const COLLECTIVE: usize = Collective::$collective as usize;
 
             arguments! {
                 struct Nonblocking { $($field: $type,)* request: Handles }
@@ -30,18 +30,18 @@ macro_rules! collectives {
                 // SAFETY: the program's own call.
                 let forward = &|args| unsafe { call.forward((args, all.request)) };
                 // SAFETY: the program's own arguments.
-                unsafe { requested(call, (COLLECTIVE, Form::Nonblocking), $arguments { $($field: all.$field),* }, all.request, forward) }
+                unsafe { requested::<_, COLLECTIVE>(call, Form::Nonblocking, $arguments { $($field: all.$field),* }, all.request, forward) }
             }
 
             unsafe fn init(call: $crate::export::Invocation, all: Persistent) -> c_int {
                 // SAFETY: the program's own call.
                 let forward = &|args| unsafe { call.forward((args, all.info, all.request)) };
                 // SAFETY: the program's own arguments.
-                unsafe { requested(call, (COLLECTIVE, Form::Persistent), $arguments { $($field: all.$field),* }, all.request, forward) }
+                unsafe { requested::<_, COLLECTIVE>(call, Form::Persistent, $arguments { $($field: all.$field),* }, all.request, forward) }
             }
 
             $(
-                surface!(@row concat!("MPI_", $upper, $suffix), false, $arguments => blocking::<_, { COLLECTIVE as usize }>);
+                surface!(@row concat!("MPI_", $upper, $suffix), false, $arguments => blocking::<_, COLLECTIVE>);
                 surface!(@row concat!("MPI_I", $lower, $suffix), false, Nonblocking => start);
                 surface!(@row concat!("MPI_", $upper, "_init", $suffix), false, Persistent => init);
             )*
@@ -285,12 +285,12 @@ decoders! {
         rooted(collective, args.root, comm, part, Side { blocks: peers(comm), ..whole })
     };
 
-    Gatherv [] [counts displacements] (send receive; root; send_count send_type receive_type) |args, collective, comm| {
+    Gatherv [] [counts displacements] (send receive; root; send_type receive_type) |args, collective, comm| {
         let whole = varying(args.receive, args.counts, args.displacements, args.receive_type, peers(comm));
         rooted(collective, args.root, comm, uniform(args.send, args.send_count, args.send_type, 1), whole)
     };
 
-    Scatterv [counts displacements] [] (send receive; root; receive_count send_type receive_type) |args, collective, comm| {
+    Scatterv [counts displacements] [] (send receive; root; send_type receive_type) |args, collective, comm| {
         let whole = varying(args.send, args.counts, args.displacements, args.send_type, peers(comm));
         rooted(collective, args.root, comm, uniform(args.receive, args.receive_count, args.receive_type, 1), whole)
     };
@@ -301,7 +301,7 @@ decoders! {
         exchange(collective, comm, send, uniform(args.receive, args.receive_count, args.receive_type, peers(comm)))
     };
 
-    Allgatherv [] [counts displacements] (send receive; ; send_count send_type receive_type) |args, collective, comm| {
+    Allgatherv [] [counts displacements] (send receive; ; send_type receive_type) |args, collective, comm| {
         let receive = varying(args.receive, args.counts, args.displacements, args.receive_type, peers(comm));
         exchange(collective, comm, uniform(args.send, args.send_count, args.send_type, 1), receive)
     };

@@ -149,9 +149,9 @@ unsafe fn idup(call: Invocation, function: Function, args: Idup, forward: impl F
     // SAFETY: the program's own arguments, of which success fills the request.
     unsafe {
         let code = construct(call, function, Lineage::Pending, args.comm, args.new, forward);
-        if let (SUCCESS, Some(_), Some(parent)) = (code, recorder(), find(args.comm)) {
+        if let (SUCCESS, Some(recorder), Some(parent)) = (code, recorder(), find(args.comm)) {
             let origin = Call { communicator: parent.recorded, ..Call::new(function, recording::site(call)) };
-            pending::track(args.request.get(0), &origin, State::OUTGOING);
+            recorder.prepare(&origin).inspect(|origin| pending::insert(args.request.get(0), origin, State::OUTGOING));
         }
         code
     }

@@ -93,17 +93,24 @@ impl Recorder {
         if !self.is_usual() {
             return self.link_message_anyhow(call, way);
         }
-        let strand = self.tables.threads.first()?;
-        let message = call.stream?.number(Sharing::Alone, strand, call.shown.bytes, 1);
-        self.note_link((0, strand), way(message));
-        Some(message)
+        self.link_message_on((0, self.tables.threads.first()?), Sharing::Alone, call, way)
     }
 
     #[cold]
     #[inline(never)]
     fn link_message_anyhow(&self, call: &Prepared, way: impl FnOnce(Message) -> Link) -> Option<Message> {
-        let (thread, strand) = self.strand()?;
-        let message = call.stream?.number(self.sharing(), strand, call.shown.bytes, 1);
+        self.link_message_on(self.strand()?, self.sharing(), call, way)
+    }
+
+    #[inline(always)]
+    fn link_message_on(
+        &self,
+        (thread, strand): (usize, &Strand),
+        sharing: Sharing,
+        call: &Prepared,
+        way: impl FnOnce(Message) -> Link,
+    ) -> Option<Message> {
+        let message = call.stream?.number(sharing, strand, call.shown.bytes, 1);
         self.note_link((thread, strand), way(message));
         Some(message)
     }

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicU64;
 use super::Recorder;
 use super::links::Stream;
 use crate::format::{EventRecord, communicator, histogram, pack_what, peer, row, with_function};
-use crate::{Call, CommunicatorRef, Envelope, Function, Kind, Meeting, Series, Site};
+use crate::{Call, CommunicatorRef, Envelope, Function, Kind, Meeting, Series, Site, SizeClass};
 
 type Row = [AtomicU64; row::WORDS];
 
@@ -87,6 +87,21 @@ impl Recorder {
             site: place.site(),
             function,
         })
+    }
+
+    /// Makes a prepared collective that of `call`, which differs from it only in its bytes.
+    #[inline(always)]
+    pub fn resize<'a>(&'a self, prepared: &mut Prepared<'a>, call: &Call) {
+        #[inline(never)]
+        fn prepare_anew<'a>(recorder: &'a Recorder, prepared: &mut Prepared<'a>, call: &Call) {
+            *prepared = recorder.prepare(call).unwrap_or(*prepared);
+        }
+        match call.size {
+            Some(size) if SizeClass::of(size) == SizeClass::of(prepared.shown.bytes) => {
+                (prepared.shown.bytes, prepared.moved.sent, prepared.moved.received) = (size, call.sent, call.received)
+            }
+            _ => prepare_anew(self, prepared, call),
+        }
     }
 
     /// For a request, or the receiving half of an exchange. What it describes is counted as an

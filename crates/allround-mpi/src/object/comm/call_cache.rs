@@ -40,8 +40,8 @@ pub struct Key {
     kind: u64,
     /// Addresses from -1 to the end of the first page mean something, such as `MPI_IN_PLACE`. All others are alike.
     buffers: [usize; 2],
-    /// Counts, datatypes and op. A call whose arrays are not the first of its site has their hash in the last.
-    pub words: [usize; 4],
+    /// Datatypes and op, and the counts of a call that has no arrays.
+    words: [usize; 4],
 }
 
 impl Key {
@@ -81,9 +81,11 @@ pub struct Cached {
     pub buffers: [usize; 2],
     /// The call as it is recorded, unless nothing is.
     pub recorded: Option<Recorded>,
-    /// The words of its significant arrays.
+    /// The words of its significant counts and displacements.
     pub arrays: Vec<u32>,
     pub objects: Option<Box<OwnObjects>>,
+    /// What each call must [hold](crate::object::held::Hold).
+    pub held: Option<[Handle; 2]>,
 }
 
 pub struct Recorded {
@@ -201,15 +203,16 @@ impl Table {
 }
 
 impl CallCache {
-    /// The entry under this key, if its arrays are the call's. Only then may its datatypes be looked at, since a call
-    /// without data can name ones that have been freed.
+    /// The entry under this key, if it `fits` the call. Only then may its datatypes be looked at, since a call without
+    /// data can name ones that have been freed.
     #[inline(always)]
-    pub fn find(&self, key: &Key, has_arrays: impl FnOnce(&[u32]) -> bool) -> Option<Hit<'_>> {
+    pub fn find(&self, key: &Key, fits: impl FnOnce(&mut Cached) -> bool) -> Option<Hit<'_>> {
         let held = self.table.get()?.hold()?;
         // SAFETY: `held` goes with the reference.
         let Slot { entry, missed } = key.slot(&mut unsafe { &mut *held.0.slots.get() }.all);
-        let (_, _, cached) = entry.as_deref().filter(|(era, known, _)| known.is(key) && *era == ERA.load(Relaxed))?;
-        has_arrays(&cached.arrays).then_some(())?;
+        let (_, _, cached) =
+            entry.as_deref_mut().filter(|(era, known, _)| known.is(key) && *era == ERA.load(Relaxed))?;
+        fits(cached).then_some(())?;
         *missed = 0;
         if cached.objects.as_ref().is_some_and(|objects| !objects.are_unchanged()) {
             std::hint::cold_path();

@@ -70,7 +70,8 @@ impl ArrayOptions {
     }
 }
 
-pub struct Envelope {
+#[derive(Clone, Copy)]
+pub struct TypeEnvelope {
     pub combiner: Combiner,
     integers: usize,
     addresses: usize,
@@ -86,7 +87,7 @@ pub struct Contents {
     pub types: SmallVec<[Handle; 4]>,
 }
 
-impl Envelope {
+impl TypeEnvelope {
     pub fn of(handle: Handle) -> Option<Self> {
         // On these little-endian machines a zeroed `usize` takes an `int` as well as an `MPI_Count`.
         let (mut integers, mut addresses, mut counts, mut types, mut combiner) =
@@ -160,7 +161,7 @@ impl Envelope {
         // SAFETY: each array has the length that the envelope gave.
         unsafe { self.fill(handle, integers.as_mut_ptr(), [addresses.as_mut_ptr(), counts.as_mut_ptr()], t) }?;
         let mut numbers: SmallVec<_> = integers.iter().copied().map(i64::from).collect();
-        numbers.extend_from_slice(&addresses);
+        numbers.extend(addresses.iter().copied());
         // A large-count constructor's `MPI_Count` arguments are adjacent, and come after this many of the others.
         let before = match self.combiner {
             Combiner::Subarray => 1,

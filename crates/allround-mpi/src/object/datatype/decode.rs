@@ -7,17 +7,25 @@ use std::collections::BTreeMap;
 use std::ffi::c_int;
 
 use allround::engine::{Axis, Layout};
+use smallvec::SmallVec;
 
-use super::contents::{self, ArrayOptions, Combiner, Contents, Envelope};
+use super::contents::{self, ArrayOptions, Combiner, Contents, TypeEnvelope};
+use super::known_predefined;
 use crate::host::abi::Handle;
 
 /// `None` only if the host describes the type in a way that no MPI standard so far allows.
-pub fn layout(handle: Handle) -> Option<Layout> {
-    Decoder::default().run(handle)
+pub fn layout(handle: Handle, envelope: TypeEnvelope) -> Option<Layout> {
+    let mut decoder = Decoder::default();
+    let contents = decoder.open(handle, envelope)?;
+    while let Some(task) = decoder.tasks.pop() {
+        decoder.perform(task)?;
+    }
+    decoder.finish(handle, envelope.combiner, contents)
 }
 
 #[derive(Default)]
 struct Decoder {
+    tasks: Vec<Task>,
     /// A subtype that is used many times is decoded once, and shared.
     decoded: BTreeMap<usize, Decoded>,
     /// What the host has handed out. It is freed only at the end, so that no handle means two types meanwhile.
@@ -29,49 +37,58 @@ struct Decoded {
     predefined: bool,
 }
 
-/// Types may be nested to any depth, so these wait on a stack of our own.
+/// Types may be nested to any depth, so their subtypes wait on a stack of our own.
 enum Task {
     Open(Handle),
-    Build(Handle, Combiner, Contents),
+    Finish(Handle, Combiner, Option<Contents>),
 }
 
 impl Decoder {
-    fn run(&mut self, root: Handle) -> Option<Layout> {
-        let mut tasks = vec![Task::Open(root)];
-        while let Some(task) = tasks.pop() {
-            match task {
-                Task::Open(handle) if self.decoded.contains_key(&handle.0) => {}
-                Task::Open(handle) => self.open(handle, &mut tasks)?,
-                Task::Build(handle, combiner, Contents { numbers, types }) => {
-                    let parts = types.iter().map(|part| Some(&self.decoded.get(&part.0)?.layout));
-                    let layout = build(handle, combiner, &numbers, &parts.collect::<Option<Vec<_>>>()?)?;
-                    self.finish(handle, combiner, layout)?;
-                }
+    fn perform(&mut self, task: Task) -> Option<()> {
+        match task {
+            Task::Open(handle) if self.decoded.contains_key(&handle.0) => {}
+            Task::Open(handle) => {
+                let (envelope, below_its_parts) = (TypeEnvelope::of(handle)?, self.tasks.len());
+                let contents = self.open(handle, envelope)?;
+                self.tasks.insert(below_its_parts, Task::Finish(handle, envelope.combiner, contents));
+            }
+            Task::Finish(handle, combiner, contents) => {
+                let layout = self.finish(handle, combiner, contents)?;
+                self.decoded.insert(handle.0, Decoded { layout, predefined: combiner.is_predefined() });
             }
         }
-        Some(self.decoded.remove(&root.0)?.layout)
-    }
-
-    fn open(&mut self, handle: Handle, tasks: &mut Vec<Task>) -> Option<()> {
-        let envelope = Envelope::of(handle)?;
-        let (combiner, size) = (envelope.combiner, contents::size(handle)?);
-        if size == 0 || (combiner.is_predefined() && combiner != Combiner::ValueIndex) {
-            return self.finish(handle, combiner, basic(handle, size)?);
-        }
-        let contents = envelope.contents(handle)?;
-        let parts = self.borrowed.len()..;
-        self.borrowed.extend(&contents.types);
-        tasks.push(Task::Build(handle, combiner, contents));
-        tasks.extend(self.borrowed[parts].iter().copied().map(Task::Open));
         Some(())
     }
 
-    fn finish(&mut self, handle: Handle, combiner: Combiner, layout: Layout) -> Option<()> {
-        let (lower_bound, extent) = contents::bounds(handle)?;
-        let complete = layout.size() == contents::size(handle)?;
-        let decoded = Decoded { layout: layout.resized(lower_bound, extent), predefined: combiner.is_predefined() };
-        self.decoded.insert(handle.0, decoded);
-        complete.then_some(())
+    /// Adds a task for each of its parts that is not known yet. A predefined or empty type has no contents.
+    fn open(&mut self, handle: Handle, envelope: TypeEnvelope) -> Option<Option<Contents>> {
+        if envelope.combiner.is_predefined() && envelope.combiner != Combiner::ValueIndex
+            || contents::size(handle)? == 0
+        {
+            return Some(None);
+        }
+        let contents = envelope.contents(handle)?;
+        for &part in contents.types.iter().filter(|part| known_predefined(**part).is_none()) {
+            self.borrowed.push(part);
+            self.tasks.push(Task::Open(part));
+        }
+        Some(Some(contents))
+    }
+
+    /// Its parts have been decoded.
+    fn finish(&self, handle: Handle, combiner: Combiner, contents: Option<Contents>) -> Option<Layout> {
+        let (size, (lower_bound, extent)) = (contents::size(handle)?, contents::bounds(handle)?);
+        let layout_of = |part: &Handle| {
+            known_predefined(*part).map(|it| &*it.layout).or_else(|| Some(&self.decoded.get(&part.0)?.layout))
+        };
+        let layout = match contents {
+            Some(Contents { numbers, types }) => {
+                let parts: SmallVec<[_; 4]> = types.iter().map(layout_of).collect::<Option<_>>()?;
+                build(handle, combiner, &numbers, &parts)?
+            }
+            None => basic(handle, size)?,
+        };
+        (layout.size() == size).then(|| layout.resized(lower_bound, extent))
     }
 }
 

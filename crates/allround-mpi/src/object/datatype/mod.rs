@@ -6,27 +6,27 @@ mod decode;
 mod predefined;
 mod recipe;
 
-use std::collections::BTreeMap;
 use std::ffi::c_int;
 use std::ops::Deref;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
 
 use allround::engine::{Buffer, Layout};
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use self::predefined::Arithmetic;
 use self::recipe::Recipe;
+use crate::exclusive::Exclusive;
 use crate::handle_map::HandleMap;
 use crate::host::abi::{Address, Handle, PredefinedType, SUCCESS, abi};
 use crate::process::Anchor;
 use crate::process::lifetime::{self, Kind};
-use allround_guest::lock;
 
 /// These last as long as MPI does, so they are read without a lock.
 static PREDEFINED: HandleMap<Description, 512> = HandleMap::new();
 
 /// Only the types that a collective has used. Another thread may free one at any time, so a reader takes a share.
-static DERIVED: Mutex<BTreeMap<usize, Arc<Description>>> = Mutex::new(BTreeMap::new());
+static DERIVED: Exclusive<FxHashMap<Handle, Arc<Description>>> = Exclusive::new(FxHashMap::with_hasher(FxBuildHasher));
 
 /// Having the host tell of a type's end costs as much as reading its recipe so many times.
 const READINGS_BEFORE_WATCHING: u32 = 64;
@@ -98,12 +98,13 @@ impl Description {
     /// Whether it describes the derived type that the program has passed to the current call under its handle.
     #[inline]
     pub fn is_current(&self) -> bool {
-        self.is_watched.load(Relaxed) || self.has_same_recipe()
+        self.is_watched.load(Relaxed)
+            || !self.is_replaced.load(Relaxed) && is_committed(self.handle) && self.has_same_recipe()
     }
 
+    /// Its handle is that of a committed type.
     fn has_same_recipe(&self) -> bool {
-        let recipe = self.recipe.as_ref().filter(|_| !self.is_replaced.load(Relaxed));
-        let is_same = recipe.is_some_and(|recipe| is_committed(self.handle) && recipe.made(self.handle));
+        let is_same = self.recipe.as_ref().is_some_and(|recipe| recipe.made(self.handle));
         // Threads that race here only put the watch off.
         let readings = (self.readings.load(Relaxed) + 1) % READINGS_BEFORE_WATCHING;
         self.readings.store(readings, Relaxed);
@@ -117,7 +118,7 @@ impl Description {
     fn watch(&self) -> Option<()> {
         // SAFETY: the host has just described the type, which the current call keeps alive.
         unsafe { lifetime::watch(Anchor::any()?, Kind::Datatype, self.handle, self.handle) };
-        let _derived = lock(&DERIVED);
+        let _derived = DERIVED.take();
         self.is_watched.store(!self.is_replaced.load(Relaxed), Relaxed);
         Some(())
     }
@@ -176,11 +177,17 @@ pub fn known_size(handle: Handle) -> Option<usize> {
     known_predefined(handle).map(Description::size)
 }
 
+/// The same, if the type has no holes.
+#[inline(always)]
+pub fn known_dense_size(handle: Handle) -> Option<usize> {
+    known_predefined(handle).filter(|it| it.dense).map(Description::size)
+}
+
 /// Sees the types that most messages have. MPI must be running.
 pub fn learn_common() {
     use PredefinedType::*;
     let common = [Byte, Char, Packed, Int, Long, LongLong, Float, Double];
-    common.into_iter().filter_map(|it| abi().handle(it.spelling())).for_each(|handle| drop(learn(handle)));
+    common.into_iter().filter_map(|it| abi().handle(it.spelling())).for_each(|handle| drop(lookup_other(handle)));
 }
 
 /// One that [`lookup`] has given during the current call. It asks the host nothing.
@@ -195,14 +202,18 @@ fn known_predefined(handle: Handle) -> Option<&'static Description> {
 }
 
 fn lookup_other(handle: Handle) -> Option<Datatype> {
-    known_derived(handle)
-        .filter(|it| it.is_current())
-        .inspect(|it| it.is_reused.store(true, Relaxed))
-        .or_else(|| learn(handle))
+    let known = known_derived(handle);
+    if !known.as_ref().is_some_and(|it| it.is_watched.load(Relaxed)) {
+        is_committed(handle).then_some(())?;
+        if !known.as_ref().is_some_and(|it| it.has_same_recipe()) {
+            return learn(handle);
+        }
+    }
+    known.inspect(|it| it.is_reused.store(true, Relaxed))
 }
 
 fn known_derived(handle: Handle) -> Option<Datatype> {
-    lock(&DERIVED).get(&handle.0).cloned().map(Datatype::Derived)
+    DERIVED.take().get(&handle).cloned().map(Datatype::Derived)
 }
 
 fn size_of_other(handle: Handle) -> Option<usize> {
@@ -211,18 +222,17 @@ fn size_of_other(handle: Handle) -> Option<usize> {
     } else if !is_committed(handle) {
         return None;
     }
-    if contents::Envelope::of(handle)?.combiner.is_predefined() {
+    if contents::TypeEnvelope::of(handle)?.combiner.is_predefined() {
         return learn(handle).map(|datatype| datatype.size());
     }
     contents::size(handle)
 }
 
-#[cold]
+/// The type is committed.
 fn learn(handle: Handle) -> Option<Datatype> {
-    if !is_committed(handle) {
-        return None;
-    }
-    let Some((envelope, layout)) = contents::Envelope::of(handle).zip(decode::layout(handle)) else {
+    let Some((envelope, layout)) =
+        contents::TypeEnvelope::of(handle).and_then(|it| Some((it, decode::layout(handle, it)?)))
+    else {
         allround_guest::warn(
             "the MPI library described a datatype in a way that allround cannot follow: it serves this call",
         );
@@ -244,12 +254,12 @@ fn learn(handle: Handle) -> Option<Datatype> {
 
 fn remember(description: Arc<Description>) {
     static DECODED: AtomicU32 = AtomicU32::new(1);
-    let mut derived = lock(&DERIVED);
+    let mut derived = DERIVED.take();
     if DECODED.fetch_add(1, Relaxed).is_multiple_of(DECODED_PER_SWEEP) {
         let is_idle = |it: &Description| !it.is_watched.load(Relaxed) && it.recipe.is_some();
-        derived.extract_if(.., |_, it| is_idle(it)).for_each(|(_, it)| it.retire());
+        derived.extract_if(|_, it| is_idle(it)).for_each(|(_, it)| it.retire());
     }
-    derived.insert(description.handle.0, description).inspect(|old| old.retire());
+    derived.insert(description.handle, description).inspect(|old| old.retire());
 }
 
 /// Packing nothing is the one test that every host makes in full, and whose error goes to a communicator of ours.
@@ -265,9 +275,9 @@ fn is_committed(handle: Handle) -> bool {
 
 /// For a type that is being freed.
 pub fn forget(handle: Handle) {
-    let mut derived = lock(&DERIVED);
-    if derived.get(&handle.0).inspect(|it| it.is_watched.store(false, Relaxed)).is_some_and(|it| it.recipe.is_none()) {
-        derived.remove(&handle.0).inspect(|it| it.retire());
+    let mut derived = DERIVED.take();
+    if derived.get(&handle).inspect(|it| it.is_watched.store(false, Relaxed)).is_some_and(|it| it.recipe.is_none()) {
+        derived.remove(&handle).inspect(|it| it.retire());
     }
 }
 
@@ -285,5 +295,5 @@ pub unsafe fn commit(mut handle: Handle) {
 /// For when MPI has ended: sessions may start it again, with the same handles for other types.
 pub fn forget_all() {
     std::mem::forget(PREDEFINED.drain_if(|_| true));
-    std::mem::take(&mut *lock(&DERIVED)).into_values().for_each(|it| it.retire());
+    std::mem::take(&mut *DERIVED.take()).into_values().for_each(|it| it.retire());
 }

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use allround_reduce::{Element, Kernel, Op};
 
-use super::contents::{Combiner, Envelope};
+use super::contents::{Combiner, TypeEnvelope};
 use crate::host::abi::{Family, Handle, PredefinedType, Spelling, abi};
 
 /// The ops that we serve on a type: those that MPI defines, and those that the host adds with a plain meaning.
@@ -19,7 +19,7 @@ pub struct Arithmetic {
 impl Arithmetic {
     pub const NONE: Self = Self { element: None, fortran_integer: false };
 
-    pub(super) fn of(handle: Handle, envelope: &Envelope, size: usize) -> Self {
+    pub(super) fn of(handle: Handle, envelope: &TypeEnvelope, size: usize) -> Self {
         let class = match envelope.combiner {
             Combiner::Named => named(handle),
             Combiner::F90Integer => Some(Class::FortranInteger),
@@ -153,6 +153,6 @@ fn resized_fortran_default(handle: Handle) -> Option<Class> {
 }
 
 /// `selected_real_kind` gives the x87 format, which is as large as binary128, for up to 18 digits.
-fn fits_long_double(handle: Handle, envelope: &Envelope) -> bool {
+fn fits_long_double(handle: Handle, envelope: &TypeEnvelope) -> bool {
     envelope.contents(handle).is_some_and(|contents| matches!(contents.numbers[..], [..=18, _]))
 }

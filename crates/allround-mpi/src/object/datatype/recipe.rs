@@ -3,21 +3,21 @@
 
 use std::mem::MaybeUninit;
 
-use super::contents::Envelope;
+use super::contents::TypeEnvelope;
 use super::known_size;
 use crate::host::abi::Handle;
 
 /// It also bounds the recursion.
 const MOST_WORDS: usize = 96;
 
-pub struct Recipe(Box<[i64]>);
+pub struct Recipe(Vec<i64>);
 
 impl Recipe {
     /// `None` if it is too long. The type is valid.
     pub fn of(handle: Handle) -> Option<Self> {
-        let mut words = Vec::new();
+        let mut words = Vec::with_capacity(16);
         visit(handle, &mut |word| (words.len() < MOST_WORDS).then(|| words.push(word)))?;
-        Some(Self(words.into()))
+        Some(Self(words))
     }
 
     /// Whether this valid type was made so.
@@ -29,7 +29,7 @@ impl Recipe {
 
 /// Gives `take` a type's words, for as long as it wants them.
 fn visit(handle: Handle, take: &mut impl FnMut(i64) -> Option<()>) -> Option<()> {
-    let envelope = Envelope::of(handle)?;
+    let envelope = TypeEnvelope::of(handle)?;
     if envelope.combiner.is_predefined() {
         return name(handle, take);
     }
@@ -45,7 +45,7 @@ fn visit(handle: Handle, take: &mut impl FnMut(i64) -> Option<()>) -> Option<()>
             continue;
         }
         outcome = outcome.and_then(|()| visit(part, take));
-        if Envelope::of(part).is_some_and(|it| !it.combiner.is_predefined()) {
+        if TypeEnvelope::of(part).is_some_and(|it| !it.combiner.is_predefined()) {
             // SAFETY: the host gave us this reference, and it is freed once.
             unsafe { host!(Type_free(&mut part)) };
         }

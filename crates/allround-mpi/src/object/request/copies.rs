@@ -21,7 +21,7 @@ pub struct Translation {
     /// Once the call is known to go to the engine.
     pub copies: Option<Box<Copies>>,
     /// A user op and its datatype, if the program could free them while the call runs.
-    pub holds: Option<Box<[Hold; 2]>>,
+    pub hold: Option<Hold>,
 }
 
 /// This rank's blocks are shorter than their slots. That is all the same to an algorithm that sends each block to

@@ -50,7 +50,7 @@ pub struct EngineWork {
     needs_hook: bool,
     hook: Option<Installed>,
     copies: Option<Box<Copies>>,
-    _holds: Option<Box<[Hold; 2]>>,
+    _hold: Option<Hold>,
 }
 
 impl EngineWork {
@@ -60,13 +60,10 @@ impl EngineWork {
     /// The program leaves the call's buffers to us.
     #[inline]
     pub unsafe fn new(served: &EngineGroup, translation: Translation, form: Form) -> Self {
-        let (Translation { call, truncated, copies, holds, .. }, engine) = (translation, &served.service.engine);
+        let (Translation { call, truncated, copies, hold, .. }, engine) = (translation, &served.service.engine);
         let needs_hook = matches!(call.reducer, engine::Reducer::User(_)) || served.group.spans_nodes();
-        let mut work = Self::plain(engine, call.collective, None);
-        work.truncated = truncated;
-        work.needs_hook = needs_hook;
-        work.copies = copies;
-        work._holds = holds;
+        let (collective, (request, prepared, hook)) = (call.collective, Default::default());
+        let mut work = Self { engine, request, prepared, collective, truncated, needs_hook, hook, copies, _hold: hold };
         if form == Form::Persistent {
             work.prepared = Some(engine.prepare(&served.group, call, form));
         } else {
@@ -79,11 +76,17 @@ impl EngineWork {
         work
     }
 
-    /// For a call that has been started and needs no care.
+    /// For a call that has been started and needs no copies.
     #[inline]
-    pub fn plain(engine: &'static Engine, collective: Collective, request: Option<engine::Request>) -> Self {
-        let (prepared, truncated, needs_hook, hook, copies, _holds) = Default::default();
-        Self { engine, request, prepared, collective, truncated, needs_hook, hook, copies, _holds }
+    pub fn started(
+        engine: &'static Engine,
+        call: &PreparedRef,
+        request: Option<engine::Request>,
+        hold: Option<Hold>,
+    ) -> Self {
+        let (collective, needs_hook) = (call.call().collective, call.needs_caller());
+        let (prepared, truncated, hook, copies) = Default::default();
+        Self { engine, request, prepared, collective, truncated, needs_hook, hook, copies, _hold: hold }
     }
 
     /// Whether it has ended as it started, and nothing is left to do or to tell.
@@ -108,6 +111,7 @@ impl EngineWork {
 impl Drop for EngineWork {
     fn drop(&mut self) {
         self.request.take().map(|request| self.engine.release(request));
+        self.prepared.take().into_iter().for_each(|prepared| self.engine.recycle(prepared));
     }
 }
 

@@ -4,14 +4,13 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use allround_record::{Call, Direction, FileRef, Kind, Link, Meeting, Message, Prepared, Recorder};
+use allround_record::{Direction, FileRef, Kind, Link, Meeting, Message, Prepared, Recorder};
 
 use super::Slot;
 use crate::exclusive::{Exclusive, Guard};
 use crate::host::abi::{Handle, Statuses};
 use crate::object::comm::{self, Shape};
 use crate::object::envelope::{arrive, bytes_unless_cancelled, prepare_arrival};
-use crate::process::recorder;
 
 #[derive(Clone, Copy)]
 pub struct Pending {
@@ -351,12 +350,5 @@ impl Entry {
         if !self.shape.as_ref().zip(shape).is_some_and(|(kept, shape)| std::ptr::eq(kept.peers(), shape.peers())) {
             self.shape = shape.cloned();
         }
-    }
-}
-
-/// Notes what a collective's request is for, so that a wait for it can say so. Each start of a persistent one counts as `call`.
-pub fn track(request: Handle, call: &Call, state: State) {
-    if let Some(origin) = &recorder().and_then(|recorder| recorder.prepare(call)) {
-        insert(request, origin, state);
     }
 }

@@ -2,16 +2,17 @@
 
 use std::ffi::c_int;
 
-use allround::engine::{Form, Reducer};
 use allround_plan::{Collective, Target};
 use allround_record::{Served, Site, Visit};
 use allround_stack::Origin;
 
-use super::description::{Arrangement, Description, Side};
-use super::{Attempt, Decision, INVALID, Refusal};
+use super::description::{Arrangement, Description, Side, Volume};
+use super::translate::set_uneven;
+use super::{Arguments, Attempt, Decision, INVALID, Refusal};
 use crate::host::abi::{Address, Handles, SUCCESS, abi};
 use crate::object::comm::call_cache::{Cached, Hit, OwnObjects, Recorded, Route};
 use crate::object::comm::{Communicator, class_of};
+use crate::object::held::Hold;
 use crate::object::request::pending::{self, State};
 use crate::object::request::{self, EngineWork, Operation};
 use crate::object::{datatype, op};
@@ -26,15 +27,15 @@ impl Attempt<'_> {
         let description = self.description.as_ref()?;
         // SAFETY: the description is that of the current call.
         let objects = unsafe { own_objects(description) }?;
+        let mut held = None;
         let (route, served) = match decision {
             Ok((served, translation, choice)) => {
-                let (call, is_blocking) = (&translation.call, self.form == Form::Blocking);
-                let needs_care = translation.copies.is_some() || translation.truncated || translation.holds.is_some();
-                let needs_hook =
-                    !is_blocking && (served.group.spans_nodes() || matches!(call.reducer, Reducer::User(_)));
+                let call = &translation.call;
+                let needs_care = translation.copies.is_some() || translation.truncated;
+                held = translation.hold.as_ref().map(Hold::handles);
                 // In place, this one's input lies in the other buffer.
                 let is_mixed = call.in_place && call.collective == Collective::ReduceScatter;
-                let is_plain = !(needs_care || needs_hook || is_mixed || device::is_possible());
+                let is_plain = !(needs_care || is_mixed || device::is_possible());
                 (is_plain && !matches!(choice.target, Target::HostBetweenNodes)).then_some(())?;
                 (
                     Route::Engine(served.service.engine.prepare(&served.group, call.clone(), self.form)),
@@ -48,20 +49,74 @@ impl Attempt<'_> {
         };
         let mut arrays = Vec::new();
         // SAFETY: the description is that of the current call.
-        let call =
-            unsafe { description.visit_arrays(|array| arrays.extend_from_slice(array)).map(|()| self.record(served)) }?;
+        let call = unsafe { description.keep_arrays(&mut arrays).map(|()| self.record(served)) }?;
         let recorded =
             recorder().and_then(|recorder| Some(Recorded { recorder, call, prepared: recorder.prepare(&call)? }));
-        let objects = (!objects.datatypes.is_empty() || objects.op.is_some()).then(|| Box::new(objects));
-        Some(Cached { route, buffers: buffers.map(Address::expose_provenance), recorded, arrays, objects })
+        Some(Cached { route, buffers: buffers.map(Address::expose_provenance), recorded, arrays, objects, held })
     }
 }
 
-/// `None` if the call names one that is not known.
+/// Makes an entry that of the current call, which has its key but other counts or displacements. One that has failed matches
+/// no call until it is refitted again.
+///
+/// # Safety
+/// These are the program's arguments.
+#[inline(never)]
+pub unsafe fn refit<A: Arguments, const COLLECTIVE: usize>(
+    comm: &Communicator,
+    cached: &mut Cached,
+    args: A,
+) -> Option<()> {
+    let (collective, Cached { route, buffers, recorded, arrays, objects, .. }) = (Collective::ALL[COLLECTIVE], cached);
+    // A user op is bound to its datatype, and bears on the rule.
+    (!collective.reduces() || objects.is_none()).then_some(())?;
+    arrays.clear();
+    // SAFETY: the description is that of the program's arguments.
+    unsafe {
+        // Whether such a call needs copies depends on its counts.
+        let description = args.describe(collective, comm).filter(|it| !it.is_aliased())?;
+        let volume = match (route, &comm.engine_group) {
+            (Route::Engine(prepared), Ok(served)) => {
+                served.service.engine.refit(
+                    &served.group,
+                    prepared,
+                    #[inline(always)]
+                    |input, output| set_uneven(&description, input, output).ok(),
+                )?;
+                Volume::of_uneven(prepared.call())
+            }
+            (Route::Host, _) => None,
+            _ => return None,
+        };
+        let Volume { sent, received, size } = volume.or_else(|| ask_volume(comm, description))?;
+        if let Some(Recorded { recorder, call, prepared }) = recorded {
+            (call.size, call.sent, call.received) = (Some(size), sent, received);
+            recorder.resize(prepared, call);
+        }
+        if !(is_predefined(&description.send) && is_predefined(&description.receive)) {
+            *objects = own_objects(&{ description })?;
+        }
+        *buffers = args.words().0.map(Address::expose_provenance);
+        description.keep_arrays(arrays)
+    }
+}
+
+#[inline(never)]
+unsafe fn ask_volume(comm: &Communicator, description: Description) -> Option<Volume> {
+    // SAFETY: it describes the current call.
+    unsafe { description.volume(comm, false) }
+}
+
+#[inline(always)]
+fn is_predefined(side: &Option<Side>) -> bool {
+    side.as_ref().is_none_or(|side| side.is_in_place() || datatype_of(side).and_then(datatype::known_size).is_some())
+}
+
+/// Those that the call names, if it names any. `None` if one of them is not known.
 ///
 /// # Safety
 /// This describes the current call.
-unsafe fn own_objects(description: &Description) -> Option<OwnObjects> {
+unsafe fn own_objects(description: &Description) -> Option<Option<Box<OwnObjects>>> {
     let reduces = description.collective.reduces();
     let mut datatypes = Vec::new();
     for side in description.send.iter().chain(&description.receive).filter(|side| reduces || !side.is_in_place()) {
@@ -77,9 +132,10 @@ unsafe fn own_objects(description: &Description) -> Option<OwnObjects> {
     } else {
         None
     };
-    Some(OwnObjects { datatypes, op })
+    Some((!datatypes.is_empty() || op.is_some()).then(|| Box::new(OwnObjects { datatypes, op })))
 }
 
+#[inline(always)]
 fn datatype_of(side: &Side) -> Option<crate::host::abi::Handle> {
     use Arrangement::*;
     if let Uniform { datatype, .. } | Adjacent { datatype, .. } | Varying { datatype, .. } = side.arrangement {
@@ -150,7 +206,8 @@ type Buffers = (Address, Address);
 #[inline(never)]
 pub unsafe fn on_engine(comm: &Communicator, mut hit: Hit, buffers: Buffers, origin: Origin) -> c_int {
     let shifts = hit.shifts(buffers.into());
-    let Cached { route, recorded, .. } = &mut *hit;
+    let Cached { route, recorded, held, .. } = &mut *hit;
+    let hold = held.map(Hold::new);
     let (Ok(served), Route::Engine(prepared)) = (&comm.engine_group, &*route) else { unreachable!("it was served") };
     let (engine, mut caller) = (&served.service.engine, Caller::new(origin, comm, recorded));
     // SAFETY: the program leaves its buffers to us until we return, and the key says that they have the same shape.
@@ -159,7 +216,7 @@ pub unsafe fn on_engine(comm: &Communicator, mut hit: Hit, buffers: Buffers, ori
         Some(request) => class_of(&engine.finish(request, &mut caller), false, prepared.call().collective, comm),
     };
     caller.finish(class == SUCCESS);
-    drop((caller.visit, hit));
+    drop((caller.visit, hit, hold));
     if class == SUCCESS { SUCCESS } else { comm.raise(class) }
 }
 
@@ -177,7 +234,8 @@ pub fn on_host(comm: &Communicator, mut hit: Hit, origin: Origin, forward: impl 
 #[inline(never)]
 pub unsafe fn start(comm: &Communicator, mut hit: Hit, buffers: Buffers, origin: Origin, place: Handles) -> c_int {
     let shifts = hit.shifts(buffers.into());
-    let Cached { route, recorded, .. } = &mut *hit;
+    let Cached { route, recorded, held, .. } = &mut *hit;
+    let hold = held.map(Hold::new);
     let (Ok(served), Route::Engine(prepared)) = (&comm.engine_group, &*route) else { unreachable!("it was served") };
     let (engine, mut caller) = (&served.service.engine, Caller::new(origin, comm, recorded));
     // SAFETY: the program leaves its buffers to us until the request is complete. One that is made fills `place`.
@@ -185,7 +243,7 @@ pub unsafe fn start(comm: &Communicator, mut hit: Hit, buffers: Buffers, origin:
         match engine.start(&served.group, prepared, shifts, &mut caller) {
             None => request::hand_out_finished(comm, place),
             started => {
-                let work = EngineWork::plain(engine, prepared.call().collective, started);
+                let work = EngineWork::started(engine, prepared, started, hold);
                 let made = request::hand_out(comm, place, |comm| Operation::on_engine(comm, work));
                 if let (true, Some(recorded)) = (made, &caller.recorded) {
                     pending::insert(place.get(0), &recorded.prepared, State::of_collective(caller.visit.sequence()));

@@ -1,10 +1,9 @@
 //! One rank's significant arguments to one collective, in a form that all 22 share, and the bytes that they move.
 
 use std::ffi::c_int;
-use std::hash::{Hash, Hasher};
 
+use allround::engine::Call;
 use allround_plan::{Collective, Rank};
-use rustc_hash::FxHasher;
 
 use crate::host::abi::{Address, Counts, Handle, Handles, abi};
 use crate::object::comm::Communicator;
@@ -89,16 +88,13 @@ impl Side<'_> {
     }
 
     /// The packed size of a block. The type of an empty one is not looked at, as MPICH lets it be anything.
-    ///
-    /// # Safety
-    /// As for [`Self::block`].
     #[inline(always)]
-    pub unsafe fn block_bytes(&self, index: usize) -> Option<usize> {
+    unsafe fn block_bytes(&self, index: usize, sizes: &mut Sizes) -> Option<usize> {
         // SAFETY: the side's arguments are significant.
         unsafe {
             match self.block(index)? {
                 (0, _) => Some(0),
-                (count, datatype) => count.checked_mul(datatype::size(datatype)?),
+                (count, datatype) => count.checked_mul(sizes.of(datatype)?),
             }
         }
     }
@@ -110,7 +106,7 @@ impl Side<'_> {
         match self.arrangement {
             Arrangement::Adjacent { counts, .. } if !counts.is_null() => visit(words(counts)),
             _ if self.is_in_place() => {}
-            Arrangement::Uniform { .. } => {}
+            Arrangement::Uniform { count, .. } => visit(&[count as u32, (count >> 32) as u32]),
             Arrangement::Varying { counts, displacements, .. } if self.has_arrays() => {
                 visit(words(counts));
                 visit(words(displacements));
@@ -122,18 +118,41 @@ impl Side<'_> {
 
     /// The packed size of all blocks, and of the largest.
     #[inline(always)]
-    unsafe fn bytes(&self) -> Option<(usize, usize)> {
+    unsafe fn bytes(&self, sizes: &mut Sizes) -> Option<(usize, usize)> {
         // SAFETY: the side's arguments are significant, as for `block`.
         unsafe {
             if let (Arrangement::Uniform { .. }, None) = (self.arrangement, self.edges) {
-                let block = self.block_bytes(0)?;
+                let block = self.block_bytes(0, sizes)?;
                 return Some((block.checked_mul(self.blocks)?, block));
             }
-            (0..self.blocks).try_fold((0usize, 0), |(all, largest), index| {
-                let block = self.block_bytes(index)?;
-                Some((all.checked_add(block)?, largest.max(block)))
-            })
+            let (mut all, mut largest) = (0_usize, 0);
+            for index in 0..self.blocks {
+                let block = self.block_bytes(index, sizes)?;
+                (all, largest) = (all.checked_add(block)?, largest.max(block));
+            }
+            Some((all, largest))
         }
+    }
+}
+
+/// The sizes of one call's datatypes, which are mostly all the same.
+struct Sizes {
+    /// Whether the call has been translated, so that the host need not be asked again.
+    are_known: bool,
+    last: Option<(Handle, usize)>,
+}
+
+impl Sizes {
+    /// # Safety
+    /// The program passed the datatype to the current call, in a place where MPI does not ignore it.
+    #[inline(always)]
+    unsafe fn of(&mut self, handle: Handle) -> Option<usize> {
+        if self.last.is_none_or(|(last, _)| last != handle) {
+            let known = self.are_known.then(|| datatype::known(handle)).flatten().map(|it| it.size());
+            // SAFETY: the same contract.
+            self.last = Some((handle, known.or_else(|| unsafe { datatype::size(handle) })?));
+        }
+        self.last.map(|(_, size)| size)
     }
 }
 
@@ -144,6 +163,15 @@ pub struct Volume {
     pub received: u64,
     /// What decides the size class.
     pub size: u64,
+}
+
+impl Volume {
+    /// That of a call with arrays of counts, if its buffers tell it.
+    #[inline(always)]
+    pub fn of_uneven(call: &Call) -> Option<Self> {
+        let [sent, received] = [&call.input, &call.output].map(|buffer| buffer.bytes() as u64);
+        (!call.in_place).then_some(Self { sent, received, size: sent.max(received) })
+    }
 }
 
 impl Description<'_> {
@@ -162,12 +190,18 @@ impl Description<'_> {
         }
     }
 
-    /// Visits the arrays of counts and displacements that are significant. `None` if one of those arrays is null, or has types.
+    /// Whether it sends from the buffer that it receives in.
+    #[inline(always)]
+    pub fn is_aliased(&self) -> bool {
+        self.send.as_ref().zip(self.receive.as_ref()).is_some_and(|(send, receive)| send.base == receive.base)
+    }
+
+    /// Visits the counts and displacements that are significant. `None` if an array of them is null, or goes with one of types.
     ///
     /// # Safety
     /// This describes the current call.
     #[inline(always)]
-    pub unsafe fn visit_arrays(&self, mut visit: impl FnMut(&[u32])) -> Option<()> {
+    unsafe fn visit_arrays(&self, mut visit: impl FnMut(&[u32])) -> Option<()> {
         // SAFETY: both sides are significant.
         unsafe {
             if let Some(side) = &self.send {
@@ -178,6 +212,22 @@ impl Description<'_> {
             }
         }
         Some(())
+    }
+
+    /// Puts them in an empty list, which stays so on `None`.
+    ///
+    /// # Safety
+    /// This describes the current call.
+    #[inline(always)]
+    pub unsafe fn keep_arrays(&self, words: &mut Vec<u32>) -> Option<()> {
+        // SAFETY: the same contract.
+        let visited = unsafe {
+            self.visit_arrays(
+                #[inline(always)]
+                |array| words.extend(array.iter().copied()),
+            )
+        };
+        visited.or_else(|| (words.clear(), None).1)
     }
 
     /// Whether those arrays, one after the other, are these words.
@@ -194,26 +244,17 @@ impl Description<'_> {
             self.visit_arrays(
                 #[inline(always)]
                 |array| {
-                    are_same &= match words.split_off(..array.len()) {
-                        Some(known) if array.len() <= FEW => known.iter().zip(array).all(|(known, own)| known == own),
-                        known => known == Some(array),
-                    }
+                    are_same = are_same
+                        && match words.split_off(..array.len()) {
+                            Some(known) if array.len() <= FEW => {
+                                known.iter().zip(array).all(|(known, own)| known == own)
+                            }
+                            known => known == Some(array),
+                        }
                 },
             )
         };
         visited.is_some() && are_same && words.is_empty()
-    }
-
-    /// `None` as for [`Self::visit_arrays`].
-    ///
-    /// # Safety
-    /// This describes the current call.
-    #[inline(never)]
-    pub unsafe fn hash_arrays(&self) -> Option<usize> {
-        let mut hasher = FxHasher::default();
-        // SAFETY: the same contract.
-        unsafe { self.visit_arrays(|array| array.hash(&mut hasher)) }?;
-        Some(hasher.finish() as usize)
     }
 
     /// Whether all blocks on all ranks have one size.
@@ -229,23 +270,30 @@ impl Description<'_> {
     /// # Safety
     /// This describes the current call, on `comm`.
     #[inline(always)]
-    pub unsafe fn volume(&self, comm: &Communicator) -> Option<Volume> {
+    pub unsafe fn volume(&self, comm: &Communicator, is_translated: bool) -> Option<Volume> {
         use Collective::*;
         let (rank, in_place) = (comm.shape.rank as usize, self.in_place()?);
         if in_place && comm.shape.is_inter() {
             return None;
         }
+        let sizes = &mut Sizes { are_known: is_translated, last: None };
         // SAFETY: the description is that of the current call, so its arrays and handles are valid. The arguments that
         // `MPI_IN_PLACE` replaces are not read.
         let ((sent, sent_block), (received, received_block)) = unsafe {
-            let bytes = |side: &Option<Side>| side.as_ref().map_or(Some((0, 0)), |side| side.bytes());
-            let own = |side: &Option<Side>| side.as_ref()?.block_bytes(rank).map(|bytes| (bytes, bytes));
+            let mut both = [(0, 0); 2];
+            for (bytes, side) in both.iter_mut().zip([&self.send, &self.receive]) {
+                if let Some(side) = side.as_ref().filter(|side| !side.is_in_place() || self.collective.reduces()) {
+                    *bytes = side.bytes(sizes)?;
+                }
+            }
+            let ([sent, received], mut own) =
+                (both, |side: &Option<Side>| side.as_ref()?.block_bytes(rank, sizes).map(|bytes| (bytes, bytes)));
             match self.collective {
-                Gather | Gatherv | Allgather | Allgatherv if in_place => (own(&self.receive)?, bytes(&self.receive)?),
-                Scatter | Scatterv if in_place => (bytes(&self.send)?, own(&self.send)?),
-                Alltoall | Alltoallv | Alltoallw if in_place => bytes(&self.receive).map(|both| (both, both))?,
-                Exscan if rank == 0 => (bytes(&self.send)?, (0, 0)),
-                _ => (bytes(&self.send)?, bytes(&self.receive)?),
+                Gather | Gatherv | Allgather | Allgatherv if in_place => (own(&self.receive)?, received),
+                Scatter | Scatterv if in_place => (sent, own(&self.send)?),
+                Alltoall | Alltoallv | Alltoallw if in_place => (received, received),
+                Exscan if rank == 0 => (sent, (0, 0)),
+                _ => (sent, received),
             }
         };
         let by_block = self.is_regular() || matches!(self.collective, NeighborAllgather | NeighborAlltoall);

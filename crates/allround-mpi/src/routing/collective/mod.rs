@@ -28,7 +28,7 @@ use crate::host::Pass;
 use crate::host::abi::{Address, Counts, Family, Handle, Handles, SUCCESS, abi};
 use crate::object::comm::call_cache::{Hit, Key, Route};
 use crate::object::comm::{self, Communicator, EngineGroup, STRANGER, class_of};
-use crate::object::held::{Hold, Object};
+use crate::object::held::Hold;
 use crate::object::op;
 use crate::object::request::pending::{self, State};
 use crate::object::request::{self, Copies, EngineWork, Operation, Translation};
@@ -50,7 +50,7 @@ pub trait Arguments: Pass + Copy {
     /// The program passed these arguments, and `comm` is theirs.
     unsafe fn describe<'a>(&self, collective: Collective, comm: &'a Communicator) -> Option<Description<'a>>;
 
-    /// The buffers for sending and receiving, the root, and the other arguments that are no arrays.
+    /// The buffers for sending and receiving, the root, and the other arguments, less all counts if some are arrays.
     fn words(&self) -> ([Address; 2], c_int, [usize; 4]);
 
     /// Only for a reduction.
@@ -100,17 +100,23 @@ impl<'a> Attempt<'a> {
                 _ => Err(refusal(objection, description)),
             })?;
             let choice = choice::choose(self.comm, served, description, &translation.call, blocking);
+            let has_user_op = matches!(translation.call.reducer, Reducer::User(_));
+            let lacks_hook = !blocking && !served.service.has_progress_hook;
             if matches!(choice.target, Target::Host) {
                 return Err(Refusal::ToHost(&choice.credit));
+            } else if lacks_hook && served.group.spans_nodes() {
+                return Err(match choice::correction(&translation.call) {
+                    Some(op) => Refusal::Corrected("several nodes and no progress hook; with our op", op),
+                    None => Refusal::ToHost("several nodes and no progress hook"),
+                });
+            } else if lacks_hook && has_user_op {
+                return Err(Refusal::ToHost("user op and no progress hook"));
             } else if Heap::is_exhausted() || Copies::provide(&mut translation, choice, self.comm.shape.rank).is_err() {
                 return Err(Refusal::Raise(abi().err_no_mem));
             }
-            if let (Reducer::User(_), Some(side), true) =
-                (&translation.call.reducer, description.send, !blocking || exclusive::has_threads())
-            {
+            if let (true, Some(side)) = (has_user_op && (!blocking || exclusive::has_threads()), &description.send) {
                 let datatype = side.block(0).map_or(abi().datatype_null, |(_, datatype)| datatype);
-                translation.holds =
-                    Some(Box::new([Hold::new(Object::Op, description.op), Hold::new(Object::Datatype, datatype)]));
+                translation.hold = Some(Hold::new([description.op, datatype]));
             }
             Ok((served, translation, choice))
         }
@@ -118,7 +124,7 @@ impl<'a> Attempt<'a> {
 
     /// Tells the call cache of a call that it has not served.
     #[inline(always)]
-    unsafe fn note(&self, key: Option<Key>, buffers: [Address; 2], decision: &Decision) {
+    unsafe fn note(&self, key: &Key, buffers: [Address; 2], decision: &Decision) {
         let is_worth_it = |description| !cached::has_fresh_type(description);
         let make = &mut || {
             self.description
@@ -127,7 +133,7 @@ impl<'a> Attempt<'a> {
                 // SAFETY: this is the current call.
                 .then(|| unsafe { self.to_cached(buffers, decision) }.unwrap_or_default())
         };
-        key.inspect(|key| self.comm.calls.note(key, make));
+        self.comm.calls.note(key, make);
     }
 
     #[cold]
@@ -145,8 +151,8 @@ impl<'a> Attempt<'a> {
         let call = Call { served, ..Call::new(self.function, recording::site(self.call)) };
         let valid = self.description.as_ref().filter(|_| !matches!(served, Served::Host(INVALID)));
         // SAFETY: it describes the current call.
-        let Some((description, volume)) = valid.and_then(|valid| Some((valid, unsafe { valid.volume(self.comm) }?)))
-        else {
+        let volume = valid.and_then(|valid| unsafe { valid.volume(self.comm, matches!(served, Served::Engine(_))) });
+        let (Some(description), Some(volume)) = (valid, volume) else {
             return Call { communicator: CommunicatorRef::NONE, ..call };
         };
         let peer = match self.comm.shape.peers().get(description.root as usize) {
@@ -227,11 +233,11 @@ fn key_of(call: Invocation, function: Function, args: &impl Arguments) -> Key {
     Key::new(function, call.origin.return_address, buffers, root, words)
 }
 
-/// The call's entry in the cache. Of the calls that differ only in their arrays, this finds the first to have got one.
+/// The call's entry in the cache. Calls that differ only in their arrays share one, which is refitted to each.
 #[inline(always)]
-unsafe fn look_up<'a, A: Arguments>(
+unsafe fn look_up<'a, A: Arguments, const COLLECTIVE: usize>(
     call: Invocation,
-    (collective, function): (Collective, Function),
+    function: Function,
     comm: &'a Communicator,
     args: &A,
 ) -> Option<Hit<'a>> {
@@ -240,34 +246,14 @@ unsafe fn look_up<'a, A: Arguments>(
         comm.calls.find(
             &key_of(call, function, args),
             #[inline(always)]
-            |arrays| !A::HAS_ARRAYS || args.describe(collective, comm).is_some_and(|it| it.matches_arrays(arrays)),
+            |cached| {
+                !A::HAS_ARRAYS
+                    || args
+                        .describe(Collective::ALL[COLLECTIVE], comm)
+                        .is_some_and(|it| it.matches_arrays(&cached.arrays))
+                    || cached::refit::<A, COLLECTIVE>(comm, cached, *args).is_some()
+            },
         )
-    }
-}
-
-impl<'a> Attempt<'a> {
-    /// For a call that [`look_up`] has not found under this key: the key to cache it by, unless it cannot be cached, and
-    /// the entry that it has under a hash of its arrays.
-    #[inline(always)]
-    unsafe fn look_further(&self, mut key: Key, has_arrays: bool) -> (Option<Key>, Option<Hit<'a>>) {
-        if !has_arrays {
-            return (Some(key), None);
-        }
-        // SAFETY: it describes the current call.
-        let hash = self.description.as_ref().and_then(|description| unsafe { description.hash_arrays() });
-        let (Some(hash), Some(description)) = (hash, &self.description) else { return (None, None) };
-        // SAFETY: as above.
-        let is_own = |arrays: &[u32]| unsafe { description.matches_arrays(arrays) };
-        let mut is_taken = false;
-        let first = self.comm.calls.find(&key, |arrays| {
-            is_taken = !is_own(arrays);
-            !is_taken
-        });
-        if !is_taken {
-            return (Some(key), first);
-        }
-        key.words[3] ^= hash;
-        (Some(key), self.comm.calls.find(&key, is_own))
     }
 }
 
@@ -281,7 +267,7 @@ pub unsafe fn blocking<A: Arguments, const COLLECTIVE: usize>(call: Invocation, 
             std::hint::cold_path();
             return unknown_communicator(args.comm(), move || call.forward(args));
         };
-        let served = look_up(call, kind, comm, &args).and_then(
+        let served = look_up::<A, COLLECTIVE>(call, kind.1, comm, &args).and_then(
             #[inline(always)]
             |hit| serve_cached(call, comm, hit, args),
         );
@@ -317,12 +303,8 @@ unsafe fn uncached<A: Arguments>(
     unsafe {
         let attempt =
             Attempt { call, function, form: Form::Blocking, comm, description: args.describe(collective, comm) };
-        let (key, hit) = attempt.look_further(key_of(call, function, &args), A::HAS_ARRAYS);
-        if let Some(code) = hit.and_then(|hit| serve_cached(call, comm, hit, args)) {
-            return code;
-        }
         let decision = attempt.for_engine();
-        attempt.note(key, args.words().0, &decision);
+        attempt.note(&key_of(call, function, &args), args.words().0, &decision);
         match decision {
             Ok((served, translation, choice)) => run(&attempt, served, translation, choice),
             Err(refusal) => {
@@ -365,7 +347,7 @@ impl engine::Caller for Caller<'_> {
 
 #[inline(always)]
 unsafe fn run(attempt: &Attempt, served: &EngineGroup, translation: Translation, choice: &'static Choice) -> c_int {
-    let (comm, Translation { call, mut copies, truncated, holds: _holds, .. }) = (attempt.comm, translation);
+    let (comm, Translation { call, mut copies, truncated, hold: _hold, .. }) = (attempt.comm, translation);
     let (collective, mut caller) = (call.collective, Caller { attempt, choice, entered: None });
     // SAFETY: the program leaves its buffers to us until we return.
     let result = unsafe {
@@ -392,34 +374,30 @@ unsafe fn run(attempt: &Attempt, served: &EngineGroup, translation: Translation,
 
 /// A nonblocking or persistent call, whose request goes to `place`. `forward` calls the host.
 #[inline(always)]
-pub unsafe fn requested<A: Arguments>(
+pub unsafe fn requested<A: Arguments, const COLLECTIVE: usize>(
     call: Invocation,
-    (collective, form): (Collective, Form),
+    form: Form,
     args: A,
     place: Handles,
     forward: &dyn Fn(A) -> c_int,
 ) -> c_int {
     use allround_record::Form::{Nonblocking, Persistent};
+    let collective = Collective::ALL[COLLECTIVE];
     let function = Function::collective(collective, if form == Form::Persistent { Persistent } else { Nonblocking });
     // SAFETY: the program's own arguments, and an entry that is found is theirs.
     unsafe {
         let Some(comm) = comm::find(args.comm()).filter(|_| !place.is_null()) else {
             return unknown_communicator(args.comm(), || forward(args));
         };
-        let start = |hit: Option<Hit>| {
-            let hit = hit.filter(|hit| matches!(hit.route, Route::Engine(_)))?;
-            Some(cached::start(comm, hit, args.words().0.into(), call.origin, place))
-        };
         let is_cached = form == Form::Nonblocking;
-        if is_cached && let Some(code) = start(look_up(call, (collective, function), comm, &args)) {
-            return code;
+        if is_cached
+            && let Some(hit) = look_up::<A, COLLECTIVE>(call, function, comm, &args)
+            && let Route::Engine(_) = hit.route
+        {
+            return cached::start(comm, hit, args.words().0.into(), call.origin, place);
         }
         let attempt = Attempt { call, function, form, comm, description: args.describe(collective, comm) };
-        let (key, hit) =
-            if is_cached { attempt.look_further(key_of(call, function, &args), A::HAS_ARRAYS) } else { (None, None) };
-        if let Some(code) = start(hit) {
-            return code;
-        }
+        let key = is_cached.then(|| key_of(call, function, &args));
         hand_out(&attempt, (key, args.words().0), place, &|refusal| attempt.refuse(refusal, args, forward))
     }
 }
@@ -434,22 +412,15 @@ unsafe fn hand_out(
     let (comm, persistent) = (attempt.comm, attempt.form == Form::Persistent);
     // SAFETY: the attempt is the current call, and `place` is its output.
     unsafe {
-        let decision = attempt.for_engine();
-        attempt.note(key, buffers, &decision);
-        let taken = decision.and_then(|(served, translation, choice)| match translation.call.reducer {
-            _ if served.service.has_progress_hook => Ok((served, translation, choice)),
-            _ if served.group.spans_nodes() => Err(match choice::correction(&translation.call) {
-                Some(op) => Refusal::Corrected("several nodes and no progress hook; with our op", op),
-                None => Refusal::ToHost("several nodes and no progress hook"),
-            }),
-            Reducer::User(_) => Err(Refusal::ToHost("user op and no progress hook")),
-            _ => Ok((served, translation, choice)),
-        });
-        let mut recording = recorder().map(|recorder| {
+        let taken = attempt.for_engine();
+        key.inspect(|key| attempt.note(key, buffers, &taken));
+        let records = recorder().and_then(|recorder| {
             let served = taken.as_ref().map_or_else(Refusal::served, |(.., choice)| Served::Engine(&choice.credit));
-            let origin = attempt.record(served);
-            (recorder.enter(&Call { size: origin.size.filter(|_| !persistent), ..origin }), origin)
+            let call = attempt.record(served);
+            let origin = recorder.prepare(&call)?;
+            Some((recorder, if persistent { recorder.prepare(&Call { size: None, ..call })? } else { origin }, origin))
         });
+        let mut recording = records.as_ref().map(|(recorder, own, origin)| (recorder.enter_prepared(own), origin));
         let is_pending;
         let code = match taken {
             Ok((served, translation, _)) => {
@@ -477,7 +448,7 @@ unsafe fn hand_out(
         };
         if let Some((entered, origin)) = &mut recording {
             if code == SUCCESS && is_pending {
-                pending::track(
+                pending::insert(
                     place.get(0),
                     origin,
                     State::of_collective(entered.sequence()).persistent_if(persistent),

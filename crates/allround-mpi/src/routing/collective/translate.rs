@@ -26,7 +26,7 @@ pub enum Objection {
 pub unsafe fn translate(description: &Description) -> Result<Translation, Objection> {
     let Description { collective, root, ref send, ref receive, .. } = *description;
     let in_place = description.in_place().ok_or(Objection::Invalid)?;
-    let aliased = send.as_ref().zip(receive.as_ref()).is_some_and(|(send, receive)| send.base == receive.base);
+    let aliased = description.is_aliased();
     let call = |in_place, bytes, input, output, reducer| Call {
         collective,
         root: root as u32,
@@ -37,7 +37,7 @@ pub unsafe fn translate(description: &Description) -> Result<Translation, Object
         reducer,
     };
     let plain =
-        |call| Translation { call, aliased: false, truncated: false, shortfall: None, copies: None, holds: None };
+        |call| Translation { call, aliased: false, truncated: false, shortfall: None, copies: None, hold: None };
 
     // SAFETY: the description is that of the current call, so its arrays and handles are valid. The arguments that
     // `MPI_IN_PLACE` replaces are not read.
@@ -53,7 +53,8 @@ pub unsafe fn translate(description: &Description) -> Result<Translation, Object
             let source = result.filter(|_| in_place).unwrap_or(send.base);
             let output = |count| result.map_or(Ok(Buffer::NONE), |base| elements(&datatype, base, count));
             if collective == ReduceScatter {
-                let input = listed(&Side { base: source, ..*send })?;
+                let mut input = Buffer::NONE;
+                set_listed(Side { base: source, ..*send }, &mut input)?;
                 return Ok(plain(call(in_place, 0, input, output(count)?, reducer)));
             }
             let all = count.checked_mul(send.blocks).ok_or(Objection::Invalid)?;
@@ -64,14 +65,15 @@ pub unsafe fn translate(description: &Description) -> Result<Translation, Object
             return Ok(plain(call(in_place, count * datatype.size(), input, output, reducer)));
         }
 
-        let given = |side: &Option<_>| side.filter(|side: &Side| !side.is_in_place());
-        let (send, receive) = (given(send), given(receive));
         if !description.is_regular() {
-            let (input, output) = (irregular(&send)?, irregular(&receive)?);
+            let (mut input, mut output) = (Buffer::NONE, Buffer::NONE);
+            set_uneven(description, &mut input, &mut output)?;
             // A halo exchange names one array twice, and has no meaning in place.
             let aliased = aliased && collective != NeighborAlltoallw;
             return Ok(Translation { aliased, ..plain(call(in_place, 0, input, output, Reducer::None)) });
         }
+        let given = |side: &Option<_>| side.filter(|side: &Side| !side.is_in_place());
+        let (send, receive) = (given(send), given(receive));
         let ((input, sent), (output, room)) = (regular(&send)?, regular(&receive)?);
         Ok(match (collective, sent, room) {
             (Bcast, Some(bytes), _) => plain(call(false, bytes, Buffer::NONE, input, Reducer::None)),
@@ -160,11 +162,17 @@ unsafe fn beginnings(side: &Option<Side>, bytes: usize) -> Buffer {
 
 #[inline(always)]
 fn elements(datatype: &Datatype, base: Address, count: usize) -> Result<Buffer, Objection> {
-    let bytes = count.checked_mul(datatype.size()).filter(|&bytes| bytes <= isize::MAX as usize);
-    if bytes.ok_or(Objection::Invalid)? > 0 && (base as usize) < FIRST_PAGE && datatype.is_predefined() {
-        return Err(Objection::NullBuffer);
-    }
+    checked_bytes(base, count, datatype.size(), datatype.is_predefined())?;
     Ok(datatype.buffer(base, count))
+}
+
+/// The packed size of so many elements of this size.
+#[inline(always)]
+fn checked_bytes(base: Address, count: usize, size: usize, is_predefined: bool) -> Result<usize, Objection> {
+    match count.checked_mul(size).filter(|&bytes| bytes <= isize::MAX as usize) {
+        Some(1..) if (base as usize) < FIRST_PAGE && is_predefined => Err(Objection::NullBuffer),
+        bytes => bytes.ok_or(Objection::Invalid),
+    }
 }
 
 /// Hosts let the buffer and type of no data be anything, and programs rely on that.
@@ -189,47 +197,66 @@ unsafe fn regular(side: &Option<Side>) -> Result<(Buffer, Option<usize>), Object
     }
 }
 
-unsafe fn irregular(side: &Option<Side>) -> Result<Buffer, Objection> {
+/// Gives a call that is not [regular](Description::is_regular) its input and output, in the memory that those have.
+///
+/// # Safety
+/// This describes the current call.
+#[inline(always)]
+pub unsafe fn set_uneven(description: &Description, input: &mut Buffer, output: &mut Buffer) -> Result<(), Objection> {
+    // SAFETY: both sides are significant.
+    unsafe {
+        set_side(&description.send, input)?;
+        set_side(&description.receive, output)
+    }
+}
+
+#[inline(always)]
+unsafe fn set_side(side: &Option<Side>, buffer: &mut Buffer) -> Result<(), Objection> {
     // SAFETY: the side is significant.
     unsafe {
-        match side {
-            Some(Side { blocks: 1, edges: None, arrangement: Arrangement::Uniform { .. }, .. }) | None => {
-                Ok(regular(side)?.0)
+        let Some(side) = side.as_ref().filter(|side| !side.is_in_place()) else {
+            *buffer = Buffer::NONE;
+            return Ok(());
+        };
+        match (side.arrangement, side.edges) {
+            (Arrangement::Uniform { .. }, None) if side.blocks == 1 => regular(&Some(*side)).map(|it| *buffer = it.0),
+            // The usual case, in which no block needs a question of its own.
+            (Arrangement::Varying { counts, displacements, datatype }, None)
+                if side.has_arrays()
+                    && let Some(unit) = datatype::known_dense_size(datatype) =>
+            {
+                buffer.set_blocks(side.blocks, |index| {
+                    let base = side.base.wrapping_offset(displacements.get(index).wrapping_mul(unit as i64) as isize);
+                    let count = usize::try_from(counts.get(index)).or(Err(Objection::Invalid))?;
+                    Ok(Buffer::dense(base, checked_bytes(base, count, unit, true)?))
+                })
             }
-            Some(side) => listed(side),
+            _ => set_listed(*side, buffer),
         }
     }
 }
 
 /// One buffer for each block.
-unsafe fn listed(side: &Side) -> Result<Buffer, Objection> {
-    let (mut known, mut passed, mut objection) = (None::<Datatype>, 0usize, None);
-    let mut block = |index: usize| {
-        // SAFETY: the side is significant, and `block` has checked that its arrays are there.
-        unsafe {
-            let (count, handle) = side.block(index).ok_or(Objection::Invalid)?;
-            if count == 0 {
-                return Ok(nothing());
-            }
-            let datatype = match &known {
-                Some(datatype) if datatype.handle == handle => datatype,
-                _ => known.insert(datatype::lookup(handle).ok_or(Objection::Invalid)?),
-            };
-            let (displacement, unit) = match side.arrangement {
-                Arrangement::Uniform { .. } => (index.wrapping_mul(count) as isize, datatype.extent()),
-                Arrangement::Adjacent { .. } => (passed as isize, datatype.extent()),
-                Arrangement::Varying { displacements, .. } => (displacements.get(index) as isize, datatype.extent()),
-                Arrangement::Mixed { displacements, .. } => (displacements.get(index) as isize, 1),
-            };
-            passed = passed.wrapping_add(count);
-            elements(datatype, side.base.wrapping_offset(displacement.wrapping_mul(unit)), count)
+#[inline(never)]
+unsafe fn set_listed(side: Side, buffer: &mut Buffer) -> Result<(), Objection> {
+    let (mut known, mut passed) = (None::<Datatype>, 0usize);
+    // SAFETY: the side is significant, and `block` has checked that its arrays are there.
+    buffer.set_blocks(side.blocks, |index| unsafe {
+        let (count, handle) = side.block(index).ok_or(Objection::Invalid)?;
+        if count == 0 {
+            return Ok(nothing());
         }
-    };
-    let blocks = Buffer::blocks((0..side.blocks).map(|index| {
-        block(index).unwrap_or_else(|found| {
-            objection.get_or_insert(found);
-            Buffer::NONE
-        })
-    }));
-    objection.map_or(Ok(blocks), Err)
+        let datatype = match &known {
+            Some(datatype) if datatype.handle == handle => datatype,
+            _ => known.insert(datatype::lookup(handle).ok_or(Objection::Invalid)?),
+        };
+        let (displacement, unit) = match side.arrangement {
+            Arrangement::Uniform { .. } => (index.wrapping_mul(count) as isize, datatype.extent()),
+            Arrangement::Adjacent { .. } => (passed as isize, datatype.extent()),
+            Arrangement::Varying { displacements, .. } => (displacements.get(index) as isize, datatype.extent()),
+            Arrangement::Mixed { displacements, .. } => (displacements.get(index) as isize, 1),
+        };
+        passed = passed.wrapping_add(count);
+        elements(datatype, side.base.wrapping_offset(displacement.wrapping_mul(unit)), count)
+    })
 }

@@ -93,23 +93,26 @@ completions! {
         |mixed| mixed.advanced().some(Effect::Complete, &mut *args.done, args.indices, args.statuses);
 }
 
-/// Does the work of a wait for any or some of many requests, if one is complete already. The host's own test stands in
-/// for its wait, unless another tool is to see that.
-pub unsafe fn at_once(call: Invocation, args: Waitsome, is_any: bool) -> Option<c_int> {
+/// Does the work of a wait for any or some of many requests, if one is complete within so many `tests`. The host's own test
+/// stands in for its wait, unless another tool is to see that.
+pub unsafe fn at_once(call: Invocation, args: Waitsome, is_any: bool, tests: u32) -> Option<c_int> {
     const MANY: c_int = 16;
     let own = if is_any { host!(@function Waitany) } else { host!(@function Waitsome) };
     let Waitsome { count, requests, done, indices, statuses } = args;
     (count >= MANY && !indices.is_null() && !done.is_null() && call.leads_to(own)).then_some(())?;
+    // No test here advances ours.
     // SAFETY: the program's own arguments, whose outputs are there.
-    unsafe {
-        let code = match (any_active().then(|| Mixed::of(count, requests)).flatten(), is_any) {
-            (Some(mixed), true) => mixed.any(Effect::Complete, &mut *indices, &mut *done, statuses),
-            (Some(mixed), false) => mixed.some(Effect::Complete, &mut *done, indices, statuses),
-            (None, true) => host!(Testany(count, requests, indices, done, statuses)),
-            (None, false) => host!(Testsome(args)),
+    (0..if any_active() { 1 } else { tests }).find_map(|_| unsafe {
+        let code = if is_any {
+            test_any_now(Testany { count, requests, index: indices, flag: done, status: statuses }, true)
+        } else {
+            match any_active().then(|| Mixed::of(count, requests)).flatten() {
+                Some(mixed) => mixed.some(Effect::Complete, &mut *done, indices, statuses),
+                None => host!(Testsome(args)),
+            }
         };
-        (code != SUCCESS || *done != 0).then(|| if is_any { as_of_wait_any(code, requests, *indices) } else { code })
-    }
+        (code != SUCCESS || *done != 0).then_some(code)
+    })
 }
 
 /// The code of a wait for any request, for which a test has stood in that gave this code and index. Open MPI 4's test
@@ -118,7 +121,7 @@ pub unsafe fn at_once(call: Invocation, args: Waitsome, is_any: bool) -> Option<
 /// # Safety
 /// The test was of this array.
 #[inline]
-pub unsafe fn as_of_wait_any(code: c_int, requests: Handles, index: c_int) -> c_int {
+unsafe fn as_of_wait_any(code: c_int, requests: Handles, index: c_int) -> c_int {
     static RAISE: Function = Function::new("ompi_errhandler_request_invoke");
     let (SUCCESS, Ok(index), Family::OpenMpi) = (code, usize::try_from(index), abi().family) else { return code };
     // SAFETY: the index is of the array. The function takes a count, so many requests and the name of the caller, and
@@ -139,17 +142,18 @@ pub fn may_test_any(call: Invocation) -> bool {
     call.leads_to(host!(@function Waitany)) || call.leads_to(host!(@function Testany))
 }
 
-/// `MPI_Testany`, without advancing the engine.
+/// `MPI_Testany`, without advancing the engine. If it stands in `for_wait`, it raises the errors that the wait would.
 ///
 /// # Safety
 /// The arguments are valid for it.
-pub unsafe fn test_any_now(args: Testany) -> c_int {
+pub unsafe fn test_any_now(args: Testany, for_wait: bool) -> c_int {
     // SAFETY: the requests are the program's, and the outputs are there.
     unsafe {
-        match any_active().then(|| Mixed::of(args.count, args.requests)).flatten() {
+        let code = match any_active().then(|| Mixed::of(args.count, args.requests)).flatten() {
             Some(mixed) => mixed.any(Effect::Complete, &mut *args.index, &mut *args.flag, args.status),
             None => host!(Testany(args)),
-        }
+        };
+        if for_wait && *args.flag != 0 { as_of_wait_any(code, args.requests, *args.index) } else { code }
     }
 }
 

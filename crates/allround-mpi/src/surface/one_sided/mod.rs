@@ -52,16 +52,12 @@ arguments! {
 
 /// The hook of a call whose data has an origin and a target form. It gives its `$request` field, if it has one.
 macro_rules! transfer {
-    ($function:ident, $direction:ident $(, $request:ident)?) => {
+    ($function:ident, $moved:ident($count:ident, $datatype:ident) $(, $request:ident)?) => {
         |call, mut args| {
             let _origin_type = fit(call, &mut args.count, &mut args.datatype);
             let _target_type = fit(call, &mut args.target_count, &mut args.target_type);
             let (request, target) = (None$(.or(Some(args.$request)))?, (args.window, args.target));
-            // What is written is all of the origin's data, and what is read is all of the target's.
-            let moved = match Direction::$direction {
-                Direction::Put => Moved::Put(args.count, args.datatype),
-                Direction::Get => Moved::Got(args.target_count, args.target_type),
-            };
+            let moved = Moved::$moved(args.$count, args.$datatype);
             access(call, Function::$function, target, request, moved, || call.forward(args))
         }
     };
@@ -82,11 +78,7 @@ macro_rules! fetch {
     };
 }
 
-enum Direction {
-    Put,
-    Get,
-}
-
+/// What is written is all of the origin's data, and what is read is all of the target's.
 #[derive(Clone, Copy)]
 enum Moved {
     Put(Count, Handle),
@@ -95,13 +87,13 @@ enum Moved {
 }
 
 surface! {
-    Put, Put_c: Move => transfer!(Put, Put);
-    Get, Get_c: Move => transfer!(Get, Get);
-    Accumulate, Accumulate_c: Accumulate => transfer!(Accumulate, Put);
+    Put, Put_c: Move => transfer!(Put, Put(count, datatype));
+    Get, Get_c: Move => transfer!(Get, Got(target_count, target_type));
+    Accumulate, Accumulate_c: Accumulate => transfer!(Accumulate, Put(count, datatype));
     Get_accumulate, Get_accumulate_c: Fetch => fetch!(GetAccumulate);
-    Rput, Rput_c: Rmove => transfer!(Rput, Put, request);
-    Rget, Rget_c: Rmove => transfer!(Rget, Get, request);
-    Raccumulate, Raccumulate_c: Raccumulate => transfer!(Raccumulate, Put, request);
+    Rput, Rput_c: Rmove => transfer!(Rput, Put(count, datatype), request);
+    Rget, Rget_c: Rmove => transfer!(Rget, Got(target_count, target_type), request);
+    Raccumulate, Raccumulate_c: Raccumulate => transfer!(Raccumulate, Put(count, datatype), request);
     Rget_accumulate, Rget_accumulate_c: Rfetch => fetch!(RgetAccumulate, request);
     Fetch_and_op: FetchOne => |call, args| {
         let moved = Moved::Both((Count(writes(args.op).into()), args.datatype), (Count(1), args.datatype));

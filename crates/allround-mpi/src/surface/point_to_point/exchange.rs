@@ -5,7 +5,8 @@ use std::sync::Mutex;
 
 use allround_record::{Function, Link, Shown};
 
-use super::looping::{Direction, Message, finish_send};
+use super::looping::finish_send;
+use super::message::{Direction, Message};
 use crate::export::Invocation;
 use crate::host::Argument;
 use crate::host::abi::{Address, Count, Family, Handle, Handles, PredefinedType, SUCCESS, Status, Statuses, abi};

@@ -2,6 +2,7 @@
 
 mod exchange;
 mod looping;
+mod message;
 pub mod probes;
 
 use std::ffi::c_int;
@@ -9,7 +10,7 @@ use std::sync::LazyLock;
 
 use allround_record::{Function, Link, Prepared, Recorder};
 
-use self::looping::{Direction, Message};
+use self::message::{Direction, Message};
 use crate::export::Invocation;
 use crate::host;
 use crate::host::abi::{Address, Count, Family, Handle, Handles, SUCCESS, Status, Statuses, abi};

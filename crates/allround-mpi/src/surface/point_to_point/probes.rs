@@ -1,11 +1,11 @@
 //! Probes, and the receives of messages that a matched probe has claimed.
 
 use std::ffi::c_int;
-use std::sync::Mutex;
 
 use allround_record::{Call, Function, Site};
 
 use super::receive;
+use crate::exclusive::Exclusive;
 use crate::export::Invocation;
 use crate::host::abi::{Address, Count, Handle, Handles, SUCCESS, Status, Statuses, abi};
 use crate::object::datatype::count::{bytes, fit};
@@ -13,7 +13,6 @@ use crate::object::envelope::{Scope, status_or};
 use crate::object::request::pending::{self, State};
 use crate::process::{progress, recorder};
 use crate::recording::{leave, recorded, site};
-use allround_guest::lock;
 use rustc_hash::FxHashMap;
 
 arguments! {
@@ -35,7 +34,7 @@ surface! {
 }
 
 /// The communicator, peer and tag of each claimed message, which its receive does not name.
-static CLAIMED: Mutex<FxHashMap<Handle, Call>> = Mutex::new(FxHashMap::with_hasher(rustc_hash::FxBuildHasher));
+static CLAIMED: Exclusive<FxHashMap<Handle, Call>> = Exclusive::new(FxHashMap::with_hasher(rustc_hash::FxBuildHasher));
 
 unsafe fn probe(call: Invocation, args: Probe) -> c_int {
     let mut own = Status::default();
@@ -47,7 +46,7 @@ unsafe fn probe(call: Invocation, args: Probe) -> c_int {
             false => call.forward(Probe { status, ..args }),
         };
         let describe = || Scope::new(call, Function::Probe, args.comm).with(args.from, args.tag);
-        recorded(describe, || seen(args.comm, status, work()))
+        recorded(describe, || seen(args.comm, status, None, work()))
     }
 }
 
@@ -56,21 +55,31 @@ unsafe fn iprobe(call: Invocation, args: Iprobe) -> c_int {
     let status = status_or(args.status, &mut own);
     // SAFETY: the program's own call and arguments. Success fills the flag, and a set flag the status.
     unsafe {
-        let found = || _ = seen(args.comm, status, SUCCESS);
+        let found = || _ = seen(args.comm, status, None, SUCCESS);
         let wanted = || Scope::at(Site::UNKNOWN, Function::Probe, args.comm).with(args.from, args.tag);
         poll(call, Function::Iprobe, args.flag, wanted, || call.forward(Iprobe { status, ..args }), found)
     }
 }
 
-/// Ties the current probe to the message that it has found, if its `code` says so. Gives that code.
+/// Ties the current probe to the message that it has found, if its `code` says so, and notes one that it has `claimed`.
+/// Gives that code.
 ///
 /// # Safety
-/// The probe was on `comm`, and has filled `status` if it has succeeded.
-unsafe fn seen(comm: Handle, status: Statuses, code: c_int) -> c_int {
+/// The probe was on `comm`, and has filled `status` and `claimed` if it has succeeded.
+unsafe fn seen(comm: Handle, status: Statuses, claimed: Option<Handles>, code: c_int) -> c_int {
     if let (SUCCESS, Some(recorder), false) = (code, recorder(), status.is_ignored()) {
-        // SAFETY: the status is read only if the probe has filled it.
-        let envelope = unsafe { Scope::at(Site::UNKNOWN, Function::Probe, comm).with(status.source(), status.tag()) };
-        recorder.link_found(&Call { incoming: true, ..envelope });
+        // SAFETY: both are read only if the probe has filled them.
+        let (found, claimed) = unsafe {
+            let found = Scope::at(Site::UNKNOWN, Function::Probe, comm).with(status.source(), status.tag());
+            (Call { incoming: true, ..found }, claimed.map(|message| message.get(0)))
+        };
+        recorder.link_found(&found);
+        if let Some(message) = claimed.filter(|_| found.envelope.has_peer())
+            && let mut all = CLAIMED.take()
+            && all.try_reserve(1).is_ok()
+        {
+            all.insert(message, found);
+        }
     }
     code
 }
@@ -115,11 +124,7 @@ unsafe fn mprobe(call: Invocation, args: Mprobe) -> c_int {
             true => progress::until(|flag| host!(Improbe(args.from, args.tag, args.comm, flag, args.message, status))),
             false => call.forward(Mprobe { status, ..args }),
         };
-        let code = recorded(describe, || seen(args.comm, status, work()));
-        if code == SUCCESS {
-            claim(args.comm, args.message, status);
-        }
-        code
+        recorded(describe, || seen(args.comm, status, Some(args.message), work()))
     }
 }
 
@@ -128,28 +133,9 @@ unsafe fn improbe(call: Invocation, args: Improbe) -> c_int {
     let status = status_or(args.status, &mut own);
     // SAFETY: the program's own call and arguments. Success fills the flag, and a set flag the message and status.
     unsafe {
-        let found = || _ = seen(args.comm, status, SUCCESS);
+        let found = || _ = seen(args.comm, status, Some(args.message), SUCCESS);
         let wanted = || Scope::at(Site::UNKNOWN, Function::Mprobe, args.comm).with(args.from, args.tag);
-        let code = poll(call, Function::Improbe, args.flag, wanted, || call.forward(Improbe { status, ..args }), found);
-        if code == SUCCESS && args.flag.read() != 0 {
-            claim(args.comm, args.message, status);
-        }
-        code
-    }
-}
-
-/// # Safety
-/// The current call, a matched probe on `comm`, has filled `message` and `status`.
-unsafe fn claim(comm: Handle, message: Handles, status: Statuses) {
-    // SAFETY: the probe has filled `message` and `status`.
-    unsafe {
-        if recorder().is_some() && !status.is_ignored() && status.source() != abi().proc_null {
-            let envelope = Scope::at(Site::UNKNOWN, Function::Mprobe, comm).with(status.source(), status.tag());
-            let mut claimed = lock(&CLAIMED);
-            if claimed.try_reserve(1).is_ok() {
-                claimed.insert(message.get(0), envelope);
-            }
-        }
+        poll(call, Function::Improbe, args.flag, wanted, || call.forward(Improbe { status, ..args }), found)
     }
 }
 
@@ -161,7 +147,7 @@ unsafe fn posted(call: Invocation, function: Function, count: Count, datatype: H
     let bare = Call::new(function, site(call));
     // SAFETY: the host has not yet consumed the message.
     unsafe {
-        let claimed = (!message.is_null()).then(|| lock(&CLAIMED).remove(&message.get(0))).flatten();
+        let claimed = (!message.is_null()).then(|| CLAIMED.take().remove(&message.get(0))).flatten();
         let Some(Call { communicator, envelope, .. }) = claimed else { return bare };
         let received = bytes(count, datatype);
         Call { communicator, envelope, size: Some(received), received, incoming: true, ..bare }

@@ -16,6 +16,9 @@ use crate::routing::requests::{self, Testany, Waitsome};
 /// Calls on more requests than this allocate.
 const FEW: usize = 32;
 
+/// Showing what a wait for any of many requests is for takes about as long as testing them so many times.
+const TESTS_BEFORE_SHOWING: u32 = 12;
+
 /// Memory that is not initialised, on the stack if little is needed. A poll cannot afford a growing vector's checks.
 struct Room<T> {
     few: [MaybeUninit<T>; FEW],
@@ -78,6 +81,7 @@ impl Batch {
                 call,
                 Waitsome { count, requests, done, indices, statuses },
                 function == Function::Waitany,
+                TESTS_BEFORE_SHOWING,
             )
         }
     }
@@ -170,7 +174,6 @@ pub unsafe fn complete(
             return code;
         }
         let mut entered = recorder.enter(&Call::new(function, site(call)));
-        // Showing what a wait is for takes longer than a wait that is over at once.
         if let Some(code) = batch.try_at_once(call, function) {
             Outcome { recorder, batch, before, moment }.settle(code, |message| entered.operation(message));
             return leave(&mut entered, code);
@@ -220,19 +223,14 @@ unsafe fn take_from_front(
         let entered = (function == Function::Waitany).then(|| recorder.enter(&Call::new(function, site(call))));
         let mut flag = 0;
         *index = UNDEFINED;
-        let code = requests::test_any_now(Testany {
-            count: batch.count,
-            requests: batch.requests,
-            index,
-            flag: &mut flag,
-            status: batch.statuses,
-        });
+        let test =
+            Testany { count: batch.count, requests: batch.requests, index, flag: &mut flag, status: batch.statuses };
+        let code = requests::test_any_now(test, entered.is_some());
         if code == SUCCESS && (flag == 0 || *index < 0) {
             entered.into_iter().for_each(Entered::withdraw);
             return None;
         }
         found.inspect(|found| found.write(flag));
-        let code = if entered.is_some() { requests::as_of_wait_any(code, batch.requests, *index) } else { code };
         match entered {
             Some(mut entered) => {
                 outcome.settle_any(code, |message| entered.operation(message));

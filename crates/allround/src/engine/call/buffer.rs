@@ -17,7 +17,8 @@ enum Shape {
     Absent,
     Dense,
     Typed(Arc<Layout>),
-    Blocks(Arc<[Block]>),
+    /// It has no weak references, so its only owner changes it without an atomic operation.
+    Blocks(triomphe::Arc<[Block]>),
 }
 
 #[derive(Clone)]
@@ -61,6 +62,22 @@ impl Buffer {
         Self { base: std::ptr::null_mut(), bytes, shape }
     }
 
+    /// Makes it [`Self::blocks`] of so many, in the memory that it has if it can. After an error its blocks mean nothing.
+    #[inline(always)]
+    pub fn set_blocks<E>(&mut self, count: usize, mut block: impl FnMut(usize) -> Result<Buffer, E>) -> Result<(), E> {
+        if !matches!(&self.shape, Shape::Blocks(blocks) if blocks.len() == count && blocks.is_unique()) {
+            *self = Self::blocks(std::iter::repeat_n(Self::NONE, count));
+        }
+        let Shape::Blocks(blocks) = &mut self.shape else { unreachable!("it has just been given blocks") };
+        let mut bytes = 0;
+        for (index, place) in triomphe::Arc::get_mut(blocks).expect("they are its own").iter_mut().enumerate() {
+            *place = Block { start: bytes, buffer: block(index)? };
+            bytes += place.buffer.bytes;
+        }
+        self.bytes = bytes;
+        Ok(())
+    }
+
     /// The packed size.
     #[inline]
     pub fn bytes(&self) -> usize {
@@ -83,7 +100,11 @@ impl Buffer {
             Shape::Dense => replace(self.base, self.bytes, None),
             Shape::Typed(layout) => replace(self.base, self.bytes, Some(layout)),
             Shape::Blocks(blocks) => {
-                return Arc::make_mut(blocks).iter_mut().for_each(|block| block.buffer.replace_parts(replace));
+                let replaced = blocks.iter().cloned().map(|Block { mut buffer, .. }| {
+                    buffer.replace_parts(replace);
+                    buffer
+                });
+                Some(Self::blocks(replaced))
             }
         };
         if let Some(replacement) = replacement {
@@ -99,6 +120,19 @@ impl Buffer {
             Shape::Absent => index * uniform,
             Shape::Blocks(blocks) => blocks.get(index).map_or(self.bytes, |block| block.start),
         }
+    }
+
+    /// One of its listed blocks.
+    #[inline]
+    pub(crate) fn block(&self, index: usize) -> Option<&Buffer> {
+        if let Shape::Blocks(blocks) = &self.shape { blocks.get(index).map(|block| &block.buffer) } else { None }
+    }
+
+    /// The address and size of a listed block, or of the whole where none are listed, if those bytes lie together.
+    #[inline(always)]
+    pub(crate) fn dense_block(&self, index: usize) -> Option<(*mut u8, usize)> {
+        let block = self.block(index).or((index == 0).then_some(self))?;
+        matches!(block.shape, Shape::Dense).then_some((block.base, block.bytes))
     }
 
     /// The address of a packed range, if it is one run of memory.

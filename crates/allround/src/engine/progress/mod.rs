@@ -123,6 +123,24 @@ impl Engine {
         self.shared.state.lock().executor.prepare(group, call, form)
     }
 
+    /// Lets `edit` give other blocks to the input and output of a prepared call whose blocks are uneven. Their sizes bear on
+    /// neither its rule nor its plan. `None` if the call is running or `edit` fails, after which it must not be started.
+    #[inline(always)]
+    pub fn refit(
+        &self,
+        group: &Group,
+        prepared: &mut PreparedRef,
+        edit: impl FnOnce(&mut Buffer, &mut Buffer) -> Option<()>,
+    ) -> Option<()> {
+        let prepared = PreparedRef::get_mut(prepared)?;
+        debug_assert!(prepared.call.bytes == 0 && prepared.reservation.is_none());
+        edit(&mut prepared.call.input, &mut prepared.call.output)?;
+        if prepared.follow_blocks().is_none() {
+            prepared.fit(group, &self.shared.state.lock().executor.port);
+        }
+        Some(())
+    }
+
     /// Drops a prepared call, and keeps its memory for the next.
     pub fn recycle(&self, prepared: PreparedRef) {
         let rest = self.shared.state.lock().executor.recycle(prepared);

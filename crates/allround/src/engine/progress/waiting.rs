@@ -227,11 +227,14 @@ impl Shared {
         }
         moved |= state.executor.completions != self.completions.load(Ordering::Relaxed);
         self.note_progress(&mut state);
-        if on_caller && let Some((id, mut job, op, mode)) = state.executor.take_job() {
+        let mut position = 0;
+        while on_caller && let Some((id, mut job, op, mode)) = state.executor.take_job(&mut position) {
             drop(state);
             let result = (mode.adopt(), job.run(&*op)).1;
-            self.state.lock().executor.return_job(id, job, result);
-            return true;
+            drop(op);
+            state = self.state.lock();
+            state.executor.return_job(id, job, result);
+            moved = true;
         }
         moved
     }

@@ -42,7 +42,7 @@ pub(super) enum Party {
 }
 
 /// Whom a step sends to, or what it is filled from. The usual cases have names, and so get code without loops.
-#[derive(Clone)]
+#[derive(Clone, Copy)]
 pub(super) enum Parties {
     To(Wire),
     From(Wire),
@@ -52,17 +52,18 @@ pub(super) enum Parties {
 }
 
 /// The two operands of a reduction.
-#[derive(Clone)]
+#[derive(Clone, Copy)]
 pub(super) struct Pair {
     pub own: Location,
     pub wire: Wire,
     pub is_own_first: bool,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Copy)]
 pub(super) struct Many {
-    /// Of [`Compiled::parties`].
-    pub parties: Range<usize>,
+    /// Its share of [`Compiled::parties`].
+    pub first: usize,
+    pub end: usize,
     pub sends: bool,
     /// Whether the bytes do not lie together, so that locations are packed offsets.
     pub is_packed: bool,
@@ -103,6 +104,8 @@ pub(crate) struct Compiled {
     pub(super) is_whole: bool,
     /// Whether it is whole and all its messages are small. No peer then depends on the order in which it runs.
     pub(super) is_small: bool,
+    /// The most that is sure to be one small message.
+    small_bytes: usize,
 }
 
 impl Compiled {
@@ -139,9 +142,10 @@ impl Compiled {
             && !port.copier.is_oversubscribed
             && is_one_way();
         let (mut receives, mut has_sent, mut sent, mut largest) = (false, false, 0, 0);
+        let context = Context { frame, members, edges };
         let mut add = |(index, step): (usize, &Step)| {
-            let (Action::Send { from: span, .. } | Action::Fill { into: span, .. }) = step.action;
-            let (range, sends, first) = (frame.range(span), is_send(step), self.parties.len());
+            let span = step.action.span();
+            let (range, sends) = (frame.range(span), is_send(step));
             let total = range.len();
             if edges.omits_empty && total == 0 && has_peer(&step.action) {
                 return Some(());
@@ -153,68 +157,37 @@ impl Compiled {
                 let is_passed_on = !sends && plan.steps[index..].iter().any(is_send);
                 total <= depth / capacity * message && message.is_multiple_of(purpose.grain) && !is_passed_on
             };
-            let is_small = total <= message.min(SINGLE_SEGMENT);
-            let fits = match runs_in_order {
+            let fits = || match runs_in_order {
                 true => message.is_multiple_of(purpose.grain) && total <= MOST_MESSAGES * message,
                 false => !call.is_large() && (total <= message || is_split_well()),
             };
-            (is_small || fits).then_some(())?;
+            let is_small = total <= message.min(SINGLE_SEGMENT);
+            (is_small || fits()).then_some(())?;
 
-            let wire = |link: &Link| {
-                let member = members[link.peer as usize];
-                let edge = edges.position(member, sends).map_or(u16::MAX, |edge| edge as u16);
-                Party::Peer(Wire { peer: member as u16, stream: link.stream, edge })
-            };
-            let mut list = |is_packed: bool| {
-                let locate = |span: Span, range: Range<usize>| {
-                    (range.len() == total).then_some(())?;
-                    let direct = || Some(call.buffer(span.area).direct(range.start, total)?.expose_provenance());
-                    Some(Location {
-                        in_output: span.area == Area::Output,
-                        at: if is_packed { range.start } else { direct()? },
-                    })
-                };
-                self.parties.truncate(first);
-                match &step.action {
-                    Action::Send { to, .. } => self.parties.extend(to.iter().map(wire)),
-                    Action::Fill { from, .. } if from.len() > MOST_SOURCES => return None,
-                    Action::Fill { from, .. } => {
-                        for source in from {
-                            self.parties.push(match source {
-                                Source::Local(span) => Party::Own(locate(*span, frame.range(*span))?),
-                                Source::Remote(link) => wire(link),
-                            });
-                        }
-                    }
-                }
-                Some((locate(span, range.clone())?, is_packed))
-            };
-            let (location, is_packed) =
-                list(false).or_else(|| (is_small && call.reducer.user_op().is_none()).then(|| list(true))?)?;
-            let mut wires = self.parties[first..].iter().filter_map(Party::wire);
+            let usual = context.locate(span, &range, false).zip(context.usual_parties(&step.action, total));
+            let (location, parties) = usual.or_else(|| {
+                let may_pack = is_small && call.reducer.user_op().is_none();
+                let mut list = |is_packed| context.list_parties(&step.action, is_packed, &mut self.parties);
+                list(false).or_else(|| may_pack.then(|| list(true))?)
+            })?;
             if sends && !std::mem::replace(&mut has_sent, true) {
                 self.next_peers.clear();
             }
-            if sends || !has_sent {
-                self.next_peers.extend(wires.clone().map(|wire| wire.peer));
-            }
-            receives |= !sends && wires.next().is_some();
+            visit_links(&step.action, |link| {
+                receives |= !sends;
+                if sends || !has_sent {
+                    self.next_peers.push(members[link.peer as usize] as u16);
+                }
+            });
             sent += if sends { total } else { 0 };
             largest = largest.max(total);
-            let parties = Parties::of(&self.parties, Many { parties: first..self.parties.len(), sends, is_packed });
             let message = if let Parties::Own(_) = parties { usize::MAX } else { message };
+            let is_packed = matches!(parties, Parties::Many(Many { is_packed: true, .. }));
             let mut offset = 0;
             loop {
                 let (start, bytes) = (Progress { steps: index, bytes: offset }, message.min(total - offset));
-                let may_select = step.lendable && !is_packed && offset == 0 && total > message.min(BRIEF_BYTES);
-                self.instructions.push(Instruction {
-                    location,
-                    start,
-                    bytes,
-                    total,
-                    parties: parties.clone(),
-                    may_select,
-                });
+                let may_select = total > message.min(BRIEF_BYTES) && step.lendable && !is_packed && offset == 0;
+                self.instructions.push(Instruction { location, start, bytes, total, parties, may_select });
                 offset += bytes;
                 if offset == total {
                     return Some(());
@@ -224,11 +197,40 @@ impl Compiled {
         self.is_whole = plan.steps.iter().enumerate().all(|step| add(step).is_some());
         self.is_brief = sent <= BRIEF_BYTES;
         self.urgent = self.instructions.iter().take_while(|it| self.is_brief && it.parties.is_plain_send()).count();
+        self.small_bytes = segment(0, capacity, purpose, port).min(BRIEF_BYTES);
         self.is_small = self.is_whole && largest <= capacity.min(BRIEF_BYTES);
         self.is_two_way = has_sent && receives;
         if !receives {
             self.next_peers.clear();
         }
+    }
+
+    /// Gives a small schedule the new blocks of a call whose blocks are uneven, if each is still one small message or copy
+    /// and the same ones are left out. Otherwise it must be compiled anew.
+    #[inline(always)]
+    pub(super) fn follow_blocks(&mut self, call: &Call, plan: &Plan, omits_empty: bool) -> Option<()> {
+        let (most, mut sent) = (self.is_small.then_some(self.small_bytes)?, 0);
+        let mut instructions = &mut self.instructions[..];
+        for (index, step) in plan.steps.iter().enumerate() {
+            let (at, bytes) = dense_block(call, step.action.span()).filter(|(_, bytes)| *bytes <= most)?;
+            let is_left_out = omits_empty && bytes == 0 && has_peer(&step.action);
+            (is_left_out != instructions.first().is_some_and(|it| it.start.steps == index)).then_some(())?;
+            if is_left_out {
+                continue;
+            }
+            let it = instructions.split_off_first_mut()?;
+            (it.location.at, it.bytes, it.total) = (at, bytes, bytes);
+            match (&mut it.parties, &step.action) {
+                (Parties::To(_) | Parties::Many(Many { sends: true, is_packed: false, .. }), _) => sent += bytes,
+                (Parties::From(_), _) => {}
+                (Parties::Own(own), Action::Fill { from, .. }) => {
+                    let [Source::Local(source)] = from[..] else { return None };
+                    own.at = dense_block(call, source).filter(|(_, own_bytes)| *own_bytes == bytes)?.0;
+                }
+                _ => return None,
+            }
+        }
+        (instructions.is_empty() && self.is_brief == (sent <= BRIEF_BYTES)).then_some(())
     }
 
     /// How far the plan has come when this instruction is the next.
@@ -238,20 +240,76 @@ impl Compiled {
     }
 }
 
-impl Parties {
-    #[inline]
-    fn of(all: &[Party], many: Many) -> Self {
-        match all[many.parties.clone()] {
-            _ if many.is_packed => Self::Many(many),
-            [Party::Peer(wire)] if many.sends => Self::To(wire),
-            [Party::Peer(wire)] => Self::From(wire),
-            [Party::Own(own)] => Self::Own(own),
-            [Party::Own(own), Party::Peer(wire)] => Self::Pair(Pair { own, wire, is_own_first: true }),
-            [Party::Peer(wire), Party::Own(own)] => Self::Pair(Pair { own, wire, is_own_first: false }),
-            _ => Self::Many(many),
+/// What turns a step's spans and links into locations and wires.
+struct Context<'a> {
+    frame: &'a Frame<'a>,
+    members: &'a [u32],
+    edges: &'a Edges,
+}
+
+impl Context<'_> {
+    #[inline(always)]
+    fn wire(&self, link: &Link, sends: bool) -> Wire {
+        let member = self.members[link.peer as usize];
+        let edge = self.edges.position(member, sends).map_or(u16::MAX, |edge| edge as u16);
+        Wire { peer: member as u16, stream: link.stream, edge }
+    }
+
+    /// `None` for bytes that would have to be packed, unless they are.
+    #[inline(always)]
+    fn locate(&self, span: Span, range: &Range<usize>, is_packed: bool) -> Option<Location> {
+        let at = if is_packed { range.start } else { self.frame.address(span, range)?.expose_provenance() };
+        Some(Location { in_output: span.area == Area::Output, at })
+    }
+
+    /// The same for an operand, which must have so many bytes.
+    #[inline(always)]
+    fn operand(&self, span: Span, bytes: usize, is_packed: bool) -> Option<Location> {
+        self.locate(span, &Some(self.frame.range(span)).filter(|range| range.len() == bytes)?, is_packed)
+    }
+
+    /// Those that have a name, for a step of so many bytes.
+    #[inline(always)]
+    fn usual_parties(&self, action: &Action, bytes: usize) -> Option<Parties> {
+        let pair = |own: Span, link, is_own_first| {
+            let (own, wire) = (self.operand(own, bytes, false)?, self.wire(link, false));
+            Some(Parties::Pair(Pair { own, wire, is_own_first }))
+        };
+        match action {
+            Action::Send { to, .. } => to.as_array().map(|[link]| Parties::To(self.wire(link, true))),
+            Action::Fill { from, .. } => match &from[..] {
+                [Source::Remote(link)] => Some(Parties::From(self.wire(link, false))),
+                [Source::Local(own)] => self.operand(*own, bytes, false).map(Parties::Own),
+                [Source::Local(own), Source::Remote(link)] => pair(*own, link, true),
+                [Source::Remote(link), Source::Local(own)] => pair(*own, link, false),
+                _ => None,
+            },
         }
     }
 
+    /// Adds any step's parties to a list, and gives its location with them.
+    fn list_parties(&self, action: &Action, is_packed: bool, list: &mut Vec<Party>) -> Option<(Location, Parties)> {
+        let span = action.span();
+        let (range, first) = (self.frame.range(span), list.len());
+        let location = self.locate(span, &range, is_packed)?;
+        match action {
+            Action::Send { to, .. } => list.extend(to.iter().map(|link| Party::Peer(self.wire(link, true)))),
+            Action::Fill { from, .. } if from.len() > MOST_SOURCES => return None,
+            Action::Fill { from, .. } => {
+                for source in from {
+                    list.push(match source {
+                        Source::Local(own) => Party::Own(self.operand(*own, range.len(), is_packed)?),
+                        Source::Remote(link) => Party::Peer(self.wire(link, false)),
+                    });
+                }
+            }
+        }
+        let sends = matches!(action, Action::Send { .. });
+        Some((location, Parties::Many(Many { first, end: list.len(), sends, is_packed })))
+    }
+}
+
+impl Parties {
     fn is_plain_send(&self) -> bool {
         matches!(self, Self::To(_) | Self::Many(Many { sends: true, is_packed: false, .. }))
     }
@@ -264,8 +322,27 @@ impl Party {
     }
 }
 
+/// The address and size of a span of a call whose blocks are uneven, if it is one block whose bytes lie together.
+#[inline(always)]
+fn dense_block(call: &Call, span: Span) -> Option<(usize, usize)> {
+    let (address, bytes) = call.buffer(span.area).dense_block(span.first as usize)?;
+    (span.count == 1).then_some((address.expose_provenance(), bytes))
+}
+
 fn is_send(step: &Step) -> bool {
     matches!(step.action, Action::Send { .. })
+}
+
+#[inline(always)]
+pub(super) fn visit_links(action: &Action, mut visit: impl FnMut(&Link)) {
+    match action {
+        Action::Send { to, .. } => to.iter().for_each(visit),
+        Action::Fill { from, .. } => from.iter().for_each(|source| {
+            if let Source::Remote(link) = source {
+                visit(link);
+            }
+        }),
+    }
 }
 
 pub(super) fn has_peer(action: &Action) -> bool {

@@ -2,8 +2,9 @@
 //!
 //! Each pair of ranks counts the calls in which one has sent to the other, as point-to-point messages are matched.
 
-use allround_plan::{Action, Link, Plan, Rank, Source};
+use allround_plan::{Action, Link, Plan, Rank};
 
+use super::compiled::visit_links;
 use super::frame::Frame;
 use super::group::{Group, mix};
 
@@ -34,22 +35,15 @@ impl Edges {
     /// Lists those that a plan uses.
     pub fn find(&mut self, group: &Group, plan: &Plan, frame: &Frame, omits_empty: bool) {
         self.omits_empty = omits_empty;
-        let mut add = |&Link { peer: rank, .. }: &Link, is_outbound| {
-            let [from, to] = if is_outbound { [group.rank, rank] } else { [rank, group.rank] }.map(u64::from);
-            let first_key = mix(group.id ^ (from << 32 | to));
-            self.list.push(Edge { member: group.members[rank as usize], is_outbound, rank, first_key });
-        };
         for step in &plan.steps {
-            let (Action::Send { from: span, .. } | Action::Fill { into: span, .. }) = step.action;
-            match &step.action {
-                _ if omits_empty && frame.range(span).is_empty() => {}
-                Action::Send { to, .. } => to.iter().for_each(|link| add(link, true)),
-                Action::Fill { from, .. } => from.iter().for_each(|source| {
-                    if let Source::Remote(link) = source {
-                        add(link, false);
-                    }
-                }),
-            }
+            let is_outbound = matches!(step.action, Action::Send { .. });
+            visit_links(&step.action, |&Link { peer: rank, .. }| {
+                if !(omits_empty && frame.range(step.action.span()).is_empty()) {
+                    let [from, to] = if is_outbound { [group.rank, rank] } else { [rank, group.rank] }.map(u64::from);
+                    let first_key = mix(group.id ^ (from << 32 | to));
+                    self.list.push(Edge { member: group.members[rank as usize], is_outbound, rank, first_key });
+                }
+            });
         }
         self.list.sort_unstable_by_key(|edge| (edge.member, edge.is_outbound));
         self.list.dedup_by_key(|edge| (edge.member, edge.is_outbound));

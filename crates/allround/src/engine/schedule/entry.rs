@@ -68,7 +68,7 @@ pub(crate) struct Entry {
     pub(super) has_moved: bool,
     pub suspicion: Option<Suspicion>,
     /// The thread that made it, if it is a blocking call.
-    pub owner: Option<libc::pthread_t>,
+    pub owner: Option<usize>,
     /// Whether a thread is waiting for it, and will not go on without it.
     pub blocks_caller: bool,
     /// That of the thread which started it, if it reduces.

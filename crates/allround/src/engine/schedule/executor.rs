@@ -5,6 +5,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
+use allround_guest::thread_pointer;
 use allround_plan::Rules;
 use allround_reduce::FloatMode;
 
@@ -267,7 +268,7 @@ impl<L: Local> Executor<L> {
         let id = self.enter();
         let entry = &mut self.entries[id];
         entry.call = Some((prepared.clone(), run));
-        entry.owner = (prepared.form == Form::Blocking).then(this_thread);
+        entry.owner = (prepared.form == Form::Blocking).then(thread_pointer);
         entry.mode = prepared.purpose.is_operand.then(FloatMode::current);
         match prepared.is_numbered() {
             true => entry.keys.push(run.admission.label.key),
@@ -433,12 +434,14 @@ impl<L: Local> Executor<L> {
         (self.entries[id].result, self.entries[id].call.take())
     }
 
-    /// The next job of a user op that this thread may run, with its entry, op and floating-point mode.
-    pub fn take_job(&mut self) -> Option<(usize, Job, Arc<dyn UserOp>, FloatMode)> {
-        self.dataflow.iter().find_map(|&id| {
+    /// The next job of a user op that this thread may run, with its entry, op and floating-point mode. The search goes on
+    /// from `position` in the dataflow list, and moves that.
+    pub fn take_job(&mut self, position: &mut usize) -> Option<(usize, Job, Arc<dyn UserOp>, FloatMode)> {
+        self.dataflow.get(*position..)?.iter().find_map(|&id| {
+            *position += 1;
             let entry = &mut self.entries[id];
             let op = entry.call.as_ref()?.0.call.reducer.user_op();
-            let op = op.filter(|_| entry.owner.is_none_or(|owner| owner == this_thread()))?;
+            let op = op.filter(|_| entry.owner.is_none_or(|owner| owner == thread_pointer()))?;
             let Phase::Dataflow(operation) = &mut entry.phase else { return None };
             Some((id, operation.take_job()?, op.clone(), entry.mode.unwrap_or_else(FloatMode::current)))
         })
@@ -452,9 +455,4 @@ impl<L: Local> Executor<L> {
             entry.has_moved = true;
         }
     }
-}
-
-fn this_thread() -> libc::pthread_t {
-    // SAFETY: it has no arguments, and cannot fail.
-    unsafe { libc::pthread_self() }
 }

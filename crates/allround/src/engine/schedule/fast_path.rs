@@ -303,7 +303,7 @@ impl<'a> FastPath<'a> {
         it: &Instruction,
         many: &Many,
     ) -> Result<(), Halt> {
-        let parties = &self.prepared.compiled.parties[many.parties.clone()];
+        let parties = &self.prepared.compiled.parties[many.first..many.end];
         let (wires, mut room) = (parties.iter().filter_map(Party::wire), [MaybeUninit::uninit(); MOST_SOURCES]);
         // SAFETY: the module's contract. A buffer holds the instruction's bytes from its location on, and the messages are
         // held until they are used.

@@ -34,19 +34,30 @@ impl<'a> Frame<'a> {
     }
 
     /// The packed bytes of its area that a span covers.
-    #[inline]
+    #[inline(always)]
     pub fn range(&self, span: Span) -> Range<usize> {
         match span.area {
-            // The template may have more blocks than its buffer.
-            Area::Scratch(_) if self.call.bytes > 0 && !self.call.collective.is_vector() => {
-                span.first as usize * self.call.bytes..(span.first + span.count) as usize * self.call.bytes
-            }
-            Area::Scratch(index) => {
-                let template = self.plan.scratch[index as usize];
-                let start = |block| self.start(template.area, template.first + block);
-                start(span.first) - start(0)..start(span.first + span.count) - start(0)
-            }
+            Area::Scratch(index) => self.range_in_scratch(self.plan.scratch[index as usize], span.indices()),
             area => self.start(area, span.first)..self.start(area, span.first + span.count),
+        }
+    }
+
+    fn range_in_scratch(&self, template: Span, blocks: Range<u32>) -> Range<usize> {
+        // The template may have more blocks than its buffer.
+        if self.call.bytes > 0 && !self.call.collective.is_vector() {
+            return blocks.start as usize * self.call.bytes..blocks.end as usize * self.call.bytes;
+        }
+        let start = |block| self.start(template.area, template.first + block);
+        start(blocks.start) - start(0)..start(blocks.end) - start(0)
+    }
+
+    /// The address of a span of the input or output, which has this [range](Self::range), if it is one run of memory.
+    #[inline(always)]
+    pub fn address(&self, span: Span, range: &Range<usize>) -> Option<*mut u8> {
+        let buffer = self.call.buffer(span.area);
+        match buffer.block(span.first as usize) {
+            Some(block) if block.bytes() == range.len() => block.direct(0, range.len()),
+            _ => buffer.direct(range.start, range.len()),
         }
     }
 

@@ -87,17 +87,30 @@ impl Prepared {
             0 => depth.max(2 * choice.segment as usize),
             segments => segments * segment.unwrap_or(port.links.node.capacity(0)),
         };
-        self.notice = notice::of(&call);
         self.call = call;
+        self.fit(group, port);
+    }
+
+    /// Does the work of [`Self::fit`] for a call whose blocks have changed, unless they have changed much.
+    #[inline(always)]
+    pub(crate) fn follow_blocks(&mut self) -> Option<()> {
+        // Either would change its notice.
+        (!self.call.is_empty() && !self.call.collective.reduces()).then_some(())?;
+        self.compiled.follow_blocks(&self.call, &self.planned.plan, self.edges.omits_empty)
+    }
+
+    /// Works out all that follows from the sizes and places of the call's blocks.
+    pub(crate) fn fit<L: Local>(&mut self, group: &Group, port: &Port<L>) {
+        self.notice = notice::of(&self.call);
         self.edges.clear();
         self.compiled.clear();
-        if group.lets_skip(&self.call, form) {
+        if group.lets_skip(&self.call, self.form) {
             self.notice.call |= UNNUMBERED;
             self.compiled.is_whole = true;
         } else {
             self.compile(group, port);
         }
-        if form != Form::Blocking {
+        if self.form != Form::Blocking {
             self.notice = group.requested(self.notice);
         }
         self.digest = notice::digest(&self.notice);

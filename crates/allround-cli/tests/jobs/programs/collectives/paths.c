@@ -1,24 +1,16 @@
 /* Calls that must take a certain path through the engine, which counts its paths for us. */
-#include "../common/check.h"
-
-#include <dlfcn.h>
+#include "../common/engine.h"
 
 enum { TURNS = 100 };
-
-static long count_of(const char *path) {
-    long (*count)(const char *) = dlsym(RTLD_DEFAULT, "MPIX_Allround_count");
-    CHECK(count);
-    return count(path);
-}
 
 /* Makes the call so many times, and checks that it is worked out only at first and never leaves the fast path. */
 #define CHECK_CACHED_AND_FAST(...)                                                                                     \
     do {                                                                                                               \
-        long prepared = count_of("prepared"), started = count_of("started"), dataflow = count_of("dataflow");          \
+        long prepared = engine_count("prepared"), started = engine_count("started"), dataflow = engine_count("dataflow");\
         for (int turn = 0; turn < TURNS; turn++) __VA_ARGS__;                                                          \
-        CHECK(count_of("started") - started == TURNS);                                                                 \
-        CHECK(count_of("prepared") - prepared <= 5, "(prepared %ld times)", count_of("prepared") - prepared);          \
-        CHECK(count_of("dataflow") == dataflow);                                                                       \
+        CHECK(engine_count("started") - started == TURNS);                                                             \
+        CHECK(engine_count("prepared") - prepared <= 5, "(prepared %ld times)", engine_count("prepared") - prepared);  \
+        CHECK(engine_count("dataflow") == dataflow);                                                                   \
     } while (0)
 
 static void small_calls(void) {
@@ -46,7 +38,7 @@ static void a_strided_type(void) {
 
 /* A type that is made for each call is known by its recipe, and one with another recipe is not taken for it. */
 static void types_for_one_call(void) {
-    long prepared = count_of("prepared");
+    long prepared = engine_count("prepared");
     for (int turn = 0; turn < 6 * TURNS; turn++) {
         int stride = 2 + turn / TURNS % 2, data[8] = {rank, rank, rank, rank, rank, rank, rank, rank};
         MPI_Datatype inner, type;
@@ -56,33 +48,43 @@ static void types_for_one_call(void) {
         for (int i = 0; i < 8; i++) CHECK(data[i] == (i % 4 == 0 || i % 4 == stride ? 0 : rank));
         MPI_Type_free(&type), MPI_Type_free(&inner);
     }
-    CHECK(count_of("prepared") - prepared < 3 * TURNS, "(prepared %ld times)", count_of("prepared") - prepared);
+    CHECK(engine_count("prepared") - prepared < 3 * TURNS, "(prepared %ld times)", engine_count("prepared") - prepared);
 }
 
 static void many_sizes(void) {
     char data[300];
     long prepared = 0;
     for (int turn = 0; turn < 30; turn++) {
-        prepared = count_of("prepared");
+        prepared = engine_count("prepared");
         for (int bytes = 1; bytes < 300; bytes++) {
             memset(data, rank ? 0 : bytes % 100 + 1, sizeof data);
             MPI_Bcast(data, bytes, MPI_CHAR, 0, MPI_COMM_WORLD);
             CHECK(data[bytes - 1] == bytes % 100 + 1 && (rank == 0 || data[bytes] == 0));
         }
     }
-    CHECK(count_of("prepared") == prepared);
+    CHECK(engine_count("prepared") == prepared);
 }
 
-/* One line's calls differ only in their arrays, of which each set gets its own entry. */
-static void arrays_in_turns(void) {
-    enum { CALLS = 4000 };
-    long prepared = count_of("prepared");
-    for (int turn = 0; turn < CALLS; turn++) {
-        int own = turn + rank, counts[] = {1, 1}, places[] = {turn % 4, 7 - turn % 4}, all[8] = {0};
-        MPI_Allgatherv(&own, 1, MPI_INT, all, counts, places, MPI_INT, MPI_COMM_WORLD);
-        for (int i = 0; i < 8; i++) CHECK_EQUAL(all[i], i == places[0] ? turn : i == places[1] ? turn + 1 : 0);
-    }
-    CHECK(count_of("prepared") - prepared < CALLS * 2 / 3, "(prepared %ld times)", count_of("prepared") - prepared);
+static void add(void *left, void *right, int *count, MPI_Datatype *type) {
+    (void)type;
+    for (int i = 0; i < *count; i++) ((int *)right)[i] += ((int *)left)[i];
+}
+
+/* They are cached, and the op outlasts its free. */
+static void many_requests_with_a_user_op(void) {
+    enum { CALLS = 2000 };
+    static int own[CALLS], sums[CALLS];
+    static MPI_Request requests[CALLS];
+    MPI_Op op;
+    MPI_Op_create(add, 1, &op);
+    long prepared = engine_count("prepared");
+    if (rank == 1) sleep_until("freed", 0);
+    for (int i = 0; i < CALLS; i++) own[i] = i + rank, MPI_Iallreduce(own + i, sums + i, 1, MPI_INT, op, MPI_COMM_WORLD, requests + i);
+    MPI_Op_free(&op);
+    if (rank == 0) announce("freed", 0);
+    MPI_Waitall(CALLS, requests, MPI_STATUSES_IGNORE);
+    for (int i = 0; i < CALLS; i++) CHECK_EQUAL(sums[i], 2 * i + 1);
+    CHECK(engine_count("prepared") - prepared <= 5, "(prepared %ld times)", engine_count("prepared") - prepared);
 }
 
 /* The sender counts a stream's protocol. */
@@ -95,12 +97,12 @@ static void shared_buffers(void) {
     memset(data, rank + 1, BYTES);
     /* A rank maps its peers' buffers only once it has one of its own. */
     MPI_Barrier(MPI_COMM_WORLD);
-    long mapped = count_of("mapped");
+    long mapped = engine_count("mapped");
     MPI_Bcast(data, BYTES, MPI_CHAR, 0, MPI_COMM_WORLD);
     CHECK(data[0] == 1 && data[BYTES - 1] == 1);
-    CHECK(count_of("mapped") - mapped == (rank == 0));
+    CHECK(engine_count("mapped") - mapped == (rank == 0));
     MPI_Free_mem(data), MPI_Info_free(&info);
 }
 
 MAIN(MPI_THREAD_SINGLE, SCENARIO(small_calls), SCENARIO(a_strided_type), SCENARIO(types_for_one_call),
-     SCENARIO(many_sizes), SCENARIO(arrays_in_turns), SCENARIO(shared_buffers))
+     SCENARIO(many_sizes), SCENARIO(many_requests_with_a_user_op), SCENARIO(shared_buffers))

@@ -35,6 +35,7 @@ impl Layout {
     }
 
     /// `count` consecutive elements, as `MPI_Type_contiguous`.
+    #[inline]
     pub fn repeated(&self, count: usize) -> Layout {
         self.strided(count, self.extent())
     }
@@ -53,9 +54,11 @@ impl Layout {
     ///
     /// No padding is added for alignment: [`resized`](Self::resized) sets such an extent.
     pub fn structure<'a>(fields: impl IntoIterator<Item = (usize, isize, &'a Layout)>) -> Layout {
-        let mut list = ListBuilder::default();
+        let fields = fields.into_iter();
+        // Millions of blocks may turn out to be one run.
+        let mut list = ListBuilder::with_capacity(fields.size_hint().0.min(1 << 14));
         let (mut bounds, mut data) = (None, None);
-        for (length, offset, layout) in fields.into_iter().filter(|field| field.0 > 0) {
+        for (length, offset, layout) in fields.filter(|field| field.0 > 0) {
             let block = layout.repeated(length);
             bounds = Some(hull(bounds, shift(&block.bounds, offset)));
             if block.size() > 0 {
@@ -147,6 +150,7 @@ impl Layout {
         );
     }
 
+    #[inline]
     fn strided(&self, count: usize, stride: isize) -> Layout {
         if count == 0 {
             return Layout::bytes(0);

@@ -41,21 +41,26 @@ impl Piece {
         Piece { offset: self.offset.wrapping_add(by), ..self }
     }
 
+    #[inline]
     pub fn repeated(&self, count: usize, stride: isize) -> Piece {
-        if count == 1 || self.size == 0 {
-            return self.clone();
-        }
-        let node = match self.node.as_deref() {
+        let node = match self.node {
             None if stride == self.size as isize => None,
+            _ if count == 1 || self.size == 0 => self.node.clone(),
+            _ => Some(self.node_of_copies(count, stride)),
+        };
+        Piece { offset: self.offset, size: self.size.saturating_mul(count), node }
+    }
+
+    fn node_of_copies(&self, count: usize, stride: isize) -> Arc<Node> {
+        Arc::new(match self.node.as_deref() {
             Some(&Node::Repeat { count: inner_count, stride: step, ref inner })
                 if stride == times(inner_count, step) =>
             {
                 let count = count.saturating_mul(inner_count);
-                Some(Node::Repeat { count, stride: step, inner: inner.clone() })
+                Node::Repeat { count, stride: step, inner: inner.clone() }
             }
-            _ => Some(Node::Repeat { count, stride, inner: Piece { offset: 0, ..self.clone() } }),
-        };
-        Piece { offset: self.offset, size: self.size.saturating_mul(count), node: node.map(Arc::new) }
+            _ => Node::Repeat { count, stride, inner: Piece { offset: 0, ..self.clone() } },
+        })
     }
 
     #[inline]
@@ -85,14 +90,18 @@ impl Drop for List {
     }
 }
 
-#[derive(Default)]
 pub(super) struct ListBuilder {
     entries: Vec<Entry>,
     size: usize,
 }
 
 impl ListBuilder {
+    pub fn with_capacity(pieces: usize) -> Self {
+        Self { entries: Vec::with_capacity(pieces), size: 0 }
+    }
+
     /// Appends a piece that is not empty.
+    #[inline]
     pub fn push(&mut self, piece: Piece) {
         let start = self.size;
         self.size = start.saturating_add(piece.size);

@@ -1,0 +1,47 @@
+//! One half of a point-to-point call, and its record.
+
+use std::ffi::c_int;
+
+use allround_record::{Function, Prepared, Recorder, Site};
+
+use crate::host::abi::{Address, Count, Handle};
+use crate::object::comm::COMMUNICATORS;
+use crate::object::envelope::prepare_message;
+use crate::recording::ready::{Holder, Key};
+
+/// The arguments that say what to send or receive.
+#[derive(Clone, Copy)]
+pub struct Message {
+    pub buffer: Address,
+    pub count: Count,
+    pub datatype: Handle,
+    pub peer: c_int,
+    pub tag: c_int,
+    pub comm: Handle,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Direction {
+    Out,
+    In,
+}
+
+impl Message {
+    /// Its record, as a send or as a receive.
+    ///
+    /// # Safety
+    /// These are the program's arguments.
+    #[inline(always)]
+    pub unsafe fn record<'a>(
+        self,
+        (recorder, holder): (&'static Recorder, &'a mut Holder),
+        (function, site): (Function, Site),
+        direction: Direction,
+    ) -> Option<&'a Prepared<'static>> {
+        let Self { count, datatype, peer: rank, tag, comm, .. } = self;
+        let (scope, is_incoming) = ((comm, COMMUNICATORS.changes()), direction == Direction::In);
+        let key = Key { function, site, scope, rank, tag, count, datatype, is_incoming };
+        // SAFETY: the program passed the communicator and the datatype.
+        holder.hold(key, |key| unsafe { prepare_message(recorder, key) })
+    }
+}
