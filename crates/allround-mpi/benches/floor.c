@@ -1,99 +1,56 @@
-/* The least time that two ranks need for a collective on shared memory, beside what the MPI library takes for it.
+/* Times the MPI library's collectives in turns with their bare forms, up to a size in bytes.
  *
- *   mpicc -O3 -march=native floor.c -o floor && allround run -- mpirun -n 2 ./floor
+ *   mpicc -O3 -march=native floor.c bare.c -lm -o floor && allround run -- mpirun -n 2 ./floor [BYTES]
  *
- * The bare form has no arguments to decode, no matching and no record. It copies each byte twice, as any library must
- * without the kernel's help. The timed form only adds two readings of the cycle counter. The input is rewritten before
- * each call, the root alternates, and the three forms take turns.
+ * The input is rewritten before each call, and the root rotates. A size is that of the vector, or of one block.
  */
-#include <mpi.h>
-#include <stdatomic.h>
+#include "persistent.h"
+
+#include <math.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <time.h>
 
-enum kind { ALLREDUCE, IN_PLACE, BCAST, ALLTOALL, KINDS };
-enum form { LIBRARY, BARE, TIMED, FORMS };
-enum { CELLS = 128, SEGMENT = 64 << 10, BUFFERS = 8, STRIDE = SEGMENT + 1152, LARGEST = 2 << 20, ROUNDS = 21 };
+enum kind { BARRIER, ALLREDUCE, IN_PLACE, BCAST, REDUCE, ALLGATHER, ALLTOALL, REDUCE_SCATTER, IALLREDUCE, IBCAST, PERSISTENT, KINDS };
+enum { ROUNDS = 15, DOUBLES_PER_LINE = 8 };
+static const char *const NAMES[KINDS] = {"barrier", "allreduce", "in_place", "bcast", "reduce", "allgather", "alltoall",
+                                         "reduce_scatter", "iallreduce", "ibcast", "persistent"};
+static const double BATCH_NANOSECONDS = 2e6;
 
-struct cell {
-    _Alignas(64) atomic_long stamp;
-    /* The one number of a small message, or else where the bytes lie. */
-    double number;
-    size_t offset;
-};
-
-struct channel {
-    struct cell cells[CELLS];
-    _Alignas(128) atomic_long released;
-    _Alignas(4096) char buffers[BUFFERS * STRIDE];
-};
-
-static int rank;
+static int rank, ranks;
 static double *in, *out;
-static char *shared;
-static struct channel *outbound, *inbound;
-static long sent, received, released;
-/* In an exchange, an answer is written to the buffer that was read last, which is in the cache already. */
-static char *last_read;
+static MPI_Request persistent[2];
 
-static void put(const double *from, size_t bytes) {
-    while (sent - released >= (bytes == sizeof(double) ? CELLS : BUFFERS)) released = outbound->released;
-    struct cell *cell = &outbound->cells[sent % CELLS];
-    if (bytes == sizeof(double)) {
-        cell->number = *from;
-    } else {
-        char *buffer = last_read ? last_read : outbound->buffers + sent % BUFFERS * STRIDE;
-        cell->offset = (size_t)((char *)memcpy(buffer, from, bytes) - shared);
+/* bare.c has the plain names, and the library those for profilers. */
+#define CALL(name, ...) (is_bare ? MPI_##name(__VA_ARGS__) : PMPI_##name(__VA_ARGS__))
+
+static void call(bool is_bare, enum kind kind, int count, int root) {
+    MPI_Comm world = MPI_COMM_WORLD;
+    MPI_Request request;
+    switch (kind) {
+    case BARRIER: CALL(Barrier, world); break;
+    case ALLREDUCE: CALL(Allreduce, in, out, count, MPI_DOUBLE, MPI_SUM, world); break;
+    case IN_PLACE: CALL(Allreduce, MPI_IN_PLACE, in, count, MPI_DOUBLE, MPI_SUM, world); break;
+    case BCAST: CALL(Bcast, in, count, MPI_DOUBLE, root, world); break;
+    case REDUCE: CALL(Reduce, in, out, count, MPI_DOUBLE, MPI_SUM, root, world); break;
+    case ALLGATHER: CALL(Allgather, in, count, MPI_DOUBLE, out, count, MPI_DOUBLE, world); break;
+    case ALLTOALL: CALL(Alltoall, in, count, MPI_DOUBLE, out, count, MPI_DOUBLE, world); break;
+    case REDUCE_SCATTER: CALL(Reduce_scatter_block, in, out, count, MPI_DOUBLE, MPI_SUM, world); break;
+    case IALLREDUCE: CALL(Iallreduce, in, out, count, MPI_DOUBLE, MPI_SUM, world, &request); break;
+    case IBCAST: CALL(Ibcast, in, count, MPI_DOUBLE, root, world, &request); break;
+    default: CALL(Start, &persistent[is_bare]);
     }
-    atomic_store_explicit(&cell->stamp, ++sent, memory_order_release);
+    if (kind >= IALLREDUCE) CALL(Wait, kind == PERSISTENT ? &persistent[is_bare] : &request, MPI_STATUS_IGNORE);
 }
 
-static double *get(size_t bytes) {
-    struct cell *cell = &inbound->cells[received % CELLS];
-    while (atomic_load_explicit(&cell->stamp, memory_order_acquire) != received + 1) continue;
-    return bytes == sizeof(double) ? &cell->number : (double *)(shared + cell->offset);
-}
-
-static void read_counter(void) {
-#ifdef __x86_64__
-    __asm__ volatile("rdtsc" ::: "rax", "rdx");
-#else
-    clock_gettime(CLOCK_MONOTONIC, &(struct timespec){0});
-#endif
-}
-
-static void add(double *sum, const double *own, const double *other, size_t count) {
-#pragma GCC ivdep
-    for (size_t at = 0; at < count; at++) sum[at] = own[at] + other[at];
-}
-
-static void bare(enum kind kind, size_t count, int root, bool is_timed) {
-    size_t own = kind == ALLTOALL ? rank * count : 0, other = kind == ALLTOALL ? !rank * count : 0;
-    for (size_t at = 0; at < count; at += SEGMENT / sizeof(double)) {
-        size_t part = count - at < SEGMENT / sizeof(double) ? count - at : SEGMENT / sizeof(double);
-        size_t bytes = part * sizeof(double);
-        if (kind != BCAST || root == rank) put(in + other + at, bytes);
-        if (is_timed && at == 0) read_counter();
-        if (kind == BCAST && root == rank) continue;
-        if (kind == ALLTOALL) memcpy(out + own + at, in + own + at, bytes);
-        double *message = get(bytes), *result = kind == IN_PLACE || kind == BCAST ? in + at : out + other + at;
-        if (kind == ALLREDUCE || kind == IN_PLACE) add(result, in + at, message, part);
-        else memcpy(result, message, bytes);
-        last_read = kind == BCAST || count == 1 ? NULL : (char *)message;
-        atomic_store_explicit(&inbound->released, ++received, memory_order_release);
-    }
-    __builtin_prefetch(&outbound->cells[sent % CELLS], 1);
-    if (is_timed) read_counter();
-}
-
-static void library(enum kind kind, int count, int root) {
-    if (kind == BCAST) MPI_Bcast(in, count, MPI_DOUBLE, root, MPI_COMM_WORLD);
-    else if (kind == ALLTOALL) MPI_Alltoall(in, count, MPI_DOUBLE, out, count, MPI_DOUBLE, MPI_COMM_WORLD);
-    else if (kind == IN_PLACE) MPI_Allreduce(MPI_IN_PLACE, in, count, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
-    else MPI_Allreduce(in, out, count, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
+/* Each rank has given its rank plus `turn`. */
+static bool is_right(enum kind kind, long count, int turn) {
+    long last = (count - 1) / DOUBLES_PER_LINE * DOUBLES_PER_LINE, root = turn % ranks;
+    if (kind == BARRIER || (kind == REDUCE && rank != root)) return true;
+    if (kind == BCAST || kind == IBCAST) return in[last] == root + turn;
+    if (kind == ALLGATHER || kind == ALLTOALL) return out[root * count + last] == root + turn;
+    return (kind == IN_PLACE ? in : out)[last] == ranks * turn + ranks * (ranks - 1) / 2;
 }
 
 static double nanoseconds(void) {
@@ -102,25 +59,23 @@ static double nanoseconds(void) {
     return 1e9 * (double)now.tv_sec + (double)now.tv_nsec;
 }
 
-/* The slower rank's mean. */
-static double batch(enum form form, enum kind kind, size_t count) {
-    int calls = 2 * (int)(1 + 400000 / (300 + count));
+/* The slowest rank's mean. */
+static double batch(bool is_bare, enum kind kind, long count, int calls) {
+    int blocks = kind == ALLTOALL || kind == REDUCE_SCATTER ? ranks : 1;
     double spent = 0;
-    last_read = NULL;
     MPI_Barrier(MPI_COMM_WORLD);
-    for (int call = 0; call < calls; call++) {
-        for (size_t at = 0; at < (kind == ALLTOALL ? 2 : 1) * count; at += count < 8 ? 1 : 8) in[at] = rank + call;
+    for (int turn = 0; turn < calls; turn++) {
+        for (int block = 0; block < blocks; block++)
+            for (long at = 0; at < count; at += DOUBLES_PER_LINE) in[block * count + at] = rank + turn;
         double start = nanoseconds();
-        if (form == LIBRARY) library(kind, (int)count, call % 2);
-        else bare(kind, count, call % 2, form == TIMED);
+        call(is_bare, kind, (int)count, turn % ranks);
         spent += nanoseconds() - start;
     }
-    double last = calls - 1, expected[KINDS] = {2 * last + 1, 2 * last + 1, last + 1, last};
-    if ((kind == IN_PLACE || kind == BCAST ? in : out)[0] != expected[kind]) {
-        fprintf(stderr, "a wrong result on rank %d\n", rank);
+    if (!is_right(kind, count, calls - 1)) {
+        fprintf(stderr, "a wrong result of %s on rank %d\n", NAMES[kind], rank);
         MPI_Abort(MPI_COMM_WORLD, 1);
     }
-    MPI_Allreduce(MPI_IN_PLACE, &spent, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
+    PMPI_Allreduce(MPI_IN_PLACE, &spent, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
     return spent / calls;
 }
 
@@ -128,41 +83,41 @@ static int ascending(const void *one, const void *other) {
     return (*(const double *)one > *(const double *)other) - (*(const double *)one < *(const double *)other);
 }
 
-static void share_memory(MPI_Win *window) {
-    enum { PAGE = 4096 };
-    MPI_Aint bytes = rank ? 0 : 2 * sizeof(struct channel) + PAGE;
-    int unit;
-    MPI_Win_allocate_shared(bytes, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &shared, window);
-    MPI_Win_shared_query(*window, 0, &bytes, &unit, &shared);
-    shared += -(size_t)shared % PAGE;
-    outbound = memset((struct channel *)shared + rank, 0, sizeof *outbound);
-    inbound = (struct channel *)shared + !rank;
+static double median(double *values) { return qsort(values, ROUNDS, sizeof *values, ascending), values[ROUNDS / 2]; }
+
+/* Gives the library's time over the bare form's. */
+static double cell(enum kind kind, long bytes) {
+    long count = bytes / (long)sizeof(double);
+    double library[ROUNDS], bare[ROUNDS], ratios[ROUNDS];
+    if (kind == PERSISTENT) {
+        PMPI_Allreduce_init(in, out, (int)count, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD, MPI_INFO_NULL, &persistent[false]);
+        MPI_Allreduce_init(in, out, (int)count, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD, MPI_INFO_NULL, &persistent[true]);
+    }
+    batch(false, kind, count, ranks), batch(true, kind, count, ranks);
+    int calls = ranks * (1 + (int)(BATCH_NANOSECONDS / ranks / batch(true, kind, count, ranks)));
+    for (int round = 0; round < ROUNDS; round++) {
+        library[round] = batch(false, kind, count, calls), bare[round] = batch(true, kind, count, calls);
+        ratios[round] = library[round] / bare[round];
+    }
+    if (kind == PERSISTENT) PMPI_Request_free(&persistent[false]);
+    if (rank == 0) printf("%-15s %9ld %12.0f %12.0f %7.2f\n", NAMES[kind], bytes, median(library), median(bare), median(ratios));
+    return median(ratios);
 }
 
 int main(int argc, char **argv) {
-    static const char *const names[KINDS] = {"allreduce", "in place", "bcast", "alltoall"};
-    int ranks;
-    MPI_Win window;
     MPI_Init(&argc, &argv);
-    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    MPI_Comm_size(MPI_COMM_WORLD, &ranks);
-    if (ranks != 2) fputs("this needs two ranks\n", stderr), MPI_Abort(MPI_COMM_WORLD, 2);
-    share_memory(&window);
-    in = calloc(2, LARGEST), out = calloc(2, LARGEST);
-    if (rank == 0) printf("%-10s %8s %12s %12s %12s\n", "call", "bytes", "library ns", "bare ns", "timed ns");
-    for (enum kind kind = 0; kind < KINDS; kind++)
-        for (size_t bytes = 8; bytes <= LARGEST; bytes *= bytes == 8 ? 64 : 16) {
-            double times[FORMS][ROUNDS];
-            for (int round = 0; round < ROUNDS; round++)
-                for (enum form form = 0; form < FORMS; form++) times[form][round] = batch(form, kind, bytes / 8);
-            if (rank != 0) continue;
-            printf("%-10s %8zu", names[kind], bytes);
-            for (enum form form = 0; form < FORMS; form++) {
-                qsort(times[form], ROUNDS, sizeof(double), ascending);
-                printf(" %12.0f", times[form][ROUNDS / 2]);
-            }
-            puts("");
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank), MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+    long largest = argc > 1 ? atol(argv[1]) : 32 << 20;
+    in = calloc(ranks, largest), out = calloc(ranks, largest);
+    if (rank == 0) printf("%-15s %9s %12s %12s %7s\n", "call", "bytes", "library ns", "bare ns", "ratio");
+    double logs = 0, logs_of_slower = 0, cells = 0;
+    for (enum kind kind = BARRIER; kind < KINDS; kind++)
+        for (long bytes = 8; bytes <= (kind == BARRIER ? 8 : largest); bytes *= bytes == 8 ? 64 : 16) {
+            double ratio = cell(kind, kind == BARRIER ? 0 : bytes);
+            logs += log(ratio), logs_of_slower += log(fmax(ratio, 1)), cells++;
         }
-    MPI_Win_free(&window);
+    if (rank == 0)
+        printf("geometric mean of %.0f cells: %.2f; against the quicker form of each: %.2f\n", cells, exp(logs / cells),
+               exp(logs_of_slower / cells));
     return MPI_Finalize();
 }
