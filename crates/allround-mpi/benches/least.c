@@ -132,6 +132,16 @@ int MPI_Gatherv(const void *in, int elements, MPI_Datatype in_type, void *out, c
     TIMED(root, 0, elements, PMPI_Gatherv(in, elements, in_type, out, counts, places, out_type, root, comm));
 }
 
+int MPI_Iallreduce(const void *in, void *out, int elements, MPI_Datatype type, MPI_Op op, MPI_Comm comm,
+                   MPI_Request *request) {
+    TIMED(0, 0, elements, PMPI_Iallreduce(in, out, elements, type, op, comm, request));
+}
+
+int MPI_Alltoallv(const void *in, const int *in_counts, const int *in_places, MPI_Datatype in_type, void *out,
+                  const int *counts, const int *places, MPI_Datatype out_type, MPI_Comm comm) {
+    TIMED(0, 0, counts[0], PMPI_Alltoallv(in, in_counts, in_places, in_type, out, counts, places, out_type, comm));
+}
+
 int MPI_Send(const void *data, int elements, MPI_Datatype type, int to, int tag, MPI_Comm comm) {
     messages[0]++;
     TIMED(to, tag, elements, PMPI_Send(data, elements, type, to, tag, comm));
@@ -145,6 +155,11 @@ int MPI_Recv(void *data, int elements, MPI_Datatype type, int from, int tag, MPI
 int MPI_Isend(const void *data, int elements, MPI_Datatype type, int to, int tag, MPI_Comm comm, MPI_Request *request) {
     count(to, tag, elements), messages[0]++;
     return PMPI_Isend(data, elements, type, to, tag, comm, request);
+}
+
+int MPI_Issend(const void *data, int elements, MPI_Datatype type, int to, int tag, MPI_Comm comm, MPI_Request *request) {
+    count(to, tag, elements), messages[0]++;
+    return PMPI_Issend(data, elements, type, to, tag, comm, request);
 }
 
 int MPI_Irecv(void *data, int elements, MPI_Datatype type, int from, int tag, MPI_Comm comm, MPI_Request *request) {

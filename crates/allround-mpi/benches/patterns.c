@@ -34,24 +34,48 @@ static void stream_of_gatherv(void) {
         MPI_Gatherv(input, counts[rank], MPI_DOUBLE, output, counts, places, MPI_DOUBLE, 0, MPI_COMM_WORLD);
 }
 
+static void alltoallv_of_varying_counts(void) {
+    for (int i = 0; i < CALLS; i++) {
+        int counts[] = {1 + i * i % 23, 1 + i * i % 23}, places[] = {0, 23};
+        MPI_Alltoallv(input, counts, places, MPI_DOUBLE, output, counts, places, MPI_DOUBLE, MPI_COMM_WORLD);
+    }
+}
+
+static void gatherv_of_varying_counts(void) {
+    for (int i = 0; i < CALLS; i++) {
+        int counts[] = {1 + i % 19, 1 + i * i % 23}, places[] = {0, 19};
+        MPI_Gatherv(input, counts[rank], MPI_DOUBLE, output, counts, places, MPI_DOUBLE, 0, MPI_COMM_WORLD);
+    }
+}
+
 static void sparse_alltoallv(void) {
     int counts[] = {4 * rank, 4 * peer}, places[] = {0, 0};
     for (int i = 0; i < CALLS; i++)
         MPI_Alltoallv(input, counts, places, MPI_DOUBLE, output, counts, places, MPI_DOUBLE, MPI_COMM_WORLD);
 }
 
-static void start_iallreduces(void) {
-    for (int i = 0; i < CALLS; i++)
-        MPI_Iallreduce(&input[i], &output[i], 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD, &requests[i]);
+static void start_iallreduces(MPI_Op op) {
+    for (int i = 0; i < CALLS; i++) MPI_Iallreduce(&input[i], &output[i], 1, MPI_DOUBLE, op, MPI_COMM_WORLD, &requests[i]);
 }
+
+static void wait_for_all(void) { MPI_Waitall(CALLS, requests, MPI_STATUSES_IGNORE); }
 
 static void wait_for_each(void) {
     for (int i = 0, index; i < CALLS; i++) MPI_Waitany(CALLS, requests, &index, MPI_STATUS_IGNORE);
 }
 
-static void iallreduces_with_waitall(void) { start_iallreduces(), MPI_Waitall(CALLS, requests, MPI_STATUSES_IGNORE); }
+static void iallreduces_with_waitall(void) { start_iallreduces(MPI_SUM), wait_for_all(); }
 
-static void iallreduces_with_waitany(void) { start_iallreduces(), wait_for_each(); }
+static void iallreduces_with_waitany(void) { start_iallreduces(MPI_SUM), wait_for_each(); }
+
+static void iallreduces_with_user_op(void) { start_iallreduces(own_sum), wait_for_all(); }
+
+static void iallreduces_of_8KiB(void) {
+    static double vectors[CALLS][1024];
+    for (int i = 0; i < CALLS; i++)
+        MPI_Iallreduce(MPI_IN_PLACE, vectors[i], 1024, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD, &requests[i]);
+    wait_for_all();
+}
 
 static void allreduce_with_user_op(void) {
     for (int i = 0; i < CALLS; i++) sum_one(own_sum, MPI_COMM_WORLD);
@@ -70,13 +94,19 @@ static void allreduce_in_place_1MiB(void) {
         MPI_Allreduce(MPI_IN_PLACE, output, LARGE / sizeof(double), MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
 }
 
+static void bcast_new_column(int rows) {
+    MPI_Datatype column;
+    MPI_Type_vector(rows, 1, 10, MPI_DOUBLE, &column), MPI_Type_commit(&column);
+    MPI_Bcast(input, 1, column, 0, MPI_COMM_WORLD);
+    MPI_Type_free(&column);
+}
+
 static void new_type_for_each_call(void) {
-    for (int i = 0; i < CALLS; i++) {
-        MPI_Datatype column;
-        MPI_Type_vector(10, 1, 10, MPI_DOUBLE, &column), MPI_Type_commit(&column);
-        MPI_Bcast(input, 1, column, 0, MPI_COMM_WORLD);
-        MPI_Type_free(&column);
-    }
+    for (int i = 0; i < CALLS; i++) bcast_new_column(10);
+}
+
+static void new_shape_for_each_call(void) {
+    for (int i = 0; i < CALLS; i++) bcast_new_column(2 + i % 17);
 }
 
 static void short_lived_communicators(void) {
@@ -155,6 +185,8 @@ int main(int argc, char **argv) {
     peer = 1 - rank;
     MPI_Op_create(add, 1, &own_sum);
     MEASURE(stream_of_bcasts), MEASURE(bcasts_of_varying_size), MEASURE(stream_of_gatherv), MEASURE(sparse_alltoallv);
+    MEASURE(gatherv_of_varying_counts), MEASURE(alltoallv_of_varying_counts), MEASURE(new_shape_for_each_call);
+    MEASURE(iallreduces_with_user_op), MEASURE(iallreduces_of_8KiB);
     MEASURE(iallreduces_with_waitall), MEASURE(iallreduces_with_waitany), MEASURE(allreduce_with_user_op);
     MEASURE(allreduce_in_place_1MiB), MEASURE(new_type_for_each_call), MEASURE(short_lived_communicators);
     MEASURE(steps_of_uneven_work), MEASURE(messages_until_ibarrier), MEASURE(recorded_ping_pong);

@@ -43,6 +43,8 @@ static ORPHANS: Mutex<Vec<Operation>> = Mutex::new(Vec::new());
 impl Slot {
     #[inline(always)]
     fn find(handle: Handle) -> Option<&'static Self> {
+        // Long arrays are often mostly null.
+        (handle != abi().request_null).then_some(())?;
         // SAFETY: no slot is ever removed or replaced.
         unsafe { SLOTS.get(handle) }
     }
@@ -71,7 +73,7 @@ impl Ours {
     /// The program passed `handle` to the current call, and no other `Ours` of it is in use.
     #[inline]
     pub unsafe fn find(handle: Handle) -> Option<Self> {
-        let slot = (handle != abi().request_null).then(|| Slot::find(handle))??;
+        let slot = Slot::find(handle)?;
         // SAFETY: this thread has the request.
         unsafe { &*slot.operation.get() }.as_ref().map(|_| Self(slot))
     }

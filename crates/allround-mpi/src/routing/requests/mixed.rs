@@ -24,6 +24,8 @@ pub enum Effect {
 pub struct Mixed {
     count: usize,
     requests: Handles,
+    /// All before this one are null, as in an array that completes in order.
+    start: usize,
     /// Found out only when it matters, since that reads the whole array.
     has_host_requests: OnceCell<bool>,
     /// Whether a search has met a request that only a test of its own can finish.
@@ -50,15 +52,24 @@ impl Mixed {
     pub unsafe fn of(count: c_int, requests: Handles) -> Option<Self> {
         let count = usize::try_from(count).ok().filter(|_| !requests.is_null())?;
         // SAFETY: the array is the program's, and it is there.
-        let (mixed, first) = (unsafe { Self::new(count, requests) }, NEXT.load(Relaxed).min(count));
-        (first..count).chain(0..first).any(|index| mixed.active(index).is_some()).then_some(mixed)
+        let mixed = unsafe { Self::new(count, requests) };
+        let first = mixed.next();
+        (first..count).chain(mixed.start..first).any(|index| mixed.active(index).is_some()).then_some(mixed)
     }
 
     /// # Safety
     /// As for [`Self::of`], and the array is there.
     #[inline]
     pub unsafe fn new(count: usize, requests: Handles) -> Self {
-        Self { count, requests, has_host_requests: OnceCell::new(), needs_tests: Cell::new(false) }
+        const FEW: usize = 16;
+        // SAFETY: the array has so many handles.
+        let start = if count > FEW { unsafe { requests.count_leading(abi().request_null, count) } } else { 0 };
+        Self { count, requests, start, has_host_requests: OnceCell::new(), needs_tests: Cell::new(false) }
+    }
+
+    /// Where a search starts.
+    fn next(&self) -> usize {
+        NEXT.load(Relaxed).clamp(self.start, self.count)
     }
 
     fn has_host_requests(&self) -> bool {
@@ -66,7 +77,7 @@ impl Mixed {
         let is_hosts = |index| unsafe {
             self.requests.get(index) != abi().request_null && Ours::find(self.requests.get(index)).is_none()
         };
-        *self.has_host_requests.get_or_init(|| (0..self.count).any(is_hosts))
+        *self.has_host_requests.get_or_init(|| (self.start..self.count).any(is_hosts))
     }
 
     fn note_running(&self, ours: &mut Ours) {
@@ -92,7 +103,7 @@ impl Mixed {
     }
 
     fn any_running(&self) -> bool {
-        (0..self.count).any(|index| self.is_running(index))
+        (self.start..self.count).any(|index| self.is_running(index))
     }
 
     /// The progress that a call owes which does not wait. A loop of them must move the host's messages as well.
@@ -221,10 +232,10 @@ impl Mixed {
     }
 
     pub unsafe fn any(&self, effect: Effect, index: &mut c_int, flag: &mut c_int, status: Statuses) -> c_int {
-        let (first, mut pending) = (NEXT.load(Relaxed).min(self.count), false);
+        let (first, mut pending) = (self.next(), false);
         // SAFETY: the program passed the requests, and the places for the results.
         unsafe {
-            for at in (first..=self.count).chain(0..first) {
+            for at in (first..=self.count).chain(self.start..first) {
                 if at == self.count && self.has_host_requests() {
                     *index = UNDEFINED;
                     let code = match effect {
@@ -277,7 +288,7 @@ impl Mixed {
                 return code;
             }
             let mut errors = Errors { code, statuses, first: None };
-            for index in 0..self.count {
+            for index in self.start..self.count {
                 let Some(mut ours) = self.active(index) else { continue };
                 *done = (*done).max(0);
                 if ours.operation().is_finished() {

@@ -16,6 +16,8 @@ const POLLS_PER_NAP: u32 = 64;
 
 /// A call that has not moved for this long is stalled.
 const RELIEF_INTERVAL: Duration = Duration::from_micros(25);
+/// Relief looks at every call of the dataflow executor, and should take only a small part of the time.
+const RELIEF_PER_CALL: Duration = Duration::from_nanos(200);
 
 /// While something moves, only one turn in so many looks for calls that do not.
 const MOVING_TURNS_PER_LOOK: u32 = 16;
@@ -268,7 +270,7 @@ impl State {
         if now < self.next_relief {
             return false;
         }
-        self.next_relief = now + RELIEF_INTERVAL;
+        self.next_relief = now + RELIEF_INTERVAL + RELIEF_PER_CALL * self.executor.dataflow.len() as u32;
         self.executor.relieve();
         let Executor { stalls, port, .. } = &mut self.executor;
         let wakes = self.next_wakeup.take_if(|due| now >= *due).is_some();

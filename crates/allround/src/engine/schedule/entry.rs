@@ -9,7 +9,7 @@ use super::dataflow::Operation;
 use super::group::{Admission, Group};
 use super::parked::Awaited;
 use super::prepared::PreparedRef;
-use crate::engine::call::{Buffer, Fault, Outcome, Shifts};
+use crate::engine::call::{Buffer, Fault, Outcome, Shifts, UserOp};
 
 /// One start of a prepared call.
 #[derive(Clone, Copy)]
@@ -66,6 +66,8 @@ pub(crate) struct Entry {
     pub is_announced: bool,
     /// Whether it has moved since the last relief.
     pub(super) has_moved: bool,
+    /// Whether it has got a message since its last turn.
+    pub(super) is_fed: bool,
     pub suspicion: Option<Suspicion>,
     /// The thread that made it, if it is a blocking call.
     pub owner: Option<usize>,
@@ -77,9 +79,9 @@ pub(crate) struct Entry {
 
 impl Entry {
     pub(super) fn new() -> Self {
-        let (call, keys, done, is_announced, has_moved, suspicion, owner, blocks_caller) = Default::default();
+        let (call, keys, done, is_announced, has_moved, is_fed, suspicion, owner, blocks_caller) = Default::default();
         let (phase, result, mode) = (Phase::Idle, Ok(Outcome::default()), None);
-        Self { call, phase, keys, done, result, is_announced, has_moved, suspicion, owner, blocks_caller, mode }
+        Self { call, phase, keys, done, result, is_announced, has_moved, is_fed, suspicion, owner, blocks_caller, mode }
     }
 
     #[inline]
@@ -99,6 +101,11 @@ impl Entry {
     #[inline]
     pub fn spans_nodes(&self) -> bool {
         self.call.as_ref().is_some_and(|(prepared, _)| prepared.spans_nodes)
+    }
+
+    #[inline]
+    pub(super) fn user_op(&self) -> Option<&Arc<dyn UserOp>> {
+        self.call.as_ref()?.0.call.reducer.user_op()
     }
 
     /// The peers without which it cannot go on.

@@ -17,6 +17,7 @@ use super::intake::Stalls;
 use super::parked::{Awaited, Parked};
 use super::plans::Plans;
 use super::prepared::{Prepared, PreparedRef};
+use super::sweep::Sweeps;
 use super::user_op::Job;
 use crate::engine::call::{Call, Caller, Counts, Fault, Form, Outcome, Shifts, UserOp};
 use crate::engine::message::{Copier, Label, Matching, Port, Tags};
@@ -57,11 +58,13 @@ pub(crate) struct Executor<L> {
     pub parked: Parked,
     pub dataflow: Vec<usize>,
     pub(super) tags: Tags,
+    pub(super) sweeps: Sweeps,
     /// A call with large messages stays parked only until the next sweep, since its peers may need it to take them in any
     /// order. That is long enough for a wait that follows its start.
     parked_large: Option<usize>,
-    /// How many of them span nodes, and how many entries have ended.
+    /// How many of them span nodes, how many have a user op, and how many entries have ended.
     pub spanning: usize,
+    with_user_op: usize,
     pub completions: u64,
     pub(super) messages_sent: u64,
     pub stalls: Stalls,
@@ -70,7 +73,8 @@ pub(crate) struct Executor<L> {
 impl<L: Local> Executor<L> {
     pub fn new(node: L, rules: Rules, copier: Copier) -> Self {
         let (matching, workspace, edge_keys, entries, free, spare_calls, spare_operations) = Default::default();
-        let (parked, dataflow, tags, spanning, completions, messages_sent, stalls) = Default::default();
+        let (parked, dataflow, tags, sweeps, spanning, with_user_op, completions, messages_sent, stalls) =
+            Default::default();
         let (port, plans) = (Port { links: Links::new(node), copier, counts: Counts::default() }, Plans::new(rules));
         Self {
             port,
@@ -85,8 +89,10 @@ impl<L: Local> Executor<L> {
             parked,
             dataflow,
             tags,
+            sweeps,
             parked_large: None,
             spanning,
+            with_user_op,
             completions,
             messages_sent,
             stalls,
@@ -230,7 +236,7 @@ impl<L: Local> Executor<L> {
 
     /// Hands the large call that is parked, if there is one, to the dataflow executor.
     #[inline]
-    fn unpark_large(&mut self) {
+    pub(super) fn unpark_large(&mut self) {
         if let Some(id) = self.parked_large.take()
             && let Phase::Parked(next, _) = self.entries[id].phase
         {
@@ -257,6 +263,7 @@ impl<L: Local> Executor<L> {
         entry.result = Ok(Outcome::default());
         entry.is_announced = false;
         entry.has_moved = true;
+        entry.is_fed = false;
         entry.suspicion = None;
         entry.owner = None;
         entry.blocks_caller = false;
@@ -276,6 +283,7 @@ impl<L: Local> Executor<L> {
         }
         entry.keys.iter().for_each(|&key| self.matching.open(key, id));
         self.spanning += usize::from(prepared.spans_nodes);
+        self.with_user_op += usize::from(entry.user_op().is_some());
         id
     }
 
@@ -334,56 +342,9 @@ impl<L: Local> Executor<L> {
         self.dataflow.push(id);
     }
 
-    /// Advances all that can move, and says whether anything has. Only the program's own threads may use the network.
-    pub fn sweep(&mut self, on_caller: bool) -> bool {
-        let polls = on_caller && self.spanning > 0;
-        let mut moved = self.sweep_parked() | (self.tags.waiting() > 0 && self.sweep_tagged());
-        self.unpark_large();
-        let (mut position, mut kept) = (0, 0);
-        // A turn may add to the list.
-        while let Some(&id) = self.dataflow.get(position) {
-            moved |= self.turn(id, on_caller);
-            self.dataflow[kept] = id;
-            kept += usize::from(self.entries[id].bound().is_some());
-            position += 1;
-        }
-        self.dataflow.truncate(kept);
-        if self.matching.backlog.has_congestion() {
-            self.review_backlog();
-        }
-        (polls && self.port.links.network().poll()) | moved
-    }
-
-    #[inline]
-    fn turn(&mut self, id: usize, on_caller: bool) -> bool {
-        let spans_nodes = self.entries[id].spans_nodes();
-        match &self.entries[id].call {
-            Some(_) if spans_nodes && !on_caller => return false,
-            Some((_, run)) if spans_nodes => self.port.links.network().notice = run.admission.notice,
-            _ => {}
-        }
-        let mut moved = self.feed(id, false);
-        let entry = &mut self.entries[id];
-        let _mode = entry.mode.map(FloatMode::adopt);
-        let operation = entry.operation();
-        // SAFETY: the call is running.
-        moved |= unsafe { operation.advance(&mut self.port, &mut self.workspace) };
-        if spans_nodes && let Some(fault) = self.port.links.network().fault.take() {
-            operation.fault = Some(fault);
-        }
-        let (has_failed, is_over) = (operation.has_failed(), operation.is_over());
-        let is_over = has_failed
-            || is_over && !(spans_nodes && entry.keys.iter().any(|&key| self.port.links.network().is_sending(key)));
-        entry.has_moved |= moved;
-        if is_over {
-            self.conclude(id, None);
-        }
-        moved || is_over
-    }
-
     /// Ends a running entry, which the caller takes off the dataflow list.
     #[inline]
-    fn conclude(&mut self, id: usize, fault: Option<Fault>) {
+    pub(super) fn conclude(&mut self, id: usize, fault: Option<Fault>) {
         let entry = &mut self.entries[id];
         let (mut fault, mut short) = (fault, None);
         match std::mem::replace(&mut entry.phase, Phase::Idle) {
@@ -404,6 +365,7 @@ impl<L: Local> Executor<L> {
         entry.result = fault.map_or(entry.result.map(|outcome| Outcome { short, ..outcome }), Err);
         entry.keys.iter().for_each(|&key| self.matching.close(key));
         self.spanning -= usize::from(entry.spans_nodes());
+        self.with_user_op -= usize::from(entry.user_op().is_some());
         self.completions += 1;
         // Pairs with the load in `Engine::is_done`: the output is written.
         entry.done.store(true, Release);
@@ -412,7 +374,7 @@ impl<L: Local> Executor<L> {
     /// Ends a running entry with a fault. Its buffers are never used again.
     #[cold]
     pub fn fail(&mut self, id: usize, fault: Fault) {
-        self.dataflow.retain(|&other| other != id);
+        self.unlist(id);
         self.conclude(id, Some(fault));
     }
 
@@ -437,13 +399,13 @@ impl<L: Local> Executor<L> {
     /// The next job of a user op that this thread may run, with its entry, op and floating-point mode. The search goes on
     /// from `position` in the dataflow list, and moves that.
     pub fn take_job(&mut self, position: &mut usize) -> Option<(usize, Job, Arc<dyn UserOp>, FloatMode)> {
-        self.dataflow.get(*position..)?.iter().find_map(|&id| {
+        self.dataflow.get(*position..).filter(|_| self.with_user_op > 0)?.iter().find_map(|&id| {
             *position += 1;
             let entry = &mut self.entries[id];
-            let op = entry.call.as_ref()?.0.call.reducer.user_op();
-            let op = op.filter(|_| entry.owner.is_none_or(|owner| owner == thread_pointer()))?;
+            entry.user_op().filter(|_| entry.owner.is_none_or(|owner| owner == thread_pointer()))?;
             let Phase::Dataflow(operation) = &mut entry.phase else { return None };
-            Some((id, operation.take_job()?, op.clone(), entry.mode.unwrap_or_else(FloatMode::current)))
+            let job = operation.take_job()?;
+            Some((id, job, entry.user_op()?.clone(), entry.mode.unwrap_or_else(FloatMode::current)))
         })
     }
 

@@ -81,8 +81,9 @@ impl<L: Local> Executor<L> {
         // SAFETY: a message is readable until it is released.
         let bytes = unsafe { std::slice::from_raw_parts(arrival.data, arrival.bytes) };
         match self.matching.owner(envelope.key).map(|id| (id, &mut self.entries[id].phase)) {
-            Some((_, Phase::Dataflow(operation))) => {
-                if let Some(stream) = operation.accept(peer, &envelope, bytes, &mut self.port) {
+            Some((id, Phase::Dataflow(_))) => {
+                self.note_fed(id);
+                if let Some(stream) = self.entries[id].operation().accept(peer, &envelope, bytes, &mut self.port) {
                     stream.hold(arrival.data, arrival.bytes, self.port.links.take(peer));
                     return Ok(true);
                 }
@@ -129,7 +130,7 @@ impl<L: Local> Executor<L> {
         (0..MOST_MESSAGES).take_while(|_| self.pull(peer, None) == Ok(true)).count()
     }
 
-    /// Unblocks the calls that have not moved since the last time, and lists them in `stalls`. A peer that one of them
+    /// Unblocks the calls within the reach of sweeps that have not moved since the last time, and lists them in `stalls`. A peer that one of them
     /// awaits may be out of room, and any other may wait to hear of a release, so all that is held of theirs is copied.
     pub fn relieve(&mut self) {
         let mut stalls = std::mem::take(&mut self.stalls);
@@ -141,7 +142,7 @@ impl<L: Local> Executor<L> {
         awaited.extend(self.tags.sources());
         awaited.iter().for_each(|&peer| _ = self.pull_all(peer));
         peers.extend(awaited.iter().map(|&peer| (peer, None)).chain(self.tags.receivers().map(|peer| (peer, Some(0)))));
-        for position in 0..self.dataflow.len() {
+        for position in 0..self.dataflow.len().min(self.sweeps.reach) {
             let id = self.dataflow[position];
             if std::mem::take(&mut self.entries[id].has_moved) {
                 self.entries[id].suspicion = None;

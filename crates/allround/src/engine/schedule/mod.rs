@@ -17,6 +17,7 @@ pub mod notice;
 mod parked;
 mod plans;
 mod prepared;
+mod sweep;
 mod tagged;
 mod user_op;
 

@@ -87,6 +87,29 @@ static void many_requests_with_a_user_op(void) {
     CHECK(engine_count("prepared") - prepared <= 5, "(prepared %ld times)", engine_count("prepared") - prepared);
 }
 
+/* Each rank's oldest calls are its peer's newest, and then none of them can move until a later call has ended. */
+static void many_large_requests(void) {
+    enum { CALLS = 100, COUNT = 20000 };
+    static int data[CALLS + 1][COUNT];
+    MPI_Comm comms[CALLS];
+    MPI_Request requests[CALLS];
+    for (int i = 0; i < CALLS; i++) MPI_Comm_dup(MPI_COMM_WORLD, &comms[i]);
+    for (int is_held_up = 0; is_held_up < 2; is_held_up++) {
+        for (int i = 0; i <= CALLS; i++)
+            for (int at = 0; at < COUNT; at++) data[i][at] = i + at + rank;
+        if (is_held_up && rank == 1) MPI_Allreduce(MPI_IN_PLACE, data[CALLS], COUNT, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+        for (int turn = 0; turn < CALLS; turn++) {
+            int i = rank ? CALLS - 1 - turn : turn;
+            MPI_Iallreduce(MPI_IN_PLACE, data[i], COUNT, MPI_INT, MPI_SUM, comms[i], &requests[i]);
+        }
+        if (!is_held_up || rank == 0) MPI_Allreduce(MPI_IN_PLACE, data[CALLS], COUNT, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+        for (int is_done = 0; !is_done;) MPI_Testall(CALLS, requests, &is_done, MPI_STATUSES_IGNORE);
+        for (int i = 0; i <= CALLS; i++)
+            for (int at = 0; at < COUNT; at++) CHECK_EQUAL(data[i][at], 2 * (i + at) + 1);
+    }
+    for (int i = 0; i < CALLS; i++) MPI_Comm_free(&comms[i]);
+}
+
 /* The sender counts a stream's protocol. */
 static void shared_buffers(void) {
     enum { BYTES = 1 << 20 };
@@ -105,4 +128,4 @@ static void shared_buffers(void) {
 }
 
 MAIN(MPI_THREAD_SINGLE, SCENARIO(small_calls), SCENARIO(a_strided_type), SCENARIO(types_for_one_call),
-     SCENARIO(many_sizes), SCENARIO(many_requests_with_a_user_op), SCENARIO(shared_buffers))
+     SCENARIO(many_sizes), SCENARIO(many_requests_with_a_user_op), SCENARIO(many_large_requests), SCENARIO(shared_buffers))
