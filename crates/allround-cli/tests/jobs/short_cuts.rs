@@ -28,10 +28,11 @@ fn calls_whose_counts_keep_changing_are_refitted_and_counted_exactly() {
     for (library, ranks) in Library::main().into_iter().flat_map(|library| [(library, 2), (library, 3)]) {
         let run = Job::new(library, ranks, "uneven.c").run();
         let report = run.assert_success().report();
-        report.assert_served(&["MPI_Gatherv", "MPI_Scatterv", "MPI_Allgatherv", "MPI_Alltoallv", "MPI_Reduce_scatter"]);
+        report.assert_served(&["MPI_Scatterv", "MPI_Allgatherv", "MPI_Alltoallv", "MPI_Reduce_scatter"]);
         report.assert_served(&["MPI_Igatherv", "MPI_Iscatterv", "MPI_Iallgatherv"]);
-        // Two calls of each rank have a bad count.
-        assert_eq!(report.calls("MPI_Ialltoallv") - report.engine_calls("MPI_Ialltoallv"), 2 * u64::from(ranks));
+        let refused = |function| report.calls(function) - report.engine_calls(function);
+        // These are the calls with a bad count, and with data that is nowhere.
+        assert_eq!([refused("MPI_Ialltoallv"), refused("MPI_Gatherv")], [2 * ranks, ranks - 1].map(u64::from));
         let sent: u64 = run.stdout.lines().filter_map(|line| line.strip_prefix("sent: ")?.parse::<u64>().ok()).sum();
         assert_eq!(["bytes_sent", "bytes_received"].map(|counter| report.count("MPI_Alltoallv", counter)), [sent; 2]);
     }

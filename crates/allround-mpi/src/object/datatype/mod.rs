@@ -8,15 +8,15 @@ mod recipe;
 
 use std::ffi::c_int;
 use std::ops::Deref;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 
 use allround::engine::{Buffer, Layout};
+use allround_guest::lock;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use self::predefined::Arithmetic;
 use self::recipe::Recipe;
-use crate::exclusive::Exclusive;
 use crate::handle_map::HandleMap;
 use crate::host::abi::{Address, Handle, PredefinedType, SUCCESS, abi};
 use crate::process::Anchor;
@@ -25,8 +25,9 @@ use crate::process::lifetime::{self, Kind};
 /// These last as long as MPI does, so they are read without a lock.
 static PREDEFINED: HandleMap<Description, 512> = HandleMap::new();
 
-/// Only the types that a collective has used. Another thread may free one at any time, so a reader takes a share.
-static DERIVED: Exclusive<FxHashMap<Handle, Arc<Description>>> = Exclusive::new(FxHashMap::with_hasher(FxBuildHasher));
+/// Only the types that a collective has used. Another thread may free one at any time, even one of the host's, so
+/// a reader takes a share.
+static DERIVED: Mutex<FxHashMap<Handle, Arc<Description>>> = Mutex::new(FxHashMap::with_hasher(FxBuildHasher));
 
 /// Having the host tell of a type's end costs as much as reading its recipe so many times.
 const READINGS_BEFORE_WATCHING: u32 = 64;
@@ -118,7 +119,7 @@ impl Description {
     fn watch(&self) -> Option<()> {
         // SAFETY: the host has just described the type, which the current call keeps alive.
         unsafe { lifetime::watch(Anchor::any()?, Kind::Datatype, self.handle, self.handle) };
-        let _derived = DERIVED.take();
+        let _derived = lock(&DERIVED);
         self.is_watched.store(!self.is_replaced.load(Relaxed), Relaxed);
         Some(())
     }
@@ -213,7 +214,7 @@ fn lookup_other(handle: Handle) -> Option<Datatype> {
 }
 
 fn known_derived(handle: Handle) -> Option<Datatype> {
-    DERIVED.take().get(&handle).cloned().map(Datatype::Derived)
+    lock(&DERIVED).get(&handle).cloned().map(Datatype::Derived)
 }
 
 fn size_of_other(handle: Handle) -> Option<usize> {
@@ -254,7 +255,7 @@ fn learn(handle: Handle) -> Option<Datatype> {
 
 fn remember(description: Arc<Description>) {
     static DECODED: AtomicU32 = AtomicU32::new(1);
-    let mut derived = DERIVED.take();
+    let mut derived = lock(&DERIVED);
     if DECODED.fetch_add(1, Relaxed).is_multiple_of(DECODED_PER_SWEEP) {
         let is_idle = |it: &Description| !it.is_watched.load(Relaxed) && it.recipe.is_some();
         derived.extract_if(|_, it| is_idle(it)).for_each(|(_, it)| it.retire());
@@ -275,7 +276,7 @@ fn is_committed(handle: Handle) -> bool {
 
 /// For a type that is being freed.
 pub fn forget(handle: Handle) {
-    let mut derived = DERIVED.take();
+    let mut derived = lock(&DERIVED);
     if derived.get(&handle).inspect(|it| it.is_watched.store(false, Relaxed)).is_some_and(|it| it.recipe.is_none()) {
         derived.remove(&handle).inspect(|it| it.retire());
     }
@@ -295,5 +296,5 @@ pub unsafe fn commit(mut handle: Handle) {
 /// For when MPI has ended: sessions may start it again, with the same handles for other types.
 pub fn forget_all() {
     std::mem::forget(PREDEFINED.drain_if(|_| true));
-    std::mem::take(&mut *DERIVED.take()).into_values().for_each(|it| it.retire());
+    std::mem::take(&mut *lock(&DERIVED)).into_values().for_each(|it| it.retire());
 }

@@ -24,7 +24,8 @@ impl Attempt<'_> {
     /// This is the current call, with these buffers, and `decision` is how it is served.
     #[cold]
     pub(super) unsafe fn to_cached(&self, buffers: [Address; 2], decision: &Decision) -> Option<Cached> {
-        let description = self.description.as_ref()?;
+        // Where `MPI_IN_PLACE` is not allowed, hosts bear it only beside a count of zero, and an entry would not keep that count.
+        let description = self.description.as_ref().filter(|it| it.in_place().is_some())?;
         // SAFETY: the description is that of the current call.
         let objects = unsafe { own_objects(description) }?;
         let mut held = None;

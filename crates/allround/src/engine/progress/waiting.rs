@@ -177,7 +177,10 @@ impl Shared {
                 Pause::Nap(length) => nap = Some(length),
             }
             let Some(nap) = nap else { continue };
-            let needs_room = self.state.try_lock().is_none_or(|state| state.executor.needs_room());
+            let needs_room = self.state.try_lock().is_none_or(|mut state| {
+                state.executor.widen_sweep();
+                state.executor.needs_room()
+            });
             let announced = self.node.doorbell().announce(needs_room);
             let polls = if self.host.yields { 2 } else { POLLS_PER_NAP };
             (0..polls).try_for_each(|_| caller.poll())?;

@@ -74,6 +74,11 @@ impl<L: Local> Executor<L> {
         moved
     }
 
+    /// Makes the next sweep go to the end, as the last one before a sleep must.
+    pub fn widen_sweep(&mut self) {
+        self.sweeps.idle = self.dataflow.len();
+    }
+
     /// Notes that a call of the list gets a message.
     #[inline]
     pub(super) fn note_fed(&mut self, id: usize) {

@@ -8,6 +8,7 @@ use fastrand::Rng;
 use super::cases::{Arithmetic, Case, Share};
 use super::network::{Network, Port};
 use crate::engine::schedule::Executor;
+use crate::engine::{Form, Group};
 
 const CAPACITY: usize = 64;
 const QUOTA: usize = 2;
@@ -89,5 +90,31 @@ fn a_late_rank_costs_a_reduction_a_few_windows_of_memory() {
             assert!(footprint <= 40 * CAPACITY * QUOTA, "{collective:?} {algorithm} holds {footprint} bytes");
         }
         stall.resume_and_finish();
+    }
+}
+
+#[test]
+fn a_call_behind_many_stalled_ones_has_a_turn_soon_and_before_any_sleep() {
+    const STALLED: u32 = 160;
+    for is_about_to_sleep in [false, true] {
+        let root = &mut super::executors(&Network::new(3, CAPACITY, QUOTA, 1), &Default::default())[0];
+        let case =
+            Case { collective: Collective::Bcast, arithmetic: Arithmetic::WrappingSum, root: 0, elements: 20_000 };
+        let shares = case.shares(&vec![Neighbors::default(); 2], &mut Rng::with_seed(2));
+        let start = |index: u32| {
+            let group = Group::new(index.into(), 0, [0, if index < STALLED { 1 } else { 2 }].into());
+            let prepared = root.prepare(&group, shares[0].call.clone(), Form::Nonblocking);
+            // SAFETY: the share owns the buffer, which the root only reads.
+            unsafe { super::start(root, &group, &prepared, 0) }.unwrap()
+        };
+        let last = (0..=STALLED).map(start).collect::<Vec<_>>()[STALLED as usize];
+        let has_begun = |root: &Executor<Port>| root.entries[last].bound().unwrap().streams()[0].cursor > 0;
+        root.sweep(true);
+        assert!(!has_begun(root));
+        if is_about_to_sleep {
+            root.widen_sweep();
+        }
+        (0..if is_about_to_sleep { 1 } else { 20 }).for_each(|_| _ = root.sweep(true));
+        assert!(has_begun(root));
     }
 }

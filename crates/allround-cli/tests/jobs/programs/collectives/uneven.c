@@ -99,7 +99,7 @@ static void reduce_scatter(void) {
     }
 }
 
-/* After many calls without data: a bad count, one array named twice, and a type that has been freed. */
+/* After many calls without data: a bad count, one array named twice, a freed type, and data that is nowhere. */
 static void with_surprises(void) {
     MPI_Comm comm;
     MPI_Datatype type, stale;
@@ -116,6 +116,12 @@ static void with_surprises(void) {
         CHECK_EQUAL(class, count < 0 ? MPI_ERR_COUNT : MPI_SUCCESS);
         MPI_Wait(&request, MPI_STATUS_IGNORE);
         for (int peer = 0; peer < ranks && count > 0; peer++) CHECK_EQUAL(to[reversed[peer]], 10 * peer + rank);
+    }
+    /* Hosts bear MPI_IN_PLACE away from the root only beside a count of zero. */
+    for (int turn = 0; turn < 10; turn++) {
+        int zeros[MOST_RANKS] = {0}, count = turn == 9 && rank != 0;
+        int code = MPI_Gatherv(MPI_IN_PLACE, count, MPI_INT, output, zeros, zeros, MPI_INT, 0, comm);
+        CHECK_EQUAL(code != MPI_SUCCESS, count);
     }
     MPI_Comm_free(&comm);
 }
