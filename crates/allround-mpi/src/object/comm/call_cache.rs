@@ -52,6 +52,13 @@ impl Key {
         Self { caller, kind, buffers, words }
     }
 
+    /// For a call whose arrays, which have this hash, are not those of its site's first entry.
+    #[inline(always)]
+    pub fn with_arrays(mut self, hash: usize) -> Self {
+        self.words[3] ^= hash;
+        self
+    }
+
     #[inline(always)]
     fn hash(&self) -> u64 {
         let rest = (self.caller as u64 ^ self.kind ^ self.words[3] as u64).wrapping_mul(0xbf58_476d_1ce4_e5b9);
@@ -221,24 +228,30 @@ impl CallCache {
         Some(Hit { entry: NonNull::from(&mut entry.as_deref_mut()?.2), _held: held })
     }
 
-    /// Notes a call that has found nothing. If the last to do so was the same, it gets the entry from `make`.
+    /// Notes a call that has found nothing. Says whether the last to do so was the same, which then deserves an entry.
     #[inline]
-    pub fn note(&self, key: &Key, make: &mut dyn FnMut() -> Option<Cached>) {
+    pub fn note_miss(&self, key: &Key) -> bool {
         if self.table.get().is_none() && self.misses.fetch_add(1, Relaxed) < 2 {
-            return;
+            return false;
         }
         let empty = || Table { busy: false.into(), slots: Slots::new(FEWEST_SLOTS).into() };
-        let Some(held) = self.table.get_or_init(|| Box::new(empty())).hold() else { return };
+        let Some(held) = self.table.get_or_init(|| Box::new(empty())).hold() else { return false };
         // SAFETY: `held` outlives the reference.
         let slots = unsafe { &mut *held.0.slots.get() };
         if slots.misses > MISSES_PER_SLOT * slots.all.len() {
             slots.grow();
         }
         let slot = key.slot(&mut slots.all);
-        let era = ERA.load(Relaxed);
-        let is_known = slot.entry.as_deref().is_some_and(|(made, known, _)| known.is(key) && *made == era);
+        let is_known = slot.entry.as_deref().is_some_and(|(era, known, _)| known.is(key) && *era == ERA.load(Relaxed));
         slots.misses += usize::from(!is_known);
-        if !is_known && std::mem::replace(&mut slot.missed, key.hash()) == key.hash() {
+        !is_known && std::mem::replace(&mut slot.missed, key.hash()) == key.hash()
+    }
+
+    /// Gives a call the entry from `make`, if there is one.
+    pub fn insert(&self, key: &Key, make: &mut dyn FnMut() -> Option<Cached>) {
+        if let Some(held) = self.table.get().and_then(|table| table.hold()) {
+            // SAFETY: `held` outlives the reference.
+            let (slot, era) = (key.slot(&mut unsafe { &mut *held.0.slots.get() }.all), ERA.load(Relaxed));
             slot.entry = make().map(|cached| Box::new((era, *key, cached)));
         }
     }

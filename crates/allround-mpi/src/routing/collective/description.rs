@@ -1,9 +1,11 @@
 //! One rank's significant arguments to one collective, in a form that all 22 share, and the bytes that they move.
 
 use std::ffi::c_int;
+use std::hash::Hasher;
 
 use allround::engine::Call;
 use allround_plan::{Collective, Rank};
+use rustc_hash::FxHasher;
 
 use crate::host::abi::{Address, Counts, Handle, Handles, abi};
 use crate::object::comm::Communicator;
@@ -255,6 +257,23 @@ impl Description<'_> {
             )
         };
         visited.is_some() && are_same && words.is_empty()
+    }
+
+    /// `None` as for [`Self::visit_arrays`].
+    ///
+    /// # Safety
+    /// This describes the current call.
+    #[inline(always)]
+    pub unsafe fn hash_arrays(&self) -> Option<usize> {
+        let mut hasher = FxHasher::default();
+        // SAFETY: the same contract.
+        unsafe {
+            self.visit_arrays(
+                #[inline(always)]
+                |array| array.iter().for_each(|word| hasher.write_u32(*word)),
+            )
+        }?;
+        Some(hasher.finish() as usize)
     }
 
     /// Whether all blocks on all ranks have one size.

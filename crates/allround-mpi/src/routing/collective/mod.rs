@@ -122,9 +122,9 @@ impl<'a> Attempt<'a> {
         }
     }
 
-    /// Tells the call cache of a call that it has not served.
-    #[inline(always)]
-    unsafe fn note(&self, key: &Key, buffers: [Address; 2], decision: &Decision) {
+    /// Gives the call an entry in the cache.
+    #[inline(never)]
+    unsafe fn cache(&self, key: &Key, buffers: [Address; 2], decision: &Decision) {
         let is_worth_it = |description| !cached::has_fresh_type(description);
         let make = &mut || {
             self.description
@@ -133,7 +133,7 @@ impl<'a> Attempt<'a> {
                 // SAFETY: this is the current call.
                 .then(|| unsafe { self.to_cached(buffers, decision) }.unwrap_or_default())
         };
-        self.comm.calls.note(key, make);
+        self.comm.calls.insert(key, make);
     }
 
     #[cold]
@@ -233,48 +233,85 @@ fn key_of(call: Invocation, function: Function, args: &impl Arguments) -> Key {
     Key::new(function, call.origin.return_address, buffers, root, words)
 }
 
-/// The call's entry in the cache. Calls that differ only in their arrays share one, which is refitted to each.
+/// The call's entry in the cache. Of the calls that differ only in their arrays, this finds one. The error says whether that
+/// is another.
 #[inline(always)]
 unsafe fn look_up<'a, A: Arguments, const COLLECTIVE: usize>(
     call: Invocation,
     function: Function,
     comm: &'a Communicator,
     args: &A,
-) -> Option<Hit<'a>> {
+) -> Result<Hit<'a>, bool> {
+    let mut is_taken = false;
+    let hit = comm.calls.find(
+        &key_of(call, function, args),
+        #[inline(always)]
+        |cached| {
+            // SAFETY: these are the program's arguments.
+            is_taken = A::HAS_ARRAYS && !unsafe { has_arrays::<A, COLLECTIVE>(args, comm, &cached.arrays) };
+            !is_taken
+        },
+    );
+    hit.ok_or(is_taken)
+}
+
+#[inline(always)]
+unsafe fn has_arrays<A: Arguments, const COLLECTIVE: usize>(args: &A, comm: &Communicator, words: &[u32]) -> bool {
     // SAFETY: these are the program's arguments, and the description is theirs.
     unsafe {
-        comm.calls.find(
-            &key_of(call, function, args),
+        let Some(description) = args.describe(Collective::ALL[COLLECTIVE], comm) else { return false };
+        description.matches_arrays(words)
+    }
+}
+
+/// For a call that [`look_up`] has not found under this key. Where that `is_taken`, arrays that keep coming have an entry of
+/// their own, and for others the first entry is refitted. The error has the key under which the call now deserves an entry.
+#[inline(always)]
+unsafe fn look_further<'a, A: Arguments, const COLLECTIVE: usize>(
+    (key, is_taken): (Key, bool),
+    comm: &'a Communicator,
+    args: &A,
+) -> Result<Hit<'a>, Option<Key>> {
+    if !(A::HAS_ARRAYS && is_taken) {
+        return Err(comm.calls.note_miss(&key).then_some(key));
+    }
+    // SAFETY: these are the program's arguments, and the description is theirs.
+    unsafe {
+        let description = args.describe(Collective::ALL[COLLECTIVE], comm).ok_or(None)?;
+        let own_key = key.with_arrays(description.hash_arrays().ok_or(None)?);
+        let own = comm.calls.find(
+            &own_key,
             #[inline(always)]
-            |cached| {
-                !A::HAS_ARRAYS
-                    || args
-                        .describe(Collective::ALL[COLLECTIVE], comm)
-                        .is_some_and(|it| it.matches_arrays(&cached.arrays))
-                    || cached::refit::<A, COLLECTIVE>(comm, cached, *args).is_some()
-            },
-        )
+            |cached| description.matches_arrays(&cached.arrays),
+        );
+        match own {
+            Some(hit) => Ok(hit),
+            None if comm.calls.note_miss(&own_key) => Err(Some(own_key)),
+            None => comm
+                .calls
+                .find(&key, |cached| cached::refit::<A, COLLECTIVE>(comm, cached, *args).is_some())
+                .ok_or(None),
+        }
     }
 }
 
 #[inline(always)]
 pub unsafe fn blocking<A: Arguments, const COLLECTIVE: usize>(call: Invocation, args: A) -> c_int {
-    let collective = Collective::ALL[COLLECTIVE];
-    let kind = (collective, Function::collective(collective, allround_record::Form::Blocking));
+    let function = Function::collective(Collective::ALL[COLLECTIVE], allround_record::Form::Blocking);
     // SAFETY: the program's own arguments, and an entry that is found is theirs.
     unsafe {
         let Some(comm) = comm::find(args.comm()) else {
             std::hint::cold_path();
             return unknown_communicator(args.comm(), move || call.forward(args));
         };
-        let served = look_up::<A, COLLECTIVE>(call, kind.1, comm, &args).and_then(
-            #[inline(always)]
-            |hit| serve_cached(call, comm, hit, args),
-        );
-        served.unwrap_or_else(
-            #[inline(always)]
-            || uncached(call, kind, comm, args),
-        )
+        let is_taken = match look_up::<A, COLLECTIVE>(call, function, comm, &args) {
+            Ok(hit) => match serve_cached(call, comm, hit, args) {
+                Some(code) => return code,
+                None => false,
+            },
+            Err(is_taken) => is_taken,
+        };
+        after_miss::<A, COLLECTIVE>(call, (function, is_taken), comm, args)
     }
 }
 
@@ -293,18 +330,37 @@ unsafe fn serve_cached(call: Invocation, comm: &Communicator, hit: Hit, args: im
 
 /// It makes the key again, so that the short way can keep its own in registers.
 #[inline(never)]
+unsafe fn after_miss<A: Arguments, const COLLECTIVE: usize>(
+    call: Invocation,
+    (function, is_taken): (Function, bool),
+    comm: &Communicator,
+    args: A,
+) -> c_int {
+    let kind = (Collective::ALL[COLLECTIVE], function);
+    // SAFETY: the program's own arguments, and an entry that is found is theirs.
+    unsafe {
+        match look_further::<A, COLLECTIVE>((key_of(call, function, &args), is_taken), comm, &args) {
+            Ok(hit) => serve_cached(call, comm, hit, args).unwrap_or_else(|| uncached(call, kind, comm, args, None)),
+            Err(key) => uncached(call, kind, comm, args, key.as_ref()),
+        }
+    }
+}
+
+/// The call gets an entry in the cache if there is a `key` for that.
+#[inline(never)]
 unsafe fn uncached<A: Arguments>(
     call: Invocation,
     (collective, function): (Collective, Function),
     comm: &Communicator,
     args: A,
+    key: Option<&Key>,
 ) -> c_int {
     // SAFETY: the program's own arguments.
     unsafe {
         let attempt =
             Attempt { call, function, form: Form::Blocking, comm, description: args.describe(collective, comm) };
         let decision = attempt.for_engine();
-        attempt.note(&key_of(call, function, &args), args.words().0, &decision);
+        key.inspect(|key| attempt.cache(key, args.words().0, &decision));
         match decision {
             Ok((served, translation, choice)) => run(&attempt, served, translation, choice),
             Err(refusal) => {
@@ -389,15 +445,20 @@ pub unsafe fn requested<A: Arguments, const COLLECTIVE: usize>(
         let Some(comm) = comm::find(args.comm()).filter(|_| !place.is_null()) else {
             return unknown_communicator(args.comm(), || forward(args));
         };
-        let is_cached = form == Form::Nonblocking;
-        if is_cached
-            && let Some(hit) = look_up::<A, COLLECTIVE>(call, function, comm, &args)
-            && let Route::Engine(_) = hit.route
-        {
-            return cached::start(comm, hit, args.words().0.into(), call.origin, place);
-        }
+        let found = match (form == Form::Nonblocking).then(|| look_up::<A, COLLECTIVE>(call, function, comm, &args)) {
+            Some(Ok(hit)) => Ok(hit),
+            Some(Err(is_taken)) => {
+                look_further::<A, COLLECTIVE>((key_of(call, function, &args), is_taken), comm, &args)
+            }
+            None => Err(None),
+        };
+        let key = match found {
+            Ok(hit) if matches!(hit.route, Route::Engine(_)) => {
+                return cached::start(comm, hit, args.words().0.into(), call.origin, place);
+            }
+            found => found.err().flatten(),
+        };
         let attempt = Attempt { call, function, form, comm, description: args.describe(collective, comm) };
-        let key = is_cached.then(|| key_of(call, function, &args));
         hand_out(&attempt, (key, args.words().0), place, &|refusal| attempt.refuse(refusal, args, forward))
     }
 }
@@ -413,7 +474,7 @@ unsafe fn hand_out(
     // SAFETY: the attempt is the current call, and `place` is its output.
     unsafe {
         let taken = attempt.for_engine();
-        key.inspect(|key| attempt.note(key, buffers, &taken));
+        key.inspect(|key| attempt.cache(key, buffers, &taken));
         let records = recorder().and_then(|recorder| {
             let served = taken.as_ref().map_or_else(Refusal::served, |(.., choice)| Served::Engine(&choice.credit));
             let call = attempt.record(served);

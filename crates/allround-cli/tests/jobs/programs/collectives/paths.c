@@ -65,6 +65,18 @@ static void many_sizes(void) {
     CHECK(engine_count("prepared") == prepared);
 }
 
+/* One line's calls differ only in their arrays, of which each set gets its own entry. */
+static void arrays_in_turns(void) {
+    enum { CALLS = 4000 };
+    long prepared = engine_count("prepared");
+    for (int turn = 0; turn < CALLS; turn++) {
+        int own = turn + rank, counts[] = {1, 1}, places[] = {turn % 4, 7 - turn % 4}, all[8] = {0};
+        MPI_Allgatherv(&own, 1, MPI_INT, all, counts, places, MPI_INT, MPI_COMM_WORLD);
+        for (int i = 0; i < 8; i++) CHECK_EQUAL(all[i], i == places[0] ? turn : i == places[1] ? turn + 1 : 0);
+    }
+    CHECK(engine_count("prepared") - prepared < CALLS * 2 / 3, "(prepared %ld times)", engine_count("prepared") - prepared);
+}
+
 static void add(void *left, void *right, int *count, MPI_Datatype *type) {
     (void)type;
     for (int i = 0; i < *count; i++) ((int *)right)[i] += ((int *)left)[i];
@@ -128,4 +140,5 @@ static void shared_buffers(void) {
 }
 
 MAIN(MPI_THREAD_SINGLE, SCENARIO(small_calls), SCENARIO(a_strided_type), SCENARIO(types_for_one_call),
-     SCENARIO(many_sizes), SCENARIO(many_requests_with_a_user_op), SCENARIO(many_large_requests), SCENARIO(shared_buffers))
+     SCENARIO(many_sizes), SCENARIO(arrays_in_turns), SCENARIO(many_requests_with_a_user_op),
+     SCENARIO(many_large_requests), SCENARIO(shared_buffers))

@@ -1,5 +1,5 @@
-/* Calls with arrays, made from one line with other counts and displacements each time. They share one entry of the call
- * cache. Each rank prints the bytes that it has sent in MPI_Alltoallv. */
+/* Calls with arrays, made from one line with other counts and displacements each time. Few of them are prepared, since an
+ * entry of the call cache is refitted. Each rank prints the bytes that it has sent in MPI_Alltoallv. */
 #include "../common/engine.h"
 #include "../common/seeded.h"
 
@@ -76,12 +76,24 @@ static void in_every_way(void) {
     for (int index = 0; index < 8 * KINDS; index++) {
         struct way way = {index / 8, index & 1, index & 2, index & 4 ? 2 : 1};
         snprintf(doing, sizeof doing, "way %d", index);
-        long prepared = engine_count("prepared");
         for (int turn = 0; turn < TURNS; turn++) one_turn(way, way.stride == 2 ? spaced : MPI_INT, turn);
-        CHECK(engine_count("prepared") - prepared < TURNS / 4, "(prepared %ld times)", engine_count("prepared") - prepared);
     }
     MPI_Type_free(&spaced);
     printf("sent: %ld\n", bytes_sent);
+}
+
+static void counts_that_never_come_again(void) {
+    long prepared = engine_count("prepared");
+    for (int turn = 0; turn < 2000; turn++) {
+        int counts[MOST_RANKS], places[MOST_RANKS];
+        for (int peer = 0; peer < ranks; peer++) counts[peer] = turn + peer, places[peer] = peer * SLOT;
+        for (int at = 0; at < counts[rank]; at++) input[at] = turn + rank;
+        MPI_Allgatherv(input, counts[rank], MPI_INT, output, counts, places, MPI_INT, MPI_COMM_WORLD);
+        for (int peer = 0; peer < ranks; peer++)
+            for (int at = 0; at < counts[peer]; at++) CHECK_EQUAL(output[places[peer] + at], turn + peer);
+    }
+    /* A table that grows begins empty. */
+    CHECK(engine_count("prepared") - prepared < 20, "(prepared %ld times)", engine_count("prepared") - prepared);
 }
 
 static void reduce_scatter(void) {
@@ -126,4 +138,5 @@ static void with_surprises(void) {
     MPI_Comm_free(&comm);
 }
 
-MAIN(MPI_THREAD_SINGLE, SCENARIO(in_every_way), SCENARIO(reduce_scatter), SCENARIO(with_surprises))
+MAIN(MPI_THREAD_SINGLE, SCENARIO(in_every_way), SCENARIO(counts_that_never_come_again), SCENARIO(reduce_scatter),
+     SCENARIO(with_surprises))
