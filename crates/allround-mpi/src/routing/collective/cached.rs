@@ -6,11 +6,12 @@ use allround_plan::{Collective, Target};
 use allround_record::{Served, Site, Visit};
 use allround_stack::Origin;
 
+use super::attempt::{Attempt, Decision, Refusal};
 use super::description::{Arrangement, Description, Side, Volume};
 use super::translate::set_uneven;
-use super::{Arguments, Attempt, Decision, INVALID, Refusal};
+use super::{Arguments, INVALID};
 use crate::host::abi::{Address, Handles, SUCCESS, abi};
-use crate::object::comm::call_cache::{Cached, Hit, OwnObjects, Recorded, Route};
+use crate::object::comm::call_cache::{Cached, Hit, Key, OwnObjects, Recorded, Route};
 use crate::object::comm::{Communicator, class_of};
 use crate::object::held::Hold;
 use crate::object::request::pending::{self, State};
@@ -20,10 +21,24 @@ use crate::process::{Anchor, recorder};
 use crate::{device, recording};
 
 impl Attempt<'_> {
+    /// Gives the call an entry in the cache.
+    #[inline(never)]
+    pub unsafe fn cache(&self, key: &Key, buffers: [Address; 2], decision: &Decision) {
+        let is_worth_it = |description| !has_fresh_type(description);
+        let make = &mut || {
+            self.description
+                .as_ref()
+                .is_some_and(is_worth_it)
+                // SAFETY: this is the current call.
+                .then(|| unsafe { self.to_cached(buffers, decision) }.unwrap_or_default())
+        };
+        self.comm.calls.insert(key, make);
+    }
+
     /// # Safety
     /// This is the current call, with these buffers, and `decision` is how it is served.
     #[cold]
-    pub(super) unsafe fn to_cached(&self, buffers: [Address; 2], decision: &Decision) -> Option<Cached> {
+    unsafe fn to_cached(&self, buffers: [Address; 2], decision: &Decision) -> Option<Cached> {
         // Where `MPI_IN_PLACE` is not allowed, hosts bear it only beside a count of zero, and an entry would not keep that count.
         let description = self.description.as_ref().filter(|it| it.in_place().is_some())?;
         // SAFETY: the description is that of the current call.
@@ -147,7 +162,7 @@ fn datatype_of(side: &Side) -> Option<crate::host::abi::Handle> {
 }
 
 /// Whether the call names a type that was made just for it, so that an entry would never be found again.
-pub fn has_fresh_type(description: &Description) -> bool {
+fn has_fresh_type(description: &Description) -> bool {
     let mut types = description.send.iter().chain(&description.receive).filter_map(datatype_of);
     types.any(|handle| datatype::known(handle).is_some_and(|it| !it.is_predefined() && !it.is_reused()))
 }

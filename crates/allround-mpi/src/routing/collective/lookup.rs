@@ -1,0 +1,77 @@
+//! Finds a call's entry in its communicator's call cache.
+
+use allround_plan::Collective;
+use allround_record::Function;
+
+use super::{Arguments, cached};
+use crate::export::Invocation;
+use crate::object::comm::Communicator;
+use crate::object::comm::call_cache::{Hit, Key};
+
+#[inline(always)]
+pub fn key_of(call: Invocation, function: Function, args: &impl Arguments) -> Key {
+    let (buffers, root, words) = args.words();
+    Key::new(function, call.origin.return_address, buffers, root, words)
+}
+
+/// The call's entry in the cache. Of the calls that differ only in their arrays, this finds one. The error says whether that
+/// is another.
+#[inline(always)]
+pub unsafe fn look_up<'a, A: Arguments, const COLLECTIVE: usize>(
+    call: Invocation,
+    function: Function,
+    comm: &'a Communicator,
+    args: &A,
+) -> Result<Hit<'a>, bool> {
+    let mut is_taken = false;
+    let hit = comm.calls.find(
+        &key_of(call, function, args),
+        #[inline(always)]
+        |cached| {
+            // SAFETY: these are the program's arguments.
+            is_taken = A::HAS_ARRAYS && !unsafe { has_arrays::<A, COLLECTIVE>(args, comm, &cached.arrays) };
+            !is_taken
+        },
+    );
+    hit.ok_or(is_taken)
+}
+
+#[inline(always)]
+unsafe fn has_arrays<A: Arguments, const COLLECTIVE: usize>(args: &A, comm: &Communicator, words: &[u32]) -> bool {
+    // SAFETY: these are the program's arguments, and the description is theirs.
+    unsafe {
+        let Some(description) = args.describe(Collective::ALL[COLLECTIVE], comm) else { return false };
+        description.matches_arrays(words)
+    }
+}
+
+/// For a call that [`look_up`] has not found under this key. Where that `is_taken`, arrays that keep coming have an entry of
+/// their own, and for others the first entry is refitted. The error has the key under which the call now deserves an entry.
+#[inline(always)]
+pub unsafe fn look_further<'a, A: Arguments, const COLLECTIVE: usize>(
+    (key, is_taken): (Key, bool),
+    comm: &'a Communicator,
+    args: &A,
+) -> Result<Hit<'a>, Option<Key>> {
+    if !(A::HAS_ARRAYS && is_taken) {
+        return Err(comm.calls.note_miss(&key).then_some(key));
+    }
+    // SAFETY: these are the program's arguments, and the description is theirs.
+    unsafe {
+        let description = args.describe(Collective::ALL[COLLECTIVE], comm).ok_or(None)?;
+        let own_key = key.with_arrays(description.hash_arrays().ok_or(None)?);
+        let own = comm.calls.find(
+            &own_key,
+            #[inline(always)]
+            |cached| description.matches_arrays(&cached.arrays),
+        );
+        match own {
+            Some(hit) => Ok(hit),
+            None if comm.calls.note_miss(&own_key) => Err(Some(own_key)),
+            None => comm
+                .calls
+                .find(&key, |cached| cached::refit::<A, COLLECTIVE>(comm, cached, *args).is_some())
+                .ok_or(None),
+        }
+    }
+}
