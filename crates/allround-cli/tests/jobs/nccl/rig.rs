@@ -147,6 +147,9 @@ fn a_hang_is_found_whatever_the_kernel_events_say() {
         let cases = [("hang", ""), ("hang", "1"), ("hang_in_graph", "1")];
         for (case, every) in cases.into_iter().take(if release.is_old() { 1 } else { 3 }) {
             let mut job = release.job(2, case, every).spawn();
+            // On a busy machine, rank 1 may be late for an earlier call too.
+            let away = job.folder().join("away-1");
+            job.wait_until("rank 1 stays away", || away.exists());
             let text = wait_to_see(&mut job, "stuck", "Verdict: rank 1 never arrived at ncclAllReduce");
             assert!(
                 release.is_old()

@@ -147,13 +147,18 @@ def after_broadcast(own):
     own.steps(20)
 
 
+def stay_away(own):
+    Path(f"away-{own.rank}").touch()
+    time.sleep(100)
+
+
 def hang(own):
     for _ in range(3):
         own.all_to_all()
     own.steps(3)
     if own.rank != 1:
         own.allreduce()
-    time.sleep(100)
+    stay_away(own)
 
 
 def hang_in_graph(own):
@@ -161,7 +166,7 @@ def hang_in_graph(own):
     own.steps(1)
     for _ in range(4 + (own.rank != 1)):
         own.replay()
-    time.sleep(100)
+    stay_away(own)
 
 
 def topology():
