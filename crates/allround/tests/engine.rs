@@ -150,7 +150,8 @@ fn a_larger_call_stays_on_the_fast_path_for_a_wait_but_not_for_a_sweep() {
 #[test]
 fn a_one_way_call_runs_in_order_until_it_must_wait_for_long() {
     const CHANNEL_WORDS: usize = 128 << 10;
-    for (count, must_wait) in [(CHANNEL_WORDS, false), (5 * CHANNEL_WORDS + 3, true)] {
+    let cases = [(CHANNEL_WORDS, false), (5 * CHANNEL_WORDS + 3, true)];
+    for (form, (count, must_wait)) in cases.into_iter().flat_map(|it| [(Form::Blocking, it), (Form::Nonblocking, it)]) {
         let root_is_done = Barrier::new(2);
         let ranks = on_ranks(2, |own| {
             let mut data: Vec<_> = (0..count as u32).map(|at| if own.rank == 0 { at } else { 0 }).collect();
@@ -159,7 +160,9 @@ fn a_one_way_call_runs_in_order_until_it_must_wait_for_long() {
                 1 => _ = root_is_done.wait(),
                 _ => {}
             }
-            own.run(&call(Bcast, 0, &mut data, None)).unwrap();
+            // SAFETY: the data outlives the request.
+            let request = unsafe { own.engine.start_once(&own.world, call(Bcast, 0, &mut data, None), form, &mut ()) };
+            request.map(|request| own.engine.finish(request, &mut ()).unwrap());
             (own.rank == 0 && !must_wait).then(|| root_is_done.wait());
             assert!(data.iter().copied().eq(0..count as u32));
             (own.engine.counts().dataflow, own.engine.node().pace() == Pace::Dedicated)
@@ -169,6 +172,25 @@ fn a_one_way_call_runs_in_order_until_it_must_wait_for_long() {
             false => assert!(ranks.iter().all(|&(left, has_core)| left == u64::from(!has_core)), "{ranks:?}"),
         }
     }
+}
+
+#[test]
+fn a_large_one_way_call_ends_in_the_background() {
+    on_ranks(2, |own| {
+        for late in 0..2 {
+            let mut data: Vec<_> = (0..700_001).map(|at| if own.rank == 0 { at } else { 0 }).collect();
+            (own.rank == late).then(|| std::thread::sleep(std::time::Duration::from_millis(20)));
+            let call = call(Bcast, 0, &mut data, None);
+            // SAFETY: the data outlives the request.
+            if let Some(request) = unsafe { own.engine.start_once(&own.world, call, Form::Nonblocking, &mut ()) } {
+                let has_ended =
+                    |_| (std::thread::sleep(std::time::Duration::from_millis(1)), own.engine.is_done(&request)).1;
+                assert!((0..60_000).any(has_ended));
+                own.engine.release(request).unwrap();
+            }
+            assert!(data.iter().copied().eq(0..700_001));
+        }
+    });
 }
 
 #[test]

@@ -124,7 +124,7 @@ impl Compiled {
         &mut self,
         (call, plan, frame): (&Call, &Plan, &Frame),
         (members, edges): (&[u32], &Edges),
-        (purpose, is_blocking): (&Purpose, bool),
+        purpose: &Purpose,
         port: &Port<L>,
     ) {
         self.kernel = if let Reducer::Kernel(kernel) = call.reducer { Some(kernel) } else { None };
@@ -138,7 +138,6 @@ impl Compiled {
         };
         // A plan that only sends or only receives has nothing to interleave, so a caller with a core can run it in order.
         let runs_in_order = (LARGE_CALL / port.copier.scale..=MOST_MESSAGES * capacity).contains(&call.larger_buffer())
-            && is_blocking
             && !port.copier.is_oversubscribed
             && is_one_way();
         let (mut receives, mut has_sent, mut sent, mut largest) = (false, false, 0, 0);

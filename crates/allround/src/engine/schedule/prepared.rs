@@ -132,12 +132,7 @@ impl Prepared {
             self.edges.find(group, plan, &frame, group.omits_empty_blocks(collective));
         }
         if !self.spans_nodes {
-            self.compiled.compile(
-                (&self.call, plan, &frame),
-                (&self.members, &self.edges),
-                (&self.purpose, self.form == Form::Blocking),
-                port,
-            );
+            self.compiled.compile((&self.call, plan, &frame), (&self.members, &self.edges), &self.purpose, port);
         }
     }
 
