@@ -17,6 +17,9 @@ fn the_call_cache_the_fast_path_and_the_mapped_protocol_are_taken() {
         // The program asserts on the engine's own counts.
         let report = Job::new(library, 2, "paths.c").run().assert_success().report();
         report.assert_served(&["MPI_Barrier", "MPI_Allreduce", "MPI_Allgather", "MPI_Allgatherv", "MPI_Bcast"]);
+        report.assert_served(&["MPI_Allreduce_init", "MPI_Bcast_init"]);
+        assert_eq!(["MPI_Start", "MPI_Startall"].map(|function| report.calls(function)), [2 * 150, 2 * 100]);
+        assert_eq!(report.count("MPI_Allreduce_init", "bytes_sent"), 2 * 100 * 4);
         if library.has_progress_hook() {
             report.assert_served(&["MPI_Iallreduce"]);
         }

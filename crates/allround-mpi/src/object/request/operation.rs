@@ -4,7 +4,7 @@ use std::ffi::c_int;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use allround::engine::{self, Engine, Form, Outcome, PreparedRef};
+use allround::engine::{self, Caller, Engine, Form, Outcome, PreparedRef};
 use allround_plan::Collective;
 
 use super::{Copies, Translation};
@@ -178,20 +178,28 @@ impl Operation {
         }
     }
 
+    /// The caller hears that it is published before anything that may take long.
+    ///
     /// # Safety
     /// It is persistent and inactive, and the program leaves its buffers to us.
-    pub unsafe fn restart(&mut self) -> c_int {
+    pub unsafe fn restart(&mut self, caller: &mut impl Caller) -> c_int {
         // SAFETY: the request is inactive, and the program leaves its buffers to us.
         let code = unsafe {
             match &mut self.work {
                 Work::Engine(work) => {
-                    work.copies.iter_mut().for_each(|copies| copies.load());
+                    if let Some(copies) = &mut work.copies {
+                        caller.published();
+                        copies.load();
+                    }
                     let call = self.comm.engine_group.as_ref().ok().zip(work.prepared.as_ref());
                     work.request =
-                        call.and_then(|(served, call)| work.engine.start(&served.group, call, [0; 2], &mut ()));
+                        call.and_then(|(served, call)| work.engine.start(&served.group, call, [0; 2], caller));
                     SUCCESS
                 }
-                Work::Host(request) => host!(Start(request)),
+                Work::Host(request) => {
+                    caller.published();
+                    host!(Start(request))
+                }
             }
         };
         if code == SUCCESS {

@@ -41,7 +41,7 @@ enum Role {
     /// Counted when it completes.
     Incoming,
     /// A receive whose status says nothing, so that it can only be counted as it was posted.
-    Blind,
+    IncomingAsPosted,
     File(FileRef, Direction),
 }
 
@@ -84,7 +84,7 @@ impl State {
 
     /// For `MPI_Isendrecv`, whose status MPICH and Intel MPI fill with zeros.
     pub fn without_status(self) -> Self {
-        Self { role: Role::Blind, ..self }
+        Self { role: Role::IncomingAsPosted, ..self }
     }
 
     #[inline(always)]
@@ -94,7 +94,7 @@ impl State {
 
     #[inline(always)]
     pub fn awaits_message(&self) -> bool {
-        self.active && matches!(self.role, Role::Incoming | Role::Blind)
+        self.active && matches!(self.role, Role::Incoming | Role::IncomingAsPosted)
     }
 }
 
@@ -181,7 +181,7 @@ impl Pending {
                     recorder.prepare(&origin.having_received(read)).inspect(|read| count(read));
                 }
             }
-            Role::Blind if status.is_some() => {
+            Role::IncomingAsPosted if status.is_some() => {
                 if let Some(message) = &prepare_arrival(recorder, origin, origin.envelope(), origin.bytes()) {
                     recorder.link_message(message, |message| Link::Received(message, self.state.posted));
                     count(message);
@@ -189,7 +189,7 @@ impl Pending {
             }
             Role::Outgoing if origin.function().kind() == Kind::Send && bytes().is_none() => recorder.retract(origin),
             Role::Outgoing => self.link_outgoing(recorder),
-            Role::Incoming | Role::Blind => {}
+            Role::Incoming | Role::IncomingAsPosted => {}
         }
     }
 }

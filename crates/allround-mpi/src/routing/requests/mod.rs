@@ -8,6 +8,8 @@ mod mixed;
 
 use std::ffi::c_int;
 
+use allround::engine::Caller;
+
 use self::mixed::{Effect, Mixed};
 use crate::export::Invocation;
 use crate::host::abi::{Family, Handle, Handles, SUCCESS, Statuses, abi};
@@ -231,30 +233,45 @@ unsafe fn ours_at(place: Handles) -> Option<Ours> {
     if place.is_null() { None } else { unsafe { Ours::find(place.get(0)) } }
 }
 
-unsafe fn restart(mut ours: Ours) -> c_int {
+unsafe fn restart(mut ours: Ours, caller: &mut impl Caller) -> c_int {
     let operation = ours.operation();
     if operation.is_active() || !operation.persistent {
-        return operation.comm.clone().raise(abi().err_request);
+        return on_host(caller, || operation.comm.clone().raise(abi().err_request));
     }
     // SAFETY: the program has asked to start it.
-    unsafe { operation.restart() }
+    unsafe { operation.restart(caller) }
+}
+
+/// Only the engine says when a start has been published. Any other work counts as published from its beginning.
+#[inline(always)]
+fn on_host(caller: &mut impl Caller, work: impl FnOnce() -> c_int) -> c_int {
+    caller.published();
+    work()
 }
 
 #[inline]
-pub unsafe fn start(call: Invocation, args: Start) -> c_int {
+pub unsafe fn start(call: Invocation, args: Start, caller: &mut impl Caller) -> c_int {
     // SAFETY: the program's own arguments.
-    unsafe { ours_at(args.request).map_or_else(|| call.forward(args), |ours| restart(ours)) }
+    unsafe {
+        match ours_at(args.request) {
+            Some(ours) => restart(ours, caller),
+            None => on_host(caller, || call.forward(args)),
+        }
+    }
 }
 
-pub unsafe fn startall(call: Invocation, args: Startall) -> c_int {
+pub unsafe fn startall(call: Invocation, args: Startall, caller: &mut impl Caller) -> c_int {
     let count = if args.requests.is_null() { 0 } else { args.count.max(0) as usize };
     let places = (0..count).map(|index| args.requests.at(index));
     // SAFETY: the program's own arguments.
     unsafe {
         if places.clone().all(|place| ours_at(place).is_none()) {
-            return call.forward(args);
+            return on_host(caller, || call.forward(args));
         }
-        let mut codes = places.map(|place| ours_at(place).map_or_else(|| host!(Start(place)), |ours| restart(ours)));
+        let mut codes = places.map(|place| match ours_at(place) {
+            Some(ours) => restart(ours, caller),
+            None => on_host(caller, || host!(Start(place))),
+        });
         codes.find(|&code| code != SUCCESS).unwrap_or(SUCCESS)
     }
 }

@@ -4,7 +4,8 @@ mod completion;
 
 use std::ffi::c_int;
 
-use allround_record::{Call, Function, Prepared};
+use allround::engine::Caller;
+use allround_record::{Call, Entered, Function, Prepared};
 
 use self::completion::{Batch, Report, complete};
 use crate::export::Invocation;
@@ -46,9 +47,11 @@ macro_rules! completing {
 }
 
 surface! {
-    Start: Start => |call, args| start(call, Function::Start, 1, args.request, || requests::start(call, args));
-    Startall: Startall =>
-        |call, args| start(call, Function::Startall, args.count, args.requests, || requests::startall(call, args));
+    Start: Start =>
+        |call, args| start(call, Function::Start, 1, args.request, |caller| requests::start(call, args, caller));
+    Startall: Startall => |call, args| {
+        start(call, Function::Startall, args.count, args.requests, |caller| requests::startall(call, args, caller))
+    };
     Request_free: Start => free;
     Cancel: Start => cancel;
     Wait: Wait => completing!(single Wait, requests::wait, |args| None);
@@ -76,6 +79,22 @@ unsafe fn get_status(call: Invocation, args: GetStatus) -> c_int {
     }
 }
 
+/// The recording of a call that starts requests, which begins once the engine's first messages are on their way.
+struct Starting {
+    call: Invocation,
+    function: Function,
+    entered: Option<Entered<'static>>,
+}
+
+impl Caller for Starting {
+    #[inline(always)]
+    fn published(&mut self) {
+        if let (None, Some(recorder)) = (&self.entered, recorder()) {
+            self.entered = Some(recorder.enter(&Call::new(self.function, site(self.call))));
+        }
+    }
+}
+
 /// # Safety
 /// `work` starts the program's `count` requests.
 #[inline(always)]
@@ -84,19 +103,18 @@ unsafe fn start(
     function: Function,
     count: c_int,
     requests: Handles,
-    work: impl FnOnce() -> c_int,
+    work: impl FnOnce(&mut Starting) -> c_int,
 ) -> c_int {
-    let Some(recorder) = recorder() else { return work() };
     let count = if requests.is_null() { 0 } else { count.max(0) as usize };
     // SAFETY: the program passed `count` requests.
     let request = |index| unsafe { requests.get(index) };
     let mut before = smallvec::SmallVec::<[_; 32]>::new();
-    if before.try_reserve_exact(count).is_err() {
-        return work();
+    if before.try_reserve_exact(count).is_ok() {
+        before.extend((0..count).map(request));
     }
-    before.extend((0..count).map(request));
-    let mut entered = recorder.enter(&Call::new(function, site(call)));
-    let code = work();
+    let mut starting = Starting { call, function, entered: None };
+    let code = work(&mut starting);
+    let (Some(recorder), Some(entered)) = (recorder(), &mut starting.entered) else { return code };
     if code == SUCCESS {
         for (old, new) in before.into_iter().zip((0..count).map(request)) {
             // Open MPI gives a send a new handle if its last message is still on its way.
@@ -108,7 +126,7 @@ unsafe fn start(
             }
         }
     }
-    leave(&mut entered, code)
+    leave(entered, code)
 }
 
 unsafe fn cancel(call: Invocation, args: Start) -> c_int {

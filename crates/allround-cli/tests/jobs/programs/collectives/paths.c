@@ -122,6 +122,24 @@ static void many_large_requests(void) {
     for (int i = 0; i < CALLS; i++) MPI_Comm_free(&comms[i]);
 }
 
+/* A start is recorded once, whether its first request is the engine's, the host's, one without data or none. */
+static void persistent_starts(void) {
+    int own = 0, sum = 0, ignored = 0;
+    MPI_Request requests[3];
+    PERSISTENT(Allreduce)(&own, &sum, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD, MPI_INFO_NULL, &requests[0]);
+    MPI_Recv_init(&ignored, 1, MPI_INT, MPI_PROC_NULL, 0, MPI_COMM_WORLD, &requests[1]);
+    PERSISTENT(Bcast)(&ignored, 0, MPI_INT, 0, MPI_COMM_WORLD, MPI_INFO_NULL, &requests[2]);
+    for (int turn = 0; turn < TURNS; turn++) {
+        int singly = turn % 4;
+        own = turn + rank;
+        for (int i = 0; i < singly; i++) MPI_Start(&requests[i]);
+        MPI_Startall(3 - singly, &requests[singly]);
+        for (int i = 0; i < 3; i++) MPI_Wait(&requests[i], MPI_STATUS_IGNORE);
+        CHECK_EQUAL(sum, 2 * turn + 1);
+    }
+    for (int i = 0; i < 3; i++) MPI_Request_free(&requests[i]);
+}
+
 /* The sender counts a stream's protocol. */
 static void shared_buffers(void) {
     enum { BYTES = 1 << 20 };
@@ -141,4 +159,4 @@ static void shared_buffers(void) {
 
 MAIN(MPI_THREAD_SINGLE, SCENARIO(small_calls), SCENARIO(a_strided_type), SCENARIO(types_for_one_call),
      SCENARIO(many_sizes), SCENARIO(arrays_in_turns), SCENARIO(many_requests_with_a_user_op),
-     SCENARIO(many_large_requests), SCENARIO(shared_buffers))
+     SCENARIO(many_large_requests), SCENARIO(persistent_starts), SCENARIO(shared_buffers))
