@@ -5,8 +5,36 @@
 
 use std::ops::Range;
 
+use rustc_hash::FxHashMap;
+
 use super::{Kind, Port, Span, Stream, segment};
 use crate::engine::transport::{Channel, Local, remote_rank};
+
+/// For each peer that has lacked room in this sweep, the fewest bytes that did not fit.
+///
+/// Room that comes during a sweep is left to the next, and so to the oldest call. A later call's message would block the
+/// channel, since a receiver that works in place cannot use it before it has sent its own.
+#[derive(Default)]
+pub(crate) struct Shortages(FxHashMap<u32, usize>);
+
+impl Shortages {
+    #[inline]
+    pub fn forget(&mut self) {
+        self.0.clear();
+    }
+
+    #[inline]
+    fn has_room(&mut self, channel: &mut impl Channel, peer: u32, bytes: usize) -> bool {
+        if self.0.get(&peer).is_some_and(|&fewest| bytes >= fewest) {
+            return false;
+        }
+        let has_room = channel.has_room(peer, bytes);
+        if !has_room {
+            self.0.insert(peer, bytes);
+        }
+        has_room
+    }
+}
 
 /// Sends one more message on each of a span's eager streams that can take it, and says whether any went. Those that
 /// cannot hold up the others, unless the sender `is_impatient`.
@@ -74,7 +102,7 @@ fn regroup(streams: &mut [Stream]) {
 
 #[inline]
 fn may_take<L: Local>(stream: &mut Stream, range: &Range<usize>, port: &mut Port<L>) -> bool {
-    stream.may_go_on(&mut port.links) && port.links.has_room(stream.peer, range.len())
+    stream.may_go_on(&mut port.links) && port.shortages.has_room(&mut port.links, stream.peer, range.len())
 }
 
 /// # Safety

@@ -28,6 +28,7 @@ pub(crate) struct Port<L> {
     pub links: Links<L>,
     pub copier: Copier,
     pub counts: Counts,
+    pub shortages: eager::Shortages,
 }
 
 /// What a message is.

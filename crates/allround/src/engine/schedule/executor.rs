@@ -75,12 +75,12 @@ impl<L: Local> Executor<L> {
         let (matching, workspace, edge_keys, entries, free, spare_calls, spare_operations) = Default::default();
         let (parked, dataflow, tags, sweeps, spanning, with_user_op, completions, messages_sent, stalls) =
             Default::default();
-        let (port, plans) = (Port { links: Links::new(node), copier, counts: Counts::default() }, Plans::new(rules));
+        let port = Port { links: Links::new(node), copier, counts: Counts::default(), shortages: Default::default() };
         Self {
             port,
             matching,
             workspace,
-            plans,
+            plans: Plans::new(rules),
             edge_keys,
             entries,
             free,

@@ -29,6 +29,7 @@ impl<L: Local> Executor<L> {
         let mut moved = self.sweep_parked() | (self.tags.waiting() > 0 && self.sweep_tagged());
         self.unpark_large();
         if !self.dataflow.is_empty() {
+            self.port.shortages.forget();
             moved |= self.sweep_oldest(on_caller) | self.sweep_fed(on_caller);
         }
         if self.matching.backlog.has_congestion() {

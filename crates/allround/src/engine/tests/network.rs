@@ -27,6 +27,8 @@ struct Channel {
     sent: u32,
     shown: Option<Ticket>,
     is_knocking: bool,
+    /// Whether its room comes only just after the next look.
+    is_room_late: bool,
     congested: bool,
 }
 
@@ -91,6 +93,10 @@ impl Port {
             .collect()
     }
 
+    pub fn delay_room(&self, peer: u32) {
+        self.network.with(self.rank, peer, |channel, _| channel.is_room_late = true);
+    }
+
     pub fn knock_on(&self, peers: impl Iterator<Item = u32>) {
         peers.for_each(|peer| self.network.with(self.rank, peer, |channel, _| channel.is_knocking = true));
     }
@@ -112,7 +118,9 @@ impl transport::Channel for Port {
     }
 
     fn has_room(&mut self, peer: u32, _: usize) -> bool {
-        self.network.with(self.rank, peer, |channel, _| channel.messages.len() < self.network.quota)
+        self.network.with(self.rank, peer, |channel, _| {
+            !std::mem::take(&mut channel.is_room_late) && channel.messages.len() < self.network.quota
+        })
     }
 
     fn is_congested(&mut self, peer: u32) -> bool {

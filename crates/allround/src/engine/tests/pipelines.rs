@@ -118,3 +118,21 @@ fn a_call_behind_many_stalled_ones_has_a_turn_soon_and_before_any_sleep() {
         assert!(has_begun(root));
     }
 }
+
+#[test]
+fn room_that_comes_during_a_sweep_goes_to_the_oldest_call() {
+    let root = &mut super::executors(&Network::new(3, CAPACITY, QUOTA, 1), &Default::default())[0];
+    let case = Case { collective: Collective::Bcast, arithmetic: Arithmetic::WrappingSum, root: 0, elements: 20_000 };
+    let shares = case.shares(&vec![Neighbors::default(); 2], &mut Rng::with_seed(2));
+    let calls = [(0, 1), (1, 1), (2, 2)].map(|(id, peer)| {
+        let group = Group::new(id, 0, [0, peer].into());
+        let prepared = root.prepare(&group, shares[0].call.clone(), Form::Nonblocking);
+        // SAFETY: the share owns the buffer, which the root only reads.
+        unsafe { super::start(root, &group, &prepared, 0) }.unwrap()
+    });
+    root.port.links.node.delay_room(1);
+    for have_begun in [[false, false, true], [true; 3]] {
+        root.sweep(true);
+        assert_eq!(calls.map(|id| root.entries[id].bound().unwrap().streams()[0].cursor > 0), have_begun);
+    }
+}
