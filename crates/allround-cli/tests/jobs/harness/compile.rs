@@ -59,8 +59,11 @@ impl Build {
 
         let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("programs/{:016x}", self.digest(&command)));
         let result = folder.join(self.source.file_stem().unwrap());
+        fs::create_dir_all(&folder).unwrap();
+        // A second build would replace the file under a job, whose report would then lack its lines.
+        let lock = fs::File::open(&folder).unwrap();
+        lock.lock().unwrap();
         if !result.exists() {
-            fs::create_dir_all(&folder).unwrap();
             let scratch = tempfile::tempdir_in(&folder).unwrap();
             let output = command.args(["-o", "result"]).current_dir(&scratch).output();
             let output = output.unwrap_or_else(|error| panic!("{compiler}: {error}: run scripts/install-test-tools"));
