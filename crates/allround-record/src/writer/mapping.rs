@@ -14,7 +14,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock};
 
 use memmap2::{Advice, MmapOptions, MmapRaw};
-use rustix::fs::{FallocateFlags, FlockOperation};
+use rustix::fs::{FallocateFlags, FlockOperation, StatVfs};
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 
@@ -37,24 +37,24 @@ pub(crate) struct Mapping {
 }
 
 impl Mapping {
-    /// Makes a zeroed file named after `stem`, without writing to it.
-    pub fn create(directory: &Path, stem: &str, bytes: usize) -> io::Result<Self> {
+    /// Makes a zeroed file named after `stem`, without writing to it. Each of the job's `ranks` makes one like it.
+    pub fn create(directory: &Path, stem: &str, bytes: usize, ranks: u32) -> io::Result<Self> {
         // Growing a file past the limit raises SIGXFSZ, which would end the job.
         if exceeds_size_limit(bytes) {
             return Err(Errno::FBIG.into());
         }
         DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
         let (file, path) = create_unused(directory, stem)?;
-        Self::map(file, path.clone(), bytes).inspect_err(|_| drop(std::fs::remove_file(&path)))
+        Self::map(file, path.clone(), bytes, ranks).inspect_err(|_| drop(std::fs::remove_file(&path)))
     }
 
-    fn map(opened: File, path: PathBuf, bytes: usize) -> io::Result<Self> {
+    fn map(opened: File, path: PathBuf, bytes: usize, ranks: u32) -> io::Result<Self> {
         // With a standard stream closed the file would take its number, and receive the program's output.
         let file = File::from(rustix::io::fcntl_dupfd_cloexec(&opened, 3)?);
         drop(opened);
         // Unlike flock, this kind of lock is not inherited by a child that outlives the rank.
         let locked = rustix::fs::fcntl_lock(&file, FlockOperation::NonBlockingLockExclusive).is_ok();
-        if may_be_mapped(&file) && rustix::fs::fallocate(&file, FallocateFlags::empty(), 0, bytes as u64).is_ok() {
+        if may_be_mapped(&file) && reserve(&file, bytes as u64, ranks) {
             let map = MmapOptions::new().len(bytes).map_raw(&file)?;
             // Reading ahead makes large folios, and one store then dirties a whole one.
             let _ = map.advise(Advice::Random);
@@ -98,6 +98,19 @@ impl Mapping {
 fn may_be_mapped(file: &File) -> bool {
     let kind = rustix::fs::fstatfs(file).map(|system| system.f_type);
     *IS_WANTED && kind.is_ok_and(|kind| kind == libc::EXT4_SUPER_MAGIC || kind == libc::TMPFS_MAGIC)
+}
+
+/// Reserves the file's blocks if half of the free room would hold the files of all ranks on this host.
+///
+/// A reservation that fails has taken all the room for a moment, and a write of another rank or of the program may
+/// have failed with it.
+fn reserve(file: &File, bytes: u64, ranks: u32) -> bool {
+    const MOST_RANKS_ON_A_HOST: u32 = 256;
+    let wanted = 2 * bytes * u64::from(ranks.min(MOST_RANKS_ON_A_HOST));
+    // A tmpfs without a limit says that it has no blocks.
+    let has_room = |it: StatVfs| it.f_blocks == 0 || it.f_bavail.saturating_mul(it.f_frsize) >= wanted;
+    rustix::fs::fstatvfs(file).is_ok_and(has_room)
+        && rustix::fs::fallocate(file, FallocateFlags::empty(), 0, bytes).is_ok()
 }
 
 fn exceeds_size_limit(bytes: usize) -> bool {

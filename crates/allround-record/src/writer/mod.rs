@@ -144,7 +144,7 @@ impl Recorder {
         let mut fixed = fixed_header(options, clock);
         let job = options.job.map_or_else(|| format!("pid{}", fixed[header::PID]), |job| format!("{job:016x}"));
         let stem = format!("{}-{job}-rank{}", options.api.name(), options.rank);
-        let mapping = Arc::new(Mapping::create(directory, &stem, format::file_bytes(&fixed))?);
+        let mapping = Arc::new(Mapping::create(directory, &stem, format::file_bytes(&fixed), options.ranks)?);
         fixed[header::LOCKED] = mapping.locked.into();
         fixed[header::SEAL] = format::seal(&fixed[..header::SEAL]);
 
