@@ -121,7 +121,7 @@ impl Library {
         let folder = env::current_exe().ok()?.parent()?.parent()?.join("lib");
         let library = folder.join(self.file);
         let is_whole = self.files().ok()?.iter().all(|(path, bytes)| holds(&folder.join(path), bytes));
-        (is_whole && check_name(&library).and_then(|()| self.check_loads(&library)).is_ok()).then_some(library)
+        (is_whole && check_name(&library).and_then(|()| check_may_run(&library)).is_ok()).then_some(library)
     }
 
     fn unpack(&self, place: &Path) -> Result<PathBuf> {
@@ -141,15 +141,23 @@ impl Library {
                 file.persist(&path)?;
             }
         }
-        self.check_loads(&library)?;
+        check_may_run(&library)?;
         Ok(library)
     }
 
-    /// The loader only warns about a preload that fails, as on a noexec mount, so it is asked beforehand. A module of
-    /// Python loads only into an interpreter, and its package says if that fails.
+    /// The loader only warns about a preload that fails, so it is asked beforehand. A module of Python loads only into
+    /// an interpreter, and its package says if that fails.
     fn check_loads(&self, library: &Path) -> Result<()> {
         if self.package.is_empty() { Scope::open(library, libc::RTLD_NOW | libc::RTLD_LOCAL).map(drop) } else { Ok(()) }
     }
+}
+
+/// A library of this build loads wherever the executable does, unless its place forbids code, as a noexec mount does.
+fn check_may_run(library: &Path) -> Result<()> {
+    // SAFETY: nothing reads the mapping.
+    unsafe { memmap2::MmapOptions::new().map_exec(&fs::File::open(library)?) }
+        .map(drop)
+        .context("no code may run there")
 }
 
 /// Comparing the bytes takes milliseconds, which a [marked](mark) file is spared.

@@ -146,6 +146,7 @@ fn start(process: &Process, joins_nodes: bool) -> Result<Service, Declined> {
     let rules = match &cluster {
         Some(Some(cluster)) if cluster.abilities & NO_OFFLOAD == 0 => rules.on(Network::Offload),
         Some(Some(cluster)) if cluster.abilities & TCP_ONLY != 0 => rules.on(Network::Tcp),
+        Some(Some(_)) => rules.on(Network::Rdma),
         _ => rules,
     };
     let library = HostLibrary {

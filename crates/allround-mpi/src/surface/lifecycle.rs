@@ -136,6 +136,10 @@ unsafe fn close_world_last() {
 /// The anchor's model is being finalized.
 unsafe fn close(anchor: &'static Anchor) {
     let is_last = [Anchor::of_world(), Anchor::of_sessions()].iter().any(|other| other.comm().is_none());
+    if is_last {
+        // The host's shutdown is no part of the run, and often most of a short job.
+        recording::SAMPLING.stop();
+    }
     if std::ptr::eq(anchor, Anchor::of_world()) {
         bootstrap::part();
     }

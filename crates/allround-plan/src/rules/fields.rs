@@ -48,7 +48,7 @@ impl<'r, 'a> Fields<'r, 'a> {
             let (written, span) = (key.get_ref(), key.span());
             let name = plain(written).replace('_', "");
             let is_meant = |known: &&&str| [&name, name.trim_end_matches('s')].contains(&&*known.replace('_', ""));
-            match keys.iter().find(is_meant) {
+            match keys.iter().find(|known| *known == written).or_else(|| keys.iter().find(is_meant)) {
                 Some(known) if fields.has(known) => {
                     fields.reader.fault(span, format!("{known} is given twice; keep one"))
                 }

@@ -14,7 +14,7 @@ mod target;
 mod trial;
 
 use std::hash::{Hash, Hasher};
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 pub use self::bounds::{Bounds, Scope, Unit};
 pub use self::file::{FORMAT, Origin, Parameters, Rule, RuleFile};
@@ -70,13 +70,17 @@ struct Entry {
     choice: Choice,
 }
 
+/// One for each collective. Each ends with the host, which takes whatever is left.
+type Lists = [Box<[Entry]>; Collective::ALL.len()];
+
 /// All the rules in force, ready to be asked. Rules with the same meaning hash alike in every process.
 #[derive(Clone, Debug)]
 pub struct Rules {
-    /// Each list ends with the host, which takes whatever is left.
-    by_collective: [Arc<[Entry]>; Collective::ALL.len()],
-    /// The same without those that need several nodes, which are most.
-    on_one_node: [Arc<[Entry]>; Collective::ALL.len()],
+    /// Those that go before the built-in ones.
+    asked: Arc<[Rule]>,
+    on_one_node: Arc<Lists>,
+    /// Most rules need several nodes, and a job on one is spared reading them.
+    on_any_nodes: Arc<OnceLock<Lists>>,
     network: Network,
     reproducible: bool,
     trials: Arc<Trials>,
@@ -90,34 +94,23 @@ impl Rules {
 
     /// The overrides first, then `rules`, then the built-in ones.
     pub fn new(overrides: &Overrides, rules: &[Rule]) -> Self {
-        let entries = |collective: Collective| {
-            let origin = Origin { line: 0, label: BUILT_IN.into(), note: "no other rule fits the call".into() };
-            let last = Rule {
-                collective,
-                scope: Scope::ANY,
-                algorithm: Target::Host,
-                parameters: Parameters::default(),
-                origin,
-            };
-            let asked = overrides.rule(collective);
-            let all = asked.iter().chain(rules).chain(Network::default().rules()).chain(defaults()).chain([&last]);
-            with_strides(all.filter(|rule| rule.collective == collective).map(Entry::new).collect())
-        };
-        let by_collective = Collective::ALL.map(entries);
-        let on_one_node = for_one_node(&by_collective);
-        Self { by_collective, on_one_node, network: Network::default(), reproducible: false, trials: Arc::default() }
+        let overriding = Collective::ALL.into_iter().filter_map(|collective| overrides.rule(collective));
+        let asked: Arc<[Rule]> = overriding.chain(rules.iter().cloned()).collect();
+        let on_one_node = lists(asked.iter().chain(defaults()).filter(|rule| rule.scope.nodes.contains(1))).into();
+        let (on_any_nodes, network, reproducible, trials) = Default::default();
+        Self { asked, on_one_node, on_any_nodes, network, reproducible, trials }
     }
 
-    /// The same, with the built-in rules for this network before the common ones.
-    pub fn on(mut self, network: Network) -> Self {
-        for (entries, collective) in self.by_collective.iter_mut().zip(Collective::ALL) {
-            let of = |rules: &'static [Rule]| rules.iter().filter(move |rule| rule.collective == collective);
-            let built_in = of(self.network.rules()).count() + of(defaults()).count() + 1;
-            let own = entries[..entries.len() - built_in].iter().cloned();
-            let defaults = of(network.rules()).chain(of(defaults())).map(Entry::new);
-            *entries = with_strides(own.chain(defaults).chain(entries.last().cloned()).collect());
-        }
-        Self { network, on_one_node: for_one_node(&self.by_collective), ..self }
+    /// The same, with the built-in rules for this network before the common ones. They are read now, and not in a call.
+    pub fn on(self, network: Network) -> Self {
+        let rules = Self { network, on_any_nodes: Arc::default(), ..self };
+        rules.on_any_nodes();
+        rules
+    }
+
+    #[inline]
+    fn on_any_nodes(&self) -> &Lists {
+        self.on_any_nodes.get_or_init(|| lists(self.asked.iter().chain(self.network.rules()).chain(defaults())))
     }
 
     pub fn network(&self) -> Network {
@@ -140,7 +133,7 @@ impl Rules {
         if let Some(choice) = self.trials.choose(query) {
             return choice;
         }
-        let lists = if query.nodes == 1 { &self.on_one_node } else { &self.by_collective };
+        let lists = if query.nodes == 1 { &self.on_one_node } else { self.on_any_nodes() };
         let entries = &*lists[query.collective as usize];
         let mut index = 0;
         while let Some(entry) = entries.get(index) {
@@ -165,16 +158,21 @@ impl Rules {
 
     /// One collective's rules, in order.
     pub fn of(&self, collective: Collective) -> impl Iterator<Item = (&Scope, &Choice)> {
-        self.by_collective[collective as usize].iter().map(|entry| (&entry.scope, &entry.choice))
+        self.on_any_nodes()[collective as usize].iter().map(|entry| (&entry.scope, &entry.choice))
     }
 }
 
-fn for_one_node<const N: usize>(lists: &[Arc<[Entry]>; N]) -> [Arc<[Entry]>; N] {
-    let applies = |entry: &&Entry| entry.scope.nodes.contains(1);
-    lists.each_ref().map(|entries| with_strides(entries.iter().filter(applies).cloned().collect()))
+fn lists<'a>(rules: impl Iterator<Item = &'a Rule> + Clone) -> Lists {
+    Collective::ALL.map(|collective| {
+        let origin = Origin { line: 0, label: BUILT_IN.into(), note: "no other rule fits the call".into() };
+        let last =
+            Rule { collective, scope: Scope::ANY, algorithm: Target::Host, parameters: Parameters::default(), origin };
+        let entries = rules.clone().filter(|rule| rule.collective == collective).map(Entry::new);
+        with_strides(entries.chain([Entry::new(&last)]).collect())
+    })
 }
 
-fn with_strides(mut entries: Vec<Entry>) -> Arc<[Entry]> {
+fn with_strides(mut entries: Vec<Entry>) -> Box<[Entry]> {
     let communicators = |entry: &Entry| (entry.scope.ranks, entry.scope.nodes, entry.scope.per_node);
     for alike in entries.chunk_by_mut(|one, next| communicators(one) == communicators(next)) {
         alike.iter_mut().rev().zip(1..).for_each(|(entry, stride)| entry.stride = stride);
@@ -217,11 +215,11 @@ impl From<Overrides> for Rules {
 
 impl Hash for Rules {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.reproducible.hash(state);
-        for entries in &self.by_collective {
-            entries.len().hash(state);
-            for Entry { scope, choice, .. } in entries.iter() {
-                (scope, choice.target, choice.segment, choice.fanout, choice.window).hash(state);
+        (self.reproducible, DEFAULTS, self.network.text()).hash(state);
+        for collective in Collective::ALL {
+            for Rule { scope, algorithm, parameters, .. } in self.asked.iter().filter(|it| it.collective == collective)
+            {
+                (collective, scope, algorithm, parameters).hash(state);
             }
         }
     }

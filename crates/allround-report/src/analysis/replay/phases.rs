@@ -148,9 +148,13 @@ impl Timeline {
 /// The cut that explains most of the variance in these bins, and how much. It must stand out from their noise.
 fn best_cut(features: &[Vec<f64>], bins: Range<usize>) -> Option<(f64, usize)> {
     const SIGNIFICANT: f64 = 30.0;
-    let mean =
-        |bins: Range<usize>, at: usize| features[bins.clone()].iter().map(|it| it[at]).sum::<f64>() / bins.len() as f64;
     let all = 0..features[0].len();
+    let mut sums_before = vec![vec![0.0; all.len()]];
+    for (index, bin) in features[..bins.end].iter().enumerate() {
+        sums_before.push(bin.iter().zip(&sums_before[index]).map(|(own, before)| own + before).collect());
+    }
+    let mean =
+        |bins: Range<usize>, at: usize| (sums_before[bins.end][at] - sums_before[bins.start][at]) / bins.len() as f64;
     // Neighbouring bins differ by noise alone, but for the few places where phases meet.
     let step = |[one, next]: &[Vec<f64>; 2]| one.iter().zip(next).map(|(a, b)| (a - b).powi(2)).sum::<f64>() / 2.0;
     let mut steps: Vec<_> = features[bins.clone()].array_windows().map(step).collect();
