@@ -7,6 +7,7 @@ mod heap;
 pub mod loaded;
 pub mod mpi_abi;
 pub mod objects;
+pub mod periods;
 mod thread;
 
 use std::io::Write;

@@ -14,6 +14,7 @@ use crate::process::Process;
 use crate::requests;
 use crate::thread::{ACTIVITIES, Activity};
 use allround_guest::lock;
+use allround_guest::periods::until_next;
 
 const PERIOD: Duration = Duration::from_millis(100);
 /// A thread that polls less often in a period is working, and only keeps its worker going.
@@ -40,7 +41,7 @@ pub fn stop() {
 
 fn keep_watch(process: &'static Process, stop: &Stop) {
     let mut watched: Vec<Watched> = Vec::new();
-    while stop.pause(PERIOD) {
+    while stop.pause(until_next(PERIOD)) {
         let new: Vec<_> = lock(&ACTIVITIES)[watched.len()..].iter().copied().map(Watched::new).collect();
         watched.extend(new);
         let mut outstanding = None;

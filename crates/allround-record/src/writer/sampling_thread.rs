@@ -3,6 +3,7 @@
 use std::sync::Mutex;
 
 use allround_guest::lock;
+use allround_guest::periods::until_next;
 use allround_stack::{Access, Kind, Sample, Sampler, Thread};
 
 use super::{Background, LiveFrame, Observation, Profiler, Recorder, Stop};
@@ -81,7 +82,7 @@ impl SamplingThread {
             if !goes_on {
                 break;
             }
-            goes_on = sampler.pause(pause, |slice| stop.pause(slice));
+            goes_on = sampler.pause(until_next(pause), |slice| stop.pause(slice));
         }
         *lock(&self.profiler) = Some(profiler);
     }

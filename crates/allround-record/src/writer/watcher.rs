@@ -4,6 +4,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, Once, Weak};
 use std::time::{Duration, Instant};
 
+use allround_guest::periods::{BASE_PERIOD, until_next};
+
 use super::background::{Background, Stop};
 use super::clock::Clock;
 use super::mapping::{Mapping, Table};
@@ -16,7 +18,8 @@ const QUIET: Duration = Duration::from_secs(2);
 const LEAST_GAP: Duration = Duration::from_secs(5);
 /// A rank that stays quiet goes on showing other hosts that it lives.
 const REPEAT: Duration = Duration::from_secs(30);
-const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
+const SHORTEST_PAUSE: Duration = BASE_PERIOD.saturating_mul(8);
+const MOST_DOUBLINGS: u32 = 4;
 /// How often a file that is not mapped is brought up to date.
 const COPY_PERIOD: Duration = Duration::from_secs(1);
 
@@ -74,11 +77,10 @@ impl Watcher {
         let mut schedule = SyncSchedule::default();
         let mut copy_due = COPY_PERIOD / 4;
         let (mut polls, mut gauge_due) = (None, Duration::ZERO);
-        // The last sign of life then gives a killed rank's run time to within a few percent.
-        let period = || (started.elapsed() / 32).clamp(SHORTEST_PAUSE, Duration::from_millis(500));
+        let period = || period_at(started.elapsed());
         let promise = |delay: Duration| header[header::NEXT_SIGN].store((period() + delay).as_nanos() as u64, Relaxed);
         let mut copying = if self.mapping.is_copied() { COPY_PERIOD } else { Duration::ZERO };
-        while stop.pause(period()) {
+        while stop.pause(until_next(period())) {
             self.show_life();
             self.follow_polls(&mut polls);
             let now = started.elapsed();
@@ -134,6 +136,12 @@ impl Watcher {
             header[header::LAST_SEEN].store(self.clock.now(), Relaxed);
         }
     }
+}
+
+/// The last sign of life then gives a killed rank's run time to within a few percent.
+fn period_at(age: Duration) -> Duration {
+    let shortest_pauses = (age / 32).div_duration_f32(SHORTEST_PAUSE) as u32;
+    SHORTEST_PAUSE * (1 << shortest_pauses.max(1).ilog2().min(MOST_DOUBLINGS))
 }
 
 /// For a program that exits without saying goodbye.

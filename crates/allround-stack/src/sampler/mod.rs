@@ -17,13 +17,12 @@ use crate::python::{self, Interpreter};
 use crate::unwind::{Registers, Unwinder};
 use crate::{Frame, fork};
 use allround_guest::loaded;
+use allround_guest::periods::BASE_PERIOD;
 
 const MOST_THREADS: usize = 8;
 const MOST_FRAMES: usize = 32;
 /// Leaves room for the frames of an MPI library beneath a call.
 const MOST_STEPS: usize = 96;
-/// Far from any simple fraction of a millisecond, so that samples do not keep step with a program's timer.
-const SHORTEST_PERIOD: Duration = Duration::from_nanos(2_618_034);
 
 /// While a thread has an event, the kernel sets a timer at each of its context switches, which takes a virtual machine
 /// some 5 us. A thread that switches more often than once in this much of its CPU time has one only now and then.
@@ -168,7 +167,7 @@ impl Sampler {
     /// `sleep` does.
     pub fn pause(&self, length: Duration, mut sleep: impl FnMut(Duration) -> bool) -> bool {
         let wary = || self.threads.iter().filter(|watched| watched.may_storm_with_event());
-        let slices = if wary().next().is_some() { length.div_duration_f32(SHORTEST_PERIOD).max(1.0) as u32 } else { 1 };
+        let slices = if wary().next().is_some() { length.div_duration_f32(BASE_PERIOD).max(1.0) as u32 } else { 1 };
         for left in (0..slices).rev() {
             if !sleep(length / slices) {
                 return false;
@@ -183,9 +182,9 @@ impl Sampler {
     /// A short run needs its samples sooner, and a long one should pay less for them.
     fn period(&self) -> Duration {
         match self.started.map_or(0, |started| started.elapsed().as_secs()) {
-            0..2 => SHORTEST_PERIOD,
-            2..8 => SHORTEST_PERIOD * 2,
-            _ => SHORTEST_PERIOD * 4,
+            0..2 => BASE_PERIOD,
+            2..8 => BASE_PERIOD * 2,
+            _ => BASE_PERIOD * 4,
         }
     }
 }
@@ -357,7 +356,7 @@ mod tests {
 
     #[test]
     fn a_pause_is_whole_unless_a_thread_with_an_event_storms_again() {
-        let (mut sampler, length) = (Sampler::new(), 8 * SHORTEST_PERIOD + Duration::from_micros(8));
+        let (mut sampler, length) = (Sampler::new(), 8 * BASE_PERIOD + Duration::from_micros(8));
         sampler.watch(Thread::current(), 0);
         let sleeps = |sampler: &Sampler, naps: u64| {
             let mut sleeps = 0;
@@ -370,7 +369,7 @@ mod tests {
         };
         assert_eq!(sleeps(&sampler, 0), 1);
         let watched = &mut sampler.threads[0];
-        watched.event = Event::open(watched.thread.id, SHORTEST_PERIOD).ok();
+        watched.event = Event::open(watched.thread.id, BASE_PERIOD).ok();
         (watched.is_calm, watched.last_storm) = (true, Some(Instant::now() + 1000 * STORM_REMEMBERED));
         // Where the kernel denies events, there is nothing to take away.
         let slices = if watched.event.is_some() { 8 } else { 1 };

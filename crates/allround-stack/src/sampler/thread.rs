@@ -5,6 +5,8 @@ use std::io::Read;
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use allround_guest::periods::read_clock;
+
 use crate::python::Interpreter;
 use crate::unwind::Registers;
 
@@ -60,12 +62,4 @@ pub(super) fn kernel_time() -> Duration {
     });
     let own = read_clock(libc::CLOCK_MONOTONIC).unwrap_or_default();
     Duration::from_nanos((own.as_nanos() as i128 - *OFFSET) as u64)
-}
-
-/// Asks the kernel itself, since a preloaded library may falsify the C library's clocks.
-fn read_clock(clock: libc::clockid_t) -> Option<Duration> {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: it only fills `time`.
-    let is_read = unsafe { libc::syscall(libc::SYS_clock_gettime, libc::c_long::from(clock), &raw mut time) } == 0;
-    is_read.then(|| Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
 }
