@@ -110,6 +110,8 @@ impl Kernel {
             [only] if bytes == 0 || only == out.cast_const() => {}
             // SAFETY: buffers that are not equal do not overlap.
             [only] => unsafe { out.copy_from_nonoverlapping(only, bytes) },
+            // SAFETY: at most a tile of whole elements.
+            _ if bytes <= TILE => unsafe { self.reduce_tile(out, inputs, 0, bytes) },
             _ => {
                 let step = TILE - TILE % self.element_size();
                 for offset in (0..bytes).step_by(step) {
@@ -124,19 +126,19 @@ impl Kernel {
     unsafe fn reduce_tile(&self, out: *mut u8, inputs: &[*const u8], offset: usize, bytes: usize) {
         let mut tiles = Tiles([MaybeUninit::uninit(); FUSED]);
         let mut parts = [std::ptr::null(); FUSED];
-        let subtrees = inputs.chunks(FUSED.pow((inputs.len() - 1).ilog(FUSED)));
-        let used = subtrees.len();
-        for ((subtree, part), tile) in subtrees.zip(&mut parts).zip(&mut tiles.0) {
+        let levels = (inputs.len() - 1).ilog2() / FUSED.ilog2();
+        let mut used = 0;
+        for ((subtree, part), tile) in inputs.chunks(1 << (levels * FUSED.ilog2())).zip(&mut parts).zip(&mut tiles.0) {
             let tile = tile.as_mut_ptr().cast::<u8>();
+            (*part, used) = (tile.cast_const(), used + 1);
             // SAFETY: `offset + bytes` lies within every input, and `bytes` within a tile.
-            *part = unsafe {
-                if let [only] = subtree {
-                    only.add(offset)
-                } else {
-                    self.reduce_tile(tile, subtree, offset, bytes);
-                    tile
+            unsafe {
+                match subtree.len() {
+                    1 => *part = subtree[0].add(offset),
+                    2..=FUSED if offset == 0 => self.fuse(tile, subtree, bytes),
+                    _ => self.reduce_tile(tile, subtree, offset, bytes),
                 }
-            };
+            }
         }
         // SAFETY: two or more inputs make 2 to `FUSED` parts, each with `bytes` written.
         unsafe { self.fuse(out, &parts[..used], bytes) };

@@ -145,7 +145,12 @@ impl<'a> FastPath<'a> {
                     Parties::From(wire) => self.receive::<L, QUEUED>(port, it, wire)?,
                     Parties::Pair(pair) => self.reduce_pair::<L, QUEUED>(port, it, pair)?,
                     Parties::Own(own) => copy(self.address(it.location, it), self.address(*own, it), it.bytes),
-                    Parties::Many(many) => self.step_with_many(port, it, many)?,
+                    Parties::Many(many) => match (many.sends, many.is_packed) {
+                        (true, false) => self.send_to_many(port, it, many)?,
+                        (false, false) => self.reduce_many::<L, QUEUED>(port, it, many)?,
+                        (true, true) => self.pack(port, it, many)?,
+                        (false, true) => self.unpack(port, it, many)?,
+                    },
                 }
             }
             *next += 1;
@@ -296,51 +301,52 @@ impl<'a> FastPath<'a> {
         Ok(())
     }
 
+    #[inline(always)]
+    fn parties(&self, many: &Many) -> &'a [Party] {
+        &self.prepared.compiled.parties[many.first..many.end]
+    }
+
     #[inline(never)]
-    unsafe fn step_with_many<L: Local>(
+    unsafe fn send_to_many<L: Local>(&mut self, port: &mut Port<L>, it: &Instruction, many: &Many) -> Result<(), Halt> {
+        // SAFETY: the module's contract.
+        unsafe { self.send(port, it, self.parties(many).iter().filter_map(Party::wire)) }
+    }
+
+    #[inline(never)]
+    unsafe fn reduce_many<L: Local, const QUEUED: bool>(
         &mut self,
         port: &mut Port<L>,
         it: &Instruction,
         many: &Many,
     ) -> Result<(), Halt> {
-        let parties = &self.prepared.compiled.parties[many.first..many.end];
-        let (wires, mut room) = (parties.iter().filter_map(Party::wire), [MaybeUninit::uninit(); MOST_SOURCES]);
-        // SAFETY: the module's contract. A buffer holds the instruction's bytes from its location on, and the messages are
-        // held until they are used.
+        let (from, mut room) = (self.parties(many), [MaybeUninit::uninit(); MOST_SOURCES]);
+        let operands = self.gather::<L, QUEUED>(port, it, from, &mut room, |path, _, own| path.address(own, it))?;
+        // SAFETY: all operands have the instruction's bytes, and the messages are held until they are used.
         unsafe {
-            let outcome = match (many.sends, many.is_packed) {
-                (true, false) => return self.send(port, it, wires),
-                (true, true) => {
-                    let (buffer, shift) = self.buffer(it.location);
-                    return self.post(port, it, wires, |_, message| {
-                        buffer.read_shifted(shift, it.location.at, message, it.bytes)
-                    });
-                }
-                (false, false) => {
-                    let operands = self.gather(port, it, parties, &mut room, |path, _, own| path.address(own, it))?;
-                    self.reduce(it, operands)
-                }
-                (false, true) => self.unpack(port, it, parties, &mut room),
-            };
+            let outcome = self.reduce(it, operands);
             if let Ok(()) | Err(Halt::Reducing) = outcome {
-                wires.for_each(|wire| self.release::<L, true>(port, wire));
+                from.iter().filter_map(Party::wire).for_each(|wire| self.release::<L, QUEUED>(port, wire));
             }
             outcome
         }
     }
 
-    unsafe fn unpack<L: Local>(
-        &mut self,
-        port: &mut Port<L>,
-        it: &Instruction,
-        from: &[Party],
-        room: &mut Operands,
-    ) -> Result<(), Halt> {
+    #[inline(never)]
+    unsafe fn pack<L: Local>(&mut self, port: &mut Port<L>, it: &Instruction, many: &Many) -> Result<(), Halt> {
+        let ((buffer, shift), to) = (self.buffer(it.location), self.parties(many).iter().filter_map(Party::wire));
+        // SAFETY: the buffer holds the instruction's bytes from its location on, and that is all that is written.
+        unsafe { self.post(port, it, to, |_, message| buffer.read_shifted(shift, it.location.at, message, it.bytes)) }
+    }
+
+    #[inline(never)]
+    unsafe fn unpack<L: Local>(&mut self, port: &mut Port<L>, it: &Instruction, many: &Many) -> Result<(), Halt> {
+        let (from, room) = (self.parties(many), &mut [MaybeUninit::uninit(); MOST_SOURCES]);
         self.workspace.packed.try_reserve((from.len() + 1) * it.bytes).or(Err(Halt::Blocked))?;
         let spare = self.workspace.packed.as_mut_ptr();
         // SAFETY: the spare memory has room for each operand and the result, and each buffer holds the bytes at its offset.
+        // The messages are held until they are used.
         unsafe {
-            let operands = self.gather(port, it, from, room, |path, index, own| {
+            let operands = self.gather::<L, true>(port, it, from, room, |path, index, own| {
                 let ((buffer, shift), copy) = (path.buffer(own), spare.add((index + 1) * it.bytes));
                 let direct = buffer.direct(own.at, it.bytes).map(|address| shift_by(address, shift));
                 direct.unwrap_or_else(|| (buffer.read_shifted(shift, own.at, copy, it.bytes), copy).1)
@@ -351,13 +357,14 @@ impl<'a> FastPath<'a> {
             };
             let (buffer, shift) = self.buffer(it.location);
             buffer.write_shifted(shift, it.location.at, result, it.bytes);
+            from.iter().filter_map(Party::wire).for_each(|wire| self.release::<L, true>(port, wire));
         }
         Ok(())
     }
 
     /// The addresses of an instruction's operands. `locate` gives those of this rank's own, by their index.
     #[inline(always)]
-    fn gather<'r, L: Local>(
+    fn gather<'r, L: Local, const QUEUED: bool>(
         &mut self,
         port: &mut Port<L>,
         it: &Instruction,
@@ -369,7 +376,7 @@ impl<'a> FastPath<'a> {
         for (index, (operand, source)) in operands.iter_mut().zip(from).enumerate() {
             operand.write(match source {
                 Party::Own(own) => locate(self, index, *own),
-                Party::Peer(wire) => self.await_message::<L, true>(port, wire, it)?,
+                Party::Peer(wire) => self.await_message::<L, QUEUED>(port, wire, it)?,
             });
         }
         // SAFETY: the loop has written every one.
