@@ -1,6 +1,6 @@
 //! The path of every call. Whatever can be done on entering is, because the engine's message is then in flight.
 //!
-//! Nothing here panics, allocates or locks, except through `Recorder::with_books`.
+//! Nothing here panics, allocates or locks, except through `Recorder::with_books` and the alarm.
 
 use std::cell::Cell;
 use std::sync::atomic::AtomicU64;
@@ -248,6 +248,7 @@ impl Recorder {
                 _ => visit.sequence().map(|sequence| Link::Joined(call.meeting(sequence))),
             },
         );
+        self.alarm.ring_if_due(self.tables.header()[header::EVENTS].load(Relaxed));
     }
 }
 

@@ -109,6 +109,7 @@ pub struct Recorder {
     links: links::Links,
     /// From this length on the journal keeps a call wherever it is.
     long_ticks: AtomicU64,
+    alarm: sampling_thread::Alarm,
     pub(crate) books: Mutex<Books>,
     pub(crate) mapping: Arc<Mapping>,
     watcher: Arc<Watcher>,
@@ -174,6 +175,7 @@ impl Recorder {
             clock_overhead: clock.overhead(),
             poll_times,
             recent_polls: polls::Recent::new(),
+            alarm: Default::default(),
             burst: bursts::Burst::default(),
             recent_gaps,
             links,

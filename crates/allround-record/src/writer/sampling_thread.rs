@@ -1,13 +1,21 @@
 //! The thread that samples the program's own code, while the recorded library is in use.
 
-use std::sync::Mutex;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, OnceLock};
+use std::time::Duration;
 
 use allround_guest::lock;
 use allround_guest::periods::until_next;
 use allround_stack::{Access, Kind, Sample, Sampler, Thread};
 
+use super::background::Wake;
 use super::{Background, LiveFrame, Observation, Profiler, Recorder, Stop};
 use crate::Sampling;
+use crate::format::header;
+
+/// After so many calls within a pause it is worth asking the kernel how often the threads have switched.
+const FLURRY: u64 = 192;
 
 /// It serves one recorder.
 #[derive(Default)]
@@ -44,6 +52,7 @@ impl SamplingThread {
             return;
         }
         self.enlist(recorder);
+        recorder.alarm.thread.get_or_init(|| self);
         let mut running = lock(&self.running);
         if running.is_none() {
             let thread = Background::start(c"allround-sample", move |stop| self.sample(recorder, stop));
@@ -82,8 +91,55 @@ impl SamplingThread {
             if !goes_on {
                 break;
             }
-            goes_on = sampler.pause(until_next(pause), |slice| stop.pause(slice));
+            goes_on = recorder.pause_sampling(&sampler, pause, stop);
         }
         *lock(&self.profiler) = Some(profiler);
+    }
+}
+
+/// Wakes the sampling thread once the program has made a number of calls.
+pub(super) struct Alarm {
+    /// The count of events at which it rings.
+    at: AtomicU64,
+    thread: OnceLock<&'static SamplingThread>,
+}
+
+impl Default for Alarm {
+    fn default() -> Self {
+        Self { at: u64::MAX.into(), thread: OnceLock::new() }
+    }
+}
+
+impl Alarm {
+    #[inline(always)]
+    pub fn ring_if_due(&self, events: u64) {
+        if events >= self.at.load(Relaxed) {
+            self.ring();
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn ring(&self) {
+        self.at.store(u64::MAX, Relaxed);
+        if let Some(sampling) = self.thread.get()
+            && let Some((_, thread)) = &*lock(&sampling.running)
+        {
+            thread.interrupt();
+        }
+    }
+}
+
+impl Recorder {
+    /// Sleeps until the next drain, or until a flurry of calls turns out to be a storm. Says whether sampling is to go on.
+    fn pause_sampling(&self, sampler: &Sampler, period: Duration, stop: &Stop) -> bool {
+        let mut flurry = if sampler.may_storm() { FLURRY } else { u64::MAX };
+        loop {
+            self.alarm.at.store(self.tables.header()[header::EVENTS].load(Relaxed).saturating_add(flurry), Relaxed);
+            match stop.sleep(until_next(period)) {
+                Wake::Interrupted if !sampler.is_storming() => flurry = flurry.saturating_mul(4),
+                wake => return wake != Wake::Stopping,
+            }
+        }
     }
 }

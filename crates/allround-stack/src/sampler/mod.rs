@@ -30,10 +30,8 @@ const MOST_STEPS: usize = 96;
 const TIME_PER_SWITCH: Duration = Duration::from_micros(500);
 const MOST_DRAINS_WITHOUT_EVENT: u32 = 256;
 
-/// So many switches within a pause are a *storm*, as when ranks on shared cores make small calls. A thread that has had one
-/// this lately is looked at between drains too, so that the next does not go on for a whole pause with an event.
-const STORM: u64 = 256;
-const STORM_REMEMBERED: Duration = Duration::from_secs(2);
+/// So many switches within a pause are a *storm*, as when ranks on shared cores make small calls.
+const STORM: u64 = 64;
 
 /// Whether the kernel samples running threads for us.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -83,9 +81,8 @@ struct Watched {
     /// Its CPU time when it was first watched, until it has run for long enough to show how often it switches.
     newcomer_since: Option<Duration>,
     switches: u64,
-    last_storm: Option<Instant>,
-    /// Whether it has switched so seldom that it has an event in every pause.
-    is_calm: bool,
+    /// Whether it leaves its core, but so seldom that it has an event in every pause.
+    may_storm: bool,
     /// The drains since it last had an event for a whole pause.
     drains_without_event: u32,
     looked: Instant,
@@ -132,8 +129,7 @@ impl Sampler {
             access: if self.access == Access::Denied { Access::Denied } else { Access::Untried },
             newcomer_since: Some(cpu_time),
             switches: thread.switches().unwrap_or(0),
-            last_storm: None,
-            is_calm: false,
+            may_storm: false,
             drains_without_event: 0,
             looked: Instant::now(),
             cpu_time,
@@ -163,20 +159,15 @@ impl Sampler {
         if is_early && self.threads.iter().any(|watched| watched.newcomer_since.is_some()) { period } else { pause }
     }
 
-    /// Passes the pause before the next drain by calls of `sleep`, and ends it early for a storm. Gives false as soon as
-    /// `sleep` does.
-    pub fn pause(&self, length: Duration, mut sleep: impl FnMut(Duration) -> bool) -> bool {
-        let wary = || self.threads.iter().filter(|watched| watched.may_storm_with_event());
-        let slices = if wary().next().is_some() { length.div_duration_f32(BASE_PERIOD).max(1.0) as u32 } else { 1 };
-        for left in (0..slices).rev() {
-            if !sleep(length / slices) {
-                return false;
-            }
-            if left > 0 && wary().any(|it| it.thread.switches().is_some_and(|all| all >= it.switches + STORM)) {
-                break;
-            }
-        }
-        true
+    /// Whether a storm could begin while a thread has an event.
+    pub fn may_storm(&self) -> bool {
+        self.threads.iter().any(|watched| watched.may_storm)
+    }
+
+    /// Whether one has begun since the last drain. The next should then come at once, to take the event away.
+    pub fn is_storming(&self) -> bool {
+        let mut exposed = self.threads.iter().filter(|watched| watched.may_storm);
+        exposed.any(|it| it.thread.switches().is_some_and(|all| all >= it.switches + STORM))
     }
 
     /// A short run needs its samples sooner, and a long one should pay less for them.
@@ -190,10 +181,6 @@ impl Sampler {
 }
 
 impl Watched {
-    fn may_storm_with_event(&self) -> bool {
-        self.is_calm && self.event.is_some() && self.last_storm.is_some_and(|at| at.elapsed() < STORM_REMEMBERED)
-    }
-
     /// Returns whether the thread still lives.
     fn drain(
         &mut self,
@@ -254,8 +241,6 @@ impl Watched {
         let switches = switches.map_or(0, |all| all.saturating_sub(std::mem::replace(&mut self.switches, all)));
         let cost = TIME_PER_SWITCH.as_secs_f64() * switches as f64 / busy.unwrap_or_default().max(period).as_secs_f64();
         let stride = (cost as u32).clamp(1, MOST_DRAINS_WITHOUT_EVENT);
-        self.is_calm = stride == 1;
-        self.last_storm = (switches >= STORM).then_some(self.looked).or(self.last_storm);
         let stands_for = (self.drains_without_event + 1).min(stride);
         self.drains_without_event = if self.event.is_some() { 0 } else { self.drains_without_event.saturating_add(1) };
         if self.drains_without_event + 1 < stride {
@@ -266,6 +251,7 @@ impl Watched {
                 self.access = if self.event.is_some() { Access::Granted } else { Access::Denied };
             }
         }
+        self.may_storm = stride == 1 && busy.is_some() && self.event.is_some();
         stands_for
     }
 
@@ -355,25 +341,21 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_pause_is_whole_unless_a_thread_with_an_event_storms_again() {
-        let (mut sampler, length) = (Sampler::new(), 8 * BASE_PERIOD + Duration::from_micros(8));
+    fn a_storm_counts_only_for_a_calm_thread_that_leaves_its_core_and_has_an_event() {
+        let mut sampler = Sampler::new();
         sampler.watch(Thread::current(), 0);
-        let sleeps = |sampler: &Sampler, naps: u64| {
-            let mut sleeps = 0;
-            assert!(sampler.pause(length, |_| {
-                (0..naps).for_each(|_| std::thread::sleep(Duration::from_micros(1)));
-                sleeps += 1;
-                true
-            }));
-            sleeps
-        };
-        assert_eq!(sleeps(&sampler, 0), 1);
-        let watched = &mut sampler.threads[0];
-        watched.event = Event::open(watched.thread.id, BASE_PERIOD).ok();
-        (watched.is_calm, watched.last_storm) = (true, Some(Instant::now() + 1000 * STORM_REMEMBERED));
+        let storm = || (0..STORM).for_each(|_| std::thread::sleep(Duration::from_micros(100)));
+        sampler.threads[0].ration_event(None, BASE_PERIOD);
+        storm();
+        assert!(!sampler.may_storm() && !sampler.is_storming());
+
+        sampler.threads[0].ration_event(Some(Duration::from_secs(10)), BASE_PERIOD);
+        assert!(!sampler.is_storming());
+        storm();
         // Where the kernel denies events, there is nothing to take away.
-        let slices = if watched.event.is_some() { 8 } else { 1 };
-        assert_eq!(sleeps(&sampler, 0), slices);
-        assert!(sleeps(&sampler, STORM) <= 2);
+        assert_eq!([sampler.may_storm(), sampler.is_storming()], [sampler.threads[0].access == Access::Granted; 2]);
+
+        sampler.threads[0].ration_event(Some(BASE_PERIOD), BASE_PERIOD);
+        assert!(!sampler.may_storm() && sampler.threads[0].event.is_none());
     }
 }
