@@ -59,12 +59,15 @@ extern "C" fn probe_start(eagerly: bool) {
     let sample = move || {
         let (mut lines, mut is_last) = (String::new(), false);
         loop {
-            let pause = sampler.drain(|sample| {
-                let (at, weight) = ((sample.at - started).as_secs_f64(), sample.weight.as_secs_f64());
-                // `dladdr` would race with a program that unloads libraries.
-                let frames = if eagerly { "?".into() } else { describe(sample.frames) };
-                lines += &format!("{at} {weight} {:?} {} {frames}\n", sample.kind, sample.in_library);
-            });
+            let pause = sampler.drain(
+                |_| Default::default(),
+                |sample| {
+                    let (at, weight) = ((sample.at - started).as_secs_f64(), sample.weight.as_secs_f64());
+                    // `dladdr` would race with a program that unloads libraries.
+                    let frames = if eagerly { "?".into() } else { describe(sample.frames) };
+                    lines += &format!("{at} {weight} {:?} {} {frames}\n", sample.kind, sample.in_library);
+                },
+            );
             if is_last {
                 return format!("{:?}\n{lines}", sampler.access());
             }

@@ -14,7 +14,7 @@ mod unwind;
 use std::sync::Arc;
 
 pub use callers::{Callers, Name, Origin};
-pub use sampler::{Access, Kind, Sample, Sampler, Thread};
+pub use sampler::{Access, Calls, Kind, Sample, Sampler, Thread};
 pub use torch::first_above_torch;
 
 /// A function in the middle of its work. Stacks list the innermost first.

@@ -209,6 +209,12 @@ impl Recorder {
         }
     }
 
+    /// How many calls have left an event.
+    #[inline(always)]
+    pub(super) fn events(&self) -> u64 {
+        self.tables.header()[header::EVENTS].load(Relaxed)
+    }
+
     #[inline(always)]
     fn next_event(&self, sharing: Sharing) -> Option<&[AtomicU64; EventRecord::WORDS]> {
         let number = sharing.add(&self.tables.header()[header::EVENTS], 1) as usize;
@@ -248,7 +254,7 @@ impl Recorder {
                 _ => visit.sequence().map(|sequence| Link::Joined(call.meeting(sequence))),
             },
         );
-        self.alarm.ring_if_due(self.tables.header()[header::EVENTS].load(Relaxed));
+        self.alarm.ring_if_due(self.events());
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use super::mapping::store;
 use super::tables::{THREADS, Tables};
@@ -39,8 +40,14 @@ impl Recorder {
         Some((thread, self.tables.threads.get(thread).filter(|_| self.is_own_process())?))
     }
 
+    /// What the thread with this number has spent in calls that have ended.
+    pub(super) fn time_in_calls(&self, thread: u32) -> Duration {
+        let ticks = self.tables.threads.get(thread as usize % THREADS).map_or(0, |it| it[thread::TICKS].load(Relaxed));
+        Duration::from_nanos(Rate(self.tables.header()[header::RATE].load(Relaxed)).nanoseconds(ticks))
+    }
+
     /// Notes that the library has taken so long to start, and that the program goes on from now.
-    pub fn started(&self, startup: std::time::Duration) {
+    pub fn started(&self, startup: Duration) {
         let (header, now) = (self.tables.header(), self.clock.now());
         if let (Some((_, strand)), 0) = (self.strand(), header[header::BEGUN].load(Relaxed)) {
             store(&header[header::STARTUP..], [startup.as_nanos() as u64, now]);

@@ -7,12 +7,11 @@ use std::time::Duration;
 
 use allround_guest::lock;
 use allround_guest::periods::until_next;
-use allround_stack::{Access, Kind, Sample, Sampler, Thread};
+use allround_stack::{Access, Calls, Kind, Sample, Sampler, Thread};
 
 use super::background::Wake;
 use super::{Background, LiveFrame, Observation, Profiler, Recorder, Stop};
 use crate::Sampling;
-use crate::format::header;
 
 /// After so many calls within a pause it is worth asking the kernel how often the threads have switched.
 const FLURRY: u64 = 192;
@@ -75,7 +74,8 @@ impl SamplingThread {
             let newcomers = std::mem::take(&mut *lock(&self.newcomers));
             newcomers.into_iter().for_each(|(thread, number)| sampler.watch(thread, number));
 
-            let pause = sampler.drain(|&Sample { thread, at, weight, kind, in_library: in_call, frames }| {
+            let calls = |thread| Calls { count: recorder.events(), time: recorder.time_in_calls(thread) };
+            let pause = sampler.drain(calls, |&Sample { thread, at, weight, kind, in_library: in_call, frames }| {
                 let (blocked, stack) = (kind == Kind::Blocked, &LiveFrame::all(frames));
                 let observation = Observation { thread, at, weight, blocked, in_call, stack };
                 profiler.add(&observation);
@@ -135,7 +135,7 @@ impl Recorder {
     fn pause_sampling(&self, sampler: &Sampler, period: Duration, stop: &Stop) -> bool {
         let mut flurry = if sampler.may_storm() { FLURRY } else { u64::MAX };
         loop {
-            self.alarm.at.store(self.tables.header()[header::EVENTS].load(Relaxed).saturating_add(flurry), Relaxed);
+            self.alarm.at.store(self.events().saturating_add(flurry), Relaxed);
             match stop.sleep(until_next(period)) {
                 Wake::Interrupted if !sampler.is_storming() => flurry = flurry.saturating_mul(4),
                 wake => return wake != Wake::Stopping,

@@ -4,12 +4,15 @@
 //! looks at every thread, and takes what it finds to stand for the time since the last look.
 
 mod perf;
+mod ration;
 mod thread;
 
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use perf::Event;
+pub use ration::Calls;
+use ration::{Pause, Ration};
 pub use thread::Thread;
 
 use crate::memory::{Copied, Memory};
@@ -23,12 +26,6 @@ const MOST_THREADS: usize = 8;
 const MOST_FRAMES: usize = 32;
 /// Leaves room for the frames of an MPI library beneath a call.
 const MOST_STEPS: usize = 96;
-
-/// While a thread has an event, the kernel sets a timer at each of its context switches, which takes a virtual machine
-/// some 5 us. A thread that switches more often than once in this much of its CPU time has one only now and then.
-/// Even that costs all threads on the machine a little for the next second, so none begins with one.
-const TIME_PER_SWITCH: Duration = Duration::from_micros(500);
-const MOST_DRAINS_WITHOUT_EVENT: u32 = 256;
 
 /// So many switches within a pause are a *storm*, as when ranks on shared cores make small calls.
 const STORM: u64 = 64;
@@ -78,13 +75,15 @@ struct Watched {
     number: u32,
     event: Option<Event>,
     access: Access,
-    /// Its CPU time when it was first watched, until it has run for long enough to show how often it switches.
-    newcomer_since: Option<Duration>,
+    /// Whether it has yet to run for long enough to show how often it switches. None begins with an event.
+    is_newcomer: bool,
+    /// What its ration does not know yet.
+    unrationed: Pause,
+    ration: Ration,
     switches: u64,
+    calls: Option<Calls>,
     /// Whether it leaves its core, but so seldom that it has an event in every pause.
     may_storm: bool,
-    /// The drains since it last had an event for a whole pause.
-    drains_without_event: u32,
     looked: Instant,
     cpu_time: Duration,
     /// The Python frames at the last look, and the native function that they had called.
@@ -127,10 +126,12 @@ impl Sampler {
             number,
             event: None,
             access: if self.access == Access::Denied { Access::Denied } else { Access::Untried },
-            newcomer_since: Some(cpu_time),
+            is_newcomer: true,
+            unrationed: Pause::default(),
+            ration: Ration::default(),
             switches: thread.switches().unwrap_or(0),
+            calls: None,
             may_storm: false,
-            drains_without_event: 0,
             looked: Instant::now(),
             cpu_time,
             python_call,
@@ -142,21 +143,24 @@ impl Sampler {
         self.access
     }
 
-    /// Gives the samples since the last drain, and returns how soon the next is due. Forks wait until it returns.
-    pub fn drain(&mut self, mut visit: impl FnMut(&Sample)) -> Duration {
+    /// Gives the samples since the last drain, and returns how soon the next is due. `calls_of` gives all the calls so
+    /// far of the thread with a number. Forks wait until it returns.
+    pub fn drain(&mut self, calls_of: impl Fn(u32) -> Calls, mut visit: impl FnMut(&Sample)) -> Duration {
         let period = self.period();
         // The ring holds twice as many. Python is sampled only by the drains themselves.
         let pause =
             period * if self.threads.iter().any(|watched| watched.thread.python_state.is_some()) { 3 } else { 8 };
         let Some(_hold) = fork::hold() else { return period };
         self.reader.unwinder.forget_unloaded();
-        self.threads.retain_mut(|watched| watched.drain(&mut self.reader, period, pause, &mut visit));
+        self.threads.retain_mut(|watched| {
+            watched.drain(&mut self.reader, (period, pause), calls_of(watched.number), &mut visit)
+        });
         if self.access == Access::Untried {
             let tried = self.threads.iter().map(|watched| watched.access).find(|access| *access != Access::Untried);
             self.access = tried.unwrap_or_default();
         }
         let is_early = self.started.is_some_and(|started| started.elapsed() < pause);
-        if is_early && self.threads.iter().any(|watched| watched.newcomer_since.is_some()) { period } else { pause }
+        if is_early && self.threads.iter().any(|watched| watched.is_newcomer) { period } else { pause }
     }
 
     /// Whether a storm could begin while a thread has an event.
@@ -185,8 +189,8 @@ impl Watched {
     fn drain(
         &mut self,
         reader: &mut Reader,
-        period: Duration,
-        pause: Duration,
+        (period, pause): (Duration, Duration),
+        calls: Calls,
         visit: &mut impl FnMut(&Sample),
     ) -> bool {
         let (running, weight) = self.running(reader, period);
@@ -196,14 +200,13 @@ impl Watched {
         // A thread that has hardly left its core is not worth a look at /proc.
         let shared = busy.filter(|busy| *busy < elapsed * 49 / 50);
         let registers = shared.and_then(|_| self.thread.blocked_at());
-        let weight = match self.newcomer_since.map(|since| self.cpu_time.saturating_sub(since)) {
-            None => weight * self.ration_event(shared, period),
-            Some(used) if used < period / 2 => weight,
-            Some(used) => {
-                self.newcomer_since = None;
-                weight * self.ration_event(Some(used), period)
-            }
-        };
+        self.unrationed.length += elapsed;
+        self.unrationed.cpu_time += busy.unwrap_or_default();
+        let before = self.calls.replace(calls).unwrap_or(calls);
+        self.unrationed.calls.count += calls.count.saturating_sub(before.count);
+        self.unrationed.calls.time += calls.time.saturating_sub(before.time);
+        self.is_newcomer &= self.unrationed.cpu_time < period / 2;
+        let weight = if self.is_newcomer { weight } else { weight * self.ration_event(shared.is_some(), period) };
         let blocked = registers.map(|registers| reader.stack(registers, Copied::default()));
         let lines = reader.python_frames(&self.thread);
         // If it has run meanwhile, the stack was read as it changed.
@@ -234,16 +237,13 @@ impl Watched {
         cpu_time.is_some()
     }
 
-    /// Gives or takes the event for the next pause, by the thread's CPU time in the last one if it has left its core.
-    /// Returns how many pauses the samples of the last one stand for.
-    fn ration_event(&mut self, busy: Option<Duration>, period: Duration) -> u32 {
-        let switches = busy.filter(|_| self.access != Access::Denied).and_then(|_| self.thread.switches());
+    /// Gives or takes the event for the next pause. Returns how many pauses the samples of the last one stand for.
+    fn ration_event(&mut self, has_left_core: bool, period: Duration) -> u32 {
+        let switches = (has_left_core && self.access != Access::Denied).then(|| self.thread.switches()).flatten();
         let switches = switches.map_or(0, |all| all.saturating_sub(std::mem::replace(&mut self.switches, all)));
-        let cost = TIME_PER_SWITCH.as_secs_f64() * switches as f64 / busy.unwrap_or_default().max(period).as_secs_f64();
-        let stride = (cost as u32).clamp(1, MOST_DRAINS_WITHOUT_EVENT);
-        let stands_for = (self.drains_without_event + 1).min(stride);
-        self.drains_without_event = if self.event.is_some() { 0 } else { self.drains_without_event.saturating_add(1) };
-        if self.drains_without_event + 1 < stride {
+        let pause = Pause { switches, ..std::mem::take(&mut self.unrationed) };
+        let stands_for = self.ration.note(pause, self.event.is_some(), period);
+        if !self.ration.grants_event() {
             self.event = None;
         } else if self.event.is_none() && self.access != Access::Denied {
             self.event = Event::open(self.thread.id, period).ok();
@@ -251,7 +251,7 @@ impl Watched {
                 self.access = if self.event.is_some() { Access::Granted } else { Access::Denied };
             }
         }
-        self.may_storm = stride == 1 && busy.is_some() && self.event.is_some();
+        self.may_storm = has_left_core && self.ration.is_calm() && self.event.is_some();
         stands_for
     }
 
@@ -345,17 +345,18 @@ mod tests {
         let mut sampler = Sampler::new();
         sampler.watch(Thread::current(), 0);
         let storm = || (0..STORM).for_each(|_| std::thread::sleep(Duration::from_micros(100)));
-        sampler.threads[0].ration_event(None, BASE_PERIOD);
+        sampler.threads[0].ration_event(false, BASE_PERIOD);
         storm();
         assert!(!sampler.may_storm() && !sampler.is_storming());
 
-        sampler.threads[0].ration_event(Some(Duration::from_secs(10)), BASE_PERIOD);
+        sampler.threads[0].unrationed.cpu_time = Duration::from_secs(10);
+        sampler.threads[0].ration_event(true, BASE_PERIOD);
         assert!(!sampler.is_storming());
         storm();
         // Where the kernel denies events, there is nothing to take away.
         assert_eq!([sampler.may_storm(), sampler.is_storming()], [sampler.threads[0].access == Access::Granted; 2]);
 
-        sampler.threads[0].ration_event(Some(BASE_PERIOD), BASE_PERIOD);
+        sampler.threads[0].ration_event(true, BASE_PERIOD);
         assert!(!sampler.may_storm() && sampler.threads[0].event.is_none());
     }
 }
