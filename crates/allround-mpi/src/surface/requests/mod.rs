@@ -109,7 +109,7 @@ unsafe fn start(
     // SAFETY: the program passed `count` requests.
     let request = |index| unsafe { requests.get(index) };
     let mut before = smallvec::SmallVec::<[_; 32]>::new();
-    if before.try_reserve_exact(count).is_ok() {
+    if recorder().is_some() && before.try_reserve_exact(count).is_ok() {
         before.extend((0..count).map(request));
     }
     let mut starting = Starting { call, function, entered: None };
