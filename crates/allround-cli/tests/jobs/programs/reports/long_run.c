@@ -1,10 +1,24 @@
 /* long_run CALLS COMMUNICATORS: mixed calls, after which a rank must hold no more than it did after a tenth of them. */
 #include "../common/check.h"
 #include <dirent.h>
+#include <limits.h>
 
 enum { CALLS_A_ROUND = 10, LONG = 20000 };
 
 struct holdings { long kilobytes, descriptors, mappings; };
+
+/* The least of several counts, since a thread of allround's may be reading a file just now. */
+static long lasting_descriptors(void) {
+    long least = LONG_MAX;
+    for (int look = 0; look < 8; look++, usleep(3000)) {
+        long count = 0;
+        DIR *folder = opendir("/proc/self/fd");
+        while (readdir(folder)) count++;
+        closedir(folder);
+        if (count < least) least = count;
+    }
+    return least;
+}
 
 static struct holdings holdings(void) {
     struct holdings held = {0};
@@ -14,9 +28,7 @@ static struct holdings holdings(void) {
     fclose(file), file = fopen("/proc/self/maps", "r");
     while (fgets(line, sizeof line, file)) held.mappings++;
     fclose(file);
-    DIR *folder = opendir("/proc/self/fd");
-    while (readdir(folder)) held.descriptors++;
-    closedir(folder);
+    held.descriptors = lasting_descriptors();
     return held;
 }
 
@@ -59,6 +71,7 @@ int main(int argc, char **argv) {
     struct holdings late = holdings();
     printf("rank %d: %ld kB and then %ld kB\n", rank, early.kilobytes, late.kilobytes);
     CHECK(late.kilobytes <= early.kilobytes + 1024);
-    CHECK(late.descriptors == early.descriptors && late.mappings <= early.mappings + 4);
+    CHECK_EQUAL(late.descriptors, early.descriptors);
+    CHECK(late.mappings <= early.mappings + 4, "(%ld, then %ld)", early.mappings, late.mappings);
     return MPI_Finalize();
 }
