@@ -126,12 +126,16 @@ fn an_output_folder_that_takes_nothing_leaves_the_job_unrecorded() {
 
 #[test]
 fn ranks_write_only_the_pages_that_they_use_where_room_is_short() {
-    // One rank's whole file would fit.
-    let script = "mkdir recording && mount -t tmpfs -o size=6m none recording && \"$@\" && du -sk recording >used";
-    let run = lean(3, &[]).within(["unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh"]).run();
-    assert!(remarks(&run).is_empty() && run.stderr.contains("served 120 of 120 collective calls"));
-    let used = fs::read_to_string(run.folder().join("used")).unwrap();
-    assert!(used.split('\t').next().unwrap().parse::<u32>().unwrap() < 1024, "{used}");
+    // One whole file would fit the first, and two the second.
+    for size in ["4m", "6m"] {
+        let script = format!(
+            "mkdir recording && mount -t tmpfs -o size={size} none recording && \"$@\" && du -sk recording >used"
+        );
+        let run = lean(3, &[]).within(["unshare", "--map-root-user", "--mount", "sh", "-c", &script, "sh"]).run();
+        assert!(remarks(&run).is_empty() && run.stderr.contains("served 120 of 120 collective calls"));
+        let used = fs::read_to_string(run.folder().join("used")).unwrap();
+        assert!(used.split('\t').next().unwrap().parse::<u32>().unwrap() < 1024, "{used}");
+    }
 }
 
 #[test]
