@@ -5,6 +5,29 @@ use serde_json::json;
 use super::host::{Host, assert_has, assert_near, totals};
 use super::stream::{Op, Stream};
 
+/// `scripts/test-nccl-gpu` wrote these, from `nccl_job.py` on an H100 with NCCL 2.28.9.
+#[test]
+fn the_events_of_a_real_gpu_give_the_jobs_totals_and_straggler() {
+    const MIB: u64 = 1 << 20;
+    let streams = [include_str!("streams/torch.0"), include_str!("streams/torch.1")].map(Stream::of_text);
+    let report = Host::recorded().run(&streams).report();
+    for (function, expected) in [
+        ("ncclAllReduce", [60, 60 * MIB, 60 * MIB]),
+        ("ncclAllGather", [2, 2 * MIB, 4 * MIB]),
+        ("ncclReduceScatter", [2, 4 * MIB, 2 * MIB]),
+        ("ncclBroadcast", [2, MIB, MIB]),
+        ("ncclAlltoAll", [2, 4 * MIB, 4 * MIB]),
+        ("ncclSend", [1, MIB, 0]),
+        ("ncclRecv", [1, 0, MIB]),
+    ] {
+        assert_eq!(totals(&report, function), expected, "{function}");
+    }
+    // Rank 1 slept for 0.1 s before each of 20 calls, and the first also connected the ranks.
+    let waiting = report.json["functions"][0]["waiting_seconds"].as_f64().unwrap();
+    assert!((1.9..2.0).contains(&waiting), "{waiting}");
+    assert_eq!(report.json["late"][0]["rank"], 1);
+}
+
 #[test]
 fn each_version_gives_the_same_totals_and_names_the_straggler() {
     let streams = Stream::world(3, |stream, world, rank| {
