@@ -1,6 +1,6 @@
 //! Random programs of collectives, drawn from fixed seeds (`programs/collectives/property.c`).
 
-use crate::harness::{Job, Library};
+use crate::harness::{Build, Job, Library};
 use allround_plan::{Collective, algorithms};
 
 /// Returns how many different functions the program called.
@@ -24,6 +24,14 @@ fn random_programs_on_more_ranks() {
             check(Job::new(library, ranks, "property.c"), library, seed, batches);
         }
     }
+}
+
+/// Above 8 ranks the channels have other buffers, and the rules name other algorithms.
+#[test]
+fn random_programs_on_a_large_node() {
+    let library = Library::main()[0];
+    let program = Build::new(library, "property.c").flag("-DMAX_RANKS=16").compile();
+    check(Job::of(library, 12, program), library, 1, 40);
 }
 
 /// Job n forces the nth algorithm of every collective that has so many.

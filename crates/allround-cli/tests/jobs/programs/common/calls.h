@@ -25,7 +25,10 @@ static inline bool reduces(enum collective c) { return c >= REDUCE && c <= EXSCA
 static inline bool follows_topology(enum collective c) { return c >= NEIGHBOR_ALLGATHER; }
 static inline bool is_rooted(enum collective c) { return (c >= BCAST && c <= SCATTERV) || c == REDUCE; }
 
-enum { MAX_BLOCKS = 16 };
+#ifndef MAX_RANKS
+#define MAX_RANKS 8
+#endif
+enum { MAX_BLOCKS = 2 * MAX_RANKS };
 
 /* The arguments that describe one buffer, with the arrays at both widths. */
 struct side {

@@ -3,7 +3,7 @@
 #include "calls.h"
 #include "items.h"
 
-enum { MAX_RANKS = 8, NOBODY = -1 };
+enum { NOBODY = -1 };
 
 /* The label is the same at both ends of an edge, and tells it from other edges between the same two ranks. */
 struct edge { int peer, label; };
@@ -143,7 +143,7 @@ static inline struct team graph_team(struct graph symmetric) {
     return graph_edges(team_of(comm, "graph"), count, mine, count, mine);
 }
 
-static const int unit_weights[MAX_BLOCKS] = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
+static const int unit_weights[MAX_BLOCKS] = {[0 ... MAX_BLOCKS - 1] = 1};
 
 static inline struct team adjacent_team(struct graph graph) {
     int from[MAX_BLOCKS], to[MAX_BLOCKS];
