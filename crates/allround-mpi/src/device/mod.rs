@@ -3,15 +3,17 @@
 //! Where the host can use it, all ranks agree at start-up to leave the collectives to the host. Elsewhere a rank that
 //! meets a device pointer copies the data through ordinary memory, which its peers need not know.
 
+mod ordinary;
 mod runtime;
 
 use std::ffi::{CStr, c_int};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use allround::engine::{Buffer, Call, Layout, NoMemory, Runs};
+use allround::engine::{Buffer, Call, Layout, NoMemory, Runs, Shifts};
 use allround_plan::Collective;
 
+use self::ordinary::is_ordinary;
 use self::runtime::Location;
 use crate::host::abi::Address;
 use crate::{host, room_for};
@@ -21,6 +23,21 @@ static POSSIBLE: AtomicBool = AtomicBool::new(false);
 
 pub fn is_possible() -> bool {
     POSSIBLE.load(Relaxed)
+}
+
+/// Whether a prepared call would meet device memory, on buffers that are shifted so.
+#[inline(never)]
+pub fn is_met(call: &Call, shifts: Shifts) -> bool {
+    any_address(call, shifts, |address| !is_ordinary(address.addr()))
+        && runtime::any_loaded()
+        && any_address(call, shifts, |address| Location::of(address).is_some())
+}
+
+#[inline(always)]
+fn any_address(call: &Call, shifts: Shifts, test: impl Fn(Address) -> bool) -> bool {
+    let probe = |address| test(address).then_some(());
+    let mut test = |base, bytes, layout: Option<&Layout>| probe_part(base, bytes, layout, probe).is_some();
+    call.input.any_part(shifts[0], &mut test) || call.output.any_part(shifts[1], &mut test)
 }
 
 /// Whether this rank sees a device and the host takes device pointers. Start-up must ask, before any [`Staging`].
@@ -80,14 +97,14 @@ impl Staging {
 
     #[cold]
     fn replace(call: &mut Call, rank: u32) -> Result<Option<Self>, NoMemory> {
-        if !runtime::any_loaded() {
+        if !is_met(call, [0; 2]) {
             return Ok(None);
         }
         let sends_output = call.collective == Collective::Bcast && call.root == rank;
         let (mut parts, mut outcome) = (Vec::new(), Ok(()));
         for (buffer, is_result) in [(&mut call.input, false), (&mut call.output, !sends_output)] {
             buffer.replace_parts(&mut |base, bytes, layout| {
-                let location = locate(base, bytes, layout.map(Arc::as_ref))?;
+                let location = probe_part(base, bytes, layout.map(Arc::as_ref), Location::of)?;
                 let layout = layout.cloned().unwrap_or_else(|| Arc::new(Layout::bytes(1)));
                 let mut copy = room_for(bytes).inspect_err(|error| outcome = Err(*error)).ok()?;
                 copy.resize(bytes, 0);
@@ -143,20 +160,26 @@ fn run_address(base: Address, runs: &Runs, index: usize) -> Address {
     base.wrapping_offset(runs.offset).wrapping_offset(runs.stride.wrapping_mul(index as isize))
 }
 
-fn locate(base: Address, bytes: usize, layout: Option<&Layout>) -> Option<Location> {
+/// The first result of `probe`, on an address of each object in which a buffer may lie.
+#[inline]
+fn probe_part<T: Copy>(
+    base: Address,
+    bytes: usize,
+    layout: Option<&Layout>,
+    probe: impl Fn(Address) -> Option<T>,
+) -> Option<T> {
     if bytes == 0 {
         return None;
     }
-    let Some(layout) = layout else { return Location::of(base) };
+    let Some(layout) = layout else { return probe(base) };
     if !base.is_null() {
         let span = layout.span(bytes.div_ceil(layout.size()));
-        return [span.start, span.end - 1].into_iter().find_map(|offset| Location::of(base.wrapping_offset(offset)));
+        return [span.start, span.end - 1].into_iter().find_map(|offset| probe(base.wrapping_offset(offset)));
     }
     // From `MPI_BOTTOM` any run may be in another object.
     let mut found = None;
     layout.for_each_runs(0, bytes, |runs| {
-        found =
-            found.or_else(|| [0, runs.count - 1].into_iter().find_map(|i| Location::of(run_address(base, &runs, i))));
+        found = found.or_else(|| [0, runs.count - 1].into_iter().find_map(|i| probe(run_address(base, &runs, i))));
     });
     found
 }

@@ -40,12 +40,15 @@ pub unsafe fn blocking<A: Arguments, const COLLECTIVE: usize>(call: Invocation, 
 /// `None` if the entry says that the call needs more care.
 #[inline(always)]
 unsafe fn serve_cached(call: Invocation, comm: &Communicator, hit: Hit, args: impl Arguments) -> Option<c_int> {
+    let buffers = args.words().0;
     // SAFETY: the program's own arguments, and the entry is theirs.
     unsafe {
         match hit.route {
-            Route::Engine(_) => Some(cached::on_engine(comm, hit, args.words().0.into(), call.origin)),
             Route::Host => Some(cached::on_host(comm, hit, call.origin, || call.forward(args))),
-            Route::Uncached => None,
+            _ if cached::is_for_engine(&hit, buffers) => {
+                Some(cached::on_engine(comm, hit, buffers.into(), call.origin))
+            }
+            _ => None,
         }
     }
 }

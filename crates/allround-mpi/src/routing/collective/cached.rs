@@ -51,7 +51,7 @@ impl Attempt<'_> {
                 held = translation.hold.as_ref().map(Hold::handles);
                 // In place, this one's input lies in the other buffer.
                 let is_mixed = call.in_place && call.collective == Collective::ReduceScatter;
-                let is_plain = !(needs_care || is_mixed || device::is_possible());
+                let is_plain = !(needs_care || is_mixed);
                 (is_plain && !matches!(choice.target, Target::HostBetweenNodes)).then_some(())?;
                 (
                     Route::Engine(served.service.engine.prepare(&served.group, call.clone(), self.form)),
@@ -165,6 +165,13 @@ fn datatype_of(side: &Side) -> Option<crate::host::abi::Handle> {
 fn has_fresh_type(description: &Description) -> bool {
     let mut types = description.send.iter().chain(&description.receive).filter_map(datatype_of);
     types.any(|handle| datatype::known(handle).is_some_and(|it| !it.is_predefined() && !it.is_reused()))
+}
+
+/// Whether the entry's prepared call can run on these buffers. Those on a device need copies.
+#[inline(always)]
+pub fn is_for_engine(cached: &Cached, buffers: [Address; 2]) -> bool {
+    let Route::Engine(prepared) = &cached.route else { return false };
+    !(device::is_possible() && device::is_met(prepared.call(), cached.shifts(buffers)))
 }
 
 /// A call's recording, which starts once its first messages are on their way.

@@ -13,7 +13,7 @@ use super::{Arguments, cached};
 use crate::export::Invocation;
 use crate::host::abi::{Address, Family, Handles, SUCCESS, abi};
 use crate::object::comm;
-use crate::object::comm::call_cache::{Key, Route};
+use crate::object::comm::call_cache::Key;
 use crate::object::request::pending::{self, State};
 use crate::object::request::{self, EngineWork, Operation};
 use crate::process::recorder;
@@ -44,7 +44,7 @@ pub unsafe fn requested<A: Arguments, const COLLECTIVE: usize>(
             None => Err(None),
         };
         let key = match found {
-            Ok(hit) if matches!(hit.route, Route::Engine(_)) => {
+            Ok(hit) if cached::is_for_engine(&hit, args.words().0) => {
                 return cached::start(comm, hit, args.words().0.into(), call.origin, place);
             }
             found => found.err().flatten(),

@@ -92,6 +92,17 @@ impl Buffer {
         }
     }
 
+    /// Whether `test` holds for any of the parts that [`Self::replace_parts`] would offer, so many bytes further on.
+    #[inline]
+    pub fn any_part(&self, shift: usize, test: &mut impl FnMut(*mut u8, usize, Option<&Layout>) -> bool) -> bool {
+        match &self.shape {
+            Shape::Absent => false,
+            Shape::Dense => test(shift_by(self.base, shift), self.bytes, None),
+            Shape::Typed(layout) => test(shift_by(self.base, shift), self.bytes, Some(layout)),
+            Shape::Blocks(blocks) => blocks.iter().any(|block| block.buffer.any_part(shift, test)),
+        }
+    }
+
     /// Offers the buffer, or each of its blocks, as base, packed size and layout unless it is dense. A buffer that
     /// `replace` returns must have the same size, and takes that part's place.
     pub fn replace_parts(&mut self, replace: &mut impl FnMut(*mut u8, usize, Option<&Arc<Layout>>) -> Option<Self>) {

@@ -1,5 +1,5 @@
 /* Collectives on the device memory of mock_gpu.c, which MOCK_GPU names and is loaded only after MPI has started. */
-#include "../common/check.h"
+#include "../common/engine.h"
 #include <dlfcn.h>
 #include <fcntl.h>
 
@@ -103,5 +103,38 @@ static void persistent(void) {
     MPI_Request_free(&request);
 }
 
+static void sum(int *in, int *out, int first) {
+    MPI_Allreduce(in, out, 2, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+    expect(out, 2, first * ranks, ranks);
+}
+
+static void maximum_by_request(int *in, int *out, int first) {
+    MPI_Request request;
+    MPI_Iallreduce(in, out, 2, MPI_INT, MPI_MAX, MPI_COMM_WORLD, &request), MPI_Wait(&request, MPI_STATUS_IGNORE);
+    expect(out, 2, first, 1);
+}
+
+static void gather_in_reverse(int *in, int *out, int first) {
+    MPI_Allgatherv(in, 1, MPI_INT, out, (int[]){1, 1}, (int[]){1, 0}, MPI_INT, MPI_COMM_WORLD);
+    expect(out, 2, first, 0);
+}
+
+/* A call on ordinary memory of any kind is cached, and the same call on the device still gets its copies. */
+static void mixed_memory(void) {
+    static int in_data[4];
+    int on_stack[4], *ordinary[] = {in_data, on_stack, zeroed(4, sizeof(int)), zeroed(1 << 24, sizeof(int))};
+    void (*calls[])(int *, int *, int) = {sum, maximum_by_request, gather_in_reverse};
+    for (int kind = 0; kind < 3; kind++) {
+        long prepared = engine_count("prepared");
+        for (int turn = 0; turn < 64; turn++) {
+            int on_device = turn < 48 ? 0 : turn % 4;
+            int *in = on_device & 1 ? numbers(2, 0, 0) : ordinary[turn % 4];
+            int *out = on_device & 2 ? numbers(2, 0, 0) : ordinary[turn / 4 % 4] + 2;
+            set(in, 2, turn, 1), calls[kind](in, out, turn);
+            CHECK(turn >= 48 || engine_count("prepared") - prepared <= 5);
+        }
+    }
+}
+
 MAIN(MPI_THREAD_SINGLE, SCENARIO(load_runtime), SCENARIO(blocking), SCENARIO(holes_and_absolute_addresses), SCENARIO(blocks),
-     SCENARIO(nonblocking), SCENARIO(persistent))
+     SCENARIO(nonblocking), SCENARIO(persistent), SCENARIO(mixed_memory))
