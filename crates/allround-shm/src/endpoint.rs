@@ -7,6 +7,7 @@
 use std::cell::UnsafeCell;
 use std::sync::Arc;
 
+use crate::cache::{claim, demote, fetch, lines};
 use crate::node::Roster;
 use crate::region::{Class, Region};
 use crate::ring::{MOST_CELLS, Reader, Ring, Ticket, Writer};
@@ -230,7 +231,11 @@ impl Endpoint {
         let class = self.class_of(bytes);
         let buffer = self.pool.free[class].pop().expect("a peer under its quota leaves a buffer free");
         let BounceBuffer { offset, ref mut holders, .. } = self.pool.buffers[usize::from(buffer)];
-        fill(self.base.wrapping_add(offset));
+        let start = self.base.wrapping_add(offset);
+        fill(start);
+        if class == 0 {
+            lines(start, bytes).for_each(demote);
+        }
         for (peer, envelope) in first.into_iter().chain(second).chain(peers) {
             let peer = &mut self.peers[peer as usize];
             peer.held[class] += 1;
@@ -309,7 +314,7 @@ impl Endpoint {
             && let Some(&buffer) = self.pool.free[self.class_of(bytes)].last()
         {
             let start = self.base.wrapping_add(self.pool.buffers[usize::from(buffer)].offset);
-            (0..bytes.div_ceil(64)).for_each(|line| claim(start.wrapping_add(64 * line)));
+            lines(start, bytes).for_each(claim);
         }
     }
 
@@ -317,13 +322,18 @@ impl Endpoint {
     /// end of a call: any earlier, it delays the line that the call waits for.
     #[inline(always)]
     pub fn claim_next(&mut self, peer: u32) {
-        let peer = &mut self.peers[peer as usize];
-        let written = peer.writer.position();
-        if std::mem::replace(&mut peer.written_at_claim, written) != written
-            && let Some(line) = peer.writer.upcoming(peer.outbound, 0)
-        {
-            claim(line);
+        let channel = &mut self.peers[peer as usize];
+        let written = channel.writer.position();
+        if std::mem::replace(&mut channel.written_at_claim, written) != written {
+            self.claim_cell(peer);
         }
+    }
+
+    /// Starts taking the line of the next message to `peer`.
+    #[inline(always)]
+    pub fn claim_cell(&self, peer: u32) {
+        let peer = &self.peers[peer as usize];
+        peer.writer.upcoming(peer.outbound, 0).into_iter().for_each(claim);
     }
 
     /// Starts fetching later messages, for a receiver that has fallen behind `peer`. One that keeps up would only take the
@@ -430,6 +440,7 @@ impl Peer {
             fill(&mut body.payload);
             (body.envelope, body.bytes) = (envelope, bytes);
         });
+        demote(std::ptr::from_ref(self.outbound.body(ticket)).cast());
         self.doorbell.ring(Reason::Message);
         self.buffer_of[ticket.0 as usize % MOST_CELLS] = buffer;
         ticket
@@ -462,29 +473,5 @@ impl Pool {
             }
         });
         peer.writer.room(peer.outbound) - room
-    }
-}
-
-/// Starts fetching a cache line, for reading.
-#[inline]
-fn fetch(line: *const u8) {
-    // SAFETY: a prefetch changes nothing and never faults.
-    unsafe {
-        #[cfg(target_arch = "x86_64")]
-        std::arch::asm!("prefetcht0 [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
-        #[cfg(target_arch = "aarch64")]
-        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
-    }
-}
-
-/// Starts taking a cache line from other cores, for writing.
-#[inline]
-fn claim(line: *const u8) {
-    // SAFETY: a prefetch changes nothing and never faults. Old x86-64 processors take this one as a no-op.
-    unsafe {
-        #[cfg(target_arch = "x86_64")]
-        std::arch::asm!("prefetchw [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
-        #[cfg(target_arch = "aarch64")]
-        std::arch::asm!("prfm pstl1keep, [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
     }
 }

@@ -6,6 +6,7 @@
 mod backoff;
 mod board;
 mod bootstrap;
+mod cache;
 mod contention;
 mod cores;
 mod doorbell;

@@ -59,7 +59,11 @@ impl Geometry {
     const STAGGER: usize = 1152;
 
     fn new(ranks: usize) -> Self {
-        let (quota, ping_pong_buffers) = if ranks <= 8 { (8, 4) } else { (4, 0) };
+        let (quota, ping_pong_buffers) = match ranks {
+            ..=8 => (8, 4),
+            9..=16 => (8, 3),
+            _ => (4, 0),
+        };
         let bytes = (Self::POOL_BYTES / (quota * ranks.next_power_of_two())).clamp(2 << 10, 64 << 10);
         let large = Class { bytes, quota: quota as u32, stride: bytes + Self::STAGGER };
         let (cells, small) = match ranks {

@@ -83,6 +83,7 @@ pub(crate) trait Local: Channel + RemoteMemory {
     }
     fn anticipate(&mut self, _peer: u32, _bytes: usize) {}
     fn claim_next(&mut self, _peer: u32) {}
+    fn claim_cell(&self, _peer: u32) {}
     fn read_ahead(&self, _peer: u32) {}
     fn let_room_gather(&mut self, _peer: u32, _bytes: usize) {}
     fn post(&mut self, _notice: Notice, _is_numbered: bool) {}
@@ -132,6 +133,7 @@ impl Local for Endpoint {
         anticipate(self: &mut Self, peer: u32, bytes: usize);
         claim_next(self: &mut Self, peer: u32);
         is_clear(self: &Self, peer: u32, bytes: usize) -> bool;
+        claim_cell(self: &Self, peer: u32);
         read_ahead(self: &Self, peer: u32);
         let_room_gather(self: &mut Self, peer: u32, bytes: usize);
         post(self: &mut Self, notice: Notice, is_numbered: bool);
