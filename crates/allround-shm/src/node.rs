@@ -38,6 +38,7 @@ pub struct Node {
     shared_heap: Arc<SharedHeap>,
     endpoint_taken: AtomicBool,
     contention: Contention,
+    pace: Pace,
 }
 
 impl Node {
@@ -47,6 +48,7 @@ impl Node {
     pub(crate) fn new(region: Arc<Region>, index: u32, roster: Roster) -> Self {
         let shared_heap = SharedHeap::new(region.clone(), index);
         Self {
+            pace: if roster.crowded { Pace::Oversubscribed } else { Pace::Dedicated },
             region,
             index,
             roster,
@@ -103,15 +105,20 @@ impl Node {
         self.roster.readable_pids.is_some()
     }
 
+    /// Whether its ranks outnumber their cores. Unlike the pace, this is the same for all of them.
+    pub fn is_crowded(&self) -> bool {
+        self.roster.crowded
+    }
+
     /// How the program's own threads should wait.
     #[inline]
     pub fn pace(&self) -> Pace {
-        if self.roster.crowded { Pace::Oversubscribed } else { Pace::Dedicated }
+        self.pace
     }
 
     /// For a wait that has gone on for a while. It yields unless that would only feed other programs.
     pub fn offer_core(&self) -> Offer {
-        if self.roster.crowded || self.shares_cpu() {
+        if self.pace == Pace::Oversubscribed || self.shares_cpu() {
             std::thread::yield_now();
             return Offer::Made;
         }
@@ -129,7 +136,7 @@ impl Node {
 
     /// Notes that ranks of other nodes need its cores too.
     pub fn set_oversubscribed(&mut self) {
-        self.roster.crowded = true;
+        self.pace = Pace::Oversubscribed;
     }
 
     /// This rank's end of all its channels.

@@ -31,13 +31,26 @@ use crate::{Collective, Query};
 
 /// The text of the built-in rules that hold on every [`Network`].
 pub const DEFAULTS: &str = include_str!("defaults/common.toml");
+/// The text of those that go before them on a node with more ranks than cores.
+pub const CROWDED: &str = include_str!("defaults/crowded.toml");
 /// The label of every built-in rule.
 pub const BUILT_IN: &str = "built-in";
 
-/// Those rules, in the order they are tried.
+/// The rules of [`DEFAULTS`], in the order they are tried.
 pub fn defaults() -> &'static [Rule] {
     static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| built_in(DEFAULTS));
     &RULES
+}
+
+/// Those of [`CROWDED`].
+pub fn crowded_defaults() -> &'static [Rule] {
+    static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| built_in_part(CROWDED));
+    &RULES
+}
+
+/// For a text that does not name its format.
+fn built_in_part(text: &str) -> Vec<Rule> {
+    built_in(&format!("format = {FORMAT}\n{text}"))
 }
 
 fn built_in(text: &str) -> Vec<Rule> {
@@ -82,6 +95,7 @@ pub struct Rules {
     /// Most rules need several nodes, and a job on one is spared reading them.
     on_any_nodes: Arc<OnceLock<Lists>>,
     network: Network,
+    is_crowded: bool,
     reproducible: bool,
     trials: Arc<Trials>,
 }
@@ -96,9 +110,29 @@ impl Rules {
     pub fn new(overrides: &Overrides, rules: &[Rule]) -> Self {
         let overriding = Collective::ALL.into_iter().filter_map(|collective| overrides.rule(collective));
         let asked: Arc<[Rule]> = overriding.chain(rules.iter().cloned()).collect();
-        let on_one_node = lists(asked.iter().chain(defaults()).filter(|rule| rule.scope.nodes.contains(1))).into();
-        let (on_any_nodes, network, reproducible, trials) = Default::default();
-        Self { asked, on_one_node, on_any_nodes, network, reproducible, trials }
+        let (on_any_nodes, network, is_crowded, reproducible, trials) = Default::default();
+        let on_one_node = lists_for_one_node(asked.iter());
+        Self { asked, on_one_node, on_any_nodes, network, is_crowded, reproducible, trials }
+    }
+
+    /// The same for a node that has more ranks than cores, or has not. That bears only on calls within the node.
+    pub fn crowded(self, is_crowded: bool) -> Self {
+        if is_crowded == self.is_crowded {
+            return self;
+        }
+        let was_read = self.on_any_nodes.get().is_some();
+        let rules = Self { is_crowded, on_any_nodes: Arc::default(), ..self };
+        was_read.then(|| rules.on_any_nodes());
+        Self { on_one_node: lists_for_one_node(rules.foremost()), ..rules }
+    }
+
+    pub fn is_crowded(&self) -> bool {
+        self.is_crowded
+    }
+
+    /// Those that go before the network's rules and the common ones.
+    fn foremost(&self) -> impl Iterator<Item = &Rule> + Clone {
+        self.asked.iter().chain(if self.is_crowded { crowded_defaults() } else { &[] })
     }
 
     /// The same, with the built-in rules for this network before the common ones. They are read now, and not in a call.
@@ -110,7 +144,7 @@ impl Rules {
 
     #[inline]
     fn on_any_nodes(&self) -> &Lists {
-        self.on_any_nodes.get_or_init(|| lists(self.asked.iter().chain(self.network.rules()).chain(defaults())))
+        self.on_any_nodes.get_or_init(|| lists(self.foremost().chain(self.network.rules()).chain(defaults())))
     }
 
     pub fn network(&self) -> Network {
@@ -160,6 +194,10 @@ impl Rules {
     pub fn of(&self, collective: Collective) -> impl Iterator<Item = (&Scope, &Choice)> {
         self.on_any_nodes()[collective as usize].iter().map(|entry| (&entry.scope, &entry.choice))
     }
+}
+
+fn lists_for_one_node<'a>(foremost: impl Iterator<Item = &'a Rule> + Clone) -> Arc<Lists> {
+    lists(foremost.chain(defaults()).filter(|rule| rule.scope.nodes.contains(1))).into()
 }
 
 fn lists<'a>(rules: impl Iterator<Item = &'a Rule> + Clone) -> Lists {
@@ -215,7 +253,7 @@ impl From<Overrides> for Rules {
 
 impl Hash for Rules {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        (self.reproducible, DEFAULTS, self.network.text()).hash(state);
+        (self.reproducible, DEFAULTS, CROWDED, self.network.text()).hash(state);
         for collective in Collective::ALL {
             for Rule { scope, algorithm, parameters, .. } in self.asked.iter().filter(|it| it.collective == collective)
             {

@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use super::{FORMAT, Rule, built_in};
+use super::{Rule, built_in_part};
 
 /// What joins a job's nodes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,6 +35,6 @@ impl Network {
     /// Those rules.
     pub fn rules(self) -> &'static [Rule] {
         static RULES: [OnceLock<Vec<Rule>>; Network::ALL.len()] = [const { OnceLock::new() }; _];
-        RULES[self as usize].get_or_init(|| built_in(&format!("format = {FORMAT}\n{}", self.text())))
+        RULES[self as usize].get_or_init(|| built_in_part(self.text()))
     }
 }

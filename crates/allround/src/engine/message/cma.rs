@@ -15,10 +15,13 @@ const SMALLEST: usize = 128 << 10;
 /// The most that one system call copies, which keeps turns short and the call's cost small.
 const LARGEST_READ: usize = 1 << 20;
 
+/// Below this, receivers that read from one sender at once mostly wait for each other in the kernel.
+const SMALLEST_IN_PARALLEL: usize = 512 << 10;
+
 #[derive(Clone, Copy)]
 pub(crate) enum Rendezvous {
     SendRts { address: u64 },
-    AwaitFin { length: usize, is_exchange: bool },
+    AwaitFin { length: usize, copies: u16 },
     Read { address: u64, nanoseconds: u64 },
     SendFin { nanoseconds: u64 },
 }
@@ -37,7 +40,7 @@ impl Protocol for Rendezvous {
         let next = match self {
             Self::SendRts { address } if send(span.length, address) => {
                 port.copier.count_choice();
-                Some(Self::AwaitFin { length: span.length, is_exchange: span.purpose.is_exchange })
+                Some(Self::AwaitFin { length: span.length, copies: copies_in_turn(span) })
             }
             Self::SendFin { nanoseconds } if send(stream.cursor, nanoseconds) => None,
             Self::Read { address, nanoseconds } if stream.cursor < span.limit => {
@@ -58,8 +61,8 @@ impl Protocol for Rendezvous {
     }
 
     fn accept<L>(stream: &mut Stream, total: usize, word: u64, port: &mut Port<L>) {
-        if let Some(State::Cma(Self::AwaitFin { length, is_exchange })) = stream.protocol.take() {
-            port.copier.learn_from_cma(total, Duration::from_nanos(word), is_exchange);
+        if let Some(State::Cma(Self::AwaitFin { length, copies })) = stream.protocol.take() {
+            port.copier.learn_from_cma(total, Duration::from_nanos(word), copies);
             stream.cursor = total;
             stream.is_finished = total == length;
         } else {
@@ -74,4 +77,10 @@ impl Protocol for Rendezvous {
             Self::Read { .. } => Need::Nothing,
         }
     }
+}
+
+/// How many copies of this size the sender would make, one after another, in the time that the read is to beat.
+fn copies_in_turn(Span { purpose, length, .. }: &Span) -> u16 {
+    let for_others = if *length >= SMALLEST_IN_PARALLEL { purpose.other_receivers } else { 0 };
+    1 + u16::from(purpose.is_exchange) + for_others
 }

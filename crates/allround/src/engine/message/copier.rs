@@ -15,8 +15,10 @@ use allround_reduce::copy_streaming;
 /// The least bytes for which streaming stores are tried.
 const STREAMING_FROM: usize = 4 << 10;
 
-/// An output of this size is written past the caches.
-const BYPASS_FROM: usize = 8 << 20;
+/// Outputs are written past the caches if a node's ranks would have so many bytes of them, which their shared cache cannot
+/// hold beside the inputs. One that a core's own cache can hold never is.
+const BYPASS_FROM_IN_ALL: usize = 16 << 20;
+const CORE_CACHE: usize = 2 << 20;
 
 /// Follows the majority of recent trials, and holds fewer of them while they agree.
 struct Ballot {
@@ -61,6 +63,7 @@ pub(crate) struct Copier {
     pub scale: usize,
     /// Whether sender and receiver take turns on one core, so that their copies add up.
     pub is_oversubscribed: bool,
+    bypass_from: usize,
     streaming: Ballot,
     cma: Ballot,
     /// The first half of a trial of streaming.
@@ -70,10 +73,12 @@ pub(crate) struct Copier {
 }
 
 impl Copier {
-    pub fn new(is_oversubscribed: bool) -> Self {
+    /// For a node of so many ranks.
+    pub fn new(ranks: usize, is_oversubscribed: bool) -> Self {
         Self {
             scale: 1,
             is_oversubscribed,
+            bypass_from: (BYPASS_FROM_IN_ALL / ranks.max(2)).max(CORE_CACHE),
             streaming: Ballot::new(),
             cma: Ballot::new(),
             ordinary_cost: None,
@@ -85,13 +90,13 @@ impl Copier {
     #[cfg(test)]
     pub fn fixed(scale: usize) -> Self {
         let always = || Ballot { lead: 1, until_trial: u32::MAX };
-        Self { scale, streaming: always(), cma: always(), fill_cost: f32::INFINITY, ..Self::new(false) }
+        Self { scale, streaming: always(), cma: always(), fill_cost: f32::INFINITY, ..Self::new(2, false) }
     }
 
     /// Whether an output of this size should be written past the caches.
     #[inline]
     pub fn bypasses_cache(&self, bytes: usize) -> bool {
-        bytes * self.scale >= BYPASS_FROM
+        bytes * self.scale >= self.bypass_from
     }
 
     /// Decides for one stream. A trial goes the way that is out of favour, which keeps both costs fresh. A yes stands
@@ -112,10 +117,10 @@ impl Copier {
         }
     }
 
-    /// Learns how long a receiver took to read. In an exchange each core makes both copies of a message; otherwise the two
-    /// cores make one each, at the same time.
-    pub fn learn_from_cma(&mut self, bytes: usize, time: Duration, is_exchange: bool) {
-        let copies = if is_exchange || self.is_oversubscribed { 2.0 } else { 1.0 };
+    /// Learns how long a receiver took to read, in place of so many `copies` on one core. Ranks that share cores can do nothing
+    /// at the same time, so there a read always replaces the two copies of its own bytes.
+    pub fn learn_from_cma(&mut self, bytes: usize, time: Duration, copies: u16) {
+        let copies = if self.is_oversubscribed { 2.0 } else { f32::from(copies) };
         self.cma.vote(bytes > 0 && cost(time, bytes) < copies * self.fill_cost);
     }
 
@@ -166,12 +171,12 @@ mod tests {
     use super::*;
 
     /// How many streams in 1,000 go by CMA.
-    fn share(copier: &mut Copier, nanoseconds: u64, is_exchange: bool) -> usize {
+    fn share(copier: &mut Copier, nanoseconds: u64, copies: u16) -> usize {
         let goes_by_cma = |_: &u32| {
             let favours = copier.favours_cma();
             if favours {
                 copier.count_choice();
-                copier.learn_from_cma(1000, Duration::from_nanos(nanoseconds), is_exchange);
+                copier.learn_from_cma(1000, Duration::from_nanos(nanoseconds), copies);
             }
             favours
         };
@@ -180,10 +185,13 @@ mod tests {
 
     #[test]
     fn cma_follows_its_cost_as_it_changes() {
-        let copier = &mut Copier { fill_cost: 0.1, ..Copier::new(false) };
-        assert!(share(copier, 150, true) > 950);
-        assert!(share(copier, 150, false) < 50);
-        assert!(share(copier, 50, false) > 750);
-        assert!(share(copier, 250, true) < 50);
+        let copier = &mut Copier { fill_cost: 0.1, ..Copier::new(2, false) };
+        assert!(share(copier, 150, 2) > 950);
+        assert!(share(copier, 150, 1) < 50);
+        assert!(share(copier, 50, 1) > 750);
+        assert!(share(copier, 250, 2) < 50);
+        assert!(share(copier, 250, 7) > 750);
+        copier.is_oversubscribed = true;
+        assert!(share(copier, 250, 7) < 50);
     }
 }

@@ -14,6 +14,8 @@ pub(crate) struct Purpose {
     pub is_operand: bool,
     /// The receiver is sending too.
     pub is_exchange: bool,
+    /// How many other receivers get blocks of their own from a sender that receives nothing.
+    pub other_receivers: u16,
     /// The segment that a rule or a network asks for.
     pub segment: Option<usize>,
 }

@@ -48,8 +48,9 @@ impl Engine {
 
     /// The same, in a process that has an MPI library.
     pub fn beside(host: HostLibrary, node: Node, rules: impl Into<Rules>) -> Self {
-        let rules = rules.into();
-        let executor = Executor::new(node.endpoint(), rules.clone(), Copier::new(node.pace() == Pace::Oversubscribed));
+        let rules = rules.into().crowded(node.is_crowded());
+        let copier = Copier::new(node.ranks().len(), node.pace() == Pace::Oversubscribed);
+        let executor = Executor::new(node.endpoint(), rules.clone(), copier);
         let engine = Self { shared: Arc::new(Shared::new(node, host, executor)), background: Mutex::new(None), rules };
         engine.open();
         engine

@@ -6,7 +6,7 @@ use allround_plan::{Action, Area, Link, Plan, Source, Span, Step};
 use allround_reduce::Kernel;
 
 use super::edges::Edges;
-use super::frame::Frame;
+use super::frame::{Frame, Home};
 use crate::engine::call::{Call, LARGE_CALL, Reducer};
 use crate::engine::message::{Port, Purpose, SINGLE_SEGMENT, segment};
 use crate::engine::transport::Local;
@@ -19,11 +19,22 @@ const MOST_MESSAGES: usize = 64;
 /// Copying more than this takes long enough to show in a call's recorded time. No protocol but the eager one takes less.
 const BRIEF_BYTES: usize = 4 << 10;
 
-/// Where a step's bytes begin: at an address before any [shift](crate::engine::Shifts), or at a packed offset.
+/// A call that needs more scratch memory is left to the dataflow executor.
+pub(super) const MOST_SCRATCH: usize = SINGLE_SEGMENT;
+
+/// Where a step's bytes begin: at an address before any [shift](crate::engine::Shifts), or at an offset if they are packed
+/// or in scratch memory.
 #[derive(Clone, Copy)]
 pub(super) struct Location {
-    pub in_output: bool,
+    pub memory: Memory,
     pub at: usize,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Memory {
+    Input,
+    Output,
+    Scratch,
 }
 
 /// A stream to or from a rank of this node.
@@ -104,6 +115,8 @@ pub(crate) struct Compiled {
     pub(super) is_whole: bool,
     /// Whether it is whole and all its messages are small. No peer then depends on the order in which it runs.
     pub(super) is_small: bool,
+    pub(super) scratch_bytes: usize,
+    homes: Vec<Home>,
     /// The most that is sure to be one small message.
     small_bytes: usize,
 }
@@ -115,6 +128,7 @@ impl Compiled {
         self.parties.clear();
         self.next_peers.clear();
         self.urgent = 0;
+        self.scratch_bytes = 0;
         self.is_whole = false;
         self.is_small = false;
     }
@@ -124,11 +138,11 @@ impl Compiled {
         &mut self,
         (call, plan, frame): (&Call, &Plan, &Frame),
         (members, edges): (&[u32], &Edges),
-        purpose: &Purpose,
+        (purpose, window): (&Purpose, usize),
         port: &Port<L>,
     ) {
         self.kernel = if let Reducer::Kernel(kernel) = call.reducer { Some(kernel) } else { None };
-        if !plan.scratch.is_empty() || call.defers_output() {
+        if call.defers_output() || !plan.scratch.is_empty() && !self.lay_out_scratch(call, frame, window) {
             return;
         }
         let (capacity, depth) = (port.links.node.capacity(0), port.links.node.depth());
@@ -141,7 +155,7 @@ impl Compiled {
             && !port.copier.is_oversubscribed
             && is_one_way();
         let (mut receives, mut has_sent, mut sent, mut largest) = (false, false, 0, 0);
-        let context = Context { frame, members, edges };
+        let context = Context { frame, members, edges, homes: &self.homes };
         let mut add = |(index, step): (usize, &Step)| {
             let span = step.action.span();
             let (range, sends) = (frame.range(span), is_send(step));
@@ -182,10 +196,10 @@ impl Compiled {
             largest = largest.max(total);
             let message = if let Parties::Own(_) = parties { usize::MAX } else { message };
             let is_packed = matches!(parties, Parties::Many(Many { is_packed: true, .. }));
-            let mut offset = 0;
+            let (is_lendable, mut offset) = (step.lendable && !is_packed && location.memory != Memory::Scratch, 0);
             loop {
                 let (start, bytes) = (Progress { steps: index, bytes: offset }, message.min(total - offset));
-                let may_select = total > message.min(BRIEF_BYTES) && step.lendable && !is_packed && offset == 0;
+                let may_select = total > message.min(BRIEF_BYTES) && is_lendable && offset == 0;
                 self.instructions.push(Instruction { location, start, bytes, total, parties, may_select });
                 offset += bytes;
                 if offset == total {
@@ -204,11 +218,20 @@ impl Compiled {
         }
     }
 
+    /// Says whether the fast path can hold it. Other calls would use that memory while a user op ran.
+    fn lay_out_scratch(&mut self, call: &Call, frame: &Frame, window: usize) -> bool {
+        let bytes = frame.lay_out_scratch(window, 0, &mut self.homes);
+        let fits = bytes <= MOST_SCRATCH && self.homes.iter().all(|(_, stride)| stride.is_none());
+        let is_held = fits && call.reducer.user_op().is_none();
+        self.scratch_bytes = if is_held { bytes } else { 0 };
+        is_held
+    }
+
     /// Gives a small schedule the new blocks of a call whose blocks are uneven, if each is still one small message or copy
     /// and the same ones are left out. Otherwise it must be compiled anew.
     #[inline(always)]
     pub(super) fn follow_blocks(&mut self, call: &Call, plan: &Plan, omits_empty: bool) -> Option<()> {
-        let (most, mut sent) = (self.is_small.then_some(self.small_bytes)?, 0);
+        let (most, mut sent) = ((self.is_small && plan.scratch.is_empty()).then_some(self.small_bytes)?, 0);
         let mut instructions = &mut self.instructions[..];
         for (index, step) in plan.steps.iter().enumerate() {
             let (at, bytes) = dense_block(call, step.action.span()).filter(|(_, bytes)| *bytes <= most)?;
@@ -244,6 +267,7 @@ struct Context<'a> {
     frame: &'a Frame<'a>,
     members: &'a [u32],
     edges: &'a Edges,
+    homes: &'a [Home],
 }
 
 impl Context<'_> {
@@ -257,8 +281,12 @@ impl Context<'_> {
     /// `None` for bytes that would have to be packed, unless they are.
     #[inline(always)]
     fn locate(&self, span: Span, range: &Range<usize>, is_packed: bool) -> Option<Location> {
+        if let Area::Scratch(index) = span.area {
+            return (!is_packed)
+                .then(|| Location { memory: Memory::Scratch, at: self.homes[index as usize].0 + range.start });
+        }
         let at = if is_packed { range.start } else { self.frame.address(span, range)?.expose_provenance() };
-        Some(Location { in_output: span.area == Area::Output, at })
+        Some(Location { memory: if span.area == Area::Output { Memory::Output } else { Memory::Input }, at })
     }
 
     /// The same for an operand, which must have so many bytes.

@@ -1,5 +1,6 @@
 //! What the executor keeps of a call that has not ended at its start.
 
+use std::mem::MaybeUninit;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -58,6 +59,8 @@ pub(crate) struct Entry {
     pub(super) phase: Phase,
     /// Those of all its messages: one, or one for each edge.
     pub(super) keys: Vec<u64>,
+    /// What the fast path has put into scratch memory.
+    pub(super) scratch: Vec<MaybeUninit<u8>>,
     /// False while it runs. Its owner reads this without the lock.
     pub done: Arc<AtomicBool>,
     /// Once it is done.
@@ -80,8 +83,22 @@ pub(crate) struct Entry {
 impl Entry {
     pub(super) fn new() -> Self {
         let (call, keys, done, is_announced, has_moved, is_fed, suspicion, owner, blocks_caller) = Default::default();
-        let (phase, result, mode) = (Phase::Idle, Ok(Outcome::default()), None);
-        Self { call, phase, keys, done, result, is_announced, has_moved, is_fed, suspicion, owner, blocks_caller, mode }
+        let (phase, scratch, result, mode) = (Phase::Idle, Vec::new(), Ok(Outcome::default()), None);
+        Self {
+            call,
+            phase,
+            keys,
+            scratch,
+            done,
+            result,
+            is_announced,
+            has_moved,
+            is_fed,
+            suspicion,
+            owner,
+            blocks_caller,
+            mode,
+        }
     }
 
     #[inline]

@@ -2,6 +2,7 @@
 //!
 //! Whoever starts a call keeps its buffers valid until it is done or released. That makes advancing it safe.
 
+use std::mem::MaybeUninit;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
@@ -9,6 +10,7 @@ use allround_guest::thread_pointer;
 use allround_plan::Rules;
 use allround_reduce::FloatMode;
 
+use super::compiled::MOST_SCRATCH;
 use super::dataflow::Operation;
 use super::entry::{Entry, Phase, Run};
 use super::fast_path::{FastPath, Stop, Workspace};
@@ -49,6 +51,8 @@ pub(crate) struct Executor<L> {
     plans: Plans,
     /// Those of the call that is being started.
     edge_keys: Vec<u64>,
+    /// Its scratch memory, which it copies if it gets an entry.
+    scratch: Box<[MaybeUninit<u8>]>,
     pub entries: Vec<Entry>,
     free: Vec<usize>,
     spare_calls: Vec<PreparedRef>,
@@ -82,6 +86,7 @@ impl<L: Local> Executor<L> {
             workspace,
             plans: Plans::new(rules),
             edge_keys,
+            scratch: Box::new_uninit_slice(MOST_SCRATCH),
             entries,
             free,
             spare_calls,
@@ -180,8 +185,9 @@ impl<L: Local> Executor<L> {
         looks: u32,
         caller: &mut impl Caller,
     ) -> Stop {
-        let Self { port, matching, workspace, edge_keys, .. } = self;
-        let mut path = FastPath { matching, workspace, prepared, shifts, label, edge_keys, looks, may_reduce: true };
+        let Self { port, matching, workspace, edge_keys, scratch, .. } = self;
+        let bases = bases(shifts, scratch);
+        let mut path = FastPath { matching, workspace, prepared, bases, label, edge_keys, looks, may_reduce: true };
         // SAFETY: that is the fast path's contract.
         unsafe { path.run(port, next, caller) }
     }
@@ -223,6 +229,12 @@ impl<L: Local> Executor<L> {
             Stop::Blocked(next) => (next, None),
         };
         let id = self.enter_call(prepared, run);
+        let (scratch, bytes) = (&mut self.entries[id].scratch, prepared.compiled.scratch_bytes);
+        if scratch.try_reserve_exact(bytes).is_err() {
+            self.conclude(id, Some(Fault::OutOfMemory { bytes }));
+            return Status::Pending(id);
+        }
+        scratch.extend_from_slice(&self.scratch[..bytes]);
         match awaited {
             Some(awaited) => self.park(id, next, awaited),
             None => self.leave_fast_path(id, next),
@@ -259,6 +271,7 @@ impl<L: Local> Executor<L> {
         });
         let entry = &mut self.entries[id];
         entry.keys.clear();
+        entry.scratch.clear();
         entry.done.store(false, Relaxed);
         entry.result = Ok(Outcome::default());
         entry.is_announced = false;
@@ -303,9 +316,13 @@ impl<L: Local> Executor<L> {
         let Self { port, matching, workspace, entries, .. } = self;
         let entry = &mut entries[id];
         let (&Phase::Parked(next, awaited), Some((prepared, run))) = (&entry.phase, &entry.call) else { return false };
-        let (shifts, label, edge_keys, _mode) =
-            (run.shifts, run.admission.label, &entry.keys[..], entry.mode.map(FloatMode::adopt));
-        let mut path = FastPath { matching, workspace, prepared, shifts, label, edge_keys, looks, may_reduce: false };
+        let (bases, label, edge_keys, _mode) = (
+            bases(run.shifts, &mut entry.scratch),
+            run.admission.label,
+            &entry.keys[..],
+            entry.mode.map(FloatMode::adopt),
+        );
+        let mut path = FastPath { matching, workspace, prepared, bases, label, edge_keys, looks, may_reduce: false };
         // SAFETY: the call is running, and has never left the fast path.
         match unsafe { path.run(port, next, &mut ()) } {
             stop if stop == Stop::Waiting(next, awaited) => return false,
@@ -321,10 +338,7 @@ impl<L: Local> Executor<L> {
     #[inline(never)]
     pub(super) fn leave_fast_path(&mut self, id: usize, next: usize) {
         self.port.counts.dataflow += 1;
-        self.bind(id, |operation, entry| {
-            let (prepared, run) = entry.call.as_ref().expect("the entry is of a call");
-            operation.bind(prepared, run, &entry.keys, prepared.compiled.progress(next));
-        });
+        self.bind(id, |operation, entry| operation.bind(entry, next));
     }
 
     /// Gives an entry the operation that `set_up` makes, and that its unexpected messages.
@@ -417,4 +431,9 @@ impl<L: Local> Executor<L> {
             entry.has_moved = true;
         }
     }
+}
+
+#[inline(always)]
+fn bases([input, output]: Shifts, scratch: &mut [MaybeUninit<u8>]) -> [usize; 3] {
+    [input, output, scratch.as_mut_ptr().expose_provenance()]
 }

@@ -1,18 +1,19 @@
 //! The fast path: a [compiled](super::compiled) schedule run in program order, with one number for state.
 //!
-//! Its `unsafe` methods have one contract: the prepared call's buffers are valid once shifted, and only the fast path
-//! has used the call's messages.
+//! Its `unsafe` methods have one contract: the prepared call's buffers are valid once shifted, its scratch memory is as
+//! it left it, and only the fast path has used its messages.
 
 use std::iter;
 use std::mem::MaybeUninit;
 
 use allround_reduce::copy;
+use allround_shm::INLINE_BYTES;
 
-use super::compiled::{Instruction, Location, MOST_SOURCES, Many, Pair, Parties, Party, Wire};
+use super::compiled::{Instruction, Location, MOST_SOURCES, Many, Memory, Pair, Parties, Party, Wire};
 use super::parked::Awaited;
 use super::prepared::Prepared;
 use super::user_op::Job;
-use crate::engine::call::{Buffer, Caller, Shifts, shift_by};
+use crate::engine::call::{Buffer, Caller, shift_by};
 use crate::engine::message::{Copier, Kind, Label, Matching, Offer, Port, select};
 use crate::engine::transport::Local;
 
@@ -44,7 +45,8 @@ pub(super) struct FastPath<'a> {
     pub matching: &'a mut Matching,
     pub workspace: &'a mut Workspace,
     pub prepared: &'a Prepared,
-    pub shifts: Shifts,
+    /// What is added to a location, by its [`Memory`]: the two shifts, and the address of the scratch memory.
+    pub bases: [usize; 3],
     pub label: Label,
     pub edge_keys: &'a [u64],
     /// How many more times it may look for a message or for room.
@@ -160,14 +162,14 @@ impl<'a> FastPath<'a> {
 
     #[inline(always)]
     fn address(&self, location: Location, it: &Instruction) -> *mut u8 {
-        let shift = self.shifts[usize::from(location.in_output)];
-        std::ptr::with_exposed_provenance_mut(location.at.wrapping_add(shift).wrapping_add(it.start.bytes))
+        let base = self.bases[location.memory as usize];
+        std::ptr::with_exposed_provenance_mut(location.at.wrapping_add(base).wrapping_add(it.start.bytes))
     }
 
-    /// With its shift.
-    fn buffer(&self, Location { in_output, .. }: Location) -> (&'a Buffer, usize) {
+    /// That of a packed location, which is never in scratch memory, with its shift.
+    fn buffer(&self, Location { memory, .. }: Location) -> (&'a Buffer, usize) {
         let call = &self.prepared.call;
-        (if in_output { &call.output } else { &call.input }, self.shifts[usize::from(in_output)])
+        (if memory == Memory::Output { &call.output } else { &call.input }, self.bases[memory as usize])
     }
 
     #[inline(always)]
@@ -308,8 +310,13 @@ impl<'a> FastPath<'a> {
 
     #[inline(never)]
     unsafe fn send_to_many<L: Local>(&mut self, port: &mut Port<L>, it: &Instruction, many: &Many) -> Result<(), Halt> {
+        let to = self.parties(many).iter().filter_map(Party::wire);
+        // Stores leave the core in order, so each would otherwise wait for its line in turn.
+        if it.bytes <= INLINE_BYTES && !port.copier.is_oversubscribed {
+            to.clone().for_each(|wire| port.links.node.claim_cell(wire.peer.into()));
+        }
         // SAFETY: the module's contract.
-        unsafe { self.send(port, it, self.parties(many).iter().filter_map(Party::wire)) }
+        unsafe { self.send(port, it, to) }
     }
 
     #[inline(never)]

@@ -9,6 +9,9 @@ use crate::engine::call::{Buffer, Call};
 /// Blocks of a vector start on multiples of this many elements, so that ranks do not write to one cache line.
 const BLOCK_ALIGNMENT: usize = 16;
 
+/// A scratch area's offset, and the distance between its blocks if they are windows.
+pub(super) type Home = (usize, Option<usize>);
+
 pub(crate) struct Frame<'a> {
     call: &'a Call,
     plan: &'a Plan,
@@ -40,6 +43,20 @@ impl<'a> Frame<'a> {
             Area::Scratch(index) => self.range_in_scratch(self.plan.scratch[index as usize], span.indices()),
             area => self.start(area, span.first)..self.start(area, span.first + span.count),
         }
+    }
+
+    /// Gives each scratch area its home from `end` on, and returns where they end. Blocks longer than `window` get only that.
+    pub(super) fn lay_out_scratch(&self, window: usize, mut end: usize, homes: &mut Vec<Home>) -> usize {
+        homes.clear();
+        for &template in &self.plan.scratch {
+            let bytes = |blocks| self.range_in_scratch(template, blocks).len();
+            let longest = (0..template.count).map(|block| bytes(block..block + 1)).max().unwrap_or(0);
+            let stride = (longest > window).then_some(window);
+            let start = end.next_multiple_of(64);
+            end = start + stride.map_or(bytes(0..template.count), |stride| stride * template.count as usize);
+            homes.push((start, stride));
+        }
+        end
     }
 
     fn range_in_scratch(&self, template: Span, blocks: Range<u32>) -> Range<usize> {

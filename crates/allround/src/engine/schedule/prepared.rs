@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use allround_plan::{Choice, Collective, Rank};
-use allround_shm::Notice;
+use allround_shm::{MAX_RANKS, Notice};
 
 use super::compiled::Compiled;
 use super::edges::Edges;
@@ -79,8 +79,10 @@ impl Prepared {
         let segment =
             (choice.segment > 0).then_some(choice.segment as usize).or(self.spans_nodes.then_some(USUAL_PACKET));
         let (grain, collective) = (call.reducer.grain(), call.collective);
-        self.purpose =
-            Purpose { grain, is_operand: collective.reduces(), is_exchange: !collective.is_rooted(), segment };
+        let scatters = matches!(collective, Collective::Scatter | Collective::Scatterv);
+        let other_receivers = if scatters { group.members.len().clamp(2, MAX_RANKS as usize) as u16 - 2 } else { 0 };
+        let (is_operand, is_exchange) = (collective.reduces(), !collective.is_rooted());
+        self.purpose = Purpose { grain, is_operand, is_exchange, other_receivers, segment };
         let depth = if self.spans_nodes { NetworkChannel::WINDOW } else { port.links.node.depth() };
         self.window = match choice.window as usize {
             _ if !planned.plan.pipelined => usize::MAX,
@@ -132,7 +134,12 @@ impl Prepared {
             self.edges.find(group, plan, &frame, group.omits_empty_blocks(collective));
         }
         if !self.spans_nodes {
-            self.compiled.compile((&self.call, plan, &frame), (&self.members, &self.edges), &self.purpose, port);
+            self.compiled.compile(
+                (&self.call, plan, &frame),
+                (&self.members, &self.edges),
+                (&self.purpose, self.window),
+                port,
+            );
         }
     }
 

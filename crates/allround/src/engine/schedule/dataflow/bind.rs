@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use allround_plan::{Action, Area, Collective, Link, Plan, Source, Span};
+use allround_plan::{Action, Area, Collective, Link, Source, Span};
 
 use super::{Dependency, FINISHED, Memory, Operand, Operation, Place, Step};
 use crate::engine::call::{Buffer, Call, Fault};
 use crate::engine::message::{Extent, Label, Purpose, Stream};
-use crate::engine::schedule::compiled::{Progress, has_peer};
-use crate::engine::schedule::entry::Run;
+use crate::engine::schedule::compiled::has_peer;
+use crate::engine::schedule::entry::Entry;
 use crate::engine::schedule::frame::Frame;
 use crate::engine::schedule::prepared::Prepared;
 
@@ -28,17 +28,20 @@ impl Operation {
         self.fault = None;
     }
 
-    /// Sets up a run from where the fast path has left it. `keys` are the entry's.
-    pub(in crate::engine::schedule) fn bind(&mut self, prepared: &Prepared, run: &Run, keys: &[u64], done: Progress) {
+    /// Sets up an entry's call from where the fast path has left it.
+    pub(in crate::engine::schedule) fn bind(&mut self, Entry { call, keys, scratch, .. }: &Entry, next: usize) {
+        let (prepared, run) = call.as_ref().expect("the entry is of a call");
+        let done = prepared.compiled.progress(next);
         self.reset(prepared.purpose, prepared.window);
         let (plan, call) = (&prepared.planned.plan, prepared.call.shifted(run.shifts));
         let frame = Frame::new(&call, plan);
         let deferred_bytes = if call.defers_output() { call.output.bytes() } else { 0 };
-        let bytes = self.lay_out_scratch(plan, &frame, deferred_bytes);
+        let bytes = frame.lay_out_scratch(self.window, deferred_bytes, &mut self.homes);
         if self.scratch.try_reserve(bytes).is_err() {
             self.fault = Some(Fault::OutOfMemory { bytes });
             return;
         }
+        self.scratch.spare_capacity_mut()[..scratch.len()].copy_from_slice(scratch);
         let end = |link: &Link, is_outbound| {
             let peer = prepared.members[link.peer as usize];
             let key = keys[prepared.edges.position(peer, is_outbound).unwrap_or(0)];
@@ -84,20 +87,6 @@ impl Operation {
             stream.cursor = cursor;
             stream.total = (!step.sends).then_some(step.length);
         }
-    }
-
-    /// Gives each scratch area its place from `end` on, and returns where they end.
-    fn lay_out_scratch(&mut self, plan: &Plan, frame: &Frame, mut end: usize) -> usize {
-        self.homes.clear();
-        for (index, template) in plan.scratch.iter().enumerate() {
-            let bytes = |first, count| frame.range(Span { area: Area::Scratch(index as u32), first, count }).len();
-            let longest = (0..template.count).map(|block| bytes(block, 1)).max().unwrap_or(0);
-            let stride = (longest > self.window).then_some(self.window);
-            let start = end.next_multiple_of(64);
-            end = start + stride.map_or(bytes(0, template.count), |stride| stride * template.count as usize);
-            self.homes.push((start, stride));
-        }
-        end
     }
 
     fn place(&self, frame: &Frame, span: Span) -> Place {

@@ -13,6 +13,7 @@ use allround_shm::Envelope;
 use rustc_hash::FxHashMap;
 
 use super::fast_path::Workspace;
+use super::frame::Home;
 use super::user_op::Job;
 use crate::engine::call::{Buffer, Call, Fault};
 use crate::engine::message::{Extent, Kind, Port, Purpose, Span, Stream};
@@ -119,8 +120,7 @@ pub(crate) struct Operation {
     first_stream: FxHashMap<u32, usize>,
     /// Used through its spare capacity, so that it is never zeroed.
     scratch: Vec<u8>,
-    /// Each scratch area's offset, and the distance between its blocks if they are windows.
-    homes: Vec<(usize, Option<usize>)>,
+    homes: Vec<Home>,
     /// The real output, while scratch stands in for it.
     deferred: Option<Buffer>,
     /// How far apart the streams of one peer, and the users of one scratch block, may be. Unlimited for some plans.
