@@ -1,13 +1,11 @@
 //! `--calibrate` and `--machine`: the simulator beside what the benchmark measured.
 
 use std::ffi::OsString;
-use std::ffi::c_int;
 use std::fs;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::Write;
 use std::path::{self, Path, PathBuf};
 
-use allround_plan::rules::Network;
 use allround_plan::simulate::{Benchmark, Machine, Measurement};
 use allround_plan::{Place, Placement, Query, Rules};
 use allround_report::printable;
@@ -18,7 +16,6 @@ use rustix::thread::{CpuSet, sched_getaffinity};
 use super::hosted::flag;
 use crate::explain::machine;
 use allround_measure::case::{Case, ELEMENT};
-use allround_measure::loader::Scope;
 use allround_measure::measure::{Team, Timing};
 
 /// Algorithms for any size and placement, since a call that the rules leave to the host says nothing of the engine.
@@ -74,16 +71,9 @@ impl Options {
         let (most, ranks) = (Benchmark::MAX_RANKS, placement.ranks());
         ensure!((2..=most).contains(&ranks), "the simulator is compared with 2 to {most} ranks, not {ranks}");
         let start = self.machine.as_deref().map(machine::load).transpose()?.unwrap_or_default();
-        let (file, rules) = (self.calibrate.as_deref(), Rules::from_environment()?.on(agreed_network()));
+        let (file, rules) = (self.calibrate.as_deref(), crate::rules::in_force(cores.is_some())?);
         Ok(Some(Calibration { file, start, rules, placement, cores, rows: Vec::new() }))
     }
-}
-
-/// As the preloaded library has it, if there is one.
-fn agreed_network() -> Network {
-    // SAFETY: the library exports it with this signature.
-    let ask = unsafe { Scope::program().function::<extern "C" fn() -> c_int>("MPIX_Allround_network") };
-    ask.ok().and_then(|ask| Network::ALL.get(usize::try_from(ask()).ok()?).copied()).unwrap_or_default()
 }
 
 pub struct Calibration<'a> {

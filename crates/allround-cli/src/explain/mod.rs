@@ -8,7 +8,7 @@ mod steps;
 use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
 
-use allround_plan::rules::{Network, defaults};
+use allround_plan::rules::{Network, crowded_defaults, defaults};
 use allround_plan::{Algorithm, Collective, Neighbors, Overrides, Placement, Plan, Query, Rank, Shape, algorithms};
 use anyhow::{Context, Result, bail, ensure};
 use clap::value_parser;
@@ -61,11 +61,14 @@ pub struct Arguments {
     /// What joins the nodes, which the built-in rules depend on [default: tcp for --machine ethernet, else rdma]
     #[arg(long, value_name = "KIND", value_parser = crate::rules::network_parser(), ignore_case = true)]
     network: Option<Network>,
+    /// The node has more ranks than cores, which the built-in rules depend on
+    #[arg(long)]
+    crowded: bool,
     #[command(flatten)]
     simulation: compare::Options,
     /// List the algorithms of one collective, or of all
     #[arg(long, conflicts_with_all = ["ranks", "bytes", "rank", "root", "in_place", "non_commutative", "nodes"])]
-    #[arg(conflicts_with_all = ["map_by", "network", "compare", "machine", "noise"])]
+    #[arg(conflicts_with_all = ["map_by", "network", "crowded", "compare", "machine", "noise"])]
     list: bool,
 }
 
@@ -116,7 +119,7 @@ fn list(out: &mut impl Write, only: Option<Collective>) -> io::Result<()> {
     for collective in Collective::ALL.into_iter().filter(|&collective| only.is_none_or(|only| only == collective)) {
         writeln!(out, "{collective}")?;
         for algorithm in algorithms(collective) {
-            let is_default = (defaults().iter().chain(Network::Tcp.rules()))
+            let is_default = (defaults().iter().chain(Network::Tcp.rules()).chain(crowded_defaults()))
                 .any(|rule| rule.collective == collective && rule.algorithm.algorithm() == Some(algorithm));
             let mark = if is_default { '*' } else { ' ' };
             let order = if collective.reduces() { format!(" ({})", algorithm.order_text()) } else { String::new() };
@@ -129,7 +132,7 @@ fn list(out: &mut impl Write, only: Option<Collective>) -> io::Result<()> {
 fn explain(out: &mut impl Write, collective: Collective, ranks: u32, arguments: &Arguments) -> Result<()> {
     check(collective, ranks, arguments)?;
     let overrides = overrides(collective, arguments.algorithm.as_deref().unwrap_or_default())?;
-    let rules = arguments.rules.resolve(&overrides)?.on(arguments.network());
+    let rules = arguments.rules.resolve(&overrides)?.crowded(arguments.crowded).on(arguments.network());
     let &Arguments { nodes, bytes, in_place, .. } = arguments;
     let placement = match arguments.map_by {
         Mapping::Slot => Placement::by_slot(ranks, nodes),
@@ -230,6 +233,7 @@ fn title(collective: Collective, ranks: u32, arguments: &Arguments) -> String {
         arguments.in_place.then(|| "in place".into()),
         arguments.non_commutative.then(|| "non-commutative op".into()),
         Some(counted(ranks.into(), "rank")),
+        arguments.crowded.then(|| "crowded".into()),
         (arguments.nodes > 1).then(|| counted(arguments.nodes.into(), "node")),
         (arguments.nodes > 1 && arguments.map_by == Mapping::Node).then(|| "mapped by node".into()),
         (arguments.nodes > 1 && arguments.network() != Network::Rdma).then(|| arguments.network().name().into()),

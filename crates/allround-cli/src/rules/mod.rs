@@ -1,5 +1,6 @@
 //! `allround rules`, and the options by which other subcommands take rules.
 
+mod in_force;
 mod options;
 
 use std::fs;
@@ -8,11 +9,12 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use allround_plan::rules::{DEFAULTS, Network};
+use allround_plan::rules::{CROWDED, DEFAULTS, Network};
 use allround_report::printable;
 use anyhow::{Context, Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
+pub use self::in_force::in_force;
 pub use self::options::{Asked, Options};
 use crate::say;
 use allround_rule_formats::findings::Level;
@@ -68,6 +70,9 @@ enum Action {
         /// What joins the nodes
         #[arg(long, value_name = "KIND", default_value = "rdma", value_parser = network_parser(), ignore_case = true)]
         network: Network,
+        /// For nodes that have more ranks than cores
+        #[arg(long)]
+        crowded: bool,
     },
 }
 
@@ -113,10 +118,10 @@ pub fn main(arguments: Arguments) -> Result<ExitCode> {
             source.remarks().chain(exported.notes.iter().map(|(_, note)| note.in_file(&source.name))).for_each(say);
             files.write(&exported.text.with_context(|| format!("{} has no rule to export", source.name))?)?;
         }
-        Action::Defaults { network } => {
+        Action::Defaults { network, crowded } => {
             let (head, common) = DEFAULTS.split_at(DEFAULTS.find("\n\n").map_or(0, |end| end + 2));
-            let gap = if network.text().is_empty() { "" } else { "\n" };
-            write!(io::stdout(), "{head}{}{gap}{common}", network.text())?;
+            let parts = crowded.then_some(CROWDED).into_iter().chain([network.text(), common]);
+            write!(io::stdout(), "{head}{}", parts.collect::<Vec<_>>().join("\n"))?;
         }
     }
     Ok(ExitCode::SUCCESS)

@@ -35,7 +35,7 @@ impl Engine {
         let engine = Self {
             try_rule,
             no_rule: CString::new(RuleFile::default().to_string())?,
-            rules: Rules::from_environment()?,
+            rules: crate::rules::in_force(false)?,
         };
         // With the engine off, every candidate would be the host.
         engine.put_on_trial(c"[[rule]]\ncollective = 'barrier'\nalgorithm = 'host'");

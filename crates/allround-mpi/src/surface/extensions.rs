@@ -28,6 +28,12 @@ extern "C" fn network() -> c_int {
     bootstrap::service().map_or(-1, |service| service.engine.rules().network() as c_int)
 }
 
+/// 1 if the rules in force are those for a node with more ranks than cores, 0 if not, and -1 if the engine is off.
+#[unsafe(export_name = "MPIX_Allround_crowded")]
+extern "C" fn crowded() -> c_int {
+    bootstrap::service().map_or(-1, |service| service.engine.rules().is_crowded().into())
+}
+
 /// How often the engine has taken a path: `prepared`, `started`, `dataflow`, `unexpected`, or a protocol. It is -1 if the
 /// engine is off.
 ///

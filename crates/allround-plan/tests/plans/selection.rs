@@ -3,7 +3,7 @@
 use std::hash::{BuildHasher, RandomState};
 
 use allround_plan::Collective::{self, *};
-use allround_plan::rules::defaults;
+use allround_plan::rules::{crowded_defaults, defaults};
 use allround_plan::{
     Algorithm, Arrangement, Order, Overrides, Placement, Query, Rules, Shape, Target, WHOLE_VECTOR_BYTES, algorithms,
 };
@@ -15,7 +15,7 @@ fn chosen(overrides: &str, collective: Collective, commutative: bool) -> &'stati
 
 #[test]
 fn defaults_are_canonical_on_one_node_and_pipelined_for_large_messages() {
-    for rule in defaults() {
+    for rule in defaults().iter().chain(crowded_defaults()) {
         assert!(!rule.origin.note.is_empty(), "{rule:?}");
         let Target::Engine(algorithm) = rule.algorithm else { continue };
         assert!(algorithm.order == Order::Canonical || rule.scope.nodes.min > 1, "{rule:?}");
@@ -26,7 +26,7 @@ fn defaults_are_canonical_on_one_node_and_pipelined_for_large_messages() {
 #[test]
 fn size_is_ignored_where_ranks_may_disagree_on_it() {
     let sized = [Allgather, Allreduce, Alltoall, Exscan, Reduce, ReduceScatterBlock, Scan];
-    for rule in defaults().iter().filter(|rule| !sized.contains(&rule.collective)) {
+    for rule in defaults().iter().chain(crowded_defaults()).filter(|rule| !sized.contains(&rule.collective)) {
         assert!(!rule.scope.depends_on_size(), "{rule:?}");
     }
 }
@@ -61,6 +61,20 @@ fn the_engine_has_a_default_for_every_call_that_the_host_cannot_serve() {
             }
         }
     }
+}
+
+/// The ranks of different nodes need not agree on that, and do not compare it.
+#[test]
+fn crowding_changes_only_built_in_choices_within_a_node() {
+    let (roomy, crowded) = (Rules::builtin(), Rules::builtin().crowded(true));
+    let query = Query::new(Allreduce, 8, 1024);
+    assert_eq!([&roomy, &crowded].map(|rules| rules.choose(&query).target.name()), ["recursive_doubling", "direct"]);
+    assert_eq!(crowded.clone().crowded(false).choose(&query), roomy.choose(&query));
+    assert!(crowded_defaults().iter().all(|rule| rule.scope.nodes.max == 1));
+    let state = RandomState::new();
+    assert_eq!(state.hash_one(&roomy), state.hash_one(&crowded));
+    let asked = Rules::from("allreduce=ring".parse::<Overrides>().unwrap()).crowded(true);
+    assert_eq!(asked.choose(&query).target.name(), "ring");
 }
 
 #[test]
