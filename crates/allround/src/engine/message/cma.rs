@@ -6,7 +6,7 @@
 use std::time::{Duration, Instant};
 
 use super::select::{Need, Offer, Protocol, State};
-use super::{Port, Span, Stream};
+use super::{Copier, Port, Span, Stream};
 use crate::engine::transport::Local;
 
 /// Below this, the system call and the round trip cost more than a copy.
@@ -20,7 +20,7 @@ const SMALLEST_IN_PARALLEL: usize = 512 << 10;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Rendezvous {
-    SendRts { address: u64 },
+    SendRts { address: u64, copies: u16 },
     AwaitFin { length: usize, copies: u16 },
     Read { address: u64, nanoseconds: u64 },
     SendFin { nanoseconds: u64 },
@@ -30,17 +30,18 @@ impl Protocol for Rendezvous {
     /// An operand is never taken, since reducing from a message costs no more than the copy that the kernel would make.
     fn select<L: Local>(offer: &Offer, port: &mut Port<L>) -> Option<Self> {
         let suits = offer.length >= SMALLEST / port.copier.scale && offer.is_whole && !offer.purpose.is_operand;
-        (suits && port.links.node.has_single_copy(offer.peer) && port.copier.favours_cma())
-            .then(|| Self::SendRts { address: offer.address.expose_provenance() as u64 })
+        (suits && port.links.node.has_single_copy(offer.peer)).then_some(())?;
+        let (address, copies) = (offer.address.expose_provenance() as u64, copies_replaced(offer, &port.copier));
+        port.copier.favours_cma(copies).then_some(Self::SendRts { address, copies })
     }
 
     unsafe fn advance<L: Local>(self, stream: &mut Stream, span: &Span, port: &mut Port<L>) -> bool {
         let kind = State::from(self).control(!stream.is_outbound);
         let mut send = |total, word| port.links.send_words(stream.peer, stream.label.envelope(kind, total), &[word]);
         let next = match self {
-            Self::SendRts { address } if send(span.length, address) => {
-                port.copier.count_choice();
-                Some(Self::AwaitFin { length: span.length, copies: copies_in_turn(span) })
+            Self::SendRts { address, copies } if send(span.length, address) => {
+                port.copier.count_choice(copies);
+                Some(Self::AwaitFin { length: span.length, copies })
             }
             Self::SendFin { nanoseconds } if send(stream.cursor, nanoseconds) => None,
             Self::Read { address, nanoseconds } if stream.cursor < span.limit => {
@@ -79,8 +80,12 @@ impl Protocol for Rendezvous {
     }
 }
 
-/// How many copies of this size the sender would make, one after another, in the time that the read is to beat.
-fn copies_in_turn(Span { purpose, length, .. }: &Span) -> u16 {
-    let for_others = if *length >= SMALLEST_IN_PARALLEL { purpose.other_receivers } else { 0 };
-    1 + u16::from(purpose.is_exchange) + for_others
+/// How many eager copies of this size one core would make, one after another, in the time that a read has to beat.
+fn copies_replaced(offer: &Offer, copier: &Copier) -> u16 {
+    match offer.purpose {
+        purpose if purpose.is_exchange || copier.is_oversubscribed => 2,
+        purpose if offer.length >= SMALLEST_IN_PARALLEL => 1 + purpose.other_receivers,
+        // The receiver makes its copy at the same time.
+        _ => 1,
+    }
 }

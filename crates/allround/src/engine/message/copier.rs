@@ -65,7 +65,8 @@ pub(crate) struct Copier {
     pub is_oversubscribed: bool,
     bypass_from: usize,
     streaming: Ballot,
-    cma: Ballot,
+    /// For streams whose read replaces one copy, two, or more.
+    cma: [Ballot; 3],
     /// The first half of a trial of streaming.
     ordinary_cost: Option<f32>,
     /// What filling a message cost in the last trial.
@@ -80,7 +81,7 @@ impl Copier {
             is_oversubscribed,
             bypass_from: (BYPASS_FROM_IN_ALL / ranks.max(2)).max(CORE_CACHE),
             streaming: Ballot::new(),
-            cma: Ballot::new(),
+            cma: [const { Ballot::new() }; _],
             ordinary_cost: None,
             fill_cost: 0.0,
         }
@@ -90,7 +91,13 @@ impl Copier {
     #[cfg(test)]
     pub fn fixed(scale: usize) -> Self {
         let always = || Ballot { lead: 1, until_trial: u32::MAX };
-        Self { scale, streaming: always(), cma: always(), fill_cost: f32::INFINITY, ..Self::new(2, false) }
+        Self {
+            scale,
+            streaming: always(),
+            cma: std::array::from_fn(|_| always()),
+            fill_cost: f32::INFINITY,
+            ..Self::new(2, false)
+        }
     }
 
     /// Whether an output of this size should be written past the caches.
@@ -99,29 +106,32 @@ impl Copier {
         bytes * self.scale >= self.bypass_from
     }
 
-    /// Decides for one stream. A trial goes the way that is out of favour, which keeps both costs fresh. A yes stands
-    /// until it is counted, so that the fast path can ask too.
-    pub(super) fn favours_cma(&mut self) -> bool {
-        let is_trial = self.fill_cost > 0.0 && self.cma.until_trial <= 1;
-        let favours = self.cma.is_for() != is_trial;
+    fn cma(&mut self, copies: u16) -> &mut Ballot {
+        &mut self.cma[usize::from(copies).clamp(1, 3) - 1]
+    }
+
+    /// Decides for one stream, whose read would replace so many `copies` on one core. A trial goes the way that is out of
+    /// favour, which keeps both costs fresh. A yes stands until it is counted, so that the fast path can ask too.
+    pub(super) fn favours_cma(&mut self, copies: u16) -> bool {
+        let is_trial = self.fill_cost > 0.0 && self.cma(copies).until_trial <= 1;
+        let favours = self.cma(copies).is_for() != is_trial;
         if !favours {
-            self.count_choice();
+            self.count_choice(copies);
         }
         favours
     }
 
-    pub(super) fn count_choice(&mut self) {
-        if self.fill_cost > 0.0 && self.cma.wants_trial() {
-            self.cma.postpone();
+    pub(super) fn count_choice(&mut self, copies: u16) {
+        if self.fill_cost > 0.0 && self.cma(copies).wants_trial() {
+            self.cma(copies).postpone();
             self.streaming.until_trial = 0;
         }
     }
 
-    /// Learns how long a receiver took to read, in place of so many `copies` on one core. Ranks that share cores can do nothing
-    /// at the same time, so there a read always replaces the two copies of its own bytes.
-    pub fn learn_from_cma(&mut self, bytes: usize, time: Duration, copies: u16) {
-        let copies = if self.is_oversubscribed { 2.0 } else { f32::from(copies) };
-        self.cma.vote(bytes > 0 && cost(time, bytes) < copies * self.fill_cost);
+    /// Learns how long a receiver took to read.
+    pub(super) fn learn_from_cma(&mut self, bytes: usize, time: Duration, copies: u16) {
+        let is_quicker = bytes > 0 && cost(time, bytes) < f32::from(copies) * self.fill_cost;
+        self.cma(copies).vote(is_quicker);
     }
 
     /// Copies into a message.
@@ -173,9 +183,9 @@ mod tests {
     /// How many streams in 1,000 go by CMA.
     fn share(copier: &mut Copier, nanoseconds: u64, copies: u16) -> usize {
         let goes_by_cma = |_: &u32| {
-            let favours = copier.favours_cma();
+            let favours = copier.favours_cma(copies);
             if favours {
-                copier.count_choice();
+                copier.count_choice(copies);
                 copier.learn_from_cma(1000, Duration::from_nanos(nanoseconds), copies);
             }
             favours
@@ -191,7 +201,6 @@ mod tests {
         assert!(share(copier, 50, 1) > 750);
         assert!(share(copier, 250, 2) < 50);
         assert!(share(copier, 250, 7) > 750);
-        copier.is_oversubscribed = true;
-        assert!(share(copier, 250, 7) < 50);
+        assert!(share(copier, 250, 2) < 50, "a scatter's verdict is not that of an exchange");
     }
 }
