@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use allround_guest::lock;
 use allround_guest::periods::until_next;
@@ -134,9 +134,10 @@ impl Recorder {
     /// Sleeps until the next drain, or until a flurry of calls turns out to be a storm. Says whether sampling is to go on.
     fn pause_sampling(&self, sampler: &Sampler, period: Duration, stop: &Stop) -> bool {
         let mut flurry = if sampler.may_storm() { FLURRY } else { u64::MAX };
+        let due = Instant::now() + until_next(period);
         loop {
             self.alarm.at.store(self.events().saturating_add(flurry), Relaxed);
-            match stop.sleep(until_next(period)) {
+            match stop.sleep(due.saturating_duration_since(Instant::now())) {
                 Wake::Interrupted if !sampler.is_storming() => flurry = flurry.saturating_mul(4),
                 wake => return wake != Wake::Stopping,
             }

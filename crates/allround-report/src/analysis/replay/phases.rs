@@ -117,9 +117,13 @@ impl Timeline {
             parts.map(|seconds| ratio(seconds, self.bins[bin].total()).min(1.0)).collect::<Vec<_>>()
         };
         let features: Vec<_> = (0..BINS).map(features).collect();
+        let mut sums_before = vec![vec![0.0; features[0].len()]];
+        for (index, bin) in features.iter().enumerate() {
+            sums_before.push(bin.iter().zip(&sums_before[index]).map(|(own, before)| own + before).collect());
+        }
         let mut cuts = vec![0, BINS];
         while cuts.len() <= MOST_PHASES {
-            let best = cuts.array_windows().filter_map(|&[from, to]| best_cut(&features, from..to));
+            let best = cuts.array_windows().filter_map(|&[from, to]| best_cut(&features, &sums_before, from..to));
             let Some((_, cut)) = best.max_by(|a, b| a.0.total_cmp(&b.0)) else { break };
             cuts.insert(cuts.partition_point(|other| *other < cut), cut);
         }
@@ -146,13 +150,9 @@ impl Timeline {
 }
 
 /// The cut that explains most of the variance in these bins, and how much. It must stand out from their noise.
-fn best_cut(features: &[Vec<f64>], bins: Range<usize>) -> Option<(f64, usize)> {
+fn best_cut(features: &[Vec<f64>], sums_before: &[Vec<f64>], bins: Range<usize>) -> Option<(f64, usize)> {
     const SIGNIFICANT: f64 = 30.0;
     let all = 0..features[0].len();
-    let mut sums_before = vec![vec![0.0; all.len()]];
-    for (index, bin) in features[..bins.end].iter().enumerate() {
-        sums_before.push(bin.iter().zip(&sums_before[index]).map(|(own, before)| own + before).collect());
-    }
     let mean =
         |bins: Range<usize>, at: usize| (sums_before[bins.end][at] - sums_before[bins.start][at]) / bins.len() as f64;
     // Neighbouring bins differ by noise alone, but for the few places where phases meet.
