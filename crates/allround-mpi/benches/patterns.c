@@ -1,17 +1,17 @@
-/* Times ways in which programs use MPI, on two ranks. It prints each one's name and its median nanoseconds for a round.
-   scripts/compare-patterns runs it with and without allround. */
+/* Times ways in which programs use MPI, on an even number of ranks. It prints each one's name and its median nanoseconds for a
+   round. Messages and puts stay within pairs of ranks. scripts/compare-patterns runs it with and without allround. */
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { CALLS = 1000, LARGE = 1 << 20, MOST_ROUNDS = 1001 };
+enum { CALLS = 1000, LARGE = 1 << 20, MOST_ROUNDS = 1001, MOST_RANKS = 256, MOST_ITEMS = 23 };
 
 static const double SECONDS_EACH = 0.1;
 static double input[LARGE / sizeof(double)], output[LARGE / sizeof(double)];
 static MPI_Request requests[2 * CALLS];
 static MPI_Op own_sum;
 static MPI_Win window;
-static int rank, peer;
+static int rank, ranks, peer, counts[MOST_RANKS], places[MOST_RANKS];
 
 static void add(void *left, void *right, int *count, MPI_Datatype *type) {
     (void)type;
@@ -28,30 +28,30 @@ static void bcasts_of_varying_size(void) {
     for (int i = 0; i < CALLS; i++) MPI_Bcast(input, 1 + i * i % 61, MPI_DOUBLE, 0, MPI_COMM_WORLD);
 }
 
+static void set_counts(int of_even_ranks, int of_odd_ranks) {
+    for (int other = 0; other < ranks; other++) counts[other] = other % 2 ? of_odd_ranks : of_even_ranks;
+}
+
+static void gatherv(void) { MPI_Gatherv(input, counts[rank], MPI_DOUBLE, output, counts, places, MPI_DOUBLE, 0, MPI_COMM_WORLD); }
+
+static void alltoallv(void) { MPI_Alltoallv(input, counts, places, MPI_DOUBLE, output, counts, places, MPI_DOUBLE, MPI_COMM_WORLD); }
+
 static void stream_of_gatherv(void) {
-    int counts[] = {1, 2}, places[] = {0, 1};
-    for (int i = 0; i < CALLS; i++)
-        MPI_Gatherv(input, counts[rank], MPI_DOUBLE, output, counts, places, MPI_DOUBLE, 0, MPI_COMM_WORLD);
+    set_counts(1, 2);
+    for (int i = 0; i < CALLS; i++) gatherv();
 }
 
 static void alltoallv_of_varying_counts(void) {
-    for (int i = 0; i < CALLS; i++) {
-        int counts[] = {1 + i * i % 23, 1 + i * i % 23}, places[] = {0, 23};
-        MPI_Alltoallv(input, counts, places, MPI_DOUBLE, output, counts, places, MPI_DOUBLE, MPI_COMM_WORLD);
-    }
+    for (int i = 0; i < CALLS; i++) set_counts(1 + i * i % MOST_ITEMS, 1 + i * i % MOST_ITEMS), alltoallv();
 }
 
 static void gatherv_of_varying_counts(void) {
-    for (int i = 0; i < CALLS; i++) {
-        int counts[] = {1 + i % 19, 1 + i * i % 23}, places[] = {0, 19};
-        MPI_Gatherv(input, counts[rank], MPI_DOUBLE, output, counts, places, MPI_DOUBLE, 0, MPI_COMM_WORLD);
-    }
+    for (int i = 0; i < CALLS; i++) set_counts(1 + i % 19, 1 + i * i % MOST_ITEMS), gatherv();
 }
 
 static void sparse_alltoallv(void) {
-    int counts[] = {4 * rank, 4 * peer}, places[] = {0, 0};
-    for (int i = 0; i < CALLS; i++)
-        MPI_Alltoallv(input, counts, places, MPI_DOUBLE, output, counts, places, MPI_DOUBLE, MPI_COMM_WORLD);
+    set_counts(0, 0), counts[peer] = 4;
+    for (int i = 0; i < CALLS; i++) alltoallv();
 }
 
 static void start_iallreduces(MPI_Op op) {
@@ -81,10 +81,10 @@ static void allreduce_with_user_op(void) {
     for (int i = 0; i < CALLS; i++) sum_one(own_sum, MPI_COMM_WORLD);
 }
 
-/* One rank waits for some 150 us in each. */
+/* Every other rank waits for some 150 us in each. */
 static void steps_of_uneven_work(void) {
     for (int i = 0; i < 100; i++) {
-        for (volatile int step = 0; step < 200000 * (1 + 3 * rank); step++) continue;
+        for (volatile int step = 0; step < 200000 * (1 + 3 * (rank % 2)); step++) continue;
         sum_one(MPI_SUM, MPI_COMM_WORLD);
     }
 }
@@ -133,7 +133,7 @@ static void messages_until_ibarrier(void) {
 
 static void recorded_ping_pong(void) {
     for (int i = 0; i < CALLS; i++) {
-        if (i % 2 == rank) MPI_Send(input, 1, MPI_DOUBLE, peer, 0, MPI_COMM_WORLD);
+        if (i % 2 == rank % 2) MPI_Send(input, 1, MPI_DOUBLE, peer, 0, MPI_COMM_WORLD);
         else MPI_Recv(output, 1, MPI_DOUBLE, peer, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
     }
 }
@@ -181,8 +181,13 @@ static void measure(const char *name, void (*round)(void)) {
 
 int main(int argc, char **argv) {
     MPI_Init(&argc, &argv);
-    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    peer = 1 - rank;
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank), MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+    if (ranks % 2 || ranks > MOST_RANKS) {
+        if (rank == 0) fprintf(stderr, "patterns needs an even number of ranks, up to %d\n", MOST_RANKS);
+        return MPI_Finalize(), 2;
+    }
+    peer = rank ^ 1;
+    for (int other = 0; other < ranks; other++) places[other] = other * MOST_ITEMS;
     MPI_Op_create(add, 1, &own_sum);
     MEASURE(stream_of_bcasts), MEASURE(bcasts_of_varying_size), MEASURE(stream_of_gatherv), MEASURE(sparse_alltoallv);
     MEASURE(gatherv_of_varying_counts), MEASURE(alltoallv_of_varying_counts), MEASURE(new_shape_for_each_call);
