@@ -21,8 +21,7 @@ pub(crate) struct Backlog {
     usual_budget: usize,
     budget: usize,
     /// By peer: messages of calls that have not started here, and copies that running calls have yet to use.
-    unexpected: FxHashMap<u32, usize>,
-    stashed: FxHashMap<u32, usize>,
+    shares: FxHashMap<u32, usize>,
     total: usize,
     congested: Vec<u32>,
     /// Since when it has been full and none of it has been used.
@@ -37,20 +36,34 @@ impl Default for Backlog {
 
 impl Backlog {
     pub fn new(budget: usize) -> Self {
-        let (unexpected, stashed, total, congested, stuck_since) = Default::default();
-        Self { usual_budget: budget, budget, unexpected, stashed, total, congested, stuck_since }
+        let (shares, total, congested, stuck_since) = Default::default();
+        Self { usual_budget: budget, budget, shares, total, congested, stuck_since }
     }
 
     pub fn add_unexpected(&mut self, peer: u32, bytes: usize, channel: &mut impl Channel) {
-        *self.unexpected.entry(peer).or_default() += bytes + OVERHEAD;
-        self.total += bytes + OVERHEAD;
+        self.change(peer, 0, bytes + OVERHEAD);
         self.judge(peer, channel);
     }
 
     pub fn remove_unexpected(&mut self, peer: u32, bytes: usize) {
-        self.unexpected.entry(peer).and_modify(|share| *share -= bytes + OVERHEAD);
-        self.total -= bytes + OVERHEAD;
+        self.change(peer, bytes + OVERHEAD, 0);
         self.stuck_since = None;
+    }
+
+    /// Notes that the copies which a stream has yet to use have gone from so many bytes to so many.
+    #[inline(never)]
+    pub fn recount_stash(&mut self, peer: u32, before: usize, now: usize, channel: &mut impl Channel) {
+        self.change(peer, before, now);
+        self.judge(peer, channel);
+    }
+
+    fn change(&mut self, peer: u32, before: usize, now: usize) {
+        for bytes in [self.shares.entry(peer).or_default(), &mut self.total] {
+            *bytes = *bytes - before + now;
+        }
+        if self.total <= self.usual_budget {
+            self.budget = self.usual_budget;
+        }
     }
 
     #[inline]
@@ -58,20 +71,10 @@ impl Backlog {
         !self.congested.is_empty()
     }
 
-    /// Takes stock of the running calls' copies, given as peer and bytes, and tells the peers what has changed.
-    pub fn review(&mut self, stashes: impl Iterator<Item = (u32, usize)>, channel: &mut impl Channel) {
-        self.total -= self.stashed.drain().map(|(_, bytes)| bytes).sum::<usize>();
-        for (peer, bytes) in stashes.filter(|&(_, bytes)| bytes > 0) {
-            *self.stashed.entry(peer).or_default() += bytes;
-            self.total += bytes;
-        }
-        if self.total <= self.usual_budget {
-            self.budget = self.usual_budget;
-        }
+    /// Tells the peers that are no longer congested.
+    #[cold]
+    pub fn review(&mut self, channel: &mut impl Channel) {
         (0..self.congested.len()).rev().for_each(|position| self.judge(self.congested[position], channel));
-        if self.total > self.budget {
-            Vec::from_iter(self.stashed.keys().copied()).into_iter().for_each(|peer| self.judge(peer, channel));
-        }
     }
 
     /// For when a peer's small message is held up while this rank waits too. The program may then be counting on the
@@ -84,9 +87,7 @@ impl Backlog {
     }
 
     fn judge(&mut self, peer: u32, channel: &mut impl Channel) {
-        let share = |of: &FxHashMap<u32, usize>| of.get(&peer).copied().unwrap_or(0);
-        let is_congested =
-            self.total > self.budget && share(&self.unexpected) + share(&self.stashed) > self.budget / 64;
+        let is_congested = self.total > self.budget && self.shares[&peer] > self.budget / 64;
         match (self.congested.iter().position(|&other| other == peer), is_congested) {
             (None, true) => self.congested.push(peer),
             (Some(position), false) => _ = self.congested.swap_remove(position),

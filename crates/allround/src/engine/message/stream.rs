@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use allround_shm::{Envelope, Ticket};
 
 use super::select::{Need, State};
-use super::{Kind, Label, Port};
+use super::{Backlog, Kind, Label, Port};
 use crate::engine::call::{Fault, reserve};
 use crate::engine::transport::{Channel, Links, Local};
 
@@ -45,6 +45,8 @@ pub(crate) struct Stream {
     waiting: usize,
     stash: Vec<u8>,
     used: usize,
+    /// How many bytes of the stash the backlog knows of.
+    counted: usize,
     held: VecDeque<Held>,
 }
 
@@ -52,7 +54,7 @@ impl Stream {
     /// Starts afresh, keeping the allocations. It holds no message.
     #[inline]
     pub fn reset(&mut self, peer: u32, label: Label, is_outbound: bool, window: usize) {
-        debug_assert!(self.held.is_empty());
+        debug_assert!(self.held.is_empty() && self.counted == 0);
         self.stash.clear();
         let (stash, held) = (std::mem::take(&mut self.stash), std::mem::take(&mut self.held));
         *self = Self { peer, label, is_outbound, window, horizon: window, stash, held, ..Self::default() };
@@ -130,10 +132,13 @@ impl Stream {
         self.waiting
     }
 
-    /// Those of them that are copies.
+    /// Tells the backlog how many of them are copies, which for a call that `has_ended` is none.
     #[inline]
-    pub fn stashed(&self) -> usize {
-        self.stash.len() - self.used
+    pub fn count_stash(&mut self, has_ended: bool, backlog: &mut Backlog, channel: &mut impl Channel) {
+        let stashed = if has_ended { 0 } else { self.stash.len() - self.used };
+        if stashed != self.counted {
+            backlog.recount_stash(self.peer, std::mem::replace(&mut self.counted, stashed), stashed, channel);
+        }
     }
 
     /// Adds a message that stays where it is.

@@ -232,8 +232,7 @@ impl Shared {
         }
         moved |= state.executor.completions != self.completions.load(Ordering::Relaxed);
         self.note_progress(&mut state);
-        let mut position = 0;
-        while on_caller && let Some((id, mut job, op, mode)) = state.executor.take_job(&mut position) {
+        while on_caller && let Some((id, mut job, op, mode)) = state.executor.take_job() {
             drop(state);
             let result = (mode.adopt(), job.run(&*op)).1;
             drop(op);

@@ -71,6 +71,8 @@ pub(crate) struct Entry {
     pub(super) has_moved: bool,
     /// Whether it has got a message since its last turn.
     pub(super) is_fed: bool,
+    /// Whether it is on the list of holders, which it may have stayed on from an earlier call.
+    pub(super) is_holder: bool,
     pub suspicion: Option<Suspicion>,
     /// The thread that made it, if it is a blocking call.
     pub owner: Option<usize>,
@@ -83,7 +85,7 @@ pub(crate) struct Entry {
 impl Entry {
     pub(super) fn new() -> Self {
         let (call, keys, done, is_announced, has_moved, is_fed, suspicion, owner, blocks_caller) = Default::default();
-        let (phase, scratch, result, mode) = (Phase::Idle, Vec::new(), Ok(Outcome::default()), None);
+        let (phase, scratch, result, mode, is_holder) = (Phase::Idle, Vec::new(), Ok(Outcome::default()), None, false);
         Self {
             call,
             phase,
@@ -94,6 +96,7 @@ impl Entry {
             is_announced,
             has_moved,
             is_fed,
+            is_holder,
             suspicion,
             owner,
             blocks_caller,

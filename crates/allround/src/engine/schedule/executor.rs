@@ -2,6 +2,7 @@
 //!
 //! Whoever starts a call keeps its buffers valid until it is done or released. That makes advancing it safe.
 
+use std::collections::VecDeque;
 use std::mem::MaybeUninit;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
@@ -63,12 +64,15 @@ pub(crate) struct Executor<L> {
     pub dataflow: Vec<usize>,
     pub(super) tags: Tags,
     pub(super) sweeps: Sweeps,
+    /// The entries that may hold messages in the channels.
+    pub(super) holders: Vec<usize>,
+    /// Those whose user op is to run, oldest first. Some may have been given up since.
+    pub(super) due_jobs: VecDeque<usize>,
     /// A call with large messages stays parked only until the next sweep, since its peers may need it to take them in any
     /// order. That is long enough for a wait that follows its start.
     parked_large: Option<usize>,
-    /// How many of them span nodes, how many have a user op, and how many entries have ended.
+    /// How many entries span nodes, and how many have ended.
     pub spanning: usize,
-    with_user_op: usize,
     pub completions: u64,
     pub(super) messages_sent: u64,
     pub stalls: Stalls,
@@ -77,7 +81,7 @@ pub(crate) struct Executor<L> {
 impl<L: Local> Executor<L> {
     pub fn new(node: L, rules: Rules, copier: Copier) -> Self {
         let (matching, workspace, edge_keys, entries, free, spare_calls, spare_operations) = Default::default();
-        let (parked, dataflow, tags, sweeps, spanning, with_user_op, completions, messages_sent, stalls) =
+        let (parked, dataflow, tags, sweeps, spanning, due_jobs, completions, messages_sent, stalls) =
             Default::default();
         let port = Port { links: Links::new(node), copier, counts: Counts::default(), shortages: Default::default() };
         Self {
@@ -95,9 +99,10 @@ impl<L: Local> Executor<L> {
             dataflow,
             tags,
             sweeps,
+            holders: Vec::new(),
             parked_large: None,
             spanning,
-            with_user_op,
+            due_jobs,
             completions,
             messages_sent,
             stalls,
@@ -296,7 +301,6 @@ impl<L: Local> Executor<L> {
         }
         entry.keys.iter().for_each(|&key| self.matching.open(key, id));
         self.spanning += usize::from(prepared.spans_nodes);
-        self.with_user_op += usize::from(entry.user_op().is_some());
         id
     }
 
@@ -349,6 +353,7 @@ impl<L: Local> Executor<L> {
             let stream = operation.accept(message.peer, &message.envelope, &message.bytes, &mut self.port);
             operation.fault = stream.and_then(|stream| stream.stash(&message.bytes).err()).or(operation.fault);
         }
+        operation.count_stashes(false, &mut self.matching.backlog, &mut self.port.links);
         if let Phase::Parked(_, awaited) = std::mem::replace(&mut entry.phase, Phase::Dataflow(operation)) {
             self.parked.remove(id, awaited);
         }
@@ -369,6 +374,7 @@ impl<L: Local> Executor<L> {
                 fault = fault.or(operation.fault);
                 short = operation.short;
                 operation.fault = fault;
+                operation.count_stashes(true, &mut self.matching.backlog, &mut self.port.links);
                 // SAFETY: the buffers are valid until the store below, or else the fault keeps them from being used.
                 unsafe { operation.conclude(&mut self.port) };
                 if operation.footprint() <= LARGEST_SPARE && self.spare_operations.len() < MOST_SPARE {
@@ -379,7 +385,6 @@ impl<L: Local> Executor<L> {
         entry.result = fault.map_or(entry.result.map(|outcome| Outcome { short, ..outcome }), Err);
         entry.keys.iter().for_each(|&key| self.matching.close(key));
         self.spanning -= usize::from(entry.spans_nodes());
-        self.with_user_op -= usize::from(entry.user_op().is_some());
         self.completions += 1;
         // Pairs with the load in `Engine::is_done`: the output is written.
         entry.done.store(true, Release);
@@ -410,17 +415,19 @@ impl<L: Local> Executor<L> {
         (self.entries[id].result, self.entries[id].call.take())
     }
 
-    /// The next job of a user op that this thread may run, with its entry, op and floating-point mode. The search goes on
-    /// from `position` in the dataflow list, and moves that.
-    pub fn take_job(&mut self, position: &mut usize) -> Option<(usize, Job, Arc<dyn UserOp>, FloatMode)> {
-        self.dataflow.get(*position..).filter(|_| self.with_user_op > 0)?.iter().find_map(|&id| {
-            *position += 1;
+    /// The next job of a user op that this thread may run, with its entry, op and floating-point mode.
+    #[inline]
+    pub fn take_job(&mut self) -> Option<(usize, Job, Arc<dyn UserOp>, FloatMode)> {
+        loop {
+            let is_own = |id: &usize| self.entries[*id].owner.is_none_or(|owner| owner == thread_pointer());
+            let id = self.due_jobs.remove(self.due_jobs.iter().position(is_own)?)?;
             let entry = &mut self.entries[id];
-            entry.user_op().filter(|_| entry.owner.is_none_or(|owner| owner == thread_pointer()))?;
-            let Phase::Dataflow(operation) = &mut entry.phase else { return None };
-            let job = operation.take_job()?;
-            Some((id, job, entry.user_op()?.clone(), entry.mode.unwrap_or_else(FloatMode::current)))
-        })
+            if let Phase::Dataflow(operation) = &mut entry.phase
+                && let Some(job) = operation.take_job()
+            {
+                return Some((id, job, entry.user_op()?.clone(), entry.mode.unwrap_or_else(FloatMode::current)));
+            }
+        }
     }
 
     /// Hands a job back, unless its call has ended meanwhile.
@@ -429,6 +436,7 @@ impl<L: Local> Executor<L> {
         if let Phase::Dataflow(operation) = &mut entry.phase {
             operation.return_job(job, result);
             entry.has_moved = true;
+            self.note_fed(id);
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Which messages the executor takes from the channels, and when it copies them aside.
 
-use super::entry::{Phase, Run};
+use super::entry::{Entry, Phase, Run};
 use super::executor::Executor;
 use super::notice::REQUESTED;
 use super::parked::Awaited;
@@ -85,6 +85,9 @@ impl<L: Local> Executor<L> {
                 self.note_fed(id);
                 if let Some(stream) = self.entries[id].operation().accept(peer, &envelope, bytes, &mut self.port) {
                     stream.hold(arrival.data, arrival.bytes, self.port.links.take(peer));
+                    if !std::mem::replace(&mut self.entries[id].is_holder, true) {
+                        self.holders.push(id);
+                    }
                     return Ok(true);
                 }
             }
@@ -172,19 +175,16 @@ impl<L: Local> Executor<L> {
 
     /// Copies out the messages that are held of the `chosen` peers.
     fn spill(&mut self, chosen: impl Fn(u32, &L) -> bool) {
-        let mut any = false;
-        for &id in &self.dataflow {
-            any |= self.entries[id].operation().spill(&mut self.port.links, &chosen);
-        }
-        if any || self.matching.backlog.has_congestion() {
-            self.review_backlog();
-        }
-    }
-
-    #[cold]
-    pub(super) fn review_backlog(&mut self) {
-        let streams = self.dataflow.iter().filter_map(|&id| self.entries[id].bound()).flat_map(|it| it.streams());
-        self.matching.backlog.review(streams.map(|stream| (stream.peer, stream.stashed())), &mut self.port.links);
+        let Self { holders, entries, port, matching, .. } = self;
+        holders.retain(|&id| {
+            let Entry { phase, is_holder, .. } = &mut entries[id];
+            *is_holder = match phase {
+                Phase::Dataflow(operation) => operation.spill(&mut port.links, &mut matching.backlog, &chosen),
+                _ => false,
+            };
+            *is_holder
+        });
+        matching.backlog.review(&mut port.links);
     }
 
     /// Whether anything may be waiting for room in a channel.

@@ -1,16 +1,16 @@
 //! Gives the calls of the dataflow executor their turns.
 //!
-//! Of thousands, mostly only the oldest can move, since those take all the room in the channels. So a sweep ends after a few
-//! idle turns in a row, and beyond that only the calls that have got a message have one. Once the oldest have been idle for as
-//! many turns as there are calls, sweeps go to the end.
+//! Of thousands, a sweep reaches only the oldest few, since the first messages of the others would take the room that those need
+//! for their last. Beyond them only the calls that have got a message or a result have a turn. Once the oldest have been idle for
+//! as many turns as there are calls, sweeps go to the end.
 
 use allround_reduce::FloatMode;
 
 use super::executor::Executor;
 use crate::engine::transport::Local;
 
-/// More than a channel has large buffers.
-const MOST_IDLE_TURNS: usize = 16;
+/// How many unfinished calls a sweep reaches: more than a channel has large buffers.
+const WINDOW: usize = 16;
 
 #[derive(Default)]
 pub(super) struct Sweeps {
@@ -18,7 +18,7 @@ pub(super) struct Sweeps {
     pub reach: usize,
     /// In how many the oldest calls have not moved.
     idle: usize,
-    /// Calls that have got a message since, and that the next may not reach.
+    /// Calls that have got a message or the result of a job since, and that the next may not reach.
     fed: Vec<usize>,
 }
 
@@ -33,24 +33,23 @@ impl<L: Local> Executor<L> {
             moved |= self.sweep_oldest(on_caller) | self.sweep_fed(on_caller);
         }
         if self.matching.backlog.has_congestion() {
-            self.review_backlog();
+            self.matching.backlog.review(&mut self.port.links);
         }
         (polls && self.port.links.network().poll()) | moved
     }
 
     #[inline]
     fn sweep_oldest(&mut self, on_caller: bool) -> bool {
-        let most_idle = MOST_IDLE_TURNS.div_ceil(self.port.copier.scale);
-        let goes_to_the_end = self.sweeps.idle >= self.dataflow.len() / most_idle;
-        let (mut position, mut kept, mut idle, mut moved) = (0, 0, 0, false);
+        let window = WINDOW.div_ceil(self.port.copier.scale);
+        let goes_to_the_end = self.sweeps.idle >= self.dataflow.len() / window;
+        let (mut position, mut kept, mut moved) = (0, 0, false);
         self.sweeps.idle += 1;
         // A turn may add to the list.
-        while let Some(&id) = self.dataflow.get(position).filter(|_| idle < most_idle || goes_to_the_end) {
+        while let Some(&id) = self.dataflow.get(position).filter(|_| kept < window || goes_to_the_end) {
             let has_moved = self.turn(id, on_caller);
-            if has_moved && idle < most_idle {
-                (idle, self.sweeps.idle) = (0, 0);
+            if has_moved && kept < window {
+                self.sweeps.idle = 0;
             }
-            idle += usize::from(!has_moved);
             moved |= has_moved;
             self.dataflow[kept] = id;
             kept += usize::from(self.entries[id].bound().is_some());
@@ -80,7 +79,7 @@ impl<L: Local> Executor<L> {
         self.sweeps.idle = self.dataflow.len();
     }
 
-    /// Notes that a call of the list gets a message.
+    /// Notes that a call of the list gets a message, or the result of its job.
     #[inline]
     pub(super) fn note_fed(&mut self, id: usize) {
         if self.sweeps.reach < self.dataflow.len() && !std::mem::replace(&mut self.entries[id].is_fed, true) {
@@ -108,8 +107,13 @@ impl<L: Local> Executor<L> {
         entry.is_fed = false;
         let _mode = entry.mode.map(FloatMode::adopt);
         let operation = entry.operation();
+        let had_job = operation.has_job_due();
         // SAFETY: the call is running.
         moved |= unsafe { operation.advance(&mut self.port, &mut self.workspace) };
+        operation.count_stashes(false, &mut self.matching.backlog, &mut self.port.links);
+        if operation.has_job_due() && !had_job {
+            self.due_jobs.push_back(id);
+        }
         if spans_nodes && let Some(fault) = self.port.links.network().fault.take() {
             operation.fault = Some(fault);
         }

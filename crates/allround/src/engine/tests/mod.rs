@@ -60,7 +60,7 @@ fn turn(executor: &mut Executor<Port>) {
             .node
             .knock_on(executor.stalls.peers.iter().filter(|(_, bytes)| *bytes == Some(0)).map(|it| it.0));
     }
-    if let Some((id, mut job, op, _)) = executor.take_job(&mut 0) {
+    if let Some((id, mut job, op, _)) = executor.take_job() {
         let result = job.run(&*op);
         executor.return_job(id, job, result);
     }

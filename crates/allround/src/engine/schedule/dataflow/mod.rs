@@ -16,7 +16,7 @@ use super::fast_path::Workspace;
 use super::frame::Home;
 use super::user_op::Job;
 use crate::engine::call::{Buffer, Call, Fault};
-use crate::engine::message::{Extent, Kind, Port, Purpose, Span, Stream};
+use crate::engine::message::{Backlog, Extent, Kind, Port, Purpose, Span, Stream};
 use crate::engine::transport::{Links, Local};
 
 /// The cursor of a step that has finished.
@@ -256,16 +256,34 @@ impl Operation {
         moved
     }
 
-    /// Copies out the held messages of the `chosen` peers, and says whether there were any.
-    pub(super) fn spill<L: Local>(&mut self, links: &mut Links<L>, chosen: impl Fn(u32, &L) -> bool) -> bool {
-        let mut any = false;
+    /// Copies out the held messages of the `chosen` peers, and says whether it holds others still.
+    pub(super) fn spill<L: Local>(
+        &mut self,
+        links: &mut Links<L>,
+        backlog: &mut Backlog,
+        chosen: impl Fn(u32, &L) -> bool,
+    ) -> bool {
+        let mut holds = false;
         for stream in self.streams.iter_mut().filter(|stream| stream.holds_messages()) {
             if chosen(stream.peer, &links.node) {
                 self.fault = stream.spill(links).err().or(self.fault);
-                any = true;
+                stream.count_stash(false, backlog, links);
             }
+            holds |= stream.holds_messages();
         }
-        any
+        holds
+    }
+
+    /// Brings the backlog up to date with its streams' copies.
+    #[inline]
+    pub(super) fn count_stashes(&mut self, has_ended: bool, backlog: &mut Backlog, links: &mut Links<impl Local>) {
+        let used = self.stream_links.len();
+        self.streams[..used].iter_mut().for_each(|stream| stream.count_stash(has_ended, backlog, links));
+    }
+
+    #[inline]
+    pub(super) fn has_job_due(&self) -> bool {
+        matches!(self.job, JobState::Due(..))
     }
 
     pub(super) fn take_job(&mut self) -> Option<Job> {
