@@ -71,6 +71,11 @@ impl Backlog {
         !self.congested.is_empty()
     }
 
+    #[cfg(test)]
+    pub fn bytes(&self) -> usize {
+        self.total
+    }
+
     /// Tells the peers that are no longer congested.
     #[cold]
     pub fn review(&mut self, channel: &mut impl Channel) {

@@ -10,6 +10,7 @@ use super::dataflow::Operation;
 use super::group::{Admission, Group};
 use super::parked::Awaited;
 use super::prepared::PreparedRef;
+use super::user_op::Job;
 use crate::engine::call::{Buffer, Fault, Outcome, Shifts, UserOp};
 
 /// One start of a prepared call.
@@ -39,6 +40,12 @@ pub(super) enum Phase {
     Idle,
     /// On the fast path, before this instruction.
     Parked(usize, Awaited),
+    /// On the fast path, until its job has run. The job is gone while it runs, and is known by its address.
+    Reducing {
+        next: usize,
+        address: usize,
+        job: Option<Job>,
+    },
     /// A tagged message that has yet to be announced or matched.
     Unmatched(Buffer),
     Dataflow(Box<Operation>),

@@ -2,9 +2,7 @@
 //!
 //! Whoever starts a call keeps its buffers valid until it is done or released. That makes advancing it safe.
 
-use std::collections::VecDeque;
 use std::mem::MaybeUninit;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use allround_guest::thread_pointer;
@@ -17,17 +15,17 @@ use super::entry::{Entry, Phase, Run};
 use super::fast_path::{FastPath, Stop, Workspace};
 use super::group::{Admission, Group};
 use super::intake::Stalls;
+use super::jobs::Jobs;
 use super::parked::{Awaited, Parked};
 use super::plans::Plans;
 use super::prepared::{Prepared, PreparedRef};
 use super::sweep::Sweeps;
-use super::user_op::Job;
-use crate::engine::call::{Call, Caller, Counts, Fault, Form, Outcome, Shifts, UserOp};
+use crate::engine::call::{Call, Caller, Counts, Fault, Form, Outcome, Shifts};
 use crate::engine::message::{Copier, Label, Matching, Port, Tags};
 use crate::engine::transport::{Links, Local};
 
-/// Prepared calls and operations that have ended keep their memory for the next, up to these limits.
-const MOST_SPARE: usize = 32;
+/// Prepared calls, operations and jobs that have ended keep their memory for the next, up to these limits.
+pub(super) const MOST_SPARE: usize = 32;
 const LARGEST_SPARE: usize = 16 << 20;
 
 /// How many messages of other calls a start takes out of its own way.
@@ -59,15 +57,14 @@ pub(crate) struct Executor<L> {
     spare_calls: Vec<PreparedRef>,
     #[allow(clippy::vec_box)]
     spare_operations: Vec<Box<Operation>>,
-    /// A running entry is in one of these three.
+    /// A running entry is in one of these three, or waits for a job.
     pub parked: Parked,
     pub dataflow: Vec<usize>,
     pub(super) tags: Tags,
     pub(super) sweeps: Sweeps,
     /// The entries that may hold messages in the channels.
     pub(super) holders: Vec<usize>,
-    /// Those whose user op is to run, oldest first. Some may have been given up since.
-    pub(super) due_jobs: VecDeque<usize>,
+    pub(super) jobs: Jobs,
     /// A call with large messages stays parked only until the next sweep, since its peers may need it to take them in any
     /// order. That is long enough for a wait that follows its start.
     parked_large: Option<usize>,
@@ -81,8 +78,7 @@ pub(crate) struct Executor<L> {
 impl<L: Local> Executor<L> {
     pub fn new(node: L, rules: Rules, copier: Copier) -> Self {
         let (matching, workspace, edge_keys, entries, free, spare_calls, spare_operations) = Default::default();
-        let (parked, dataflow, tags, sweeps, spanning, due_jobs, completions, messages_sent, stalls) =
-            Default::default();
+        let (parked, dataflow, tags, sweeps, spanning, jobs, completions, messages_sent, stalls) = Default::default();
         let port = Port { links: Links::new(node), copier, counts: Counts::default(), shortages: Default::default() };
         Self {
             port,
@@ -102,7 +98,7 @@ impl<L: Local> Executor<L> {
             holders: Vec::new(),
             parked_large: None,
             spanning,
-            due_jobs,
+            jobs,
             completions,
             messages_sent,
             stalls,
@@ -112,7 +108,7 @@ impl<L: Local> Executor<L> {
     /// How many entries a sweep can advance without a new tagged message.
     #[inline]
     pub fn running(&self) -> usize {
-        self.parked.count + self.dataflow.len()
+        self.parked.count + self.jobs.on_fast_path + self.dataflow.len()
     }
 
     #[inline]
@@ -306,33 +302,52 @@ impl<L: Local> Executor<L> {
 
     #[inline]
     fn park(&mut self, id: usize, next: usize, awaited: Awaited) {
-        match std::mem::replace(&mut self.entries[id].phase, Phase::Parked(next, awaited)) {
-            Phase::Parked(_, before) if before == awaited => return,
-            Phase::Parked(_, before) => self.parked.remove(id, before),
+        match &mut self.entries[id].phase {
+            Phase::Parked(at, before) if *before == awaited => *at = next,
+            _ => {
+                self.enter_phase(id, Phase::Parked(next, awaited));
+                self.parked.add(id, awaited);
+            }
+        }
+    }
+
+    /// Takes an entry off the fast path's books, and gives the phase that it had.
+    #[inline]
+    pub(super) fn enter_phase(&mut self, id: usize, phase: Phase) -> Phase {
+        let before = std::mem::replace(&mut self.entries[id].phase, phase);
+        match before {
+            Phase::Parked(_, awaited) => self.parked.remove(id, awaited),
+            Phase::Reducing { .. } => self.jobs.on_fast_path -= 1,
             _ => {}
         }
-        self.parked.add(id, awaited);
+        before
     }
 
     /// Lets a parked call go on, and says whether anything has become of it.
-    #[inline(never)]
+    #[inline]
     pub fn resume(&mut self, id: usize, looks: u32) -> bool {
+        let Phase::Parked(next, _) = self.entries[id].phase else { return false };
+        self.go_on_from(id, next, looks)
+    }
+
+    /// The same for any call that has stopped on the fast path before this instruction.
+    #[inline(never)]
+    pub(super) fn go_on_from(&mut self, id: usize, next: usize, looks: u32) -> bool {
         let Self { port, matching, workspace, entries, .. } = self;
-        let entry = &mut entries[id];
-        let (&Phase::Parked(next, awaited), Some((prepared, run))) = (&entry.phase, &entry.call) else { return false };
-        let (bases, label, edge_keys, _mode) = (
-            bases(run.shifts, &mut entry.scratch),
-            run.admission.label,
-            &entry.keys[..],
-            entry.mode.map(FloatMode::adopt),
-        );
-        let mut path = FastPath { matching, workspace, prepared, bases, label, edge_keys, looks, may_reduce: false };
+        let Entry { call: Some((prepared, run)), phase, keys, scratch, mode, .. } = &mut entries[id] else {
+            return false;
+        };
+        let (bases, label, _mode) = (bases(run.shifts, scratch), run.admission.label, mode.map(FloatMode::adopt));
+        // A job has copies of its operands, and thousands may be due.
+        let may_reduce = prepared.compiled.is_small;
+        let mut path = FastPath { matching, workspace, prepared, bases, label, edge_keys: keys, looks, may_reduce };
         // SAFETY: the call is running, and has never left the fast path.
         match unsafe { path.run(port, next, &mut ()) } {
-            stop if stop == Stop::Waiting(next, awaited) => return false,
+            stop if matches!(*phase, Phase::Parked(at, awaited) if stop == Stop::Waiting(at, awaited)) => return false,
             Stop::Waiting(next, awaited) => self.park(id, next, awaited),
             Stop::Finished => self.conclude(id, None),
-            Stop::Blocked(next) | Stop::Reducing(next) => self.leave_fast_path(id, next),
+            Stop::Reducing(next) => self.await_job(id, next),
+            Stop::Blocked(next) => self.leave_fast_path(id, next),
         }
         self.entries[id].suspicion = None;
         true
@@ -354,21 +369,17 @@ impl<L: Local> Executor<L> {
             operation.fault = stream.and_then(|stream| stream.stash(&message.bytes).err()).or(operation.fault);
         }
         operation.count_stashes(false, &mut self.matching.backlog, &mut self.port.links);
-        if let Phase::Parked(_, awaited) = std::mem::replace(&mut entry.phase, Phase::Dataflow(operation)) {
-            self.parked.remove(id, awaited);
-        }
         entry.has_moved = true;
+        self.enter_phase(id, Phase::Dataflow(operation));
         self.dataflow.push(id);
     }
 
     /// Ends a running entry, which the caller takes off the dataflow list.
     #[inline]
     pub(super) fn conclude(&mut self, id: usize, fault: Option<Fault>) {
-        let entry = &mut self.entries[id];
         let (mut fault, mut short) = (fault, None);
-        match std::mem::replace(&mut entry.phase, Phase::Idle) {
-            Phase::Idle => {}
-            Phase::Parked(_, awaited) => self.parked.remove(id, awaited),
+        match self.enter_phase(id, Phase::Idle) {
+            Phase::Idle | Phase::Parked(..) | Phase::Reducing { .. } => {}
             Phase::Unmatched(_) => self.tags.cancel(id),
             Phase::Dataflow(mut operation) => {
                 fault = fault.or(operation.fault);
@@ -382,6 +393,7 @@ impl<L: Local> Executor<L> {
                 }
             }
         }
+        let entry = &mut self.entries[id];
         entry.result = fault.map_or(entry.result.map(|outcome| Outcome { short, ..outcome }), Err);
         entry.keys.iter().for_each(|&key| self.matching.close(key));
         self.spanning -= usize::from(entry.spans_nodes());
@@ -413,31 +425,6 @@ impl<L: Local> Executor<L> {
         self.parked_large.take_if(|large| *large == id);
         self.free.push(id);
         (self.entries[id].result, self.entries[id].call.take())
-    }
-
-    /// The next job of a user op that this thread may run, with its entry, op and floating-point mode.
-    #[inline]
-    pub fn take_job(&mut self) -> Option<(usize, Job, Arc<dyn UserOp>, FloatMode)> {
-        loop {
-            let is_own = |id: &usize| self.entries[*id].owner.is_none_or(|owner| owner == thread_pointer());
-            let id = self.due_jobs.remove(self.due_jobs.iter().position(is_own)?)?;
-            let entry = &mut self.entries[id];
-            if let Phase::Dataflow(operation) = &mut entry.phase
-                && let Some(job) = operation.take_job()
-            {
-                return Some((id, job, entry.user_op()?.clone(), entry.mode.unwrap_or_else(FloatMode::current)));
-            }
-        }
-    }
-
-    /// Hands a job back, unless its call has ended meanwhile.
-    pub fn return_job(&mut self, id: usize, job: Job, result: Result<(), Fault>) {
-        let entry = &mut self.entries[id];
-        if let Phase::Dataflow(operation) = &mut entry.phase {
-            operation.return_job(job, result);
-            entry.has_moved = true;
-            self.note_fed(id);
-        }
     }
 }
 

@@ -13,6 +13,7 @@ mod fast_path;
 mod frame;
 mod group;
 mod intake;
+mod jobs;
 pub mod notice;
 mod parked;
 mod plans;

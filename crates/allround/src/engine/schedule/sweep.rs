@@ -112,7 +112,7 @@ impl<L: Local> Executor<L> {
         moved |= unsafe { operation.advance(&mut self.port, &mut self.workspace) };
         operation.count_stashes(false, &mut self.matching.backlog, &mut self.port.links);
         if operation.has_job_due() && !had_job {
-            self.due_jobs.push_back(id);
+            self.jobs.due.push_back(id);
         }
         if spans_nodes && let Some(fault) = self.port.links.network().fault.take() {
             operation.fault = Some(fault);

@@ -31,6 +31,11 @@ impl Job {
         Ok(())
     }
 
+    /// That of its memory, which tells a loaded job from any other.
+    pub(super) fn address(&self) -> usize {
+        self.memory.as_ptr().addr()
+    }
+
     fn operand(&mut self, index: usize) -> *mut u8 {
         let start = self.memory.as_mut_ptr();
         start.wrapping_add(start.align_offset(ALIGNMENT) + index * self.bytes.next_multiple_of(ALIGNMENT))

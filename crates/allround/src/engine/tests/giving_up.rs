@@ -26,3 +26,23 @@ fn nothing_writes_into_the_output_of_a_call_that_was_given_up() {
     }
     assert!(interrupted > 100, "only {interrupted} calls were still running");
 }
+
+#[test]
+fn the_result_of_a_user_op_is_dropped_if_its_call_was_given_up_meanwhile() {
+    for seed in 0..40 {
+        let mut executors = super::executors(&Network::new(2, 64, 2, seed), &"allreduce=direct".parse().unwrap());
+        let case =
+            Case { collective: Collective::Allreduce, arithmetic: Arithmetic::Composition(1), root: 0, elements: 4 };
+        let shares = case.shares(&[Neighbors::default(), Neighbors::default()], &mut Rng::with_seed(seed));
+        super::start_share(&mut executors, &shares, 0);
+        super::start_share_anyhow(&mut executors, &shares, 1);
+        let due = |_| (super::turn(&mut executors[1]), executors[0].sweep(true), executors[0].take_job()).2;
+        let (id, mut job, op, _) = (0..100).find_map(due).unwrap();
+        let result = job.run(&*op);
+        assert_eq!(executors[0].release(id).0, Err(Fault::Abandoned));
+        let before = shares[0].output().to_vec();
+        executors[0].return_job(id, job, result);
+        super::turn(&mut executors[0]);
+        assert!(shares[0].output() == before && !executors[0].has_pending(), "seed {seed}");
+    }
+}

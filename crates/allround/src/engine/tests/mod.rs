@@ -1,6 +1,7 @@
 //! The executor on an in-memory transport, one deterministic step at a time.
 
 mod cases;
+mod fast_path;
 mod giving_up;
 mod network;
 mod nodes;
@@ -40,10 +41,15 @@ unsafe fn start(executor: &mut Executor<Port>, group: &Group, prepared: &Prepare
 
 /// Starts a rank's share as its entry 0, on a group of all ranks. The shares must outlive the call.
 fn start_share(executors: &mut [Executor<Port>], shares: &[Share], rank: usize) {
+    assert_eq!(start_share_anyhow(executors, shares, rank), Some(0));
+}
+
+/// The same for a call that may end at once, and then has no entry.
+fn start_share_anyhow(executors: &mut [Executor<Port>], shares: &[Share], rank: usize) -> Option<usize> {
     let group = Group::new(0, rank as u32, (0..shares.len() as u32).collect());
     let prepared = executors[rank].prepare(&group, shares[rank].call.clone(), Form::Nonblocking);
     // SAFETY: the share owns the buffers.
-    assert_eq!(unsafe { start(&mut executors[rank], &group, &prepared, 0) }, Some(0));
+    unsafe { start(&mut executors[rank], &group, &prepared, 0) }
 }
 
 /// What the engine does for a rank that waits.

@@ -203,6 +203,7 @@ fn run_program(seed: u64, ranks: usize) -> Vec<Counts> {
         }
     }
     assert!(network.is_empty(), "seed {seed} left messages behind");
+    assert!(processes.iter().all(|it| it.executor.matching.backlog.bytes() == 0), "seed {seed} miscounted its copies");
     processes.into_iter().map(|process| process.executor.port.counts).collect()
 }
 

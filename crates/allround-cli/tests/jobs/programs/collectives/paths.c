@@ -82,20 +82,21 @@ static void add(void *left, void *right, int *count, MPI_Datatype *type) {
     for (int i = 0; i < *count; i++) ((int *)right)[i] += ((int *)left)[i];
 }
 
-/* They are cached, and the op outlasts its free. */
+/* They are cached and stay on the fast path, and the op outlasts its free. */
 static void many_requests_with_a_user_op(void) {
     enum { CALLS = 2000 };
     static int own[CALLS], sums[CALLS];
     static MPI_Request requests[CALLS];
     MPI_Op op;
     MPI_Op_create(add, 1, &op);
-    long prepared = engine_count("prepared");
+    long prepared = engine_count("prepared"), dataflow = engine_count("dataflow");
     if (rank == 1) sleep_until("freed", 0);
     for (int i = 0; i < CALLS; i++) own[i] = i + rank, MPI_Iallreduce(own + i, sums + i, 1, MPI_INT, op, MPI_COMM_WORLD, requests + i);
     MPI_Op_free(&op);
     if (rank == 0) announce("freed", 0);
     MPI_Waitall(CALLS, requests, MPI_STATUSES_IGNORE);
     for (int i = 0; i < CALLS; i++) CHECK_EQUAL(sums[i], 2 * i + 1);
+    CHECK_EQUAL(engine_count("dataflow"), dataflow);
     CHECK(engine_count("prepared") - prepared <= 5, "(prepared %ld times)", engine_count("prepared") - prepared);
 }
 

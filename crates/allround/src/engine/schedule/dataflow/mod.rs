@@ -63,7 +63,7 @@ struct Step {
 enum JobState {
     Idle(Job),
     Due(usize, Job),
-    /// With the address of its memory, which tells it from the job of an earlier call.
+    /// With its address, which tells it from the job of an earlier call.
     Running(usize, usize),
     Done(usize, Job),
 }
@@ -289,13 +289,13 @@ impl Operation {
     pub(super) fn take_job(&mut self) -> Option<Job> {
         let JobState::Due(step, job) = &mut self.job else { return None };
         let (step, job) = (*step, std::mem::take(job));
-        self.job = JobState::Running(step, job.memory.as_ptr().addr());
+        self.job = JobState::Running(step, job.address());
         Some(job)
     }
 
     pub(super) fn return_job(&mut self, job: Job, result: Result<(), Fault>) {
         if let JobState::Running(step, address) = self.job
-            && address == job.memory.as_ptr().addr()
+            && address == job.address()
         {
             self.job = JobState::Done(step, job);
             self.fault = result.err().or(self.fault);
