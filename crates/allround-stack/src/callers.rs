@@ -2,7 +2,7 @@
 //!
 //! A stack is unwound when it is first seen, which shows where its return addresses lie. A later call with the same
 //! return address and stack pointer only compares those words. The first that differs leads on to another known stack.
-//! Programs repeat themselves, so the search begins with the stack that last time followed the previous one.
+//! Programs repeat themselves, so the search begins with the two stacks that last followed the previous one.
 
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
@@ -78,13 +78,24 @@ struct Branch {
 
 struct Known<T> {
     origin: Origin,
-    /// The stack that last came after this one.
-    next: usize,
+    /// The two stacks that last came after this one, the latest first. A call in a loop has both.
+    next: [u32; 2],
     /// Filled up with copies of the last, to whole groups.
     checks: Box<[[Check; GROUP]]>,
     /// Set if it ends in the Python interpreter, in which case it has no name of its own.
     interpreter: Option<&'static Interpreter>,
     named: Option<Named<T>>,
+}
+
+impl<T> Known<T> {
+    /// # Safety
+    /// `origin` is of a call that this thread is in.
+    #[inline(always)]
+    unsafe fn is_current(&self, origin: Origin) -> bool {
+        // SAFETY: the slots lie between this same stack pointer and the top of this thread's stack.
+        let difference = |so_far, check: &Check| so_far | unsafe { check.read() } ^ check.word;
+        self.origin == origin && self.checks.iter().all(|group| group.iter().fold(0, difference) == 0)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -176,12 +187,10 @@ impl<T: Copy, const MOST_FRAMES: usize> Callers<T, MOST_FRAMES> {
     /// As for [`Self::identify`].
     #[inline(always)]
     pub unsafe fn expected(&mut self, origin: Origin) -> Option<T> {
-        let known = self.stacks.get_mut(self.expected).filter(|known| known.origin == origin)?;
-        // SAFETY: the slots lie between this same stack pointer and the top of this thread's stack.
-        let difference = |so_far, check: &Check| so_far | unsafe { check.read() } ^ check.word;
-        known.checks.iter().all(|group| group.iter().fold(0, difference) == 0).then_some(())?;
+        // SAFETY: this thread is in the call.
+        let known = self.stacks.get_mut(self.expected).filter(|known| unsafe { known.is_current(origin) })?;
         let name = Named::still_valid(&mut known.named)?;
-        self.previous = std::mem::replace(&mut self.expected, known.next);
+        self.previous = std::mem::replace(&mut self.expected, known.next[0] as usize);
         Some(name)
     }
 
@@ -197,17 +206,23 @@ impl<T: Copy, const MOST_FRAMES: usize> Callers<T, MOST_FRAMES> {
     ) -> Option<T> {
         // SAFETY: this thread is in the call, so the frames above it are live.
         let index = unsafe { self.search(origin) }.map_or_else(|miss| self.learn(origin, miss), Some)?;
-        if let Some(previous) = self.stacks.get_mut(self.previous) {
-            previous.next = index;
+        if let Some(previous) = self.stacks.get_mut(self.previous).filter(|it| it.next[0] != index as u32) {
+            previous.next = [index as u32, previous.next[0]];
         }
         self.previous = index;
-        self.expected = self.stacks[index].next;
+        self.expected = self.stacks[index].next[0] as usize;
         // SAFETY: this thread is in the call, so the frames above it are live.
         Named::still_valid(&mut self.stacks[index].named).or_else(|| unsafe { self.name_of(index, origin, name) })
     }
 
     #[inline(always)]
     unsafe fn search(&self, origin: Origin) -> Result<usize, Miss> {
+        if let Some(other) = self.stacks.get(self.previous).map(|previous| previous.next[1] as usize)
+            // SAFETY: this thread is in the call.
+            && self.stacks.get(other).is_some_and(|known| unsafe { known.is_current(origin) })
+        {
+            return Ok(other);
+        }
         let mut miss = Miss { key: (origin.return_address, origin.stack_pointer), nearest: None };
         // Each branch leads to a stack that was learnt later, so this ends.
         'stacks: while let Some(&Branch { stack, passed }) = self.branches.get(&miss.key) {
@@ -286,7 +301,7 @@ impl<T: Copy, const MOST_FRAMES: usize> Callers<T, MOST_FRAMES> {
         let interpreter = Interpreter::get().filter(|python| steps.iter().any(|step| python.has_code_at(step.address)));
         self.branches.insert(miss.key, Branch { stack: self.stacks.len() as u32, passed: passed as u32 });
         let checks = checks.as_chunks().0.into();
-        self.stacks.push(Known { origin, next: self.stacks.len(), checks, interpreter, named: None });
+        self.stacks.push(Known { origin, next: [self.stacks.len() as u32; 2], checks, interpreter, named: None });
         Some(self.stacks.len() - 1)
     }
 
