@@ -1,6 +1,7 @@
 //! Random programs of collectives, drawn from fixed seeds (`programs/collectives/property.c`).
 
 use crate::harness::{Build, Job, Library};
+use allround_plan::rules::DEFAULTS;
 use allround_plan::{Collective, algorithms};
 
 /// Returns how many different functions the program called.
@@ -26,12 +27,15 @@ fn random_programs_on_more_ranks() {
     }
 }
 
-/// Above 8 ranks the channels have other buffers, and the rules name other algorithms.
+/// Above 8 ranks the channels have other buffers. The second job has the rules for a node with enough cores.
 #[test]
 fn random_programs_on_a_large_node() {
     let library = Library::main()[0];
     let program = Build::new(library, "property.c").flag("-DMAX_RANKS=16").compile();
-    check(Job::of(library, 12, program), library, 1, 40);
+    check(Job::of(library, 12, &program), library, 1, 40);
+    let folder = tempfile::tempdir().unwrap();
+    let rules = crate::rules::written(&folder, "roomy.toml", DEFAULTS);
+    check(Job::of(library, 12, &program).flag("--rules").flag(rules), library, 2, 100);
 }
 
 /// Job n forces the nth algorithm of every collective that has so many.

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use allround_plan::rules::{DEFAULTS, Network};
+use allround_plan::rules::{CROWDED, DEFAULTS, Network};
 use std::path::PathBuf;
 
 use allround_plan::rules::RuleFile;
@@ -49,6 +49,20 @@ pub fn ruled(run: &Run) -> Vec<String> {
         paths.map(|path| fields.map(|field| path[field].to_string()).join(" ").replace('"', "")).collect();
     paths.sort();
     paths
+}
+
+#[test]
+fn ranks_on_one_core_get_the_rules_for_a_crowded_node() {
+    let allowed = rustix::thread::sched_getaffinity(None).unwrap();
+    let first = (0..).find(|&cpu| allowed.is_set(cpu)).unwrap().to_string();
+    let run = Job::new(Library::Ompi4, 3, "ruled.c").arg("refusals").within(["taskset", "-c", &first]).run();
+    let report = run.assert_success().report();
+    let paths = report.json["paths"].as_array().unwrap().iter().filter(|path| path["function"] == "MPI_Allreduce");
+    // With a core for each rank, most of these would go by recursive doubling.
+    assert_eq!(
+        paths.map(|path| (&path["detail"], &path["calls"])).collect::<Vec<_>>(),
+        [(&"direct".into(), &900.into())]
+    );
 }
 
 #[test]
@@ -165,5 +179,13 @@ fn the_rules_command_checks_and_converts() {
         assert!(printed.strip_suffix(common).unwrap().contains(network.text()));
         fs::write(folder.path().join("defaults.toml"), printed).unwrap();
         assert_eq!(command(&folder, "rules check defaults.toml").0, Some(0));
+    }
+    let printed = command(&folder, "rules defaults --crowded").1;
+    assert!(printed.contains(CROWDED));
+    fs::write(folder.path().join("defaults.toml"), printed).unwrap();
+    assert_eq!(command(&folder, "rules check defaults.toml").0, Some(0));
+    for (flag, algorithm) in [("", "recursive_doubling"), (" --crowded", "direct")] {
+        let explained = command(&folder, &format!("explain allreduce -n 8 -b 1KiB{flag}")).1;
+        assert!(explained.contains(&format!("Algorithm  {algorithm}:")), "{explained}");
     }
 }

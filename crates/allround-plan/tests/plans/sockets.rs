@@ -24,10 +24,16 @@ fn labels(machine: &str, cpus: &[u32]) -> [u16; 3] {
 
 /// Whom each rank sends to under the default rule, when rank `r` is bound to CPU `r` modulo 8.
 fn receivers(machine: &str, collective: Collective, ranks: u32, root: Rank) -> Vec<Vec<Rank>> {
+    receivers_under(&Rules::builtin(), machine, collective, ranks, root)
+}
+
+fn receivers_under(rules: &Rules, machine: &str, collective: Collective, ranks: u32, root: Rank) -> Vec<Vec<Rank>> {
     let placement = Placement::new((0..ranks).map(|rank| place(machine, &[rank % 8])));
-    let algorithm = Rules::builtin().choose(&Query::new(collective, ranks, 0)).target.algorithm().unwrap();
+    let choice = rules.choose(&Query::new(collective, ranks, 0));
+    let (algorithm, fanout) = (choice.target.algorithm().unwrap(), choice.fanout);
     let of_rank = |rank| {
-        let plan = algorithm.plan(&Shape { root, placement: Some(&placement), ..Shape::new(collective, ranks, rank) });
+        let plan =
+            algorithm.plan(&Shape { root, fanout, placement: Some(&placement), ..Shape::new(collective, ranks, rank) });
         let links = plan.steps.into_iter().flat_map(|step| match step.action {
             Action::Send { to, .. } => to,
             Action::Fill { .. } => Vec::new(),
@@ -67,7 +73,9 @@ fn the_default_bcast_enters_each_domain_once() {
     assert_eq!(receivers(TWO_SOCKETS, Bcast, 8, 3), expected);
     let expected = [vec![1, 2, 4], none(), vec![3], none(), vec![5, 6], none(), vec![7], none()];
     assert_eq!(receivers(CHIPLETS, Bcast, 8, 0), expected);
-    assert_eq!(receivers("", Bcast, 8, 0)[0], [1, 2, 3, 4, 5, 6, 7]);
+    assert_eq!(receivers_under(&Rules::builtin().crowded(true), "", Bcast, 8, 0)[0], [1, 2, 3, 4, 5, 6, 7]);
+    assert_eq!(receivers("", Bcast, 7, 0)[0], [1, 2, 3, 4, 5, 6]);
+    assert_eq!(receivers("", Bcast, 8, 0)[0], [1, 2, 3, 4]);
 }
 
 #[test]
