@@ -1,6 +1,7 @@
 """Two ranks of PyTorch on one GPU.
 
-With the argument `check` it checks the job's JSON report on standard input, and with `check-replay` that of its events' replay.
+With the argument `check` it checks the job's JSON report on standard input. With `check-replay` it checks that
+of a replay of the job's events.
 """
 
 import json
