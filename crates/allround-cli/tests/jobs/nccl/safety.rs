@@ -181,12 +181,13 @@ fn a_stream_from_the_tap_passes_the_check_of_the_pytorch_job() {
         let (count, op) = (1 << 18, Op::allreduce().lasting(100_000 >> rank));
         stream.repeat(Comm { threads: [0, 1, 2], ..world }, 20, &op);
         stream.line("* sync");
+        let graph = stream.capture(world, &[op]);
+        (0..5).for_each(|_| stream.replay(world, &graph));
         for function in ["AllGather", "ReduceScatter", "Broadcast"] {
             stream.run(world, &[Op::new(function, count).with(1)]);
         }
         stream.run(world, &Op::all_to_all(rank, 2, count));
         stream.run(world, &[Op::new(["Send", "Recv"][rank as usize], count).with(1 - rank)]);
-        let graph = stream.capture(world, &[op]);
         (0..5).for_each(|_| stream.replay(world, &graph));
         stream.finalize(world);
     });
@@ -195,5 +196,13 @@ fn a_stream_from_the_tap_passes_the_check_of_the_pytorch_job() {
     let replay = Host::recorded().run(&[0, 1].map(|rank| Stream::of(tapped.text(format!("tapped.{rank}")))));
     fs::write(replay.path("report"), replay.allround(&["report", "out", "--json"])).unwrap();
     let report = fs::File::open(replay.path("report")).unwrap();
-    assert!(Command::new("python3").arg(source("nccl_job.py")).arg("check").stdin(report).status().unwrap().success());
+    assert!(
+        Command::new("python3")
+            .arg(source("nccl_job.py"))
+            .arg("check-replay")
+            .stdin(report)
+            .status()
+            .unwrap()
+            .success()
+    );
 }

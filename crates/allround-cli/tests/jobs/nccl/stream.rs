@@ -72,10 +72,6 @@ pub struct Stream {
 }
 
 impl Stream {
-    pub fn of_text(text: &str) -> Self {
-        Self { text: text.into(), ..Self::default() }
-    }
-
     /// One for each rank, with a communicator of them all.
     pub fn world(ranks: u32, fill: impl Fn(&mut Self, Comm, u32)) -> Vec<Self> {
         let rank = |rank| {

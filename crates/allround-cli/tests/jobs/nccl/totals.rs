@@ -9,7 +9,8 @@ use super::stream::{Op, Stream};
 #[test]
 fn the_events_of_a_real_gpu_give_the_jobs_totals_and_straggler() {
     const MIB: u64 = 1 << 20;
-    let streams = [include_str!("streams/torch.0"), include_str!("streams/torch.1")].map(Stream::of_text);
+    let streams =
+        [include_str!("streams/torch.0"), include_str!("streams/torch.1")].map(|text| Stream::of(text.into()));
     let report = Host::recorded().run(&streams).report();
     for (function, expected) in [
         ("ncclAllReduce", [60, 60 * MIB, 60 * MIB]),

@@ -89,3 +89,20 @@ fn copies_replaced(offer: &Offer, copier: &Copier) -> u16 {
         _ => 1,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::Purpose;
+    use super::*;
+
+    #[test]
+    fn only_long_blocks_of_a_scatter_on_cores_of_their_own_are_read_in_parallel() {
+        let copies = |length, other_receivers, is_oversubscribed| {
+            let purpose = Purpose { other_receivers, ..Purpose::default() };
+            let offer = Offer { peer: 1, address: std::ptr::null(), length, is_whole: true, purpose };
+            copies_replaced(&offer, &Copier::new(8, is_oversubscribed))
+        };
+        assert_eq!([copies(1 << 20, 6, false), copies(SMALLEST, 6, false), copies(1 << 20, 0, false)], [7, 1, 1]);
+        assert_eq!(copies(1 << 20, 6, true), 2);
+    }
+}

@@ -26,12 +26,12 @@ pub(super) const MOST_SCRATCH: usize = SINGLE_SEGMENT;
 /// or in scratch memory.
 #[derive(Clone, Copy)]
 pub(super) struct Location {
-    pub memory: Memory,
+    pub base: Base,
     pub at: usize,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Memory {
+pub(super) enum Base {
     Input,
     Output,
     Scratch,
@@ -196,7 +196,7 @@ impl Compiled {
             largest = largest.max(total);
             let message = if let Parties::Own(_) = parties { usize::MAX } else { message };
             let is_packed = matches!(parties, Parties::Many(Many { is_packed: true, .. }));
-            let (is_lendable, mut offset) = (step.lendable && !is_packed && location.memory != Memory::Scratch, 0);
+            let (is_lendable, mut offset) = (step.lendable && !is_packed && location.base != Base::Scratch, 0);
             loop {
                 let (start, bytes) = (Progress { steps: index, bytes: offset }, message.min(total - offset));
                 let may_select = total > message.min(BRIEF_BYTES) && is_lendable && offset == 0;
@@ -218,7 +218,7 @@ impl Compiled {
         }
     }
 
-    /// Says whether the fast path can hold it. Other calls would use that memory while a user op ran.
+    /// Says whether the fast path can hold the call's scratch memory. Other calls would overwrite it while a user op ran.
     fn lay_out_scratch(&mut self, call: &Call, frame: &Frame, window: usize) -> bool {
         let bytes = frame.lay_out_scratch(window, 0, &mut self.homes);
         let fits = bytes <= MOST_SCRATCH && self.homes.iter().all(|(_, stride)| stride.is_none());
@@ -283,10 +283,10 @@ impl Context<'_> {
     fn locate(&self, span: Span, range: &Range<usize>, is_packed: bool) -> Option<Location> {
         if let Area::Scratch(index) = span.area {
             return (!is_packed)
-                .then(|| Location { memory: Memory::Scratch, at: self.homes[index as usize].0 + range.start });
+                .then(|| Location { base: Base::Scratch, at: self.homes[index as usize].0 + range.start });
         }
         let at = if is_packed { range.start } else { self.frame.address(span, range)?.expose_provenance() };
-        Some(Location { memory: if span.area == Area::Output { Memory::Output } else { Memory::Input }, at })
+        Some(Location { base: if span.area == Area::Output { Base::Output } else { Base::Input }, at })
     }
 
     /// The same for an operand, which must have so many bytes.

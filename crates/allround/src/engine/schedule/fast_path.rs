@@ -9,7 +9,7 @@ use std::mem::MaybeUninit;
 use allround_reduce::copy;
 use allround_shm::INLINE_BYTES;
 
-use super::compiled::{Instruction, Location, MOST_SOURCES, Many, Memory, Pair, Parties, Party, Wire};
+use super::compiled::{Base, Instruction, Location, MOST_SOURCES, Many, Pair, Parties, Party, Wire};
 use super::parked::Awaited;
 use super::prepared::Prepared;
 use super::user_op::Job;
@@ -45,7 +45,7 @@ pub(super) struct FastPath<'a> {
     pub matching: &'a mut Matching,
     pub workspace: &'a mut Workspace,
     pub prepared: &'a Prepared,
-    /// What is added to a location, by its [`Memory`]: the two shifts, and the address of the scratch memory.
+    /// What is added to a location, by its [`Base`]: the two shifts, and the address of the scratch memory.
     pub bases: [usize; 3],
     pub label: Label,
     pub edge_keys: &'a [u64],
@@ -162,14 +162,14 @@ impl<'a> FastPath<'a> {
 
     #[inline(always)]
     fn address(&self, location: Location, it: &Instruction) -> *mut u8 {
-        let base = self.bases[location.memory as usize];
+        let base = self.bases[location.base as usize];
         std::ptr::with_exposed_provenance_mut(location.at.wrapping_add(base).wrapping_add(it.start.bytes))
     }
 
     /// That of a packed location, which is never in scratch memory, with its shift.
-    fn buffer(&self, Location { memory, .. }: Location) -> (&'a Buffer, usize) {
+    fn buffer(&self, Location { base, .. }: Location) -> (&'a Buffer, usize) {
         let call = &self.prepared.call;
-        (if memory == Memory::Output { &call.output } else { &call.input }, self.bases[memory as usize])
+        (if base == Base::Output { &call.output } else { &call.input }, self.bases[base as usize])
     }
 
     #[inline(always)]
