@@ -53,10 +53,10 @@ pub fn ruled(run: &Run) -> Vec<String> {
 
 #[test]
 fn ranks_on_one_core_get_the_rules_for_a_crowded_node() {
-    let allowed = rustix::thread::sched_getaffinity(None).unwrap();
-    let first = (0..).find(|&cpu| allowed.is_set(cpu)).unwrap().to_string();
-    let run = Job::new(Library::Ompi4, 3, "ruled.c").arg("refusals").within(["taskset", "-c", &first]).run();
+    let cpu = rustix::thread::sched_getcpu().to_string();
+    let run = Job::new(Library::Ompi4, 3, "ruled.c").arg("refusals").within(["taskset", "-c", &cpu]).run();
     let report = run.assert_success().report();
+    report.assert_served(&["MPI_Allreduce"]);
     let paths = report.json["paths"].as_array().unwrap().iter().filter(|path| path["function"] == "MPI_Allreduce");
     // With a core for each rank, most of these would go by recursive doubling.
     assert_eq!(

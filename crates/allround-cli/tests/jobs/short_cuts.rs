@@ -58,13 +58,13 @@ fn shared_buffers_are_read_where_they_lie() {
 #[test]
 fn the_programs_waits_yield_on_a_crowded_node_and_only_there() {
     let allowed = rustix::thread::sched_getaffinity(None).unwrap();
-    let first = (0..).find(|&cpu| allowed.is_set(cpu)).unwrap().to_string();
+    let cpu = rustix::thread::sched_getcpu().to_string();
     for library in Library::each() {
         let program = Build::new(library, "crowded.c").flag("-rdynamic").compile();
         // Open MPI counts the machine's cores, and so does not know.
         let job = |ranks| Job::of(library, ranks, "env").args(["-u", "OMPI_MCA_mpi_yield_when_idle"]);
         for ranks in [2, 3] {
-            let run = job(ranks).args(["taskset", "-c", &first]).arg(&program).run();
+            let run = job(ranks).args(["taskset", "-c", &cpu]).arg(&program).run();
             assert!(run.assert_success().stdout.contains("it yielded"));
         }
         let (run, has_room) = (job(2).arg(&program).run(), allowed.count() >= 2);

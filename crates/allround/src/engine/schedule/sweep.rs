@@ -10,7 +10,7 @@ use super::executor::Executor;
 use crate::engine::transport::Local;
 
 /// How many unfinished calls a sweep reaches: more than a channel has large buffers.
-const WINDOW: usize = 16;
+const OLDEST: usize = 16;
 
 #[derive(Default)]
 pub(super) struct Sweeps {
@@ -40,14 +40,14 @@ impl<L: Local> Executor<L> {
 
     #[inline]
     fn sweep_oldest(&mut self, on_caller: bool) -> bool {
-        let window = WINDOW.div_ceil(self.port.copier.scale);
-        let goes_to_the_end = self.sweeps.idle >= self.dataflow.len() / window;
+        let oldest = OLDEST.div_ceil(self.port.copier.scale);
+        let goes_to_the_end = self.sweeps.idle >= self.dataflow.len() / oldest;
         let (mut position, mut kept, mut moved) = (0, 0, false);
         self.sweeps.idle += 1;
         // A turn may add to the list.
-        while let Some(&id) = self.dataflow.get(position).filter(|_| kept < window || goes_to_the_end) {
+        while let Some(&id) = self.dataflow.get(position).filter(|_| kept < oldest || goes_to_the_end) {
             let has_moved = self.turn(id, on_caller);
-            if has_moved && kept < window {
+            if has_moved && kept < oldest {
                 self.sweeps.idle = 0;
             }
             moved |= has_moved;
