@@ -20,6 +20,7 @@ pub struct Metrics {
     series: [BTreeMap<String, Series>; 2],
     /// Operations that left the log before they were seen.
     pub dropped: u64,
+    /// Those whose communicator the recording does not list, or that would need a series too many.
     without_series: u64,
 }
 
@@ -87,7 +88,10 @@ impl Metrics {
     pub fn add<'a>(&mut self, members: &[Membership], operations: impl Iterator<Item = &'a Operation>) {
         let members: HashMap<_, _> = members.iter().map(|member| (member.id, member)).collect();
         for operation in operations {
-            let Some(member) = members.get(&operation.communicator) else { continue };
+            let Some(member) = members.get(&operation.communicator) else {
+                self.without_series += 1;
+                continue;
+            };
             let (all, labels) = (&mut self.series[usize::from(operation.is_message())], labels_of(member, operation));
             if all.len() == MOST_SERIES && !all.contains_key(&labels) {
                 self.without_series += 1;

@@ -31,12 +31,17 @@ impl<'a> Decoder<'a> {
         if !(1..=layout::MOST_LOG).contains(&log) || layout::section_words(log) != section_words {
             return Ok(None);
         }
+        decoder.read_names()?;
+        Ok(Some(decoder))
+    }
+
+    pub fn read_names(&mut self) -> io::Result<()> {
         let text = |record: [u64; name::WORDS]| {
             let bytes = record[1..].iter().flat_map(|word| word.to_le_bytes()).take_while(|byte| *byte != 0);
             String::from_utf8_lossy(&bytes.collect::<Vec<_>>()).into_owned()
         };
-        decoder.names = decoder.table(layout::AT_NAMES, layout::NAMES)?.into_iter().map(text).collect();
-        Ok(Some(decoder))
+        self.names = self.table(layout::AT_NAMES, layout::NAMES)?.into_iter().map(text).collect();
+        Ok(())
     }
 
     fn log_capacity(&self) -> usize {

@@ -123,6 +123,7 @@ fn metrics_are_replaced_whole_and_stay_fresh_escaped_and_apart() {
         for (id, name) in [(1, ""), (2, ""), (3, r#"a"b\c"#)] {
             let comm = stream.init(id, 0, 4, name);
             stream.run(comm, &[Op::allreduce()]);
+            stream.line("* sleep 5");
         }
         stream.line("* await go");
     }));

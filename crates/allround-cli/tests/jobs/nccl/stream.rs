@@ -6,6 +6,10 @@ use std::ops::Range;
 
 pub type Id = u64;
 
+/// The GPU's nanoseconds between kernels, which is longer than a replay may last. The stamps are written in advance, and
+/// one that a slow replay had overtaken would rightly be taken for an earlier kernel's.
+const GPU_PAUSE: u64 = 100_000_000_000;
+
 #[derive(Clone, Copy)]
 pub struct Comm {
     pub context: Id,
@@ -179,7 +183,7 @@ impl Stream {
                 ));
             }
         }
-        self.gpu_time += running.iter().map(|(_, stop)| stop - origin).max().unwrap_or(0) + 1000;
+        self.gpu_time += running.iter().map(|(_, stop)| stop - origin).max().unwrap_or(0) + GPU_PAUSE;
         running
     }
 

@@ -25,7 +25,8 @@ impl Recorder {
         // Pairs with the acquire in `take_slot`.
         slot[operation::STATE].store(State::FREE.0, Release);
         let Some(what) = What::unpack(words[operation::WHAT]) else { return };
-        words[operation::POSITION] = self.file.tables.header()[header::EVENTS].fetch_add(1, Relaxed);
+        // Pairs with the acquire in `follow`.
+        words[operation::POSITION] = self.file.tables.header()[header::EVENTS].fetch_add(1, Release);
         store(&self.log[words[operation::POSITION] as usize % self.log.len()], sealed(words));
         self.count_closed(what.entry, what.function);
 

@@ -282,10 +282,12 @@ impl Recorder {
             buffer.iter_mut().zip(&self.section[offset..]).for_each(|(word, [cell])| *word = cell.load(Acquire));
             Ok(())
         };
-        let decoder = Decoder::new(&words, self.section.len())?.ok_or(io::ErrorKind::InvalidData)?;
-        let logged = || self.file.tables.header()[header::EVENTS].load(Relaxed);
+        let mut decoder = Decoder::new(&words, self.section.len())?.ok_or(io::ErrorKind::InvalidData)?;
+        let logged = || self.file.tables.header()[header::EVENTS].load(Acquire);
         let before = decoder.memberships(&self.communicators())?;
         let end = logged();
+        // Only now are the names and communicators of all those operations sure to be there.
+        decoder.read_names()?;
         let (members, mut operations) = (decoder.memberships(&self.communicators())?, Vec::new());
         for (at, operation) in decoder.log(*position..end, channels)? {
             // One that is being written is there next time.
