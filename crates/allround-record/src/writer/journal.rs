@@ -155,6 +155,11 @@ fn capacity_at(now: u64) -> usize {
     1024 + (now / 40_000) as usize
 }
 
+/// How many records a journal that has so many may come to hold by then.
+pub(super) fn likely_reach(used: usize, by: Duration) -> usize {
+    capacity_at(by.as_nanos() as u64).min(4 * used)
+}
+
 fn is_kept(windows: &Windows, rate: Rate, call: &CallRecord) -> bool {
     let (from, to) = rate.span(call);
     call.length >= windows.long || windows.touches(from, to)

@@ -5,7 +5,7 @@
 
 use std::fs::{DirBuilder, File, OpenOptions};
 use std::io;
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::ptr::NonNull;
@@ -77,6 +77,12 @@ impl Mapping {
             Some(copier) => copier.copy(self.words(), &self.file),
             None => Ok(()),
         }
+    }
+
+    /// Takes now the page faults that the first stores to these words would take.
+    pub fn prefault(&self, words: Range<usize>) {
+        // Before Linux 5.14 this fails, and the stores take them.
+        let _ = self.map.advise_range(Advice::PopulateWrite, 8 * words.start, 8 * words.len());
     }
 
     /// Sends what has been written to the disk or the server.

@@ -8,9 +8,11 @@ use allround_guest::periods::{BASE_PERIOD, until_next};
 
 use super::background::{Background, Stop};
 use super::clock::Clock;
+use super::journal::likely_reach;
 use super::mapping::{Mapping, Table};
 use super::resources::Gauge;
-use crate::format::{header, row};
+use crate::format::{Header, Section, header, row};
+use crate::journal::layout::WORDS as JOURNAL_WORDS;
 
 /// No call has finished for this long: the rank waits, or is the one that others wait for.
 const QUIET: Duration = Duration::from_secs(2);
@@ -77,6 +79,7 @@ impl Watcher {
         let mut schedule = SyncSchedule::default();
         let mut copy_due = COPY_PERIOD / 4;
         let (mut polls, mut gauge_due) = (None, Duration::ZERO);
+        let mut prefaulted = 0;
         let period = || period_at(started.elapsed());
         let promise = |delay: Duration| header[header::NEXT_SIGN].store((period() + delay).as_nanos() as u64, Relaxed);
         let mut copying = if self.mapping.is_copied() { COPY_PERIOD } else { Duration::ZERO };
@@ -84,6 +87,7 @@ impl Watcher {
             self.show_life();
             self.follow_polls(&mut polls);
             let now = started.elapsed();
+            prefaulted = self.prefault_journal(prefaulted, now + 2 * period());
             if now >= gauge_due {
                 self.show_resources();
                 gauge_due = now + 4 * period();
@@ -111,6 +115,19 @@ impl Watcher {
         self.show_life();
         self.show_resources();
         let _ = self.mapping.write_out();
+    }
+
+    /// A page fault in a call takes 10 to 50 us in a virtual machine, and each rank's holds up all the others. Here all ranks
+    /// take theirs at once. Returns for how many records that has been done.
+    fn prefault_journal(&self, done: usize, until: Duration) -> usize {
+        let header: Header = self.header[0].each_ref().map(|word| word.load(Relaxed));
+        let used = header[header::USED + Section::Journal as usize] as usize;
+        let reach = likely_reach(used, until).min(Section::Journal.capacity(&header));
+        if reach > done {
+            let word = |record| Section::Journal.offset(&header) + record * JOURNAL_WORDS;
+            self.mapping.prefault(word(done)..word(reach));
+        }
+        reach.max(done)
     }
 
     /// Few polls read the clock, so a loop that sleeps between them would seem to have ended.
