@@ -213,7 +213,10 @@ impl Group {
     fn request(&self, entered: InProgress, running: Option<Running>) -> Request {
         let pending = entered.zip(self.process).map(|((entered, origin), Process { recorder, .. })| {
             let message = (origin.function == Function::TorchIsend)
-                .then(|| recorder.link_message(&recorder.prepare(&origin)?, Link::Posted))
+                .then(|| {
+                    let send = recorder.prepare(&origin)?;
+                    recorder.link_message(&send, Link::Posted).map(|number| send.message(number))
+                })
                 .flatten();
             let pending = Pending { origin, sequence: entered.sequence(), message, posted: entered.start() };
             entered.leave();

@@ -1,6 +1,11 @@
 //! The ways in which calls are made quicker change no result.
 
-use crate::harness::{Build, Job, Library};
+use crate::harness::{Build, Job, Library, Run};
+use crate::rules::written;
+
+fn sum_printed(run: &Run, label: &str) -> u64 {
+    run.stdout.lines().filter_map(|line| line.strip_prefix(label)?.parse::<u64>().ok()).sum()
+}
 
 #[test]
 fn repeated_calls_follow_their_buffers_and_handles() {
@@ -36,9 +41,43 @@ fn calls_whose_counts_keep_changing_are_refitted_and_counted_exactly() {
         let refused = |function| report.calls(function) - report.engine_calls(function);
         // These are the calls with a bad count, and with data that is nowhere.
         assert_eq!([refused("MPI_Ialltoallv"), refused("MPI_Gatherv")], [2 * ranks, ranks - 1].map(u64::from));
-        let sent: u64 = run.stdout.lines().filter_map(|line| line.strip_prefix("sent: ")?.parse::<u64>().ok()).sum();
+        let sent = sum_printed(&run, "sent: ");
         assert_eq!(["bytes_sent", "bytes_received"].map(|counter| report.count("MPI_Alltoallv", counter)), [sent; 2]);
     }
+}
+
+#[test]
+fn calls_whose_one_count_keeps_changing_are_refitted_and_counted_exactly() {
+    for (library, ranks) in Library::main().into_iter().flat_map(|library| [(library, 2), (library, 3)]) {
+        let run = Job::new(library, ranks, "resized.c").arg("in_every_way").run();
+        let report = run.assert_success().report();
+        report.assert_served(&["MPI_Bcast", "MPI_Reduce", "MPI_Allreduce", "MPI_Scan", "MPI_Reduce_scatter_block"]);
+        report.assert_served(&["MPI_Gather", "MPI_Scatter", "MPI_Allgather", "MPI_Alltoall", "MPI_Iallreduce"]);
+        assert_eq!(report.count("MPI_Allreduce", "bytes_sent"), sum_printed(&run, "reduced: "));
+        let job = Job::new(library, ranks, "resized.c").args(["counts_that_never_come_again", "types_for_each_block"]);
+        job.run().assert_success().report().assert_served(&["MPI_Ibcast", "MPI_Ialltoall", "MPI_Alltoallw"]);
+    }
+    let run = Job::new(Library::Ompi4, 2, "resized.c").arg("in_every_way").flag("--observe").run();
+    assert_eq!(run.assert_success().report().count("MPI_Allreduce", "bytes_sent"), sum_printed(&run, "reduced: "));
+}
+
+#[test]
+fn a_refitted_call_keeps_to_the_rule_for_its_size_and_shows_that_size_to_its_peers() {
+    let folder = tempfile::tempdir().unwrap();
+    let rule =
+        |size, algorithm| format!("[[rule]]\ncollective = 'allreduce'\nsize = '{size}'\nalgorithm = '{algorithm}'\n");
+    let text = ["format = 1\n".into(), rule("<=200", "host"), rule("<=400", "ring"), rule(">800", "host")].concat();
+    let job = Job::new(Library::Ompi4, 2, "resized.c").flag("--rules").flag(written(&folder, "rules.toml", &text));
+    let report = job.arg("all_counts_below_256").run().assert_success().report();
+    let paths = report.json["paths"].as_array().unwrap().iter();
+    let by_ring = paths
+        .filter(|path| path["engine"] == true && path["rule"].is_string())
+        .map(|path| path["calls"].as_u64().unwrap());
+    assert_eq!([report.engine_calls("MPI_Allreduce"), by_ring.sum()], [2 * 150, 2 * 50]);
+
+    let run = Job::new(Library::Ompi4, 2, "resized.c").arg("a_mismatch_at_last").run();
+    let stderr = &run.assert_failure().stderr;
+    assert!(stderr.lines().any(|line| ["allreduce", "400", "404"].iter().all(|word| line.contains(word))), "{stderr}");
 }
 
 #[test]

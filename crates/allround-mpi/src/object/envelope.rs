@@ -8,7 +8,7 @@ use super::comm::{self, COMMUNICATORS, STRANGER};
 use super::datatype::{self, count::bytes};
 use crate::export::Invocation;
 use crate::host::abi::{Count, Family, Handle, Status, Statuses, abi};
-use crate::recording::ready::Key;
+use crate::recording::ready::{Key, Room};
 use crate::recording::site;
 
 /// A call on a communicator or window, before anything is known of its data.
@@ -61,16 +61,23 @@ impl Scope<'_> {
 /// # Safety
 /// The program passed the key's communicator and datatype to the current call.
 #[inline(never)]
-pub unsafe fn prepare_message(recorder: &'static Recorder, key: Key) -> Option<Prepared<'static>> {
+pub unsafe fn prepare_message<'r>(
+    recorder: &'static Recorder,
+    key: Key,
+    room: &'r mut Room<'static>,
+) -> Option<&'r Prepared<'static>> {
     let Key { function, site, scope: (comm, _), rank, tag, is_incoming: incoming, .. } = key;
     // SAFETY: the program passed both to the current call.
     unsafe {
-        prepare_sized(key, |bytes| {
+        prepare_sized(key, room, |bytes, room| {
             let call = Scope::at(site, function, comm).with(rank, tag);
             let (size, [sent, received]) =
                 (call.envelope.has_peer().then_some(bytes), if incoming { [0, bytes] } else { [bytes, 0] });
             let call = Call { size, sent, received, incoming, ..call };
-            if is_counted_apart(function, incoming) { recorder.prepare_apart(&call) } else { recorder.prepare(&call) }
+            Some(match is_counted_apart(function, incoming) {
+                true => room.write(recorder.prepare_apart(&call)?),
+                false => room.write(recorder.prepare(&call)?),
+            })
         })
     }
 }
@@ -81,19 +88,20 @@ pub unsafe fn prepare_message(recorder: &'static Recorder, key: Key) -> Option<P
 /// # Safety
 /// The program passed the key's datatype to the current call.
 #[inline(always)]
-pub unsafe fn prepare_sized(
+pub unsafe fn prepare_sized<'r>(
     mut key: Key,
-    prepare: impl FnOnce(u64) -> Option<Prepared<'static>>,
-) -> Option<Prepared<'static>> {
+    room: &'r mut Room<'static>,
+    prepare: impl FnOnce(u64, &'r mut Room<'static>) -> Option<&'r Prepared<'static>>,
+) -> Option<&'r Prepared<'static>> {
     // SAFETY: the program passed the datatype to the current call.
     let bytes = if key.rank == abi().proc_null { 0 } else { unsafe { bytes(key.count, key.datatype) } };
     if datatype::known_size(key.datatype).is_none() {
         (key.count, key.datatype) = (Count(bytes.min(i64::MAX as u64) as i64), abi().byte);
         if let Some(ready) = key.find() {
-            return Some(*ready);
+            return Some(room.write(*ready));
         }
     }
-    prepare(bytes).inspect(|prepared| key.offer(prepared))
+    prepare(bytes, room).inspect(|prepared| key.offer(prepared))
 }
 
 /// Whether a message is counted when it starts or arrives, and not together with the call that describes it.
@@ -154,12 +162,10 @@ pub unsafe fn arrive<'a, R>(
         // SAFETY: as above.
         envelope = addressed(envelope, peers(), unsafe { status.source() });
     }
-    let other;
-    let message = if posted.expects(envelope, bytes) {
-        posted
-    } else {
-        other = prepare_arrival(recorder, posted, envelope, bytes);
-        other.as_ref()?
+    let room = &mut Room::uninit();
+    let message = match posted.expects(envelope, bytes) {
+        true => posted,
+        false => prepare_arrival(recorder, posted, (envelope, bytes), room)?,
     };
     recorder.link_message(message, |message| Link::Received(message, at));
     Some(count(message))
@@ -167,13 +173,13 @@ pub unsafe fn arrive<'a, R>(
 
 /// The record of a message that has come for this receive.
 #[inline(never)]
-pub fn prepare_arrival<'a>(
+pub fn prepare_arrival<'a, 'r>(
     recorder: &'a Recorder,
     posted: &Prepared,
-    envelope: Envelope,
-    bytes: u64,
-) -> Option<Prepared<'a>> {
-    recorder.prepare(&Call { envelope, incoming: true, ..posted.having_received(bytes) })
+    (envelope, bytes): (Envelope, u64),
+    room: &'r mut Room<'a>,
+) -> Option<&'r Prepared<'a>> {
+    Some(room.write(recorder.prepare(&Call { envelope, incoming: true, ..posted.having_received(bytes) })?))
 }
 
 /// Needs no datatype, which the program may have freed. The two older ABIs fix these fields, though they are private.

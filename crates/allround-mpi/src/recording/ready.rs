@@ -85,16 +85,20 @@ fn slot_of(hash: u64) -> Option<&'static Slot> {
     Some(&TABLE.get()?[(hash >> (u64::BITS - SLOTS.ilog2())) as usize])
 }
 
+/// A record is made where it is used. A copy would stall until the narrower stores that made it have left the core, and those
+/// may be queued behind a message.
+pub type Room<'a> = MaybeUninit<Prepared<'a>>;
+
 /// Where a hook keeps its call's record.
 pub struct Holder {
     ready: Option<Ref<'static, Prepared<'static>>>,
-    made: MaybeUninit<Option<Prepared<'static>>>,
+    made: Room<'static>,
 }
 
 impl Holder {
     #[inline(always)]
     pub fn new() -> Self {
-        Self { ready: None, made: MaybeUninit::uninit() }
+        Self { ready: None, made: Room::uninit() }
     }
 
     /// The record of the call with this key, which `make` gives unless it is ready.
@@ -102,11 +106,11 @@ impl Holder {
     pub fn hold(
         &mut self,
         key: Key,
-        make: impl FnOnce(Key) -> Option<Prepared<'static>>,
+        make: impl for<'r> FnOnce(Key, &'r mut Room<'static>) -> Option<&'r Prepared<'static>>,
     ) -> Option<&Prepared<'static>> {
         match key.find() {
             Some(ready) => Some(self.ready.insert(ready)),
-            None => self.made.write(make(key)).as_ref(),
+            None => make(key, &mut self.made),
         }
     }
 }

@@ -26,6 +26,7 @@ macro_rules! collectives {
                 struct Persistent { $($field: $type,)* info: Handle, request: Handles }
             }
 
+            #[inline(always)]
             unsafe fn start(call: $crate::export::Invocation, all: Nonblocking) -> c_int {
                 // SAFETY: the program's own call.
                 let forward = &|args| unsafe { call.forward((args, all.request)) };
@@ -278,7 +279,7 @@ decoders! {
         Some(Description { op: args.op, send, receive, ..bare(collective) })
     };
 
-    Gather [] [] (send receive; root; send_count send_type receive_count receive_type) |args, collective, comm| {
+    Gather [] [] (send receive; root; send_count send_type receive_type receive_count) |args, collective, comm| {
         let send = uniform(args.send, args.send_count, args.send_type, 1);
         let receive = uniform(args.receive, args.receive_count, args.receive_type, 1);
         let (part, whole) = if collective == Collective::Gather { (send, receive) } else { (receive, send) };
@@ -295,7 +296,7 @@ decoders! {
         rooted(collective, args.root, comm, uniform(args.receive, args.receive_count, args.receive_type, 1), whole)
     };
 
-    Allgather [] [] (send receive; ; send_count send_type receive_count receive_type) |args, collective, comm| {
+    Allgather [] [] (send receive; ; send_count send_type receive_type receive_count) |args, collective, comm| {
         let gathers = matches!(collective, Collective::Allgather | Collective::NeighborAllgather);
         let send = uniform(args.send, args.send_count, args.send_type, if gathers { 1 } else { peers(comm) });
         exchange(collective, comm, send, uniform(args.receive, args.receive_count, args.receive_type, peers(comm)))

@@ -70,6 +70,12 @@ pub struct CallRecord {
 
 const IS_CALL: u64 = 1 << 63;
 
+/// Whether the record with this last word is a call's.
+#[inline]
+pub fn is_call(what: u64) -> bool {
+    what & IS_CALL != 0
+}
+
 impl CallRecord {
     pub fn pack(self) -> Record {
         let [thread, region, length] = [self.thread, self.region, self.length].map(|field| u64::from(field) & 63);
@@ -84,7 +90,7 @@ impl CallRecord {
     pub fn unpack([start, end, gap, what]: Record) -> Option<Self> {
         let [thread, region, length] = [44, 50, 56].map(|shift| (what >> shift) as u8 & 63);
         let [label, previous] = [0, 22].map(|shift| what >> shift & 0x3f_ffff);
-        (what & IS_CALL != 0).then_some(Self { start, end, gap, label, previous, thread, region, length })
+        is_call(what).then_some(Self { start, end, gap, label, previous, thread, region, length })
     }
 }
 

@@ -9,7 +9,7 @@ use super::tables::{THREADS, Tables};
 use super::{Books, Recorder};
 use crate::format::{RATE_PLACES, Section, header};
 use crate::journal::EPOCHS;
-use crate::journal::layout::{CallRecord, Record, pack_link, pack_windows, thread, unlabel};
+use crate::journal::layout::{self, CallRecord, Record, pack_link, pack_windows, thread, unlabel};
 use crate::{Kind, Link, Windows};
 
 /// A thread's record.
@@ -193,24 +193,16 @@ fn slice(tables: &Tables, strand: &Strand, start: u64, end: u64) -> u64 {
 #[cold]
 fn thin(tables: &Tables, capacity: usize, windows: &mut Windows, rate: Rate, now: u64) {
     const DEPTHS: usize = u64::BITS as usize + 1;
-    let used = tables.used(Section::Journal);
-    let read = |index: usize| -> Record { tables.journal[index].each_ref().map(|word| word.load(Relaxed)) };
-    // Each record with its call.
-    let records = || {
-        let with_call = |call: &mut Option<CallRecord>, index| {
-            *call = CallRecord::unpack(read(index)).or(*call);
-            Some((index, (*call)?))
-        };
-        (0..used).scan(None, with_call)
-    };
+    let journal = &tables.journal[..tables.used(Section::Journal)];
     let mut by_length = [0; 64];
-    records().for_each(|(_, call)| by_length[usize::from(call.length)] += 1);
+    calls(journal).for_each(|(call, records)| by_length[usize::from(call.length)] += records.len());
     while windows.long < 63 && by_length[usize::from(windows.long)..].iter().sum::<usize>() > capacity / 4 {
         windows.long += 1;
     }
     let mut by_depth = vec![[0; DEPTHS]; EPOCHS];
-    for (from, to) in records().filter(|(_, call)| call.length < windows.long).map(|(_, call)| rate.span(&call)) {
-        by_depth[Windows::epoch(to)][windows.depth(from, to) as usize] += 1;
+    for (call, records) in calls(journal).filter(|(call, _)| call.length < windows.long) {
+        let (from, to) = rate.span(&call);
+        by_depth[Windows::epoch(to)][windows.depth(from, to) as usize] += records.len();
     }
     let kept = |windows: &Windows, epoch: usize| by_depth[epoch][windows.levels[epoch].into()..].iter().sum::<usize>();
     while (0..EPOCHS).map(|epoch| kept(windows, epoch)).sum::<usize>() > capacity / 2 {
@@ -225,7 +217,24 @@ fn thin(tables: &Tables, capacity: usize, windows: &mut Windows, rate: Rate, now
     }
     store(&tables.header()[header::WINDOWS..], pack_windows(windows));
     // Only calls with very many links could still leave no room. The latest then go.
-    let survivors = records().filter(|(_, call)| is_kept(windows, rate, call)).take(capacity * 3 / 4);
-    let moved = survivors.enumerate().map(|(to, (from, _))| store(&tables.journal[to], read(from)));
-    tables.set_used(Section::Journal, moved.count());
+    let (mut room, mut moved) = (journal.iter().take(capacity * 3 / 4), 0);
+    for (_, records) in calls(journal).filter(|(call, _)| is_kept(windows, rate, call)) {
+        for (from, to) in records.iter().zip(&mut room) {
+            store(to, load(from));
+            moved += 1;
+        }
+    }
+    tables.set_used(Section::Journal, moved);
+}
+
+type Place = [AtomicU64; layout::WORDS];
+
+fn load(place: &Place) -> Record {
+    place.each_ref().map(|word| word.load(Relaxed))
+}
+
+/// Each call, with its own record and those of its links.
+fn calls(journal: &[Place]) -> impl Iterator<Item = (CallRecord, &[Place])> {
+    let groups = journal.chunk_by(|_, next| !layout::is_call(next[layout::WORDS - 1].load(Relaxed)));
+    groups.filter_map(|records| Some((CallRecord::unpack(load(&records[0]))?, records)))
 }

@@ -71,6 +71,14 @@ impl Links {
     }
 }
 
+impl Prepared<'_> {
+    /// Its message with this number.
+    #[inline(always)]
+    pub fn message(&self, number: u32) -> Message {
+        Message { peer: self.envelope().rank_or_beyond(), number, bytes: self.bytes() }
+    }
+}
+
 impl Meeting {
     /// For a call with this sequence number.
     #[inline(always)]
@@ -86,10 +94,10 @@ impl Meeting {
 }
 
 impl Recorder {
-    /// Counts a message that this rank is sending or has received, and ties the call in progress to it in this way. `None`
-    /// if its peer is not known.
+    /// Counts a message that this rank is sending or has received, and ties the call in progress to it in this way. Gives
+    /// its [number](Prepared::message), or `None` if its peer is not known.
     #[inline(always)]
-    pub fn link_message(&self, call: &Prepared, way: impl FnOnce(Message) -> Link) -> Option<Message> {
+    pub fn link_message(&self, call: &Prepared, way: impl FnOnce(Message) -> Link) -> Option<u32> {
         if !self.is_usual() {
             return self.link_message_anyhow(call, way);
         }
@@ -98,7 +106,7 @@ impl Recorder {
 
     #[cold]
     #[inline(never)]
-    fn link_message_anyhow(&self, call: &Prepared, way: impl FnOnce(Message) -> Link) -> Option<Message> {
+    fn link_message_anyhow(&self, call: &Prepared, way: impl FnOnce(Message) -> Link) -> Option<u32> {
         self.link_message_on(self.strand()?, self.sharing(), call, way)
     }
 
@@ -109,10 +117,10 @@ impl Recorder {
         sharing: Sharing,
         call: &Prepared,
         way: impl FnOnce(Message) -> Link,
-    ) -> Option<Message> {
+    ) -> Option<u32> {
         let message = call.stream?.number(sharing, strand, call.shown.bytes, 1);
         self.note_link((thread, strand), way(message));
-        Some(message)
+        Some(message.number)
     }
 
     /// Ties a probe to the message that it has seen, and that is yet to be received.

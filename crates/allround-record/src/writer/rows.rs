@@ -46,6 +46,9 @@ fn without_text(served: Served<&'static str>) -> Served<&'static str> {
 pub(super) struct Place(u64);
 
 impl Place {
+    /// The bits that mean nothing.
+    const SPARE: u64 = 0x7fff << 48;
+
     fn new(row: usize, site: u16, histogram: Option<usize>) -> Self {
         let histogram = histogram.map_or(u16::MAX, |index| index as u16);
         Self(1 << 63 | u64::from(histogram) << 32 | u64::from(site) << 16 | row as u64)
@@ -89,36 +92,49 @@ fn key(call: &Call) -> Key {
     [call.site.0, shape(call).pack(), call.envelope.0, served]
 }
 
-/// A place, which is 0 while the slot is empty, and its key.
-type Slot = [AtomicU64; 5];
+/// An open-addressed table that only ever gains entries. Its slots are small, so that a flood of calls that have no row
+/// does not sweep the processor's caches.
+pub(super) struct Index {
+    /// Each is 0, or a place with some bits of its key's hash.
+    slots: Table<1>,
+    /// By row.
+    keys: Table<4>,
+}
 
-/// An open-addressed table that only ever gains entries.
-pub(super) struct Index(Table<5>);
+/// The empty slot where a key belongs, and the bits that it is to have there.
+struct Vacancy<'a>(&'a AtomicU64, u64);
 
 impl Index {
     pub fn new() -> std::io::Result<Self> {
-        Table::private(SLOTS).map(Self)
+        Ok(Self { slots: Table::private(SLOTS)?, keys: Table::private(ROWS)? })
     }
 
-    /// The key's place, or the empty slot where it belongs.
     #[inline(always)]
-    fn search(&self, key: Key) -> Result<Place, &Slot> {
+    fn search(&self, key: Key) -> Result<Place, Vacancy<'_>> {
         const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
         // A site's number lands between the bits of the peer and those of the tag.
         let hash = (key[0].rotate_left(20) ^ key[1].wrapping_mul(ODD) ^ key[2] ^ key[3]).wrapping_mul(ODD);
-        let mut position = (hash >> (u64::BITS - SLOTS.ilog2())) as usize;
+        let (mut position, mark) =
+            ((hash >> (u64::BITS - SLOTS.ilog2())) as usize, hash << SLOTS.ilog2() & Place::SPARE);
         loop {
-            let slot = &self.0[position % SLOTS];
-            // Pairs with the release in `Recorder::add_row`.
-            let place = slot[0].load(Acquire);
-            if place == 0 {
-                return Err(slot);
+            let [slot] = &self.slots[position % SLOTS];
+            // Pairs with the release in `add`.
+            let place = Place(slot.load(Acquire));
+            if place.0 == 0 {
+                return Err(Vacancy(slot, mark));
             }
-            if (0..4).all(|i| slot[1 + i].load(Relaxed) == key[i]) {
-                return Ok(Place(place));
+            let is_own = |known: &[AtomicU64; 4]| (0..4).all(|word| known[word].load(Relaxed) == key[word]);
+            if place.0 & Place::SPARE == mark && self.keys.get(place.row()).is_some_and(is_own) {
+                return Ok(place);
             }
             position += 1;
         }
+    }
+
+    fn add(&self, Vacancy(slot, mark): Vacancy, key: Key, place: Place) {
+        store(&self.keys[place.row()], key);
+        // Pairs with the acquire in `search`.
+        slot.store(place.0 | mark, Release);
     }
 }
 
@@ -186,7 +202,9 @@ impl Recorder {
                     // Another thread may have added it meanwhile.
                     match self.index.search(key(&call)) {
                         Ok(place) => Some(place),
-                        Err(slot) if has_room() => self.add_row(books, &call, key(&call), slot),
+                        Err(vacancy) if has_room() => {
+                            self.add_row(books, &call).inspect(|it| self.index.add(vacancy, key(&call), *it))
+                        }
                         Err(_) => None,
                     }
                 })?
@@ -194,17 +212,13 @@ impl Recorder {
         })
     }
 
-    fn add_row(&self, books: &mut Books, call: &Call, key: Key, slot: &Slot) -> Option<Place> {
+    fn add_row(&self, books: &mut Books, call: &Call) -> Option<Place> {
         let (tables, Books { catalog, histograms, .. }) = (&self.tables, books);
         let (Served::Engine(text) | Served::Host(text)) = call.served;
         let site = catalog.site(tables, call.site);
         let text = catalog.text(tables, cut(text, MAX_NAME));
         let labels = pack_labels(shape(call), call.envelope.0, text, site);
         let row = tables.append(Section::Rows, &tables.rows, labels)?;
-        let place = Place::new(row, site, histograms.find(tables, shape(call)));
-        store(&slot[1..], key);
-        // Pairs with the acquire in `Index::search`.
-        slot[0].store(place.0, Release);
-        Some(place)
+        Some(Place::new(row, site, histograms.find(tables, shape(call))))
     }
 }

@@ -65,6 +65,14 @@ impl Handles {
         })
     }
 
+    /// # Safety
+    /// The array has so many handles, and outlasts the result.
+    #[inline(always)]
+    pub unsafe fn words<'a>(self, handles: usize) -> &'a [u32] {
+        // SAFETY: the array has that many handles, of the ABI's width.
+        unsafe { std::slice::from_raw_parts(self.0.cast(), handles * abi().handle_size / 4) }
+    }
+
     /// How many of the first `most` handles are equal to this one, before any other comes.
     ///
     /// # Safety

@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use allround::engine::{PreparedRef, Shifts};
+use allround_plan::Choice;
 use allround_record::{Call, Function, Recorder};
 
 use crate::host::abi::{Address, FIRST_PAGE, Handle};
@@ -20,6 +21,9 @@ const FEWEST_SLOTS: usize = 64;
 const GROWTH: usize = 4;
 const MOST_SLOTS: usize = 1024;
 const MISSES_PER_SLOT: usize = 4;
+/// An entry costs as much as ten refits, so calls of random sizes must seldom evict each other.
+const MISSES_TO_ENTER: u32 = 2;
+const MISSES_TO_EVICT: u32 = 4;
 /// How many more slots all tables together may gain.
 static SPARE_SLOTS: AtomicUsize = AtomicUsize::new(4 * MOST_SLOTS);
 
@@ -36,11 +40,11 @@ pub fn forget_all() {
 pub struct Key {
     /// The return address.
     caller: usize,
-    /// The function, the root, and whether the buffers are the same.
+    /// The function, the root, whether the buffers are the same, and whether the counts are rounded.
     kind: u64,
     /// Addresses from -1 to the end of the first page mean something, such as `MPI_IN_PLACE`. All others are alike.
     buffers: [usize; 2],
-    /// Datatypes and op, and the counts of a call that has no arrays.
+    /// Datatypes and op. A call that has no arrays has its counts first and last.
     words: [usize; 4],
 }
 
@@ -59,11 +63,25 @@ impl Key {
         self
     }
 
+    /// For all calls without arrays whose counts have as many binary digits as this one's.
+    #[inline(always)]
+    pub fn with_rounded_counts(mut self) -> Self {
+        self.kind |= 1 << 17;
+        [0, 3].into_iter().for_each(|count| self.words[count] = self.words[count].leading_zeros() as usize);
+        self
+    }
+
     #[inline(always)]
     fn hash(&self) -> u64 {
         let rest = (self.caller as u64 ^ self.kind ^ self.words[3] as u64).wrapping_mul(0xbf58_476d_1ce4_e5b9);
         // Neighbouring counts then never share a slot.
         rest.wrapping_add((self.words[0] as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15))
+    }
+
+    /// Bits of the hash that do not choose the slot.
+    #[inline(always)]
+    fn mark(&self) -> u16 {
+        (self.hash() >> 32) as u16
     }
 
     #[inline(always)]
@@ -88,7 +106,7 @@ pub struct Cached {
     pub buffers: [usize; 2],
     /// The call as it is recorded, unless nothing is.
     pub recorded: Option<Recorded>,
-    /// The words of its significant counts and displacements.
+    /// The words of its significant arrays.
     pub arrays: Vec<u32>,
     pub objects: Option<Box<OwnObjects>>,
     /// What each call must [hold](crate::object::held::Hold).
@@ -105,7 +123,8 @@ pub struct Recorded {
 #[derive(Default)]
 pub enum Route {
     Host,
-    Engine(PreparedRef),
+    /// With the rule that has chosen it.
+    Engine(PreparedRef, &'static Choice),
     /// It needs more care than the cache can give.
     #[default]
     Uncached,
@@ -136,8 +155,27 @@ impl Cached {
 struct Slot {
     /// With its era.
     entry: Option<Box<(u64, Key, Cached)>>,
-    /// The hash of the last call to find nothing here, unless one has found the entry since.
-    missed: u64,
+    /// The [mark](Key::mark) of its key, which spares other calls a look at the entry.
+    mark: u16,
+    /// That of the last call to find nothing here, and how often it has come since another did or the entry was found.
+    missed: u16,
+    misses: u32,
+}
+
+impl Slot {
+    #[inline(always)]
+    fn entry_of(&mut self, key: &Key) -> Option<&mut Cached> {
+        let (era, known, cached) = self.entry.as_deref_mut().filter(|_| self.mark == key.mark())?;
+        (known.is(key) && *era == ERA.load(Relaxed)).then_some(cached)
+    }
+}
+
+/// How often in a row a call has found nothing in its slot.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Miss {
+    First,
+    Repeated,
+    DeservesEntry,
 }
 
 #[derive(Default)]
@@ -216,35 +254,42 @@ impl CallCache {
     pub fn find(&self, key: &Key, fits: impl FnOnce(&mut Cached) -> bool) -> Option<Hit<'_>> {
         let held = self.table.get()?.hold()?;
         // SAFETY: `held` goes with the reference.
-        let Slot { entry, missed } = key.slot(&mut unsafe { &mut *held.0.slots.get() }.all);
-        let (_, _, cached) =
-            entry.as_deref_mut().filter(|(era, known, _)| known.is(key) && *era == ERA.load(Relaxed))?;
+        let slot = key.slot(&mut unsafe { &mut *held.0.slots.get() }.all);
+        let cached = slot.entry_of(key)?;
         fits(cached).then_some(())?;
-        *missed = 0;
         if cached.objects.as_ref().is_some_and(|objects| !objects.are_unchanged()) {
             std::hint::cold_path();
-            *entry = None;
+            slot.entry = None;
         }
-        Some(Hit { entry: NonNull::from(&mut entry.as_deref_mut()?.2), _held: held })
+        slot.misses = 0;
+        Some(Hit { entry: NonNull::from(&mut slot.entry.as_deref_mut()?.2), _held: held })
     }
 
-    /// Notes a call that has found nothing. Says whether the last to do so was the same, which then deserves an entry.
+    /// Notes a call that has found nothing. `None` if it could not get an entry now.
     #[inline]
-    pub fn note_miss(&self, key: &Key) -> bool {
+    pub fn note_miss(&self, key: &Key) -> Option<Miss> {
         if self.table.get().is_none() && self.misses.fetch_add(1, Relaxed) < 2 {
-            return false;
+            return None;
         }
         let empty = || Table { busy: false.into(), slots: Slots::new(FEWEST_SLOTS).into() };
-        let Some(held) = self.table.get_or_init(|| Box::new(empty())).hold() else { return false };
+        let held = self.table.get_or_init(|| Box::new(empty())).hold()?;
         // SAFETY: `held` outlives the reference.
         let slots = unsafe { &mut *held.0.slots.get() };
         if slots.misses > MISSES_PER_SLOT * slots.all.len() {
             slots.grow();
         }
         let slot = key.slot(&mut slots.all);
-        let is_known = slot.entry.as_deref().is_some_and(|(era, known, _)| known.is(key) && *era == ERA.load(Relaxed));
-        slots.misses += usize::from(!is_known);
-        !is_known && std::mem::replace(&mut slot.missed, key.hash()) == key.hash()
+        slot.entry_of(key).is_none().then_some(())?;
+        slots.misses += 1;
+        if std::mem::replace(&mut slot.missed, key.mark()) != key.mark() {
+            slot.misses = 0;
+        }
+        slot.misses = slot.misses.saturating_add(1);
+        Some(match slot.misses {
+            1 => Miss::First,
+            misses if misses < if slot.entry.is_none() { MISSES_TO_ENTER } else { MISSES_TO_EVICT } => Miss::Repeated,
+            _ => Miss::DeservesEntry,
+        })
     }
 
     /// Gives a call the entry from `make`, if there is one.
@@ -252,7 +297,7 @@ impl CallCache {
         if let Some(held) = self.table.get().and_then(|table| table.hold()) {
             // SAFETY: `held` outlives the reference.
             let (slot, era) = (key.slot(&mut unsafe { &mut *held.0.slots.get() }.all), ERA.load(Relaxed));
-            slot.entry = make().map(|cached| Box::new((era, *key, cached)));
+            (slot.entry, slot.mark) = (make().map(|cached| Box::new((era, *key, cached))), key.mark());
         }
     }
 }

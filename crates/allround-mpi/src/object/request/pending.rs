@@ -4,13 +4,14 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use allround_record::{Direction, FileRef, Kind, Link, Meeting, Message, Prepared, Recorder};
+use allround_record::{Direction, FileRef, Kind, Link, Meeting, Prepared, Recorder};
 
 use super::Slot;
 use crate::exclusive::{Exclusive, Guard};
 use crate::host::abi::{Handle, Statuses};
 use crate::object::comm::{self, Shape};
 use crate::object::envelope::{arrive, bytes_unless_cancelled, prepare_arrival};
+use crate::recording::ready::Room;
 
 #[derive(Clone, Copy)]
 pub struct Pending {
@@ -23,8 +24,8 @@ pub struct Pending {
 pub struct State {
     pub sequence: Option<u64>,
     role: Role,
-    /// For a send, its message.
-    message: Option<Message>,
+    /// For a send, its message's number.
+    message: Option<u32>,
     /// For a receive, when it was posted. For a persistent collective, how often it has been started.
     posted: u64,
     /// It has started, and its completion has not been seen.
@@ -65,9 +66,9 @@ impl State {
         Self { sequence, role: Role::File(file, direction), ..Self::OUTGOING }
     }
 
-    /// A send, with its message if it has started.
+    /// A send, with its message's number if it has started.
     #[inline(always)]
-    pub fn sending(message: Option<Message>) -> Self {
+    pub fn sending(message: Option<u32>) -> Self {
         Self { message, ..Self::OUTGOING }
     }
 
@@ -158,8 +159,8 @@ impl Pending {
 
     #[inline(always)]
     fn link_outgoing(&self, recorder: &Recorder) {
-        if let Some(message) = self.state.message {
-            recorder.link(Link::Sent(message));
+        if let Some(number) = self.state.message {
+            recorder.link(Link::Sent(self.origin.message(number)));
         } else if let Some(meeting) = self.meeting() {
             recorder.link(Link::Left(meeting));
         }
@@ -182,7 +183,8 @@ impl Pending {
                 }
             }
             Role::IncomingAsPosted if status.is_some() => {
-                if let Some(message) = &prepare_arrival(recorder, origin, origin.envelope(), origin.bytes()) {
+                let room = &mut Room::uninit();
+                if let Some(message) = prepare_arrival(recorder, origin, (origin.envelope(), origin.bytes()), room) {
                     recorder.link_message(message, |message| Link::Received(message, self.state.posted));
                     count(message);
                 }

@@ -113,6 +113,12 @@ impl Side<'_> {
                 visit(words(counts));
                 visit(words(displacements));
             }
+            Arrangement::Mixed { counts, displacements, datatypes } if self.has_arrays() => {
+                visit(words(counts));
+                visit(words(displacements));
+                // SAFETY: as above.
+                visit(unsafe { datatypes.words(self.blocks) });
+            }
             _ => return None,
         }
         Some(())
@@ -198,7 +204,7 @@ impl Description<'_> {
         self.send.as_ref().zip(self.receive.as_ref()).is_some_and(|(send, receive)| send.base == receive.base)
     }
 
-    /// Visits the counts and displacements that are significant. `None` if an array of them is null, or goes with one of types.
+    /// Visits the arrays and counts that are significant. `None` if an array is null.
     ///
     /// # Safety
     /// This describes the current call.
@@ -274,6 +280,28 @@ impl Description<'_> {
             )
         }?;
         Some(hasher.finish() as usize)
+    }
+
+    /// Visits the datatypes of the blocks that have data, for as long as `visit` wants. Beside a count of zero, a type may be
+    /// anything. `None` also for an invalid count.
+    ///
+    /// # Safety
+    /// This describes the current call.
+    pub unsafe fn visit_datatypes(&self, mut visit: impl FnMut(Handle) -> Option<()>) -> Option<()> {
+        let (sides, mut last) = (self.send.iter().chain(&self.receive), None);
+        for side in sides.filter(|side| self.collective.reduces() || !side.is_in_place()) {
+            for index in 0..side.blocks {
+                // SAFETY: the side is significant.
+                let (count, handle) = unsafe { side.block(index) }?;
+                if count > 0 && last.replace(handle) != Some(handle) {
+                    visit(handle)?;
+                }
+                if count > 0 && !matches!(side.arrangement, Arrangement::Mixed { .. }) {
+                    break;
+                }
+            }
+        }
+        Some(())
     }
 
     /// Whether all blocks on all ranks have one size.

@@ -3,10 +3,11 @@
 use allround_plan::Collective;
 use allround_record::Function;
 
-use super::{Arguments, cached};
+use super::Arguments;
+use super::entries::refit;
 use crate::export::Invocation;
 use crate::object::comm::Communicator;
-use crate::object::comm::call_cache::{Hit, Key};
+use crate::object::comm::call_cache::{Hit, Key, Miss};
 
 #[inline(always)]
 pub fn key_of(call: Invocation, function: Function, args: &impl Arguments) -> Key {
@@ -45,33 +46,41 @@ unsafe fn has_arrays<A: Arguments, const COLLECTIVE: usize>(args: &A, comm: &Com
     }
 }
 
-/// For a call that [`look_up`] has not found under this key. Where that `is_taken`, arrays that keep coming have an entry of
-/// their own, and for others the first entry is refitted. The error has the key under which the call now deserves an entry.
+/// For a call that [`look_up`] has not found under this key. Counts that keep coming have an entry of their own. Others
+/// share one, which is refitted: that of like counts, or for arrays the one that `is_taken`. The error has the key under
+/// which the call now deserves an entry.
 #[inline(always)]
 pub unsafe fn look_further<'a, A: Arguments, const COLLECTIVE: usize>(
     (key, is_taken): (Key, bool),
     comm: &'a Communicator,
     args: &A,
 ) -> Result<Hit<'a>, Option<Key>> {
-    if !(A::HAS_ARRAYS && is_taken) {
-        return Err(comm.calls.note_miss(&key).then_some(key));
+    let deserving = |key: Key| (comm.calls.note_miss(&key) == Some(Miss::DeservesEntry)).then_some(key);
+    let own_key = match A::HAS_ARRAYS {
+        // SAFETY: these are the program's arguments, and the description is theirs.
+        true if is_taken => unsafe {
+            let description = args.describe(Collective::ALL[COLLECTIVE], comm).ok_or(None)?;
+            let own_key = key.with_arrays(description.hash_arrays().ok_or(None)?);
+            let own = comm.calls.find(
+                &own_key,
+                #[inline(always)]
+                |cached| description.matches_arrays(&cached.arrays),
+            );
+            if let Some(hit) = own {
+                return Ok(hit);
+            }
+            own_key
+        },
+        true => return Err(deserving(key)),
+        false => key,
+    };
+    let miss = comm.calls.note_miss(&own_key);
+    if miss == Some(Miss::DeservesEntry) {
+        return Err(Some(own_key));
     }
-    // SAFETY: these are the program's arguments, and the description is theirs.
-    unsafe {
-        let description = args.describe(Collective::ALL[COLLECTIVE], comm).ok_or(None)?;
-        let own_key = key.with_arrays(description.hash_arrays().ok_or(None)?);
-        let own = comm.calls.find(
-            &own_key,
-            #[inline(always)]
-            |cached| description.matches_arrays(&cached.arrays),
-        );
-        match own {
-            Some(hit) => Ok(hit),
-            None if comm.calls.note_miss(&own_key) => Err(Some(own_key)),
-            None => comm
-                .calls
-                .find(&key, |cached| cached::refit::<A, COLLECTIVE>(comm, cached, *args).is_some())
-                .ok_or(None),
-        }
-    }
+    let shared_key = if A::HAS_ARRAYS { key } else { key.with_rounded_counts() };
+    // SAFETY: these are the program's arguments.
+    let shared =
+        comm.calls.find(&shared_key, |cached| unsafe { refit::<A, COLLECTIVE>(comm, cached, *args) }.is_some());
+    shared.ok_or_else(|| (!A::HAS_ARRAYS && miss == Some(Miss::First)).then(|| deserving(shared_key))?)
 }

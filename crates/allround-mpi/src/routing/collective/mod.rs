@@ -8,6 +8,7 @@ mod blocking;
 mod cached;
 mod choice;
 pub mod description;
+mod entries;
 mod habits;
 mod lookup;
 mod narrow;
@@ -41,7 +42,8 @@ pub trait Arguments: Pass + Copy {
     /// The program passed these arguments, and `comm` is theirs.
     unsafe fn describe<'a>(&self, collective: Collective, comm: &'a Communicator) -> Option<Description<'a>>;
 
-    /// The buffers for sending and receiving, the root, and the other arguments, less all counts if some are arrays.
+    /// The buffers for sending and receiving, the root, and the other arguments. Counts are the first and the last of
+    /// those, and are all left out if some are arrays.
     fn words(&self) -> ([Address; 2], c_int, [usize; 4]);
 
     /// Only for a reduction.

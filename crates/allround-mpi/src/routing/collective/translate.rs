@@ -11,7 +11,9 @@ use crate::object::datatype::{self, Datatype};
 use crate::object::op;
 use crate::object::request::{Shortfall, Translation};
 
+/// It takes a whole word, or a result that may hold it would be copied in odd pieces.
 #[derive(Clone, Copy, PartialEq)]
+#[repr(usize)]
 pub enum Objection {
     Invalid,
     /// The host may know more: ops are equal on all ranks, so all go there.
@@ -225,11 +227,16 @@ unsafe fn set_side(side: &Option<Side>, buffer: &mut Buffer) -> Result<(), Objec
                 if side.has_arrays()
                     && let Some(unit) = datatype::known_dense_size(datatype) =>
             {
-                buffer.set_blocks(side.blocks, |index| {
-                    let base = side.base.wrapping_offset(displacements.get(index).wrapping_mul(unit as i64) as isize);
-                    let count = usize::try_from(counts.get(index)).or(Err(Objection::Invalid))?;
-                    Ok(Buffer::dense(base, checked_bytes(base, count, unit, true)?))
-                })
+                buffer.set_blocks(
+                    side.blocks,
+                    #[inline(always)]
+                    |index| {
+                        let base =
+                            side.base.wrapping_offset(displacements.get(index).wrapping_mul(unit as i64) as isize);
+                        let count = usize::try_from(counts.get(index)).or(Err(Objection::Invalid))?;
+                        Ok(Buffer::dense(base, checked_bytes(base, count, unit, true)?))
+                    },
+                )
             }
             _ => set_listed(*side, buffer),
         }

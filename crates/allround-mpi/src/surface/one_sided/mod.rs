@@ -14,7 +14,7 @@ use crate::object::envelope::prepare_sized;
 use crate::object::request::pending::{self, State};
 use crate::process::recorder;
 use crate::recording::leave;
-use crate::recording::ready::{Holder, Key};
+use crate::recording::ready::{Holder, Key, Room};
 
 macro_rules! with_and_without_request {
     ($($plain:ident, $requested:ident { $($fields:tt)* })*) => {
@@ -116,22 +116,30 @@ fn writes(op: Handle) -> bool {
 /// # Safety
 /// The program passed the key's window to the current call.
 #[inline(never)]
-unsafe fn prepare(recorder: &'static Recorder, key: Key, [sent, received]: [u64; 2]) -> Option<Prepared<'static>> {
+unsafe fn prepare<'r>(
+    recorder: &'static Recorder,
+    key: Key,
+    [sent, received]: [u64; 2],
+    room: &'r mut Room<'static>,
+) -> Option<&'r Prepared<'static>> {
     // SAFETY: the same contract.
     let call = unsafe { windows::describe(key) };
-    recorder.prepare(&if call.envelope.has_peer() {
-        Call { size: Some(sent.max(received)), sent, received, ..call }
-    } else {
-        call
-    })
+    let call =
+        if call.envelope.has_peer() { Call { size: Some(sent.max(received)), sent, received, ..call } } else { call };
+    Some(room.write(recorder.prepare(&call)?))
 }
 
 /// # Safety
 /// The program passed the key's window and datatype to the current call.
 #[inline(never)]
-unsafe fn prepare_one_way(recorder: &'static Recorder, key: Key) -> Option<Prepared<'static>> {
+unsafe fn prepare_one_way<'r>(
+    recorder: &'static Recorder,
+    key: Key,
+    room: &'r mut Room<'static>,
+) -> Option<&'r Prepared<'static>> {
+    let moved = |bytes| if key.is_incoming { [0, bytes] } else { [bytes, 0] };
     // SAFETY: the same contract.
-    unsafe { prepare_sized(key, |bytes| prepare(recorder, key, if key.is_incoming { [0, bytes] } else { [bytes, 0] })) }
+    unsafe { prepare_sized(key, room, |bytes, room| prepare(recorder, key, moved(bytes), room)) }
 }
 
 /// # Safety
@@ -146,18 +154,17 @@ unsafe fn access(
     work: impl FnOnce() -> c_int,
 ) -> c_int {
     let Some(recorder) = recorder() else { return work() };
-    let (key, holder, both) = (windows::key(call, function, (window, target)), &mut Holder::new(), &mut None);
+    let (key, holder, room) = (windows::key(call, function, (window, target)), &mut Holder::new(), &mut Room::uninit());
     // SAFETY: the program passed the window and the datatypes to the current call.
     let prepared = unsafe {
         match moved {
             Moved::Put(count, datatype) | Moved::Got(count, datatype) => {
                 let key = Key { count, datatype, is_incoming: matches!(moved, Moved::Got(..)), ..key };
-                holder.hold(key, |key| prepare_one_way(recorder, key))
+                holder.hold(key, |key, room| prepare_one_way(recorder, key, room))
             }
             Moved::Both(put, got) => {
                 let size = |(count, datatype)| if target == abi().proc_null { 0 } else { bytes(count, datatype) };
-                *both = prepare(recorder, key, [put, got].map(size));
-                both.as_ref()
+                prepare(recorder, key, [put, got].map(size), room)
             }
         }
     };

@@ -13,7 +13,7 @@ use crate::object::comm::{self, Shape};
 use crate::object::envelope::Scope;
 use crate::process::lifetime::{self, Kind};
 use crate::process::{progress, recorder};
-use crate::recording::ready::{Holder, Key};
+use crate::recording::ready::{Holder, Key, Room};
 use crate::recording::{leave, recorded, site};
 use crate::surface::memory;
 use crate::surface::point_to_point::probes::poll;
@@ -122,13 +122,20 @@ unsafe fn synchronize(
     work: impl FnOnce() -> c_int,
 ) -> c_int {
     #[inline(never)]
-    unsafe fn prepare(recorder: &'static Recorder, key: Key) -> Option<Prepared<'static>> {
+    unsafe fn prepare<'r>(
+        recorder: &'static Recorder,
+        key: Key,
+        room: &'r mut Room<'static>,
+    ) -> Option<&'r Prepared<'static>> {
         // SAFETY: the program passed the window to the current call.
-        recorder.prepare(&unsafe { describe(key) }).inspect(|prepared| key.offer(prepared))
+        let prepared = room.write(recorder.prepare(&unsafe { describe(key) })?);
+        key.offer(prepared);
+        Some(prepared)
     }
     let (Some(recorder), holder) = (recorder(), &mut Holder::new()) else { return work() };
     // SAFETY: as above.
-    let Some(prepared) = holder.hold(key(call, function, on), |key| unsafe { prepare(recorder, key) }) else {
+    let Some(prepared) = holder.hold(key(call, function, on), |key, room| unsafe { prepare(recorder, key, room) })
+    else {
         return work();
     };
     leave(&mut recorder.enter_prepared(prepared), work())

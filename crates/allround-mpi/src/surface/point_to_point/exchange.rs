@@ -44,7 +44,13 @@ unsafe fn separate(call: Invocation, mut args: Exchange, function: Function) -> 
     unsafe {
         let _send_type = fit(call, &mut args.send_count, &mut args.send_type);
         let _receive_type = fit(call, &mut args.receive_count, &mut args.receive_type);
-        exchange(call, args, function, |result| call.forward(Exchange { result, ..args }))
+        exchange(
+            call,
+            &args,
+            function,
+            #[inline(always)]
+            |result| call.forward(Exchange { result, ..args }),
+        )
     }
 }
 
@@ -67,7 +73,7 @@ unsafe fn replacing(call: Invocation, mut args: Replace, function: Function) -> 
             comm,
             result,
         };
-        exchange(call, halves, function, |result| call.forward(Replace { result, ..args }))
+        exchange(call, &halves, function, |result| call.forward(Replace { result, ..args }))
     }
 }
 
@@ -76,7 +82,7 @@ unsafe fn replacing(call: Invocation, mut args: Replace, function: Function) -> 
 #[inline(always)]
 unsafe fn exchange(
     call: Invocation,
-    args: Exchange,
+    args: &Exchange,
     function: Function,
     forward: impl FnOnce(Address) -> c_int,
 ) -> c_int {
@@ -85,8 +91,8 @@ unsafe fn exchange(
     unsafe {
         let blocks = matches!(function, Function::Sendrecv | Function::SendrecvReplace);
         let work = |result| match () {
-            _ if call.is_missing() => emulate_nonblocking(args),
-            _ if blocks && args.loops() => exchange_yielding(args, function, Statuses(result)),
+            _ if call.is_missing() => emulate_nonblocking(*args),
+            _ if blocks && args.loops() => exchange_yielding(*args, function, Statuses(result)),
             _ => forward(result),
         };
         let Some(recorder) = recorder() else { return work(args.result) };
@@ -105,7 +111,7 @@ unsafe fn exchange(
             if code == SUCCESS && posted.envelope().has_peer() {
                 let state = State::incoming(at);
                 let state = if abi().family == Family::OpenMpi { state } else { state.without_status() };
-                pending::insert_receive(request(args).get(0), args.comm, posted, state);
+                pending::insert_receive(request(*args).get(0), args.comm, posted, state);
             }
             return code;
         }
@@ -125,7 +131,7 @@ unsafe fn exchange(
 
 impl Exchange {
     #[inline(always)]
-    fn halves(self) -> [Message; 2] {
+    fn halves(&self) -> [Message; 2] {
         let half = |buffer, count, datatype, peer, tag| Message { buffer, count, datatype, peer, tag, comm: self.comm };
         [
             half(self.send, self.send_count, self.send_type, self.to, self.send_tag),
@@ -136,7 +142,7 @@ impl Exchange {
     /// # Safety
     /// These are the program's arguments.
     #[inline(always)]
-    unsafe fn loops(self) -> bool {
+    unsafe fn loops(&self) -> bool {
         let can_be_packed = || {
             // SAFETY: the buffers, datatypes and communicator are those of the program's current call.
             c_int::try_from(unsafe { crate::object::datatype::count::bytes(self.send_count, self.send_type) }).is_ok()

@@ -42,6 +42,6 @@ impl Message {
         let (scope, is_incoming) = ((comm, COMMUNICATORS.changes()), direction == Direction::In);
         let key = Key { function, site, scope, rank, tag, count, datatype, is_incoming };
         // SAFETY: the program passed the communicator and the datatype.
-        holder.hold(key, |key| unsafe { prepare_message(recorder, key) })
+        holder.hold(key, |key, room| unsafe { prepare_message(recorder, key, room) })
     }
 }

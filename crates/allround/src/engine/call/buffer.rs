@@ -71,8 +71,9 @@ impl Buffer {
         let Shape::Blocks(blocks) = &mut self.shape else { unreachable!("it has just been given blocks") };
         let mut bytes = 0;
         for (index, place) in triomphe::Arc::get_mut(blocks).expect("they are its own").iter_mut().enumerate() {
-            *place = Block { start: bytes, buffer: block(index)? };
-            bytes += place.buffer.bytes;
+            let buffer = block(index)?;
+            (place.start, bytes) = (bytes, bytes + buffer.bytes);
+            place.buffer = buffer;
         }
         self.bytes = bytes;
         Ok(())
@@ -137,13 +138,6 @@ impl Buffer {
     #[inline]
     pub(crate) fn block(&self, index: usize) -> Option<&Buffer> {
         if let Shape::Blocks(blocks) = &self.shape { blocks.get(index).map(|block| &block.buffer) } else { None }
-    }
-
-    /// The address and size of a listed block, or of the whole where none are listed, if those bytes lie together.
-    #[inline(always)]
-    pub(crate) fn dense_block(&self, index: usize) -> Option<(*mut u8, usize)> {
-        let block = self.block(index).or((index == 0).then_some(self))?;
-        matches!(block.shape, Shape::Dense).then_some((block.base, block.bytes))
     }
 
     /// The address of a packed range, if it is one run of memory.

@@ -124,19 +124,19 @@ impl Engine {
         self.shared.state.lock().executor.prepare(group, call, form)
     }
 
-    /// Lets `edit` give other blocks to the input and output of a prepared call whose blocks are uneven. Their sizes bear on
-    /// neither its rule nor its plan. `None` if the call is running or `edit` fails, after which it must not be started.
+    /// Lets `edit` give a prepared call other sizes and buffers. All else must stay, and so must the rule that
+    /// [`Engine::choose`] gives. `None` if the call is running or `edit` fails, after which it must not be started.
     #[inline(always)]
     pub fn refit(
         &self,
         group: &Group,
         prepared: &mut PreparedRef,
-        edit: impl FnOnce(&mut Buffer, &mut Buffer) -> Option<()>,
+        edit: impl FnOnce(&mut Call) -> Option<()>,
     ) -> Option<()> {
         let prepared = PreparedRef::get_mut(prepared)?;
-        debug_assert!(prepared.call.bytes == 0 && prepared.reservation.is_none());
-        edit(&mut prepared.call.input, &mut prepared.call.output)?;
-        if prepared.follow_blocks().is_none() {
+        debug_assert!(prepared.reservation.is_none());
+        edit(&mut prepared.call)?;
+        if prepared.follow_sizes().is_none() {
             prepared.fit(group, &self.shared.state.lock().executor.port);
         }
         Some(())
@@ -163,7 +163,14 @@ impl Engine {
         caller: &mut impl Caller,
     ) -> Option<Request> {
         // SAFETY: the buffers are the engine's for as long as the call runs.
-        unsafe { self.start_locked(self.shared.state.lock(), group, (prepared, shifts), caller) }.err()
+        unsafe {
+            if prepared.is_alone {
+                caller.published();
+                prepared.run_alone(shifts);
+                return None;
+            }
+            self.start_locked(self.shared.state.lock(), group, (prepared, shifts), caller).err()
+        }
     }
 
     /// Gives the lock back if the call has ended.

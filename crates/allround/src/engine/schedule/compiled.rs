@@ -227,14 +227,14 @@ impl Compiled {
         is_held
     }
 
-    /// Gives a small schedule the new blocks of a call whose blocks are uneven, if each is still one small message or copy
-    /// and the same ones are left out. Otherwise it must be compiled anew.
+    /// Gives a small schedule a call's new sizes and places, if each step is still one small message or copy and the same
+    /// ones are left out. Otherwise it must be compiled anew.
     #[inline(always)]
-    pub(super) fn follow_blocks(&mut self, call: &Call, plan: &Plan, omits_empty: bool) -> Option<()> {
+    pub(super) fn follow_sizes(&mut self, plan: &Plan, frame: &Frame, omits_empty: bool) -> Option<()> {
         let (most, mut sent) = ((self.is_small && plan.scratch.is_empty()).then_some(self.small_bytes)?, 0);
         let mut instructions = &mut self.instructions[..];
         for (index, step) in plan.steps.iter().enumerate() {
-            let (at, bytes) = dense_block(call, step.action.span()).filter(|(_, bytes)| *bytes <= most)?;
+            let (at, bytes) = frame.run(step.action.span()).filter(|(_, bytes)| *bytes <= most)?;
             let is_left_out = omits_empty && bytes == 0 && has_peer(&step.action);
             (is_left_out != instructions.first().is_some_and(|it| it.start.steps == index)).then_some(())?;
             if is_left_out {
@@ -245,14 +245,21 @@ impl Compiled {
             match (&mut it.parties, &step.action) {
                 (Parties::To(_) | Parties::Many(Many { sends: true, is_packed: false, .. }), _) => sent += bytes,
                 (Parties::From(_), _) => {}
-                (Parties::Own(own), Action::Fill { from, .. }) => {
-                    let [Source::Local(source)] = from[..] else { return None };
-                    own.at = dense_block(call, source).filter(|(_, own_bytes)| *own_bytes == bytes)?.0;
+                (Parties::Own(own) | Parties::Pair(Pair { own, .. }), Action::Fill { from, .. }) => {
+                    let ([Source::Local(source), ..] | [_, Source::Local(source)]) = from[..] else { return None };
+                    own.at = frame.run(source).filter(|(_, own_bytes)| *own_bytes == bytes)?.0;
                 }
                 _ => return None,
             }
         }
         (instructions.is_empty() && self.is_brief == (sent <= BRIEF_BYTES)).then_some(())
+    }
+
+    /// Whether the whole plan is plain copies between the input and the output.
+    pub(super) fn only_copies(&self) -> bool {
+        self.is_whole
+            && self.scratch_bytes == 0
+            && self.instructions.iter().all(|it| matches!(it.parties, Parties::Own(_)))
     }
 
     /// How far the plan has come when this instruction is the next.
@@ -347,13 +354,6 @@ impl Party {
     pub fn wire(&self) -> Option<&Wire> {
         if let Self::Peer(wire) = self { Some(wire) } else { None }
     }
-}
-
-/// The address and size of a span of a call whose blocks are uneven, if it is one block whose bytes lie together.
-#[inline(always)]
-fn dense_block(call: &Call, span: Span) -> Option<(usize, usize)> {
-    let (address, bytes) = call.buffer(span.area).dense_block(span.first as usize)?;
-    (span.count == 1).then_some((address.expose_provenance(), bytes))
 }
 
 fn is_send(step: &Step) -> bool {

@@ -13,7 +13,7 @@ use super::compiled::{Base, Instruction, Location, MOST_SOURCES, Many, Pair, Par
 use super::parked::Awaited;
 use super::prepared::Prepared;
 use super::user_op::Job;
-use crate::engine::call::{Buffer, Caller, shift_by};
+use crate::engine::call::{Buffer, Caller, Shifts, shift_by};
 use crate::engine::message::{Copier, Kind, Label, Matching, Offer, Port, select};
 use crate::engine::transport::Local;
 
@@ -162,8 +162,7 @@ impl<'a> FastPath<'a> {
 
     #[inline(always)]
     fn address(&self, location: Location, it: &Instruction) -> *mut u8 {
-        let base = self.bases[location.base as usize];
-        std::ptr::with_exposed_provenance_mut(location.at.wrapping_add(base).wrapping_add(it.start.bytes))
+        address(&self.bases, location, it)
     }
 
     /// That of a packed location, which is never in scratch memory, with its shift.
@@ -430,6 +429,25 @@ impl<'a> FastPath<'a> {
             unsafe { port.links.node.release(peer, ticket) };
         }
     }
+}
+
+impl Prepared {
+    /// Runs a call that [is alone](Self::is_alone), and so needs nothing of the executor.
+    pub(crate) unsafe fn run_alone(&self, [input, output]: Shifts) {
+        let bases = &[input, output, 0];
+        for it in &self.compiled.instructions {
+            if let Parties::Own(own) = it.parties {
+                // SAFETY: both locations have the instruction's bytes, and neither is in scratch memory unless those are none.
+                unsafe { copy(address(bases, it.location, it), address(bases, own, it), it.bytes) };
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn address(bases: &[usize; 3], location: Location, it: &Instruction) -> *mut u8 {
+    let base = bases[location.base as usize];
+    std::ptr::with_exposed_provenance_mut(location.at.wrapping_add(base).wrapping_add(it.start.bytes))
 }
 
 #[inline(never)]

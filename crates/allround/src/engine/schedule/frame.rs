@@ -78,6 +78,19 @@ impl<'a> Frame<'a> {
         }
     }
 
+    /// The address and the size of such a span, if it is one run of memory.
+    #[inline(always)]
+    pub fn run(&self, span: Span) -> Option<(usize, usize)> {
+        let (address, bytes) = match self.call.buffer(span.area).block(span.first as usize) {
+            Some(block) if span.count == 1 => (block.direct(0, block.bytes())?, block.bytes()),
+            _ => {
+                let range = self.start(span.area, span.first)..self.start(span.area, span.first + span.count);
+                (self.address(span, &range)?, range.len())
+            }
+        };
+        Some((address.expose_provenance(), bytes))
+    }
+
     #[inline]
     fn start(&self, area: Area, block: u32) -> usize {
         let uniform = self.blocks[usize::from(area == Area::Output)];

@@ -18,25 +18,29 @@ pub(crate) const REQUESTED: u64 = 1 << 62;
 const ALGORITHM_SHIFT: u32 = 45;
 const ALGORITHM: u64 = 0xffff << ALGORITHM_SHIFT;
 
-/// What must be equal on all ranks, for the group to give a key. Sizes that a receiver may overstate are left to each
-/// message's own length.
+/// What must be equal on all ranks, for the group to give a key.
 #[inline]
 pub(crate) fn of(call: &Call) -> Notice {
-    use Collective::*;
     let op = match &call.reducer {
         Reducer::None => 0,
         Reducer::Kernel(kernel) => kernel.op() as u8,
         Reducer::User(_) => USER_OP,
     };
-    let bytes = match call.collective {
-        Allgather | Allreduce | Alltoall | Exscan | Reduce | ReduceScatterBlock | Scan => call.bytes,
-        ReduceScatter => call.input.bytes(),
-        _ => 0,
-    };
     Notice {
         key: 0,
         call: call.collective as u64 | u64::from(op) << OP_SHIFT | u64::from(call.root) << ROOT_SHIFT,
-        bytes: bytes as u64,
+        bytes: bytes_of(call),
+    }
+}
+
+/// Sizes that a receiver may overstate are left to each message's own length.
+#[inline]
+pub(crate) fn bytes_of(call: &Call) -> u64 {
+    use Collective::*;
+    match call.collective {
+        Allgather | Allreduce | Alltoall | Exscan | Reduce | ReduceScatterBlock | Scan => call.bytes as u64,
+        ReduceScatter => call.input.bytes() as u64,
+        _ => 0,
     }
 }
 

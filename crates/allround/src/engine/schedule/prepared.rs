@@ -37,6 +37,8 @@ pub struct Prepared {
     pub(crate) members: Arc<[u32]>,
     pub(crate) rank: Rank,
     pub(crate) spans_nodes: bool,
+    /// Whether its group has one rank, and it [only copies](Self::run_alone).
+    pub(crate) is_alone: bool,
 }
 
 impl Prepared {
@@ -58,6 +60,7 @@ impl Prepared {
             members,
             rank,
             spans_nodes,
+            is_alone: false,
         }
     }
 
@@ -93,12 +96,16 @@ impl Prepared {
         self.fit(group, port);
     }
 
-    /// Does the work of [`Self::fit`] for a call whose blocks have changed, unless they have changed much.
-    #[inline(always)]
-    pub(crate) fn follow_blocks(&mut self) -> Option<()> {
-        // Either would change its notice.
-        (!self.call.is_empty() && !self.call.collective.reduces()).then_some(())?;
-        self.compiled.follow_blocks(&self.call, &self.planned.plan, self.edges.omits_empty)
+    /// Does the work of [`Self::fit`] for a call whose sizes have changed, unless they have changed much.
+    #[inline]
+    pub(crate) fn follow_sizes(&mut self) -> Option<()> {
+        // Its group may let it be skipped.
+        (!self.call.is_empty()).then_some(())?;
+        let plan = &self.planned.plan;
+        self.compiled.follow_sizes(plan, &Frame::new(&self.call, plan), self.edges.omits_empty)?;
+        self.notice.bytes = notice::bytes_of(&self.call);
+        self.digest = notice::digest(&self.notice);
+        Some(())
     }
 
     /// Works out all that follows from the sizes and places of the call's blocks.
@@ -116,6 +123,7 @@ impl Prepared {
             self.notice = group.requested(self.notice);
         }
         self.digest = notice::digest(&self.notice);
+        self.is_alone = self.members.len() == 1 && self.compiled.only_copies();
     }
 
     #[inline]

@@ -1,0 +1,193 @@
+//! Makes the entries of the call cache, and refits them to calls of other sizes.
+
+use allround::engine::Call;
+use allround_plan::{Choice, Collective, Target};
+use allround_record::Served;
+
+use super::attempt::{Attempt, Decision, Refusal};
+use super::description::{Arrangement, Description, Side, Volume};
+use super::translate::{set_uneven, translate};
+use super::{Arguments, INVALID, choice};
+use crate::host::abi::Address;
+use crate::object::comm::call_cache::{Cached, Key, OwnObjects, Recorded, Route};
+use crate::object::comm::{Communicator, EngineGroup};
+use crate::object::held::Hold;
+use crate::object::request::Translation;
+use crate::object::{datatype, op};
+use crate::process::recorder;
+
+impl Attempt<'_> {
+    /// Gives the call an entry in the cache.
+    #[inline(never)]
+    pub unsafe fn cache(&self, key: &Key, buffers: [Address; 2], decision: &Decision) {
+        // SAFETY: the description is that of the current call.
+        let is_worth_it = |description| !unsafe { has_fresh_type(description) };
+        let make = &mut || {
+            self.description
+                .as_ref()
+                .is_some_and(is_worth_it)
+                // SAFETY: this is the current call.
+                .then(|| unsafe { self.to_cached(buffers, decision) }.unwrap_or_default())
+        };
+        self.comm.calls.insert(key, make);
+    }
+
+    /// # Safety
+    /// This is the current call, with these buffers, and `decision` is how it is served.
+    #[cold]
+    unsafe fn to_cached(&self, buffers: [Address; 2], decision: &Decision) -> Option<Cached> {
+        // Where `MPI_IN_PLACE` is not allowed, hosts bear it only beside a count of zero, and an entry would not keep that count.
+        let description = self.description.as_ref().filter(|it| it.in_place().is_some())?;
+        // SAFETY: the description is that of the current call.
+        let objects = unsafe { own_objects(description) }?;
+        let mut held = None;
+        let (route, served) = match decision {
+            Ok((served, translation, choice)) => {
+                let call = &translation.call;
+                let needs_care = translation.copies.is_some() || translation.truncated;
+                held = translation.hold.as_ref().map(Hold::handles);
+                // In place, this one's input lies in the other buffer.
+                let is_mixed = call.in_place && call.collective == Collective::ReduceScatter;
+                let is_plain = !(needs_care || is_mixed);
+                (is_plain && !matches!(choice.target, Target::HostBetweenNodes)).then_some(())?;
+                (
+                    Route::Engine(served.service.engine.prepare(&served.group, call.clone(), self.form), choice),
+                    Served::Engine(&*choice.credit),
+                )
+            }
+            Err(Refusal::ToHost(reason)) if *reason != INVALID && !self.call.narrows() => {
+                (Route::Host, Served::Host(*reason))
+            }
+            Err(_) => return None,
+        };
+        let mut arrays = Vec::new();
+        // SAFETY: the description is that of the current call.
+        let call = unsafe { description.keep_arrays(&mut arrays).map(|()| self.record(served)) }?;
+        let recorded =
+            recorder().and_then(|recorder| Some(Recorded { recorder, call, prepared: recorder.prepare(&call)? }));
+        Some(Cached { route, buffers: buffers.map(Address::expose_provenance), recorded, arrays, objects, held })
+    }
+}
+
+/// Makes an entry that of the current call, which has its key but other counts or displacements. One that has failed matches
+/// no call until it is refitted again.
+///
+/// # Safety
+/// These are the program's arguments.
+#[inline(never)]
+pub unsafe fn refit<A: Arguments, const COLLECTIVE: usize>(
+    comm: &Communicator,
+    cached: &mut Cached,
+    args: A,
+) -> Option<()> {
+    let (collective, Cached { route, buffers, recorded, arrays, objects, .. }) = (Collective::ALL[COLLECTIVE], cached);
+    // A user op is bound to its datatype, and bears on the rule.
+    (!collective.reduces() || objects.is_none()).then_some(())?;
+    arrays.clear();
+    // SAFETY: the description is that of the program's arguments.
+    unsafe {
+        // Whether such a call needs copies depends on its counts.
+        let description = args.describe(collective, comm).filter(|it| !it.is_aliased())?;
+        let volume = match (route, &comm.engine_group) {
+            (Route::Engine(prepared, rule), Ok(served)) => {
+                served.service.engine.refit(
+                    &served.group,
+                    prepared,
+                    #[inline(always)]
+                    |call| match A::HAS_ARRAYS {
+                        true => set_uneven(&description, &mut call.input, &mut call.output).ok(),
+                        false => translate_under(rule, (comm, served), &description).map(|resized| *call = resized),
+                    },
+                )?;
+                if A::HAS_ARRAYS { Volume::of_uneven(prepared.call()) } else { description.volume(comm, true) }
+            }
+            // No rule looks at arrays, but one may leave only some counts to the host.
+            (Route::Host, served) if A::HAS_ARRAYS || served.is_err() => None,
+            _ => return None,
+        };
+        let Volume { sent, received, size } = volume.or_else(|| ask_volume(comm, description))?;
+        if let Some(Recorded { recorder, call, prepared }) = recorded {
+            (call.size, call.sent, call.received) = (Some(size), sent, received);
+            recorder.resize(prepared, call);
+        }
+        if !(is_predefined(&description.send) && is_predefined(&description.receive)) {
+            *objects = own_objects(&{ description })?;
+        }
+        *buffers = args.words().0.map(Address::expose_provenance);
+        if A::HAS_ARRAYS { description.keep_arrays(arrays) } else { Some(()) }
+    }
+}
+
+/// The call in the engine's terms, if it needs no special care and this rule serves it.
+///
+/// # Safety
+/// This describes the current call, on this communicator.
+#[inline(always)]
+unsafe fn translate_under(
+    rule: &Choice,
+    (comm, served): (&Communicator, &EngineGroup),
+    description: &Description,
+) -> Option<Call> {
+    // SAFETY: the same contract.
+    unsafe {
+        let Ok(Translation { call, truncated: false, shortfall: None, .. }) = translate(description) else {
+            return None;
+        };
+        // Taken as blocking, a call whose rule names two levels finds that rule, which no entry has.
+        std::ptr::eq(choice::choose(comm, served, description, &call, true), rule).then_some(call)
+    }
+}
+
+#[inline(never)]
+unsafe fn ask_volume(comm: &Communicator, description: Description) -> Option<Volume> {
+    // SAFETY: it describes the current call.
+    unsafe { description.volume(comm, false) }
+}
+
+#[inline(always)]
+fn is_predefined(side: &Option<Side>) -> bool {
+    use Arrangement::*;
+    side.as_ref().filter(|side| !side.is_in_place()).is_none_or(|side| match side.arrangement {
+        Uniform { datatype, .. } | Adjacent { datatype, .. } | Varying { datatype, .. } => {
+            datatype::known_size(datatype).is_some()
+        }
+        Mixed { .. } => false,
+    })
+}
+
+/// Those that the call names, if it names any. `None` if one of them is not known.
+///
+/// # Safety
+/// This describes the current call.
+unsafe fn own_objects(description: &Description) -> Option<Option<Box<OwnObjects>>> {
+    let mut datatypes = Vec::new();
+    // SAFETY: the same contract.
+    unsafe {
+        description.visit_datatypes(|handle| {
+            datatype::known(handle).map(|known| datatypes.extend(Some(known).filter(|it| !it.is_predefined())))
+        })
+    }?;
+    let is_own = description.collective.reduces() && op::predefined(description.op).is_none();
+    let op = if is_own {
+        Some((description.op, op::is_user_op(description.op).then(|| op::commutes(description.op))??))
+    } else {
+        None
+    };
+    Some((!datatypes.is_empty() || op.is_some()).then(|| Box::new(OwnObjects { datatypes, op })))
+}
+
+/// Whether the call names a type that was made just for it, so that an entry would never be found again.
+///
+/// # Safety
+/// This describes the current call.
+unsafe fn has_fresh_type(description: &Description) -> bool {
+    let mut is_fresh = false;
+    // SAFETY: the same contract.
+    unsafe {
+        description.visit_datatypes(|handle| {
+            is_fresh = datatype::known(handle).is_some_and(|it| !it.is_predefined() && !it.is_reused());
+            (!is_fresh).then_some(())
+        })
+    };
+    is_fresh
+}
