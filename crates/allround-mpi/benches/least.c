@@ -142,6 +142,15 @@ int MPI_Alltoallv(const void *in, const int *in_counts, const int *in_places, MP
     TIMED(0, 0, counts[0], PMPI_Alltoallv(in, in_counts, in_places, in_type, out, counts, places, out_type, comm));
 }
 
+int MPI_Alltoallw(const void *in, const int *in_counts, const int *in_places, const MPI_Datatype *in_types, void *out,
+                  const int *counts, const int *places, const MPI_Datatype *out_types, MPI_Comm comm) {
+    TIMED(0, 0, counts[0], PMPI_Alltoallw(in, in_counts, in_places, in_types, out, counts, places, out_types, comm));
+}
+
+int MPI_Reduce_scatter(const void *in, void *out, const int *counts, MPI_Datatype type, MPI_Op op, MPI_Comm comm) {
+    TIMED(0, 0, counts[0], PMPI_Reduce_scatter(in, out, counts, type, op, comm));
+}
+
 int MPI_Send(const void *data, int elements, MPI_Datatype type, int to, int tag, MPI_Comm comm) {
     messages[0]++;
     TIMED(to, tag, elements, PMPI_Send(data, elements, type, to, tag, comm));

@@ -28,6 +28,21 @@ static void bcasts_of_varying_size(void) {
     for (int i = 0; i < CALLS; i++) MPI_Bcast(input, 1 + i * i % 61, MPI_DOUBLE, 0, MPI_COMM_WORLD);
 }
 
+/* From 1 to `most`, and the same on all ranks. */
+static int random_count(int most) {
+    static unsigned long long state;
+    state = state * 6364136223846793005u + 1442695040888963407u;
+    return 1 + (int)(state >> 33) % most;
+}
+
+static void bcasts_of_random_size(void) {
+    for (int i = 0; i < CALLS; i++) MPI_Bcast(input, random_count(4000), MPI_BYTE, 0, MPI_COMM_WORLD);
+}
+
+static void allreduces_of_random_size(void) {
+    for (int i = 0; i < CALLS; i++) MPI_Allreduce(input, output, random_count(2000), MPI_BYTE, MPI_BOR, MPI_COMM_WORLD);
+}
+
 static void set_counts(int of_even_ranks, int of_odd_ranks) {
     for (int other = 0; other < ranks; other++) counts[other] = other % 2 ? of_odd_ranks : of_even_ranks;
 }
@@ -52,6 +67,23 @@ static void gatherv_of_varying_counts(void) {
 static void sparse_alltoallv(void) {
     set_counts(0, 0), counts[peer] = 4;
     for (int i = 0; i < CALLS; i++) alltoallv();
+}
+
+static void alltoallw(void) {
+    MPI_Datatype types[MOST_RANKS];
+    int offsets[MOST_RANKS];
+    set_counts(2, 2);
+    for (int other = 0; other < ranks; other++) types[other] = MPI_DOUBLE, offsets[other] = places[other] * sizeof(double);
+    for (int i = 0; i < CALLS; i++) MPI_Alltoallw(input, counts, offsets, types, output, counts, offsets, types, MPI_COMM_WORLD);
+}
+
+static void reduce_scatter_in_place(void) {
+    set_counts(2, 2);
+    for (int i = 0; i < CALLS; i++) MPI_Reduce_scatter(MPI_IN_PLACE, output, counts, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
+}
+
+static void allreduce_on_one_rank(void) {
+    for (int i = 0; i < CALLS; i++) sum_one(MPI_SUM, MPI_COMM_SELF);
 }
 
 static void start_iallreduces(MPI_Op op) {
@@ -138,6 +170,22 @@ static void recorded_ping_pong(void) {
     }
 }
 
+/* The buffer for receiving is longer than the message, and a tag may be the number of the step. */
+static void exchange_halo(int tag) {
+    MPI_Irecv(output, CALLS, MPI_DOUBLE, peer, tag, MPI_COMM_WORLD, &requests[0]);
+    MPI_Send(input, 4, MPI_DOUBLE, peer, tag, MPI_COMM_WORLD);
+    MPI_Waitall(1, requests, MPI_STATUSES_IGNORE);
+}
+
+static void recorded_halos(void) {
+    for (int i = 0; i < CALLS; i++) exchange_halo(0);
+}
+
+static void recorded_halos_with_new_tags(void) {
+    static int step;
+    for (int i = 0; i < CALLS; i++) exchange_halo(step++ % 30000);
+}
+
 static void recorded_burst_of_messages(void) {
     for (int turn = 0; turn < 20; turn++) {
         for (int i = 0; i < 50; i++) MPI_Irecv(&output[i], 1, MPI_DOUBLE, peer, 0, MPI_COMM_WORLD, &requests[i]);
@@ -191,15 +239,19 @@ int main(int argc, char **argv) {
     MPI_Op_create(add, 1, &own_sum);
     MEASURE(stream_of_bcasts), MEASURE(bcasts_of_varying_size), MEASURE(stream_of_gatherv), MEASURE(sparse_alltoallv);
     MEASURE(gatherv_of_varying_counts), MEASURE(alltoallv_of_varying_counts), MEASURE(new_shape_for_each_call);
+    MEASURE(bcasts_of_random_size), MEASURE(allreduces_of_random_size), MEASURE(alltoallw);
+    MEASURE(reduce_scatter_in_place), MEASURE(allreduce_on_one_rank);
     MEASURE(iallreduces_with_user_op), MEASURE(iallreduces_of_8KiB);
     MEASURE(iallreduces_with_waitall), MEASURE(iallreduces_with_waitany), MEASURE(allreduce_with_user_op);
     MEASURE(allreduce_in_place_1MiB), MEASURE(new_type_for_each_call), MEASURE(short_lived_communicators);
     MEASURE(steps_of_uneven_work), MEASURE(messages_until_ibarrier), MEASURE(recorded_ping_pong);
-    MEASURE(recorded_burst_of_messages), MEASURE(recorded_waitany);
+    MEASURE(recorded_halos), MEASURE(recorded_burst_of_messages), MEASURE(recorded_waitany);
     void *base;
     MPI_Win_allocate(CALLS * sizeof(double), sizeof(double), MPI_INFO_NULL, MPI_COMM_WORLD, &base, &window);
     MPI_Win_lock_all(0, window);
     MEASURE(recorded_burst_of_puts), MEASURE(recorded_puts_each_flushed);
     MPI_Win_unlock_all(window), MPI_Win_free(&window);
+    /* It comes last, since it fills the recording's rows. */
+    MEASURE(recorded_halos_with_new_tags);
     return MPI_Finalize();
 }

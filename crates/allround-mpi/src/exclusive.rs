@@ -2,20 +2,23 @@
 
 use std::cell::UnsafeCell;
 use std::ops::{Deref, DerefMut};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard};
 
-static CONCURRENT: AtomicBool = AtomicBool::new(false);
+use allround_guest::thread_pointer;
+
+/// The thread that first said that others may be in MPI beside it, or 0.
+static FIRST_THREAD: AtomicUsize = AtomicUsize::new(0);
 
 /// Called while one thread is in MPI, before others may be.
 pub fn expect_threads() {
-    CONCURRENT.store(true, Relaxed);
+    let _ = FIRST_THREAD.compare_exchange(0, thread_pointer(), Relaxed, Relaxed);
 }
 
 /// Whether threads may be in MPI at once.
 #[inline(always)]
 pub fn has_threads() -> bool {
-    CONCURRENT.load(Relaxed)
+    FIRST_THREAD.load(Relaxed) != 0
 }
 
 /// Only for the program's threads, within its calls.
@@ -46,10 +49,11 @@ impl<T> Exclusive<T> {
     }
 }
 
-/// A value that is done without where threads may be in MPI at once. Only for the program's threads, within its calls.
+/// A value that all threads but the first do without, where they may be in MPI at once. Only for the program's threads, within its calls.
 pub struct Unshared<T>(T);
 
-// SAFETY: the program orders its calls, as MPI demands of it at the lower thread levels.
+// SAFETY: the program orders its calls, as MPI demands of it at the lower thread levels. At the highest, one thread has it,
+// whose pointer another can get only once it has ended.
 unsafe impl<T: Send> Sync for Unshared<T> {}
 
 impl<T> Unshared<T> {
@@ -59,7 +63,7 @@ impl<T> Unshared<T> {
 
     #[inline(always)]
     pub fn get(&self) -> Option<&T> {
-        (!has_threads()).then_some(&self.0)
+        (!has_threads() || FIRST_THREAD.load(Relaxed) == thread_pointer()).then_some(&self.0)
     }
 }
 

@@ -54,8 +54,17 @@ fn calls_whose_one_count_keeps_changing_are_refitted_and_counted_exactly() {
         report.assert_served(&["MPI_Bcast", "MPI_Reduce", "MPI_Allreduce", "MPI_Scan", "MPI_Reduce_scatter_block"]);
         report.assert_served(&["MPI_Gather", "MPI_Scatter", "MPI_Allgather", "MPI_Alltoall", "MPI_Iallreduce"]);
         assert_eq!(report.count("MPI_Allreduce", "bytes_sent"), sum_printed(&run, "reduced: "));
-        let job = Job::new(library, ranks, "resized.c").args(["counts_that_never_come_again", "types_for_each_block"]);
-        job.run().assert_success().report().assert_served(&["MPI_Ibcast", "MPI_Ialltoall", "MPI_Alltoallw"]);
+        let job = Job::new(library, ranks, "resized.c").args([
+            "counts_that_never_come_again",
+            "types_for_each_block",
+            "shapes_in_turns",
+        ]);
+        job.run().assert_success().report().assert_served(&[
+            "MPI_Ibcast",
+            "MPI_Ialltoall",
+            "MPI_Alltoallw",
+            "MPI_Allgather",
+        ]);
     }
     let run = Job::new(Library::Ompi4, 2, "resized.c").arg("in_every_way").flag("--observe").run();
     assert_eq!(run.assert_success().report().count("MPI_Allreduce", "bytes_sent"), sum_printed(&run, "reduced: "));

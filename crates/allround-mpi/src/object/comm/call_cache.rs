@@ -40,7 +40,7 @@ pub fn forget_all() {
 pub struct Key {
     /// The return address.
     caller: usize,
-    /// The function, the root, whether the buffers are the same, and whether the counts are rounded.
+    /// The function, the root, whether the buffers are the same, and the flags below.
     kind: u64,
     /// Addresses from -1 to the end of the first page mean something, such as `MPI_IN_PLACE`. All others are alike.
     buffers: [usize; 2],
@@ -49,6 +49,10 @@ pub struct Key {
 }
 
 impl Key {
+    const HAS_ROUNDED_COUNTS: u64 = 1 << 17;
+    const HAS_RECIPES: u64 = 1 << 18;
+    const HAS_OWN_ARRAYS: u64 = 1 << 19;
+
     #[inline(always)]
     pub fn new(function: Function, caller: usize, buffers: [Address; 2], root: c_int, words: [usize; 4]) -> Self {
         let kind = function as u64 | u64::from(buffers[0] == buffers[1]) << 16 | u64::from(root as u32) << 32;
@@ -59,14 +63,27 @@ impl Key {
     /// For a call whose arrays, which have this hash, are not those of its site's first entry.
     #[inline(always)]
     pub fn with_arrays(mut self, hash: usize) -> Self {
+        self.kind |= Self::HAS_OWN_ARRAYS;
         self.words[3] ^= hash;
         self
+    }
+
+    /// For a call whose types were made for it, by recipes that have this hash.
+    #[inline(always)]
+    pub fn with_recipes(mut self, hash: usize) -> Self {
+        self.kind |= Self::HAS_RECIPES;
+        self.caller ^= hash;
+        self
+    }
+
+    pub fn has_recipes(&self) -> bool {
+        self.kind & Self::HAS_RECIPES != 0
     }
 
     /// For all calls without arrays whose counts have as many binary digits as this one's.
     #[inline(always)]
     pub fn with_rounded_counts(mut self) -> Self {
-        self.kind |= 1 << 17;
+        self.kind |= Self::HAS_ROUNDED_COUNTS;
         [0, 3].into_iter().for_each(|count| self.words[count] = self.words[count].leading_zeros() as usize);
         self
     }
@@ -108,6 +125,8 @@ pub struct Cached {
     pub recorded: Option<Recorded>,
     /// The words of its significant arrays.
     pub arrays: Vec<u32>,
+    /// Under a key that has recipes, these stand for its datatypes.
+    pub recipes: Box<[i64]>,
     pub objects: Option<Box<OwnObjects>>,
     /// What each call must [hold](crate::object::held::Hold).
     pub held: Option<[Handle; 2]>,

@@ -17,6 +17,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use self::predefined::Arithmetic;
 use self::recipe::Recipe;
+pub use self::recipe::Recipes;
 use crate::handle_map::HandleMap;
 use crate::host::abi::{Address, Handle, PredefinedType, SUCCESS, abi};
 use crate::process::Anchor;
@@ -182,6 +183,21 @@ pub fn known_size(handle: Handle) -> Option<usize> {
 #[inline(always)]
 pub fn known_dense_size(handle: Handle) -> Option<usize> {
     known_predefined(handle).filter(|it| it.dense).map(Description::size)
+}
+
+/// Appends how a derived type was made, and says whether the last to be decoded under its handle was made otherwise. `None`
+/// if it is invalid, too long to tell, or watched and so known by its handle.
+///
+/// # Safety
+/// As for [`lookup`].
+pub unsafe fn read_recipe(handle: Handle, recipes: &mut Recipes) -> Option<bool> {
+    if known_predefined(handle).is_some() {
+        return Some(false);
+    }
+    let known = known_derived(handle);
+    (!known.as_ref().is_some_and(|it| it.is_watched.load(Relaxed)) && is_committed(handle)).then_some(())?;
+    let words = recipe::read(handle, recipes)?;
+    Some(known.as_ref().and_then(|it| it.recipe.as_ref()).is_some_and(|last| last.words() != words))
 }
 
 /// Sees the types that most messages have. MPI must be running.

@@ -3,6 +3,8 @@
 
 use std::mem::MaybeUninit;
 
+use smallvec::SmallVec;
+
 use super::contents::TypeEnvelope;
 use super::known_size;
 use crate::host::abi::Handle;
@@ -10,14 +12,26 @@ use crate::host::abi::Handle;
 /// It also bounds the recursion.
 const MOST_WORDS: usize = 96;
 
-pub struct Recipe(Vec<i64>);
+pub struct Recipe(Box<[i64]>);
+
+/// Those of one call's types, one after the other.
+pub type Recipes = SmallVec<[i64; 32]>;
+
+/// Appends a valid type's words, and gives them. `None` if they are too many.
+pub fn read(handle: Handle, words: &mut Recipes) -> Option<&[i64]> {
+    let start = words.len();
+    visit(handle, &mut |word| (words.len() - start < MOST_WORDS).then(|| words.push(word)))?;
+    Some(&words[start..])
+}
 
 impl Recipe {
     /// `None` if it is too long. The type is valid.
     pub fn of(handle: Handle) -> Option<Self> {
-        let mut words = Vec::with_capacity(16);
-        visit(handle, &mut |word| (words.len() < MOST_WORDS).then(|| words.push(word)))?;
-        Some(Self(words))
+        read(handle, &mut Recipes::new()).map(|words| Self(words.into()))
+    }
+
+    pub fn words(&self) -> &[i64] {
+        &self.0
     }
 
     /// Whether this valid type was made so.

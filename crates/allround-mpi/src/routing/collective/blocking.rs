@@ -40,7 +40,7 @@ pub unsafe fn blocking<A: Arguments, const COLLECTIVE: usize>(call: Invocation, 
 /// `None` if the entry says that the call needs more care.
 #[inline(always)]
 unsafe fn serve_cached(call: Invocation, comm: &Communicator, hit: Hit, args: impl Arguments) -> Option<c_int> {
-    let buffers = args.words().0;
+    let buffers = args.buffers();
     // SAFETY: the program's own arguments, and the entry is theirs.
     unsafe {
         match hit.route {
@@ -85,7 +85,7 @@ unsafe fn uncached<A: Arguments>(
         let attempt =
             Attempt { call, function, form: Form::Blocking, comm, description: args.describe(collective, comm) };
         let decision = attempt.for_engine();
-        key.inspect(|key| attempt.cache(key, args.words().0, &decision));
+        key.inspect(|key| attempt.cache(key, args.buffers(), &decision));
         match decision {
             Ok((served, translation, choice)) => run(&attempt, served, translation, choice),
             Err(refusal) => {

@@ -9,7 +9,7 @@ use rustc_hash::FxHasher;
 
 use crate::host::abi::{Address, Counts, Handle, Handles, abi};
 use crate::object::comm::Communicator;
-use crate::object::datatype;
+use crate::object::datatype::{self, Recipes};
 
 /// Making one reads no array and asks about no datatype.
 #[derive(Clone, Copy)]
@@ -302,6 +302,33 @@ impl Description<'_> {
             }
         }
         Some(())
+    }
+
+    /// [`datatype::read_recipe`] for all of those.
+    ///
+    /// # Safety
+    /// This describes the current call.
+    pub unsafe fn read_recipes(&self, recipes: &mut Recipes) -> Option<bool> {
+        let mut has_changed = false;
+        // SAFETY: the types of blocks that have data are significant.
+        unsafe { self.visit_datatypes(|handle| datatype::read_recipe(handle, recipes).map(|it| has_changed |= it)) }?;
+        Some(has_changed)
+    }
+
+    /// Whether it is known to name no derived type.
+    #[inline(always)]
+    pub fn has_predefined_types(&self) -> bool {
+        use Arrangement::*;
+        let is_predefined = |side: &Option<Side>| match side {
+            Some(side) if self.collective.reduces() || !side.is_in_place() => match side.arrangement {
+                Uniform { datatype, .. } | Adjacent { datatype, .. } | Varying { datatype, .. } => {
+                    datatype::known_size(datatype).is_some()
+                }
+                Mixed { .. } => false,
+            },
+            _ => true,
+        };
+        is_predefined(&self.send) && is_predefined(&self.receive)
     }
 
     /// Whether all blocks on all ranks have one size.

@@ -5,12 +5,13 @@ use allround_plan::{Choice, Collective, Target};
 use allround_record::Served;
 
 use super::attempt::{Attempt, Decision, Refusal};
-use super::description::{Arrangement, Description, Side, Volume};
+use super::description::{Description, Volume};
 use super::translate::{set_uneven, translate};
 use super::{Arguments, INVALID, choice};
 use crate::host::abi::Address;
 use crate::object::comm::call_cache::{Cached, Key, OwnObjects, Recorded, Route};
 use crate::object::comm::{Communicator, EngineGroup};
+use crate::object::datatype::Recipes;
 use crate::object::held::Hold;
 use crate::object::request::Translation;
 use crate::object::{datatype, op};
@@ -20,14 +21,17 @@ impl Attempt<'_> {
     /// Gives the call an entry in the cache.
     #[inline(never)]
     pub unsafe fn cache(&self, key: &Key, buffers: [Address; 2], decision: &Decision) {
-        // SAFETY: the description is that of the current call.
-        let is_worth_it = |description| !unsafe { has_fresh_type(description) };
-        let make = &mut || {
-            self.description
-                .as_ref()
-                .is_some_and(is_worth_it)
-                // SAFETY: this is the current call.
-                .then(|| unsafe { self.to_cached(buffers, decision) }.unwrap_or_default())
+        // SAFETY: this is the current call, and the description is its own.
+        let make = &mut || unsafe {
+            let description = self.description.as_ref().filter(|it| key.has_recipes() || !has_fresh_type(it))?;
+            let mut cached = self.to_cached(buffers, decision).unwrap_or_default();
+            if key.has_recipes() {
+                let mut recipes = Recipes::new();
+                description.read_recipes(&mut recipes)?;
+                cached.recipes = recipes[..].into();
+                cached.objects.iter_mut().for_each(|objects| objects.datatypes.clear());
+            }
+            Some(cached)
         };
         self.comm.calls.insert(key, make);
     }
@@ -46,10 +50,7 @@ impl Attempt<'_> {
                 let call = &translation.call;
                 let needs_care = translation.copies.is_some() || translation.truncated;
                 held = translation.hold.as_ref().map(Hold::handles);
-                // In place, this one's input lies in the other buffer.
-                let is_mixed = call.in_place && call.collective == Collective::ReduceScatter;
-                let is_plain = !(needs_care || is_mixed);
-                (is_plain && !matches!(choice.target, Target::HostBetweenNodes)).then_some(())?;
+                (!needs_care && !matches!(choice.target, Target::HostBetweenNodes)).then_some(())?;
                 (
                     Route::Engine(served.service.engine.prepare(&served.group, call.clone(), self.form), choice),
                     Served::Engine(&*choice.credit),
@@ -65,7 +66,8 @@ impl Attempt<'_> {
         let call = unsafe { description.keep_arrays(&mut arrays).map(|()| self.record(served)) }?;
         let recorded =
             recorder().and_then(|recorder| Some(Recorded { recorder, call, prepared: recorder.prepare(&call)? }));
-        Some(Cached { route, buffers: buffers.map(Address::expose_provenance), recorded, arrays, objects, held })
+        let buffers = buffers.map(Address::expose_provenance);
+        Some(Cached { route, buffers, recorded, arrays, recipes: Box::default(), objects, held })
     }
 }
 
@@ -88,6 +90,8 @@ pub unsafe fn refit<A: Arguments, const COLLECTIVE: usize>(
     unsafe {
         // Whether such a call needs copies depends on its counts.
         let description = args.describe(collective, comm).filter(|it| !it.is_aliased())?;
+        // In place, this one's input is not the side for sending.
+        (collective != Collective::ReduceScatter || description.in_place() == Some(false)).then_some(())?;
         let volume = match (route, &comm.engine_group) {
             (Route::Engine(prepared, rule), Ok(served)) => {
                 served.service.engine.refit(
@@ -110,10 +114,10 @@ pub unsafe fn refit<A: Arguments, const COLLECTIVE: usize>(
             (call.size, call.sent, call.received) = (Some(size), sent, received);
             recorder.resize(prepared, call);
         }
-        if !(is_predefined(&description.send) && is_predefined(&description.receive)) {
+        if !description.has_predefined_types() {
             *objects = own_objects(&{ description })?;
         }
-        *buffers = args.words().0.map(Address::expose_provenance);
+        *buffers = args.buffers().map(Address::expose_provenance);
         if A::HAS_ARRAYS { description.keep_arrays(arrays) } else { Some(()) }
     }
 }
@@ -142,17 +146,6 @@ unsafe fn translate_under(
 unsafe fn ask_volume(comm: &Communicator, description: Description) -> Option<Volume> {
     // SAFETY: it describes the current call.
     unsafe { description.volume(comm, false) }
-}
-
-#[inline(always)]
-fn is_predefined(side: &Option<Side>) -> bool {
-    use Arrangement::*;
-    side.as_ref().filter(|side| !side.is_in_place()).is_none_or(|side| match side.arrangement {
-        Uniform { datatype, .. } | Adjacent { datatype, .. } | Varying { datatype, .. } => {
-            datatype::known_size(datatype).is_some()
-        }
-        Mixed { .. } => false,
-    })
 }
 
 /// Those that the call names, if it names any. `None` if one of them is not known.

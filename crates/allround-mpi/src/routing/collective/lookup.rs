@@ -1,13 +1,18 @@
 //! Finds a call's entry in its communicator's call cache.
 
+use std::hash::BuildHasher;
+
 use allround_plan::Collective;
 use allround_record::Function;
+use rustc_hash::FxBuildHasher;
 
 use super::Arguments;
+use super::description::Description;
 use super::entries::refit;
 use crate::export::Invocation;
 use crate::object::comm::Communicator;
 use crate::object::comm::call_cache::{Hit, Key, Miss};
+use crate::object::datatype::Recipes;
 
 #[inline(always)]
 pub fn key_of(call: Invocation, function: Function, args: &impl Arguments) -> Key {
@@ -55,7 +60,6 @@ pub unsafe fn look_further<'a, A: Arguments, const COLLECTIVE: usize>(
     comm: &'a Communicator,
     args: &A,
 ) -> Result<Hit<'a>, Option<Key>> {
-    let deserving = |key: Key| (comm.calls.note_miss(&key) == Some(Miss::DeservesEntry)).then_some(key);
     let own_key = match A::HAS_ARRAYS {
         // SAFETY: these are the program's arguments, and the description is theirs.
         true if is_taken => unsafe {
@@ -71,8 +75,17 @@ pub unsafe fn look_further<'a, A: Arguments, const COLLECTIVE: usize>(
             }
             own_key
         },
-        true => return Err(deserving(key)),
-        false => key,
+        true => return Err(deserving(comm, key)),
+        // SAFETY: as above.
+        false => unsafe {
+            let description = args.describe(Collective::ALL[COLLECTIVE], comm).ok_or(None)?;
+            if !description.has_predefined_types()
+                && let Some(answer) = look_up_by_recipes(key, comm, description)
+            {
+                return answer;
+            }
+            key
+        },
     };
     let miss = comm.calls.note_miss(&own_key);
     if miss == Some(Miss::DeservesEntry) {
@@ -82,5 +95,29 @@ pub unsafe fn look_further<'a, A: Arguments, const COLLECTIVE: usize>(
     // SAFETY: these are the program's arguments.
     let shared =
         comm.calls.find(&shared_key, |cached| unsafe { refit::<A, COLLECTIVE>(comm, cached, *args) }.is_some());
-    shared.ok_or_else(|| (!A::HAS_ARRAYS && miss == Some(Miss::First)).then(|| deserving(shared_key))?)
+    shared.ok_or_else(|| (!A::HAS_ARRAYS && miss == Some(Miss::First)).then(|| deserving(comm, shared_key))?)
+}
+
+/// For a call whose handles keep meaning new types, of shapes that may come again. `None` if they mean what they last did.
+///
+/// # Safety
+/// This describes the current call, which has this key.
+#[inline(never)]
+unsafe fn look_up_by_recipes<'a>(
+    key: Key,
+    comm: &'a Communicator,
+    description: Description,
+) -> Option<Result<Hit<'a>, Option<Key>>> {
+    let mut recipes = Recipes::new();
+    // SAFETY: the same contract.
+    let has_changed = unsafe { description.read_recipes(&mut recipes) }?;
+    let key = key.with_recipes(FxBuildHasher.hash_one(&recipes[..]) as usize);
+    let hit = comm.calls.find(&key, |cached| *cached.recipes == *recipes);
+    hit.map(Ok).or_else(|| has_changed.then(|| Err(deserving(comm, key))))
+}
+
+/// Notes a miss, and gives the key if it now deserves an entry.
+#[inline(always)]
+fn deserving(comm: &Communicator, key: Key) -> Option<Key> {
+    (comm.calls.note_miss(&key) == Some(Miss::DeservesEntry)).then_some(key)
 }

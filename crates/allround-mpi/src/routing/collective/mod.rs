@@ -24,7 +24,7 @@ pub use self::blocking::blocking;
 use self::description::Description;
 pub use self::requested::requested;
 use crate::host::Pass;
-use crate::host::abi::{Address, Counts, Handle};
+use crate::host::abi::{Address, Counts, Handle, abi};
 use crate::object::comm::Communicator;
 
 const INVALID: &str = "invalid arguments";
@@ -45,6 +45,13 @@ pub trait Arguments: Pass + Copy {
     /// The buffers for sending and receiving, the root, and the other arguments. Counts are the first and the last of
     /// those, and are all left out if some are arrays.
     fn words(&self) -> ([Address; 2], c_int, [usize; 4]);
+
+    /// Where the engine's input and output lie. In place, reduce_scatter has both in one buffer.
+    #[inline(always)]
+    fn buffers(&self) -> [Address; 2] {
+        let [send, receive] = self.words().0;
+        [if Self::HAS_ARRAYS && send as usize == abi().in_place { receive } else { send }, receive]
+    }
 
     /// Only for a reduction.
     fn set_op(&mut self, _op: Handle) {}

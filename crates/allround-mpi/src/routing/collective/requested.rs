@@ -44,13 +44,13 @@ pub unsafe fn requested<A: Arguments, const COLLECTIVE: usize>(
             None => Err(None),
         };
         let key = match found {
-            Ok(hit) if cached::is_for_engine(&hit, args.words().0) => {
-                return cached::start(comm, hit, args.words().0.into(), call.origin, place);
+            Ok(hit) if cached::is_for_engine(&hit, args.buffers()) => {
+                return cached::start(comm, hit, args.buffers().into(), call.origin, place);
             }
             found => found.err().flatten(),
         };
         let attempt = Attempt { call, function, form, comm, description: args.describe(collective, comm) };
-        hand_out(&attempt, (key, args.words().0), place, &|refusal| attempt.refuse(refusal, args, forward))
+        hand_out(&attempt, (key, args.buffers()), place, &|refusal| attempt.refuse(refusal, args, forward))
     }
 }
 

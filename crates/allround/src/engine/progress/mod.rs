@@ -152,8 +152,8 @@ impl Engine {
     /// `None` if it has ended already, with plain success. It waits only for microseconds at a time.
     ///
     /// # Safety
-    /// The shifted buffers are valid and have the sizes that [`Call`] describes. Nothing else writes to them, or reads
-    /// the output, until the request is done or released.
+    /// The shifted buffers are valid and have the sizes that [`Call`] describes, and two that overlap are shifted alike.
+    /// Nothing else writes to them, or reads the output, until the request is done or released.
     #[inline(always)]
     pub unsafe fn start(
         &self,

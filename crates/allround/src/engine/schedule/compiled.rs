@@ -142,7 +142,7 @@ impl Compiled {
         port: &Port<L>,
     ) {
         self.kernel = if let Reducer::Kernel(kernel) = call.reducer { Some(kernel) } else { None };
-        if call.defers_output() || !plan.scratch.is_empty() && !self.lay_out_scratch(call, frame, window) {
+        if !plan.scratch.is_empty() && !self.lay_out_scratch(call, frame, window) {
             return;
         }
         let (capacity, depth) = (port.links.node.capacity(0), port.links.node.depth());
@@ -216,6 +216,26 @@ impl Compiled {
         if !receives {
             self.next_peers.clear();
         }
+        if call.defers_output() && !self.spares_input() {
+            self.clear();
+        }
+    }
+
+    /// Whether nothing is read once the output has overwritten it: only the last instruction writes, with a kernel whose own
+    /// operand is its result's place or lies apart from that. The dataflow executor can then take over at any point.
+    fn spares_input(&self) -> bool {
+        let Some((last, earlier)) = self.instructions.split_last() else { return false };
+        let is_safe = |own: &Location| own.at == last.location.at || own.at.abs_diff(last.location.at) >= last.bytes;
+        let reads_safely = match &last.parties {
+            Parties::Own(own) | Parties::Pair(Pair { own, .. }) => is_safe(own),
+            Parties::Many(Many { first, end, is_packed, .. }) => {
+                !is_packed
+                    && self.parties[*first..*end].iter().all(|it| !matches!(it, Party::Own(own) if !is_safe(own)))
+            }
+            Parties::To(_) | Parties::From(_) => true,
+        };
+        let writes_once = self.scratch_bytes == 0 && earlier.iter().all(|it| it.location.base == Base::Input);
+        self.is_whole && self.kernel.is_some() && writes_once && reads_safely
     }
 
     /// Says whether the fast path can hold the call's scratch memory. Other calls would overwrite it while a user op ran.

@@ -122,6 +122,26 @@ static void types_for_each_block(void) {
     CHECK(engine_count("prepared") - prepared < 100, "(prepared %ld times)", engine_count("prepared") - prepared);
 }
 
+/* Each call has a new type, under the last one's handle. Their shapes come round, and the two sides differ in theirs. */
+static void shapes_in_turns(void) {
+    long prepared = 0;
+    for (int turn = 0; turn < 600; turn++) {
+        if (turn == 500) prepared = engine_count("prepared");
+        int count = 1 + turn % 2, strides[] = {1 + turn % 3, 2 + turn / 2 % 2}, extent = (count - 1) * strides[1] + 1;
+        MPI_Datatype types[2];
+        for (int side = 0; side < 2; side++) MPI_Type_vector(count, 1, strides[side], MPI_INT, &types[side]), MPI_Type_commit(&types[side]);
+        for (int at = 0; at <= ranks * extent + 3; at++) inputs[at] = value_of(turn, rank, at), outputs[at] = UNTOUCHED;
+        MPI_Allgather(inputs, 1, types[0], outputs, 1, types[1], MPI_COMM_WORLD);
+        for (int at = 0; at <= ranks * extent; at++) {
+            bool is_filled = at < ranks * extent && at % extent % strides[1] == 0;
+            CHECK_EQUAL(outputs[at], is_filled ? value_of(turn, at / extent, at % extent / strides[1] * strides[0]) : UNTOUCHED);
+        }
+        MPI_Type_free(&types[1]), MPI_Type_free(&types[0]);
+    }
+    /* Two shapes may share a slot of the cache. */
+    CHECK(engine_count("prepared") - prepared < 60, "(prepared %ld times)", engine_count("prepared") - prepared);
+}
+
 /* For a rule whose limit is no power of two. */
 static void all_counts_below_256(void) {
     for (int count = 255; count > 0; count--) one_turn((struct way){ALLREDUCE, false, false, 1}, MPI_COMM_WORLD, MPI_INT, count, count);
@@ -133,4 +153,4 @@ static void a_mismatch_at_last(void) {
 }
 
 MAIN(MPI_THREAD_SINGLE, SCENARIO(in_every_way), SCENARIO(counts_that_never_come_again), SCENARIO(types_for_each_block),
-     SCENARIO(all_counts_below_256), SCENARIO(a_mismatch_at_last))
+     SCENARIO(shapes_in_turns), SCENARIO(all_counts_below_256), SCENARIO(a_mismatch_at_last))

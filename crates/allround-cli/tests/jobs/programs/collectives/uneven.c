@@ -111,6 +111,22 @@ static void reduce_scatter(void) {
     }
 }
 
+/* The result overlaps the rank's own block wholly, partly or not at all, in a buffer that moves. */
+static void reduce_scatter_in_place(void) {
+    static const int shapes[][MOST_RANKS] = {{3, 3, 3, 3}, {1, 40, 90, 2}, {0, 50, 0, 7}, {0, 0, 0, 0}, {70, 20, 30, 1}};
+    for (int turn = 0; turn < 30 * LENGTH(shapes); turn++) {
+        long prepared = engine_count("prepared"), dataflow = engine_count("dataflow");
+        const int *counts = shapes[turn / 30];
+        int first = 0, all = 0, *data = output + turn % 7;
+        for (int peer = 0; peer < ranks; peer++) first += peer < rank ? counts[peer] : 0, all += counts[peer];
+        for (int at = 0; at < all; at++) data[at] = turn + at + rank;
+        MPI_Reduce_scatter(MPI_IN_PLACE, data, counts, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+        for (int at = 0; at < counts[rank]; at++) CHECK_EQUAL(data[at], ranks * (turn + first + at) + ranks * (ranks - 1) / 2);
+        if (turn % 30 > 9) CHECK_EQUAL(engine_count("prepared"), prepared);
+        if (turn < 30 && ranks == 2) CHECK_EQUAL(engine_count("dataflow"), dataflow);
+    }
+}
+
 /* After many calls without data: a bad count, one array named twice, a freed type, and data that is nowhere. */
 static void with_surprises(void) {
     MPI_Comm comm;
@@ -139,4 +155,4 @@ static void with_surprises(void) {
 }
 
 MAIN(MPI_THREAD_SINGLE, SCENARIO(in_every_way), SCENARIO(counts_that_never_come_again), SCENARIO(reduce_scatter),
-     SCENARIO(with_surprises))
+     SCENARIO(reduce_scatter_in_place), SCENARIO(with_surprises))
