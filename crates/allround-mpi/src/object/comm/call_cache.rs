@@ -109,10 +109,8 @@ impl Key {
     /// Word by word, since wider loads would stall on the stores that have just made `other`.
     #[inline(always)]
     fn is(&self, other: &Self) -> bool {
-        self.caller == other.caller
-            && self.kind == other.kind
-            && (0..2).all(|index| self.buffers[index] == other.buffers[index])
-            && (0..4).all(|index| self.words[index] == other.words[index])
+        let words = |&Self { caller, kind, buffers: [a, b], words: [c, d, e, f] }| (caller, kind, a, b, c, d, e, f);
+        words(self) == words(other)
     }
 }
 
