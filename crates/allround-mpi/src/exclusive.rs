@@ -7,18 +7,19 @@ use std::sync::{Mutex, MutexGuard};
 
 use allround_guest::thread_pointer;
 
-/// The thread that first said that others may be in MPI beside it, or 0.
-static FIRST_THREAD: AtomicUsize = AtomicUsize::new(0);
+/// 0 until threads may be in MPI at once, and then the one that keeps the [`Unshared`] values.
+static KEEPER: AtomicUsize = AtomicUsize::new(0);
+const NOBODY: usize = usize::MAX;
 
-/// Called while one thread is in MPI, before others may be.
-pub fn expect_threads() {
-    let _ = FIRST_THREAD.compare_exchange(0, thread_pointer(), Relaxed, Relaxed);
+/// Called while one thread is in MPI, before others may be. It keeps the unshared values if none `has_been_used`.
+pub fn expect_threads(has_been_used: bool) {
+    let _ = KEEPER.compare_exchange(0, if has_been_used { NOBODY } else { thread_pointer() }, Relaxed, Relaxed);
 }
 
 /// Whether threads may be in MPI at once.
 #[inline(always)]
 pub fn has_threads() -> bool {
-    FIRST_THREAD.load(Relaxed) != 0
+    KEEPER.load(Relaxed) != 0
 }
 
 /// Only for the program's threads, within its calls.
@@ -49,7 +50,7 @@ impl<T> Exclusive<T> {
     }
 }
 
-/// A value that all threads but the first do without, where they may be in MPI at once. Only for the program's threads, within its calls.
+/// A value that all threads but one do without, where they may be in MPI at once. Only for the program's threads, within its calls.
 pub struct Unshared<T>(T);
 
 // SAFETY: the program orders its calls, as MPI demands of it at the lower thread levels. At the highest, one thread has it,
@@ -63,7 +64,7 @@ impl<T> Unshared<T> {
 
     #[inline(always)]
     pub fn get(&self) -> Option<&T> {
-        (!has_threads() || FIRST_THREAD.load(Relaxed) == thread_pointer()).then_some(&self.0)
+        (!has_threads() || KEEPER.load(Relaxed) == thread_pointer()).then_some(&self.0)
     }
 }
 

@@ -71,6 +71,14 @@ fn calls_whose_one_count_keeps_changing_are_refitted_and_counted_exactly() {
 }
 
 #[test]
+fn a_call_on_the_host_is_counted_by_what_its_handle_means_now() {
+    for library in Library::main() {
+        let run = Job::new(library, 2, "resized.c").arg("a_handle_that_only_the_host_sees_change").run();
+        assert_eq!(run.assert_success().report().count("MPI_Alltoallw", "bytes_sent"), 2 * (21 * 8 + 6 * 4));
+    }
+}
+
+#[test]
 fn a_refitted_call_keeps_to_the_rule_for_its_size_and_shows_that_size_to_its_peers() {
     let folder = tempfile::tempdir().unwrap();
     let rule =

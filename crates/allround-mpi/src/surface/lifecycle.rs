@@ -75,7 +75,7 @@ unsafe fn begin(anchor: &Anchor, concurrent: bool) {
         host!(Group_size(world, &mut ranks));
     }
     if concurrent {
-        crate::exclusive::expect_threads();
+        crate::exclusive::expect_threads(crate::process::process().is_some());
     }
     lifetime::ON_END.get_or_init(|| forget);
     bootstrap::set_open(true);

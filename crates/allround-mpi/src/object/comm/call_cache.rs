@@ -156,7 +156,7 @@ pub struct OwnObjects {
 
 impl OwnObjects {
     #[inline(never)]
-    fn are_unchanged(&self) -> bool {
+    pub fn are_unchanged(&self) -> bool {
         self.datatypes.iter().all(|it| it.is_current()) && self.op.is_none_or(|(op, was)| op::commutes(op) == Some(was))
     }
 }

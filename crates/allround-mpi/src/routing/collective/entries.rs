@@ -44,6 +44,8 @@ impl Attempt<'_> {
         let description = self.description.as_ref().filter(|it| it.in_place().is_some())?;
         // SAFETY: the description is that of the current call.
         let objects = unsafe { own_objects(description) }?;
+        // A call that was not translated may have found what its handles meant earlier.
+        objects.as_ref().is_none_or(|objects| objects.are_unchanged()).then_some(())?;
         let mut held = None;
         let (route, served) = match decision {
             Ok((served, translation, choice)) => {
@@ -85,13 +87,13 @@ pub unsafe fn refit<A: Arguments, const COLLECTIVE: usize>(
     let (collective, Cached { route, buffers, recorded, arrays, objects, .. }) = (Collective::ALL[COLLECTIVE], cached);
     // A user op is bound to its datatype, and bears on the rule.
     (!collective.reduces() || objects.is_none()).then_some(())?;
-    arrays.clear();
     // SAFETY: the description is that of the program's arguments.
     unsafe {
         // Whether such a call needs copies depends on its counts.
         let description = args.describe(collective, comm).filter(|it| !it.is_aliased())?;
         // In place, this one's input is not the side for sending.
         (collective != Collective::ReduceScatter || description.in_place() == Some(false)).then_some(())?;
+        arrays.clear();
         let volume = match (route, &comm.engine_group) {
             (Route::Engine(prepared, rule), Ok(served)) => {
                 served.service.engine.refit(

@@ -132,7 +132,7 @@ impl Call {
         self.input.bytes() == 0 && self.output.bytes() == 0 && self.collective != Collective::Barrier
     }
 
-    /// The blocks of reduce_scatter are uneven, so in place its result waits elsewhere until all input has been read.
+    /// The blocks of reduce_scatter are uneven, so in place its result may not be written until all input has been read.
     #[inline]
     pub(crate) fn defers_output(&self) -> bool {
         self.in_place && self.collective == Collective::ReduceScatter
@@ -163,7 +163,7 @@ pub struct Outcome {
 pub struct Counts {
     /// The calls that were prepared, and those that were started. A call cache makes the first the smaller.
     pub prepared: u64,
-    /// See `prepared`.
+    /// See `prepared`. It leaves out the prepared calls of a group of one rank that needed no executor.
     pub started: u64,
     /// The started calls that left the fast path for the dataflow executor.
     pub dataflow: u64,

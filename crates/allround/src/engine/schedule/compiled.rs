@@ -222,7 +222,7 @@ impl Compiled {
     }
 
     /// Whether nothing is read once the output has overwritten it: only the last instruction writes, with a kernel whose own
-    /// operand is its result's place or lies apart from that. The dataflow executor can then take over at any point.
+    /// operand is its result's place or lies apart from that. The dataflow executor can then take over before any of them.
     fn spares_input(&self) -> bool {
         let Some((last, earlier)) = self.instructions.split_last() else { return false };
         let is_safe = |own: &Location| own.at == last.location.at || own.at.abs_diff(last.location.at) >= last.bytes;

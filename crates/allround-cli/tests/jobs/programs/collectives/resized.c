@@ -142,6 +142,22 @@ static void shapes_in_turns(void) {
     CHECK(engine_count("prepared") - prepared < 60, "(prepared %ld times)", engine_count("prepared") - prepared);
 }
 
+/* For two ranks. The engine has seen a handle as one int, and the host then gets it as two ints, 1 to 6 times, and as one again. */
+static void a_handle_that_only_the_host_sees_change(void) {
+    MPI_Comm across;
+    MPI_Intercomm_create(MPI_COMM_SELF, 0, MPI_COMM_WORLD, 1 - rank, 0, &across);
+    for (int repeats = 1; repeats <= 6; repeats++) {
+        for (int turn = -2; turn <= repeats; turn++) {
+            MPI_Datatype type;
+            MPI_Type_contiguous(turn < 0 || turn == repeats ? 1 : 2, MPI_INT, &type), MPI_Type_commit(&type);
+            if (turn < 0) MPI_Bcast(inputs, 1, type, 0, MPI_COMM_WORLD);
+            else MPI_Alltoallw(inputs, (int[]){1}, (int[]){0}, &type, outputs, (int[]){1}, (int[]){0}, &type, across);
+            MPI_Type_free(&type);
+        }
+    }
+    MPI_Comm_free(&across);
+}
+
 /* For a rule whose limit is no power of two. */
 static void all_counts_below_256(void) {
     for (int count = 255; count > 0; count--) one_turn((struct way){ALLREDUCE, false, false, 1}, MPI_COMM_WORLD, MPI_INT, count, count);
@@ -153,4 +169,5 @@ static void a_mismatch_at_last(void) {
 }
 
 MAIN(MPI_THREAD_SINGLE, SCENARIO(in_every_way), SCENARIO(counts_that_never_come_again), SCENARIO(types_for_each_block),
-     SCENARIO(shapes_in_turns), SCENARIO(all_counts_below_256), SCENARIO(a_mismatch_at_last))
+     SCENARIO(shapes_in_turns), SCENARIO(a_handle_that_only_the_host_sees_change),
+     SCENARIO(all_counts_below_256), SCENARIO(a_mismatch_at_last))
