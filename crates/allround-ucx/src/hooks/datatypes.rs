@@ -5,7 +5,7 @@
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::sync::Mutex;
+use std::sync::{LazyLock, Mutex};
 
 use crate::abi::*;
 use crate::host::Host;
@@ -74,13 +74,16 @@ struct Generic {
     context: Handle,
 }
 
+/// MPICH makes a generic datatype for each that the program commits, which is too often to search the environment.
+static MAY_RECORD: LazyLock<bool> = LazyLock::new(|| allround_guest::output_folder().is_some());
+
 static GENERICS: Mutex<BTreeMap<Handle, Box<Generic>>> = Mutex::new(BTreeMap::new());
 
 exports! {
     /// It needs no context, so it may be a program's first call.
     fn ucp_dt_create_generic(call, ops: *const GenericOps, context: Handle, created: *mut Handle) -> Status {
         let create = Host::among_several(call.caller).functions.ucp_dt_create_generic;
-        if allround_guest::output_folder().is_none() {
+        if !*MAY_RECORD {
             return create(ops, context, created);
         }
         let generic = Box::new(Generic { ops: *ops, context });
