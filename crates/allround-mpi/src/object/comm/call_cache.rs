@@ -21,8 +21,8 @@ const FEWEST_SLOTS: usize = 64;
 const GROWTH: usize = 4;
 const MOST_SLOTS: usize = 1024;
 const MISSES_PER_SLOT: usize = 4;
-/// An entry costs as much as ten refits, so calls of random sizes must seldom evict each other.
 const MISSES_TO_ENTER: u32 = 2;
+/// An entry costs as much as ten refits, so calls of random sizes must seldom evict each other.
 const MISSES_TO_EVICT: u32 = 4;
 /// How many more slots all tables together may gain.
 static SPARE_SLOTS: AtomicUsize = AtomicUsize::new(4 * MOST_SLOTS);
@@ -38,7 +38,7 @@ pub fn forget_all() {
 /// Equal for calls that differ only in where their buffers are.
 #[derive(Clone, Copy)]
 pub struct Key {
-    /// The return address.
+    /// The return address, with the hash of any recipes mixed in.
     caller: usize,
     /// The function, the root, whether the buffers are the same, and the flags below.
     kind: u64,

@@ -204,6 +204,12 @@ impl Description<'_> {
         self.send.as_ref().zip(self.receive.as_ref()).is_some_and(|(send, receive)| send.base == receive.base)
     }
 
+    /// Whether its counts and types mean anything. Those of a reduction do even beside `MPI_IN_PLACE`.
+    #[inline(always)]
+    pub fn is_significant(&self, side: &Side) -> bool {
+        self.collective.reduces() || !side.is_in_place()
+    }
+
     /// Visits the arrays and counts that are significant. `None` if an array is null.
     ///
     /// # Safety
@@ -289,7 +295,7 @@ impl Description<'_> {
     /// This describes the current call.
     pub unsafe fn visit_datatypes(&self, mut visit: impl FnMut(Handle) -> Option<()>) -> Option<()> {
         let (sides, mut last) = (self.send.iter().chain(&self.receive), None);
-        for side in sides.filter(|side| self.collective.reduces() || !side.is_in_place()) {
+        for side in sides.filter(|side| self.is_significant(side)) {
             for index in 0..side.blocks {
                 // SAFETY: the side is significant.
                 let (count, handle) = unsafe { side.block(index) }?;
@@ -320,7 +326,7 @@ impl Description<'_> {
     pub fn has_predefined_types(&self) -> bool {
         use Arrangement::*;
         let is_predefined = |side: &Option<Side>| match side {
-            Some(side) if self.collective.reduces() || !side.is_in_place() => match side.arrangement {
+            Some(side) if self.is_significant(side) => match side.arrangement {
                 Uniform { datatype, .. } | Adjacent { datatype, .. } | Varying { datatype, .. } => {
                     datatype::known_size(datatype).is_some()
                 }
@@ -356,7 +362,7 @@ impl Description<'_> {
         let ((sent, sent_block), (received, received_block)) = unsafe {
             let mut both = [(0, 0); 2];
             for (bytes, side) in both.iter_mut().zip([&self.send, &self.receive]) {
-                if let Some(side) = side.as_ref().filter(|side| !side.is_in_place() || self.collective.reduces()) {
+                if let Some(side) = side.as_ref().filter(|side| self.is_significant(side)) {
                     *bytes = side.bytes(sizes)?;
                 }
             }

@@ -96,7 +96,7 @@ pub unsafe fn translate(description: &Description) -> Result<Translation, Object
 /// # Safety
 /// This describes the current call.
 pub unsafe fn fault_of(description: &Description) -> Option<c_int> {
-    let significant = |side: &&Side| description.collective.reduces() || !side.is_in_place();
+    let significant = |side: &&Side| description.is_significant(side);
     // SAFETY: the side is significant.
     let fault = |side: &Side, index| unsafe {
         match side.block(index) {
