@@ -53,6 +53,8 @@ fn calls_whose_one_count_keeps_changing_are_refitted_and_counted_exactly() {
         let report = run.assert_success().report();
         report.assert_served(&["MPI_Bcast", "MPI_Reduce", "MPI_Allreduce", "MPI_Scan", "MPI_Reduce_scatter_block"]);
         report.assert_served(&["MPI_Gather", "MPI_Scatter", "MPI_Allgather", "MPI_Alltoall", "MPI_Iallreduce"]);
+        report.assert_served(&["MPI_Ibcast", "MPI_Ireduce", "MPI_Iscan", "MPI_Ireduce_scatter_block"]);
+        report.assert_served(&["MPI_Igather", "MPI_Iscatter", "MPI_Iallgather", "MPI_Ialltoall"]);
         assert_eq!(report.count("MPI_Allreduce", "bytes_sent"), sum_printed(&run, "reduced: "));
         let job = Job::new(library, ranks, "resized.c").args([
             "counts_that_never_come_again",
@@ -67,14 +69,18 @@ fn calls_whose_one_count_keeps_changing_are_refitted_and_counted_exactly() {
         ]);
     }
     let run = Job::new(Library::Ompi4, 2, "resized.c").arg("in_every_way").flag("--observe").run();
-    assert_eq!(run.assert_success().report().count("MPI_Allreduce", "bytes_sent"), sum_printed(&run, "reduced: "));
+    let report = run.assert_success().report();
+    report.assert_left_to_host(&["MPI_Allreduce"]);
+    assert_eq!(report.count("MPI_Allreduce", "bytes_sent"), sum_printed(&run, "reduced: "));
 }
 
 #[test]
 fn a_call_on_the_host_is_counted_by_what_its_handle_means_now() {
     for library in Library::main() {
         let run = Job::new(library, 2, "resized.c").arg("a_handle_that_only_the_host_sees_change").run();
-        assert_eq!(run.assert_success().report().count("MPI_Alltoallw", "bytes_sent"), 2 * (21 * 8 + 6 * 4));
+        let report = run.assert_success().report();
+        report.assert_served(&["MPI_Bcast"]).assert_left_to_host(&["MPI_Alltoallw"]);
+        assert_eq!(report.count("MPI_Alltoallw", "bytes_sent"), 2 * (21 * 8 + 6 * 4));
     }
 }
 
