@@ -22,6 +22,15 @@ pub fn has_threads() -> bool {
     KEEPER.load(Relaxed) != 0
 }
 
+/// Adds to a counter that only the program's threads change, within its calls.
+#[inline(always)]
+pub fn add(counter: &AtomicUsize, amount: isize) {
+    match has_threads() {
+        true => _ = counter.fetch_add(amount as usize, Relaxed),
+        false => counter.store(counter.load(Relaxed).wrapping_add_signed(amount), Relaxed),
+    }
+}
+
 /// Only for the program's threads, within its calls.
 pub struct Exclusive<T> {
     lock: Mutex<()>,

@@ -37,7 +37,7 @@ impl<T: Send + Sync, const BUCKETS: usize> HandleMap<T, BUCKETS> {
 
     #[inline]
     fn bucket(&self, handle: Handle) -> &AtomicPtr<Link<T>> {
-        &self.buckets[handle.0.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (usize::BITS - BUCKETS.ilog2())]
+        &self.buckets[handle.bucket(BUCKETS)]
     }
 
     #[inline]
@@ -101,7 +101,8 @@ impl<T: Send + Sync, const BUCKETS: usize> HandleMap<T, BUCKETS> {
             bucket.store(Box::into_raw(Box::new(link)), Release);
             return None;
         };
-        let old = link.value.swap(value, Release);
+        let old = link.value.load(Relaxed);
+        link.value.store(value, Release);
         link.key.store(handle.0, Release);
         // SAFETY: it came from `Arc::into_raw`, and has left the map.
         (!old.is_null()).then(|| unsafe { Arc::from_raw(old) })
@@ -120,12 +121,14 @@ impl<T: Send + Sync, const BUCKETS: usize> HandleMap<T, BUCKETS> {
     }
 
     fn take(&self, link: &Link<T>, stale: impl FnOnce(&T) -> bool) -> Option<Arc<T>> {
+        let value = link.value.load(Relaxed);
         // SAFETY: the caller holds the lock, so the value stays.
-        stale(unsafe { link.value.load(Relaxed).as_ref() }?).then(|| {
+        stale(unsafe { value.as_ref() }?).then(|| {
             self.changes.store(self.changes().wrapping_add(1), Relaxed);
             link.key.store(FREE, Relaxed);
+            link.value.store(ptr::null_mut(), Relaxed);
             // SAFETY: it came from `Arc::into_raw`, and has left the map.
-            unsafe { Arc::from_raw(link.value.swap(ptr::null_mut(), Relaxed)) }
+            unsafe { Arc::from_raw(value) }
         })
     }
 }

@@ -233,7 +233,7 @@ impl<'a> Encoder<'a> {
             self.push(Section::Samples, record.pack());
         }
         for call in &recording.in_progress {
-            let head = pack_lane(call.since, call.thread, index(call.site), pack_arguments(&call.call));
+            let head = with_seal(lane_head(call.since, call.thread, index(call.site), pack_arguments(&call.call)));
             let count = call.awaited.len() as u64 + u64::from(call.more_awaited);
             let mut awaited = call.awaited.iter().map(|request| pack_awaited(call.since, pack_arguments(request)));
             let words = head.into_iter().chain([count]).chain(awaited.by_ref().take(lane::MAX_AWAITED).flatten());

@@ -152,5 +152,5 @@ fn a_call_that_is_unwound_is_over() {
     }));
     let recording = Recording::read(recorder.path()).unwrap();
     assert!(unwound.is_err() && recording.in_progress.is_empty());
-    assert_eq!((calls(&recording), recording.rows[0].totals.bytes_sent), (1, 0));
+    assert_eq!((calls(&recording), recording.rows[0].totals.bytes_sent), (2, 0));
 }

@@ -128,7 +128,7 @@ fn receives_with_room_to_spare_take_few_rows_for_messages_that_never_come() {
             Call { function: Function::Irecv, incoming: true, sent: 0, received: 800, ..send(world, 1, tag, 800) };
         let posted = recorder.prepare_apart(&call).unwrap();
         let mut entered = recorder.enter_prepared(&posted);
-        entered.operation(&recorder.prepare(&Call { envelope: call.envelope, ..posted.having_received(8) }).unwrap());
+        entered.operation(&recorder.arrival(&posted.movement, call.envelope, 8).unwrap());
         entered.leave();
     }
     let recording = read(&recorder);
@@ -237,8 +237,7 @@ fn a_wait_shows_its_requests_and_gives_arrivals_to_their_receive() {
     assert_eq!((calls[1].call.function, calls[1].call.sequence), (Function::Barrier, Some(1)));
 
     nested.leave();
-    let arrival = recorder.prepare(&posted).unwrap().having_received(8);
-    wait.operation(&recorder.prepare(&Call { envelope: Peer::Rank(1).into(), ..arrival }).unwrap());
+    wait.operation(&recorder.arrival(&recorder.prepare(&posted).unwrap().movement, Peer::Rank(1).into(), 8).unwrap());
     wait.leave();
     let _next = recorder.enter(&Call::new(Function::Wait, site(1)));
     let recording = read(&recorder);
@@ -250,12 +249,51 @@ fn a_wait_shows_its_requests_and_gives_arrivals_to_their_receive() {
 }
 
 #[test]
+fn a_resized_call_is_shown_and_counted_with_its_new_size() {
+    for options in [Options::default(), Options { concurrent: true, ..Options::default() }] {
+        let (_directory, recorder) = start(options);
+        let mut call = recorder.prepare(&send(recorder.communicator(1, "", &[0, 1]), 1, 0, 64)).unwrap();
+        for sent in [100, 127, 64] {
+            call.resize(sent, Bytes { sent, received: 0 }).unwrap();
+            let entered = recorder.enter_prepared(&call);
+            assert_eq!(read(&recorder).in_progress[0].call.bytes, sent);
+            entered.leave();
+        }
+        assert!([63, 128].into_iter().all(|sent| call.resize(sent, Bytes { sent, received: 0 }).is_none()));
+        recorder.enter_prepared(&call).end(false);
+        let recording = read(&recorder);
+        assert_eq!(recording.events.iter().map(|event| event.bytes_sent).collect::<Vec<_>>(), [100, 127, 64, 0]);
+        assert_eq!((total(&recording, Function::Send).bytes_sent, recording.peers[0].bytes_sent), (291, 291));
+    }
+}
+
+#[test]
+fn a_call_that_is_unwound_counts_as_failed() {
+    let (_directory, recorder) = start(Options::default());
+    drop(recorder.enter(&send(recorder.communicator(1, "", &[0, 1]), 1, 7, 64)));
+    let recording = read(&recorder);
+    let (totals, [event]) = (total(&recording, Function::Send), &recording.events[..]) else { panic!("no one event") };
+    assert_eq!((totals.calls, totals.operations, totals.bytes_sent, recording.in_progress.len()), (1, 0, 0, 0));
+    assert_eq!((event.function, event.peer, event.tag), (Function::Send, Peer::Rank(1), Tag::Value(7)));
+}
+
+#[test]
+fn functions_that_are_called_from_one_site_keep_their_own_rows() {
+    let (_directory, recorder) = start(Options::default());
+    let site = recorder.stack_site(&[LiveFrame::Source { file: "app.py", line: 1, function: "main" }], 1).unwrap();
+    let functions = [Function::Wait, Function::Wait, Function::Waitall, Function::Wait, Function::Start];
+    functions.into_iter().for_each(|function| recorder.enter(&Call::new(function, site)).leave());
+    let calls = [Function::Wait, Function::Waitall, Function::Start].map(|it| total(&read(&recorder), it).calls);
+    assert_eq!(calls, [3, 1, 1]);
+}
+
+#[test]
 fn a_cancelled_send_keeps_its_call_and_loses_its_bytes() {
     let (_directory, recorder) = start(Options::default());
     let call = send(CommunicatorRef::NONE, 1, 0, 8);
-    recorder.retract(&recorder.prepare(&call).unwrap());
+    recorder.retract(&recorder.prepare(&call).unwrap().movement);
     (0..3).for_each(|_| recorder.enter(&call).leave());
-    recorder.retract(&recorder.prepare(&call).unwrap());
+    recorder.retract(&recorder.prepare(&call).unwrap().movement);
     let recording = read(&recorder);
     let (totals, peer) = (total(&recording, Function::Send), recording.peers[0]);
     assert_eq!((totals.calls, totals.operations, totals.bytes_sent), (3, 2, 16));
@@ -268,7 +306,7 @@ fn polling_shows_until_something_happens() {
     (0..5000).for_each(|_| recorder.poll(Function::Iprobe, site(0), 0).leave());
     let recording = read(&recorder);
     assert_eq!((recording.polling.unwrap().function, recording.events.len()), (Function::Iprobe, 0));
-    recorder.poll(Function::Iprobe, site(0), 0).leave_with(|_| {});
+    recorder.poll(Function::Iprobe, site(0), 0).leave_with(|| Bytes::NONE);
     let recording = read(&recorder);
     assert_eq!((recording.polling, recording.events.len(), total(&recording, Function::Iprobe).calls), (None, 1, 5001));
 }

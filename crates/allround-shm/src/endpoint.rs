@@ -10,7 +10,7 @@ use std::sync::Arc;
 use crate::cache::{claim, demote, fetch, lines};
 use crate::node::Roster;
 use crate::region::{Class, Region};
-use crate::ring::{MOST_CELLS, Reader, Ring, Ticket, Writer};
+use crate::ring::{Awaited, MOST_CELLS, Reader, Ring, Ticket, Writer};
 use crate::{Board, Doorbell, Notice, Reason, Reference, SharedHeap, single_copy};
 
 /// The most bytes that travel in the flag's own cache line.
@@ -36,6 +36,14 @@ pub struct Envelope {
     pub signature: u32,
     pub stream: u16,
     pub kind: u16,
+}
+
+impl Envelope {
+    /// For comparing it in three steps.
+    #[inline(always)]
+    pub fn words(self) -> (u64, u64, u64) {
+        (self.key, self.total, u64::from(self.signature) | u64::from(self.stream) << 32 | u64::from(self.kind) << 48)
+    }
 }
 
 /// A message, whose bytes stay at `data` until it is released.
@@ -244,6 +252,27 @@ impl Endpoint {
         }
     }
 
+    /// Sends a message that fits its cell and [anticipates](Self::anticipate) the next, if `peer` [is clear](Self::is_clear).
+    ///
+    /// # Safety
+    /// `fill` writes no more than `bytes`.
+    #[inline(always)]
+    pub unsafe fn try_send_inline(
+        &mut self,
+        peer: u32,
+        envelope: Envelope,
+        bytes: usize,
+        fill: impl FnOnce(*mut u8),
+    ) -> bool {
+        let is_clear = bytes <= INLINE_BYTES && self.is_clear(peer, 0);
+        if is_clear {
+            let peer = &mut self.peers[peer as usize];
+            peer.post(envelope, bytes as u32, NO_BUFFER, |payload| fill(payload.as_mut_ptr().cast()));
+            peer.anticipate(&mut self.pool);
+        }
+        is_clear
+    }
+
     /// The first peer's cell is filled where it lies, since a copy would stall on the stores that made it.
     #[inline(always)]
     unsafe fn send_inline(
@@ -293,15 +322,7 @@ impl Endpoint {
     #[inline(always)]
     pub fn anticipate(&mut self, peer: u32, bytes: usize) {
         const MOST_CLAIMED: usize = 1024;
-        let channel = &mut self.peers[peer as usize];
-        let read = channel.reader.position();
-        let is_stream = std::mem::replace(&mut channel.read_at_send, read) == read;
-        match channel.writer.upcoming(channel.outbound, LOOKAHEAD) {
-            Some(line) if is_stream => claim(line),
-            // The next call would otherwise wait for the peer's feedback before it could send.
-            None if !is_stream => _ = self.has_room(peer, 0),
-            _ => {}
-        }
+        let is_stream = self.peers[peer as usize].anticipate(&mut self.pool);
         if (INLINE_BYTES + 1..=MOST_CLAIMED).contains(&bytes) {
             self.claim_buffer(peer, bytes, is_stream);
         }
@@ -336,16 +357,6 @@ impl Endpoint {
         peer.writer.upcoming(peer.outbound, 0).into_iter().for_each(claim);
     }
 
-    /// Starts fetching later messages, for a receiver that has fallen behind `peer`. One that keeps up would only take the
-    /// lines that the sender is about to write.
-    #[inline(always)]
-    pub fn read_ahead(&self, peer: u32) {
-        let peer = &self.peers[peer as usize];
-        if peer.written_at_claim == peer.writer.position() {
-            fetch(peer.reader.upcoming(peer.inbound, LOOKAHEAD));
-        }
-    }
-
     /// For a sender of small messages that has used up its room. Each look takes the line that tells of releases, which
     /// would hold the receiver to one message for each trip of that line. So it looks again only after a microsecond or so.
     #[cold]
@@ -359,22 +370,17 @@ impl Endpoint {
         }
     }
 
-    /// The oldest message from `peer` that has not been taken.
+    /// The place of the oldest message from `peer` that has not been taken.
     #[inline(always)]
-    pub fn peek(&self, peer: u32) -> Option<Arrival> {
-        let peer = &self.peers[peer as usize];
-        // SAFETY: the writer leaves a stamped cell alone until we release it.
-        let body = unsafe { &*peer.reader.peek(peer.inbound)?.get() };
-        let bytes = (body.bytes & !(REFERS | PING_PONG)) as usize;
-        let data = match body.bytes as usize {
-            0..=INLINE_BYTES => body.payload.as_ptr().cast(),
-            _ if body.bytes & REFERS != 0 => {
-                let [area, offset, ..] = body.words();
-                self.shared_heap.follow(Reference { area, offset })?
-            }
-            _ => self.base.wrapping_add(body.words()[0] as usize),
-        };
-        Some(Arrival { envelope: body.envelope, data, bytes })
+    pub fn head(&mut self, peer: u32) -> Head<'_> {
+        let peer = &mut self.peers[peer as usize];
+        Head { awaited: peer.reader.await_next(peer.inbound), peer, base: &self.base, shared_heap: &self.shared_heap }
+    }
+
+    /// That message, if it has come.
+    #[inline(always)]
+    pub fn peek(&mut self, peer: u32) -> Option<Arrival> {
+        self.head(peer).peek()
     }
 
     /// Moves past the message that [`Endpoint::peek`] showed.
@@ -390,13 +396,8 @@ impl Endpoint {
     #[inline(always)]
     pub unsafe fn release(&mut self, peer: u32, ticket: Ticket) {
         let peer = &mut self.peers[peer as usize];
-        // SAFETY: the writer leaves the cell alone until the release below.
-        let body = unsafe { &*peer.inbound.body(ticket).get() };
-        if body.bytes & PING_PONG != 0 {
-            peer.ping_pong_buffers.push(body.words()[0] as usize);
-        }
-        peer.reader.release(peer.inbound, ticket);
-        peer.doorbell.ring(Reason::Room);
+        // SAFETY: the same contract.
+        unsafe { peer.release(ticket, peer.inbound.body(ticket)) }
     }
 
     /// Whether `peer` and this rank can read each other's own memory.
@@ -425,7 +426,83 @@ impl Endpoint {
     }
 }
 
+/// Where a peer's next message arrives.
+pub struct Head<'a> {
+    peer: &'a mut Peer,
+    awaited: Awaited<'static, UnsafeCell<CellBody>>,
+    base: &'a *mut u8,
+    shared_heap: &'a Arc<SharedHeap>,
+}
+
+impl Head<'_> {
+    /// The message, if it has come.
+    #[inline(always)]
+    pub fn peek(&self) -> Option<Arrival> {
+        // SAFETY: the writer leaves a stamped cell alone until we release it.
+        let body = unsafe { &*self.awaited.peek()?.get() };
+        let bytes = (body.bytes & !(REFERS | PING_PONG)) as usize;
+        let data = match body.bytes as usize {
+            0..=INLINE_BYTES => body.payload.as_ptr().cast(),
+            _ if body.bytes & REFERS != 0 => {
+                std::hint::cold_path();
+                let [area, offset, ..] = body.words();
+                self.shared_heap.follow(Reference { area, offset })?
+            }
+            _ => self.base.wrapping_add(body.words()[0] as usize),
+        };
+        Some(Arrival { envelope: body.envelope, data, bytes })
+    }
+
+    /// Starts fetching later messages, for a receiver that has fallen behind the peer. One that keeps up would only take the
+    /// lines that the sender is about to write.
+    #[inline(always)]
+    pub fn read_ahead(&self) {
+        let Peer { written_at_claim, writer, reader, inbound, .. } = &*self.peer;
+        if *written_at_claim == writer.position() {
+            fetch(reader.upcoming(inbound, LOOKAHEAD));
+        }
+    }
+
+    /// Takes the message and releases it.
+    ///
+    /// # Safety
+    /// It has come, and its data is not read again.
+    #[inline(always)]
+    pub unsafe fn discard(self) {
+        let ticket = self.peer.reader.take();
+        // SAFETY: the same contract.
+        unsafe { self.peer.release(ticket, self.awaited.body()) }
+    }
+}
+
 impl Peer {
+    /// # Safety
+    /// As for [`Endpoint::release`], and this is the ticket's cell.
+    #[inline(always)]
+    unsafe fn release(&mut self, ticket: Ticket, cell: &UnsafeCell<CellBody>) {
+        // SAFETY: the writer leaves the cell alone until the release below.
+        let body = unsafe { &*cell.get() };
+        if body.bytes & PING_PONG != 0 {
+            self.ping_pong_buffers.push(body.words()[0] as usize);
+        }
+        self.reader.release(self.inbound, ticket);
+        self.doorbell.ring(Reason::Room);
+    }
+
+    /// See [`Endpoint::anticipate`]. Says whether this is a stream of messages, and not a conversation.
+    #[inline(always)]
+    fn anticipate(&mut self, pool: &mut Pool) -> bool {
+        let read = self.reader.position();
+        let is_stream = std::mem::replace(&mut self.read_at_send, read) == read;
+        match self.writer.upcoming(self.outbound, LOOKAHEAD) {
+            Some(line) if is_stream => claim(line),
+            // The next call would otherwise wait for the peer's feedback before it could send.
+            None if !is_stream && self.writer.room(self.outbound) == 0 => _ = pool.reclaim(self),
+            _ => {}
+        }
+        is_stream
+    }
+
     #[inline(always)]
     fn post_buffer(&mut self, envelope: Envelope, bytes: u32, buffer: u16, offset: usize) {
         self.post(envelope, bytes, buffer, |payload| *payload = bytemuck::cast([offset as u64, 0, 0, 0]));
@@ -434,13 +511,14 @@ impl Peer {
     /// Writes a cell, for which there is room.
     #[inline(always)]
     fn post(&mut self, envelope: Envelope, bytes: u32, buffer: u16, fill: impl FnOnce(&mut Payload)) -> Ticket {
+        let line = self.outbound.line(self.writer.position());
         let ticket = self.writer.write(self.outbound, |cell| {
             // SAFETY: the ring gives its writer this cell alone until the stamp is stored, and any bits are a cell.
             let body = unsafe { &mut *cell.get() };
             fill(&mut body.payload);
             (body.envelope, body.bytes) = (envelope, bytes);
         });
-        demote(std::ptr::from_ref(self.outbound.body(ticket)).cast());
+        demote(line);
         self.doorbell.ring(Reason::Message);
         self.buffer_of[ticket.0 as usize % MOST_CELLS] = buffer;
         ticket

@@ -27,7 +27,7 @@ pub use bootstrap::{Card, MAX_RANKS, Marker, Refusal};
 pub use contention::Offer;
 pub use cores::{Mask, affinity, share_cores};
 pub use doorbell::{Doorbell, Reason, Wakeup};
-pub use endpoint::{Arrival, Endpoint, Envelope, INLINE_BYTES};
+pub use endpoint::{Arrival, Endpoint, Envelope, Head, INLINE_BYTES};
 pub use node::Node;
 pub use ring::Ticket;
 pub use shared_heap::{Block, Reference, SharedHeap};

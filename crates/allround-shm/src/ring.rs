@@ -54,7 +54,7 @@ impl<T> Ring<T> {
 
     /// The address of the cell for a position, for a prefetch.
     #[inline]
-    fn line(&self, position: u32) -> *const u8 {
+    pub fn line(&self, position: u32) -> *const u8 {
         self.cells.as_ptr().wrapping_add(position as usize & self.cells.len().wrapping_sub(1)).cast()
     }
 
@@ -139,7 +139,7 @@ impl Writer {
         let (ticket, cell) = (Ticket(self.next), ring.cell(self.next));
         fill(&cell.body);
         self.next = self.next.wrapping_add(1);
-        // Pairs with the load in `Reader::peek`.
+        // Pairs with the load in `Awaited::peek`.
         cell.stamp.store(self.next, Ordering::Release);
         ticket
     }
@@ -154,6 +154,27 @@ pub struct Reader {
     finished: u128,
 }
 
+/// A cell, with the stamp that its next message will have.
+pub struct Awaited<'a, T> {
+    cell: &'a Cell<T>,
+    stamp: u32,
+}
+
+impl<'a, T> Awaited<'a, T> {
+    /// The message, if it has come. It stays unchanged until it is released.
+    #[inline(always)]
+    pub fn peek(&self) -> Option<&'a T> {
+        // Pairs with the store in `Writer::write`.
+        (self.cell.stamp.load(Ordering::Acquire) == self.stamp).then_some(&self.cell.body)
+    }
+
+    /// The same, once it is known to have come.
+    #[inline(always)]
+    pub fn body(&self) -> &'a T {
+        &self.cell.body
+    }
+}
+
 impl Reader {
     /// That of the next message.
     #[inline]
@@ -161,12 +182,10 @@ impl Reader {
         self.next
     }
 
-    /// The oldest message not yet taken. It stays unchanged until it is released.
+    /// Where the oldest message not yet taken arrives.
     #[inline]
-    pub fn peek<'a, T>(&self, ring: &'a Ring<T>) -> Option<&'a T> {
-        let cell = ring.cell(self.next);
-        // Pairs with the store in `Writer::write`.
-        (cell.stamp.load(Ordering::Acquire) == self.next.wrapping_add(1)).then_some(&cell.body)
+    pub fn await_next<'a, T>(&self, ring: &'a Ring<T>) -> Awaited<'a, T> {
+        Awaited { cell: ring.cell(self.next), stamp: self.next.wrapping_add(1) }
     }
 
     /// The address of the cell that will be read after so many others.
@@ -175,7 +194,7 @@ impl Reader {
         ring.line(self.next.wrapping_add(after))
     }
 
-    /// Moves past the message that `peek` showed.
+    /// Moves past the message that has been awaited.
     #[inline]
     pub fn take(&mut self) -> Ticket {
         let ticket = Ticket(self.next);
@@ -220,12 +239,12 @@ mod tests {
         let mut writer = Writer { next: start, released: start, congested: false };
         let mut reader = Reader { next: start, released: start, finished: 0 };
         for lap in 0..4 {
-            assert!(reader.peek(ring).is_none());
+            assert!(reader.await_next(ring).peek().is_none());
             for index in 0..CELLS {
                 writer.write(ring, |body| body.store(lap * CELLS + index, Ordering::Relaxed));
             }
             let mut tickets = Vec::new();
-            while let Some(body) = reader.peek(ring) {
+            while let Some(body) = reader.await_next(ring).peek() {
                 assert_eq!(body.load(Ordering::Relaxed), lap * CELLS + tickets.len() as u32);
                 tickets.push(reader.take());
             }

@@ -28,7 +28,7 @@ impl Plain {
 
 fn next<'a>(reader: &Reader, ring: &'a Ring<Plain>) -> &'a Plain {
     loop {
-        match reader.peek(ring) {
+        match reader.await_next(ring).peek() {
             Some(body) => return body,
             None => thread::yield_now(),
         }
@@ -79,7 +79,7 @@ fn a_slot_sent_to_two_is_rewritten_only_after_both_have_read_it() {
             let shared = shared.clone();
             readers.push(thread::spawn(move || {
                 let (ring, mut reader) = (&shared.1[index], Reader::default());
-                if reader.peek(ring).is_some() {
+                if reader.await_next(ring).peek().is_some() {
                     assert_eq!(shared.0.get(), 7);
                     let ticket = reader.take();
                     reader.release(ring, ticket);

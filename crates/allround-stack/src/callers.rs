@@ -17,7 +17,7 @@ use rustc_hash::FxHashMap;
 /// Beyond this a thread forgets its stacks and learns them anew, which keeps the table under 2 MiB.
 const MOST_STACKS: usize = 3500;
 
-/// So many words of a stack are compared with one branch.
+/// So many words of a stack are compared in one turn of a loop.
 const GROUP: usize = 4;
 
 /// A call, as the called function finds it at its first instruction.
@@ -93,8 +93,8 @@ impl<T> Known<T> {
     #[inline(always)]
     unsafe fn is_current(&self, origin: Origin) -> bool {
         // SAFETY: the slots lie between this same stack pointer and the top of this thread's stack.
-        let difference = |so_far, check: &Check| so_far | unsafe { check.read() } ^ check.word;
-        self.origin == origin && self.checks.iter().all(|group| group.iter().fold(0, difference) == 0)
+        let holds = |check: &Check| unsafe { check.read() == check.word };
+        self.origin == origin && self.checks.iter().all(|group| group.iter().all(holds))
     }
 }
 

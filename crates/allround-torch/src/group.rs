@@ -214,7 +214,7 @@ impl Group {
         let pending = entered.zip(self.process).map(|((entered, origin), Process { recorder, .. })| {
             let message = (origin.function == Function::TorchIsend)
                 .then(|| {
-                    let send = recorder.prepare(&origin)?;
+                    let send = recorder.prepare(&origin)?.movement;
                     recorder.link_message(&send, Link::Posted).map(|number| send.message(number))
                 })
                 .flatten();

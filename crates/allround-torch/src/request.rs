@@ -4,7 +4,7 @@ use std::sync::Mutex;
 
 use allround::engine::Outcome;
 use allround_guest::lock;
-use allround_record::{Call, Function, Link, Meeting, Message, Peer, Prepared, Recorder};
+use allround_record::{Bytes, Call, Function, Link, Meeting, Message, Movement, Peer, Recorder};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 
@@ -26,7 +26,7 @@ pub struct Pending {
 
 impl Pending {
     /// Ties the current call to the other ranks', and gives the message that has arrived, if any.
-    fn complete<'a>(&self, recorder: &'a Recorder, source: Option<u32>, bytes: Option<usize>) -> Option<Prepared<'a>> {
+    fn complete<'a>(&self, recorder: &'a Recorder, source: Option<u32>, bytes: Option<usize>) -> Option<Movement<'a>> {
         let origin = &self.origin;
         if !origin.incoming {
             let meeting = self.sequence.map(|sequence| Link::Left(Meeting::of(origin, sequence)));
@@ -35,7 +35,7 @@ impl Pending {
         }
         let envelope = source.map_or(origin.envelope, |rank| origin.envelope.with_peer(Peer::Rank(rank)));
         let received = bytes.map_or(origin.received, |it| it as u64);
-        let arrival = recorder.prepare(&Call { envelope, size: Some(received), received, ..*origin })?;
+        let arrival = recorder.prepare(&Call { envelope, size: Some(received), received, ..*origin })?.movement;
         recorder.link_message(&arrival, |message| Link::Received(message, self.posted));
         Some(arrival)
     }
@@ -123,7 +123,7 @@ impl Request {
         let Some((poll, (recorder, pending))) = poll.zip(unseen) else { return Ok(has_ended) };
         if let Some(Ok((source, bytes))) = result.map(|result| self.arrival(transfer, result)) {
             let arrival = lock(&self.pending).take().and_then(|pending| pending.complete(recorder, source, bytes));
-            poll.leave_with(|count| arrival.iter().for_each(count));
+            poll.leave_with(|| arrival.map_or(Bytes::NONE, |it| recorder.count_apart(&it)));
         } else {
             poll.awaits(0, &pending.origin, pending.sequence);
             poll.leave();

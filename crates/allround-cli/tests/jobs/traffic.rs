@@ -1,7 +1,7 @@
 //! What is recorded of the calls that are not collectives, and the lines that Fortran and Python calls are given.
 
 use crate::harness::{Job, Library, Run, source};
-use allround_record::{Api, CallSite, Function, Kind, Peer, Recording, Row, Tag, Totals, files_in};
+use allround_record::{Api, CallSite, Function, Kind, Peer, Recording, Row, SizeClass, Tag, Totals, files_in};
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::process::Command;
@@ -258,6 +258,27 @@ fn a_repeated_call_is_counted_by_what_its_handles_mean_now() {
             wanted.insert((Tag::Value(2), Function::Isend, next), [40, 600, 0]);
             wanted.insert((Tag::Value(2), Function::Irecv, previous), [40, 0, 600]);
             assert_eq!(moved(&recording), wanted);
+        }
+    }
+}
+
+#[test]
+fn a_line_whose_counts_change_has_each_message_in_its_size_class() {
+    use Function::*;
+    let mut wanted = BTreeMap::<SizeClass, [u64; 2]>::new();
+    for bytes in (0..50).flat_map(|count| [6 * count, 4 * count]) {
+        let [messages, total] = wanted.entry(SizeClass::of(bytes)).or_default();
+        (*messages, *total) = (*messages + 20, *total + 20 * bytes);
+    }
+    for library in Library::main() {
+        for recording in recordings(&Job::new(library, 3, "repeats.c").arg("changing_counts").run(), 3) {
+            for function in [Irecv, Send, Isend, Recv, Get] {
+                let counted = wanted.keys().map(|&class| {
+                    let totals = total(&recording, |row| (row.function, row.size) == (function, Some(class)));
+                    (class, [totals.operations, totals.bytes_sent + totals.bytes_received])
+                });
+                assert_eq!(counted.collect::<BTreeMap<_, _>>(), wanted, "{function:?}");
+            }
         }
     }
 }

@@ -46,7 +46,7 @@ macro_rules! arguments {
                 let args = Self { $($field: $crate::host::Argument::from_word($field, H::LARGE),)* };
                 let [return_address, stack_pointer] = [caller, stack].map(|word| word.to_bits() as usize);
                 let origin = allround_stack::Origin { return_address, stack_pointer };
-                let call = $crate::export::Invocation { entry: H::entry(), origin };
+                let call = $crate::export::Invocation { entry: H::entry(), origin, is_large: H::LARGE };
                 // SAFETY: the program called the function that this hook stands for.
                 unsafe { H::hook(call, args) }
             }
@@ -123,6 +123,8 @@ pub trait Hook<Arguments> {
 pub struct Invocation {
     pub entry: &'static Entry,
     pub origin: Origin,
+    /// Whether it is of a large-count form.
+    pub is_large: bool,
 }
 
 impl Invocation {
@@ -132,13 +134,15 @@ impl Invocation {
     /// The arguments are what the function demands.
     #[inline(always)]
     pub unsafe fn forward(self, args: impl Pass) -> c_int {
-        if self.is_missing() {
+        let next = self.entry.next.load(Relaxed);
+        if next == 0 {
+            std::hint::cold_path();
             return abi().err_unsupported_operation;
         }
         let mut words = Words::new(self.narrows());
         args.pass(&mut words);
         // SAFETY: these are the arguments that the next definition of the function demands.
-        unsafe { words.call(self.entry.next.load(Relaxed)) }
+        unsafe { words.call(next) }
     }
 
     /// Whether the host has nothing to forward to.
@@ -156,6 +160,6 @@ impl Invocation {
     /// Whether this is a large-count form that is forwarded to the plain one.
     #[inline]
     pub fn narrows(self) -> bool {
-        self.entry.narrows.load(Relaxed)
+        self.is_large && self.entry.narrows.load(Relaxed)
     }
 }

@@ -12,7 +12,7 @@ const MOST: usize = 13;
 /// Whether a call of the host is under way, or else has been since this was last cleared.
 static IN_HOST: AtomicU8 = AtomicU8::new(0);
 const LATELY: u8 = 1;
-const NOW: u8 = 2;
+const NOW: u8 = 2 | LATELY;
 
 /// Whether the host has been called since the last time this was asked, or still is. With several threads it may err.
 pub fn has_been_in_host() -> bool {
@@ -65,7 +65,7 @@ impl Words {
                 std::mem::transmute::<usize, Long>(function)(a, b, c, d, e, f, g, h, i, j, k, l, m)
             }
         };
-        IN_HOST.store(outer.max(LATELY), Relaxed);
+        IN_HOST.store(outer | LATELY, Relaxed);
         code
     }
 }

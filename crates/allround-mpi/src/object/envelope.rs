@@ -2,13 +2,13 @@
 
 use std::ffi::c_int;
 
-use allround_record::{Call, Envelope, Function, Link, Peer, Prepared, Recorder, Site, Tag};
+use allround_record::{Bytes, Call, Envelope, Function, Link, Movement, Peer, Recorder, Site, Tag};
 
 use super::comm::{self, COMMUNICATORS, STRANGER};
 use super::datatype::{self, count::bytes};
 use crate::export::Invocation;
 use crate::host::abi::{Count, Family, Handle, Status, Statuses, abi};
-use crate::recording::ready::{Key, Room};
+use crate::recording::ready::{Key, Record, Room, in_room};
 use crate::recording::site;
 
 /// A call on a communicator or window, before anything is known of its data.
@@ -61,47 +61,34 @@ impl Scope<'_> {
 /// # Safety
 /// The program passed the key's communicator and datatype to the current call.
 #[inline(never)]
-pub unsafe fn prepare_message<'r>(
-    recorder: &'static Recorder,
-    key: Key,
-    room: &'r mut Room<'static>,
-) -> Option<&'r Prepared<'static>> {
+pub unsafe fn prepare_message<'r>(recorder: &'static Recorder, key: Key, room: &'r mut Room) -> Option<Record<'r>> {
     let Key { function, site, scope: (comm, _), rank, tag, is_incoming: incoming, .. } = key;
     // SAFETY: the program passed both to the current call.
     unsafe {
-        prepare_sized(key, room, |bytes, room| {
-            let call = Scope::at(site, function, comm).with(rank, tag);
-            let (size, [sent, received]) =
-                (call.envelope.has_peer().then_some(bytes), if incoming { [0, bytes] } else { [bytes, 0] });
-            let call = Call { size, sent, received, incoming, ..call };
+        prepare_sized(key, |bytes| {
+            let (call, Bytes { sent, received }) = (Scope::at(site, function, comm).with(rank, tag), key.moved(bytes));
+            let call = Call { size: call.envelope.has_peer().then_some(bytes), sent, received, incoming, ..call };
             Some(match is_counted_apart(function, incoming) {
-                true => room.write(recorder.prepare_apart(&call)?),
-                false => room.write(recorder.prepare(&call)?),
+                true => in_room(room, recorder.prepare_apart(&call)?),
+                false => in_room(room, recorder.prepare(&call)?),
             })
         })
     }
 }
 
-/// The record of a call that has not found one ready, which `prepare` makes from its bytes. A derived datatype counts
-/// only by its size.
+/// The record of a call that has not found one ready, which `prepare` makes from its bytes unless one of a like size is.
+/// A derived datatype counts only by its size.
 ///
 /// # Safety
 /// The program passed the key's datatype to the current call.
 #[inline(always)]
-pub unsafe fn prepare_sized<'r>(
-    mut key: Key,
-    room: &'r mut Room<'static>,
-    prepare: impl FnOnce(u64, &'r mut Room<'static>) -> Option<&'r Prepared<'static>>,
-) -> Option<&'r Prepared<'static>> {
+pub unsafe fn prepare_sized<'r>(mut key: Key, prepare: impl FnOnce(u64) -> Option<Record<'r>>) -> Option<Record<'r>> {
     // SAFETY: the program passed the datatype to the current call.
     let bytes = if key.rank == abi().proc_null { 0 } else { unsafe { bytes(key.count, key.datatype) } };
     if datatype::known_size(key.datatype).is_none() {
         (key.count, key.datatype) = (Count(bytes.min(i64::MAX as u64) as i64), abi().byte);
-        if let Some(ready) = key.find() {
-            return Some(room.write(*ready));
-        }
     }
-    prepare(bytes, room).inspect(|prepared| key.offer(prepared))
+    key.resized(bytes).or_else(|| prepare(bytes).inspect(|prepared| key.offer(prepared)))
 }
 
 /// Whether a message is counted when it starts or arrives, and not together with the call that describes it.
@@ -138,18 +125,18 @@ pub unsafe fn peers_of<'a>(comm: Handle) -> &'a [u32] {
     unsafe { COMMUNICATORS.get(comm) }.map_or(&[], |comm| comm.shape.peers())
 }
 
-/// Ties the current call to the message that a receive got, which was posted `at` that instant, and passes the message on.
-/// `peers` is asked only if it was posted for any source.
+/// Ties the current call to the message that a receive got, which was posted `at` that instant, and passes the message on:
+/// `posted` itself, if it is as that expects. `peers` is asked only if it was posted for any source.
 ///
 /// # Safety
 /// `status` is that of the receive, which has completed without an error.
 #[inline(always)]
 pub unsafe fn arrive<'a, R>(
-    recorder: &Recorder,
-    (posted, at): (&Prepared, u64),
+    recorder: &'static Recorder,
+    (posted, at): (&Movement<'static>, u64),
     peers: impl FnOnce() -> &'a [u32],
     status: Statuses,
-    count: impl FnOnce(&Prepared) -> R,
+    count: impl FnOnce(&Movement<'static>) -> R,
 ) -> Option<R> {
     if !posted.envelope().has_peer() || status.is_ignored() {
         return None;
@@ -162,24 +149,15 @@ pub unsafe fn arrive<'a, R>(
         // SAFETY: as above.
         envelope = addressed(envelope, peers(), unsafe { status.source() });
     }
-    let room = &mut Room::uninit();
-    let message = match posted.expects(envelope, bytes) {
-        true => posted,
-        false => prepare_arrival(recorder, posted, (envelope, bytes), room)?,
+    let other;
+    let message = if posted.expects(envelope, bytes) {
+        posted
+    } else {
+        other = recorder.arrival(posted, envelope, bytes);
+        other.as_ref()?
     };
     recorder.link_message(message, |message| Link::Received(message, at));
     Some(count(message))
-}
-
-/// The record of a message that has come for this receive.
-#[inline(never)]
-pub fn prepare_arrival<'a, 'r>(
-    recorder: &'a Recorder,
-    posted: &Prepared,
-    (envelope, bytes): (Envelope, u64),
-    room: &'r mut Room<'a>,
-) -> Option<&'r Prepared<'a>> {
-    Some(room.write(recorder.prepare(&Call { envelope, incoming: true, ..posted.having_received(bytes) })?))
 }
 
 /// Needs no datatype, which the program may have freed. The two older ABIs fix these fields, though they are private.

@@ -201,3 +201,11 @@ impl Anchor {
         lock(&self.stand_ins).retain(|&other| other != request);
     }
 }
+
+/// A caller whose only part in a wait is to keep this anchor's model moving.
+impl allround::engine::Caller for &Anchor {
+    fn poll(&mut self) -> Result<(), allround::engine::Error> {
+        Anchor::poll(self);
+        Ok(())
+    }
+}

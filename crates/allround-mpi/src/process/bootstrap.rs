@@ -93,7 +93,7 @@ pub fn meet(anchor: &Anchor) {
     } else if process.rank == 0 && service().err() == Some(SCARCE) {
         warn(format_args!("the collectives stay with the MPI library: {SCARCE}"));
     }
-    if let (Err(reason), Some(recorder)) = (service(), &process.recorder) {
+    if let (Err(reason), Some(recorder)) = (service(), super::recorder()) {
         recorder.set_engine_off(said.as_deref().unwrap_or(reason));
     }
 }

@@ -29,10 +29,10 @@ pub struct Process {
     pub ranks: u32,
     /// How many of them the launcher put on this node.
     local_ranks: Option<u32>,
-    pub recorder: Option<Recorder>,
 }
 
 static PROCESS: OnceLock<Process> = OnceLock::new();
+static RECORDER: OnceLock<Recorder> = OnceLock::new();
 
 /// `None` until MPI has been initialized through us.
 #[inline]
@@ -43,7 +43,7 @@ pub fn process() -> Option<&'static Process> {
 /// `None` when nothing is being recorded.
 #[inline]
 pub fn recorder() -> Option<&'static Recorder> {
-    process()?.recorder.as_ref()
+    RECORDER.get()
 }
 
 /// A communicator of this process alone, which returns its errors. `None` when MPI is not running.
@@ -91,6 +91,7 @@ pub fn begin(rank: u32, ranks: u32, concurrent: bool) -> &'static Process {
             };
             Recorder::create(&folder, &options).inspect_err(report).ok()
         });
-        Process { job, rank, ranks, local_ranks, recorder }
+        recorder.map(|recorder| RECORDER.get_or_init(|| recorder));
+        Process { job, rank, ranks, local_ranks }
     })
 }

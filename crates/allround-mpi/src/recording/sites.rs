@@ -45,15 +45,10 @@ fn callers_of_main_thread() -> Option<&'static RefCell<Callers<Site>>> {
 /// Where the program made this call.
 #[inline(always)]
 pub fn site(call: Invocation) -> Site {
-    #[inline(never)]
-    fn of(origin: Origin) -> Site {
-        site_at(origin)
-    }
-    of(call.origin)
+    site_at(call.origin)
 }
 
-/// The same, in the caller's own code.
-#[inline(always)]
+#[inline(never)]
 pub fn site_at(origin: Origin) -> Site {
     let Some(callers) = callers_of_main_thread() else { return site_on_any_thread(origin) };
     site_among(callers, origin)

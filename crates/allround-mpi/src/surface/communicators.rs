@@ -151,7 +151,9 @@ unsafe fn idup(call: Invocation, function: Function, args: Idup, forward: impl F
         let code = construct(call, function, Lineage::Pending, args.comm, args.new, forward);
         if let (SUCCESS, Some(recorder), Some(parent)) = (code, recorder(), find(args.comm)) {
             let origin = Call { communicator: parent.recorded, ..Call::new(function, recording::site(call)) };
-            recorder.prepare(&origin).inspect(|origin| pending::insert(args.request.get(0), origin, State::OUTGOING));
+            recorder
+                .prepare(&origin)
+                .inspect(|origin| pending::insert(args.request.get(0), &origin.movement, State::OUTGOING));
         }
         code
     }

@@ -205,7 +205,7 @@ impl Operation {
             && let Some(origin) = &recorder.prepare(&call)
         {
             // SAFETY: the call has succeeded, and so filled `request`.
-            pending::insert(unsafe { request.get(0) }, origin, State::of_file(sequence, file, direction));
+            pending::insert(unsafe { request.get(0) }, &origin.movement, State::of_file(sequence, file, direction));
         }
         code
     }

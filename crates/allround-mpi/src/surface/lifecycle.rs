@@ -79,8 +79,8 @@ unsafe fn begin(anchor: &Anchor, concurrent: bool) {
     }
     lifetime::ON_END.get_or_init(|| forget);
     bootstrap::set_open(true);
-    let process = crate::process::begin(rank as u32, ranks as u32, concurrent);
-    if let Some(recorder) = &process.recorder {
+    crate::process::begin(rank as u32, ranks as u32, concurrent);
+    if let Some(recorder) = recorder() {
         recorder.end(Ending::Unfinished);
         if concurrent {
             recorder.expect_threads();

@@ -234,13 +234,36 @@ pub(crate) fn file_bytes(header: &Header) -> usize {
     8 * Section::ALL.into_iter().map(|section| section.end(header)).max().unwrap_or(0)
 }
 
-/// A checksum that is never zero or even. It lets a reader tell a whole record from one that was being written, with
-/// no ordering between the writer's stores.
+/// A checksum in the making. It lets a reader tell a whole record from one that was being written, with no ordering between
+/// the writer's stores. Each word adds a term of its own, so those that never change can be summed beforehand.
+#[derive(Clone, Copy)]
+pub(crate) struct Seal(u64);
+
+impl Seal {
+    /// Of words that are all zero.
+    pub const NONE: Self = Self(MAGIC);
+
+    #[inline(always)]
+    pub fn of(words: &[u64]) -> Self {
+        Self::NONE.with(words)
+    }
+
+    /// Once these bits, which were all clear, have been set.
+    #[inline(always)]
+    pub fn with(self, words: &[u64]) -> Self {
+        Self(words.iter().zip(0..).fold(self.0, |sum, (word, at)| sum.wrapping_add(word.rotate_left(11 * at))))
+    }
+
+    /// It is never zero or even.
+    #[inline(always)]
+    pub fn word(self) -> u64 {
+        (self.0 ^ (self.0 << 1)) | 1
+    }
+}
+
 #[inline(always)]
 pub(crate) fn seal(words: &[u64]) -> u64 {
-    // The terms are independent, so a time that has just been read delays the seal by only one addition.
-    let sum = words.iter().zip(0..).fold(MAGIC, |sum, (word, at)| sum.wrapping_add(word.rotate_left(11 * at)));
-    (sum ^ (sum << 1)) | 1
+    Seal::of(words).word()
 }
 
 /// Whether the last word seals the others.

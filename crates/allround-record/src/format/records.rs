@@ -78,13 +78,15 @@ pub(crate) mod histogram {
     /// The word that counts a duration.
     #[inline(always)]
     pub fn bucket(ticks: u64) -> usize {
-        // Comparisons that are foreseen, since a call's return waits for this.
-        if !(floor(2)..floor(WORDS - 1)).contains(&ticks) {
-            std::hint::cold_path();
-            return if ticks < floor(2) { 1 } else { WORDS - 1 };
+        // A float's exponent and first two bits are the octave and its quarter.
+        let quarters = |ticks: u64| (ticks as i64 as f64).to_bits() >> (f64::MANTISSA_DIGITS - 3);
+        match quarters(ticks).wrapping_sub(quarters(floor(2))) as usize {
+            step if step < WORDS - 3 => step + 2,
+            _ => {
+                std::hint::cold_path();
+                if ticks < floor(2) { 1 } else { WORDS - 1 }
+            }
         }
-        let shift = ticks.ilog2() - 2;
-        4 * (shift + 2 - FIRST_OCTAVE) as usize + (ticks >> shift) as usize - 2
     }
 
     /// The shortest duration that a word counts.
@@ -253,10 +255,15 @@ pub(crate) fn unpack_arguments(words: &[u64]) -> Option<Arguments> {
     })
 }
 
-/// The head of a lane.
+/// The words of a lane before its seal.
 #[inline(always)]
-pub(crate) fn pack_lane(since: u64, thread: u32, site: u16, [a, b, c, d, e]: [u64; 5]) -> [u64; 8] {
-    sealed([since, halves(thread, site.into()), a, b, c, d, e, 0])
+pub(crate) fn lane_head(since: u64, thread: u32, site: u16, [a, b, c, d, e]: [u64; 5]) -> [u64; lane::SEAL] {
+    [since, halves(thread, site.into()), a, b, c, d, e]
+}
+
+#[inline(always)]
+pub(crate) fn with_seal([a, b, c, d, e, f, g]: [u64; 7]) -> [u64; 8] {
+    sealed([a, b, c, d, e, f, g, 0])
 }
 
 /// Sealing with `since` tells this call's requests from those that an earlier call left in the lane. Polled requests
@@ -320,14 +327,20 @@ impl EventRecord {
 
     #[inline(always)]
     pub fn pack(self) -> [u64; Self::WORDS] {
-        self.pack_under(Self::label(self.function, self.site, self.communicator))
+        let Self { function, site, communicator, thread, sequence, envelope, start, ticks, sent, received } = self;
+        let label = Self::label(function, site, communicator);
+        with_seal(Self::words((label, thread), [sequence, envelope], [start, ticks], [sent, received]))
     }
 
-    /// The same, where the label is known.
+    /// Those before the seal.
     #[inline(always)]
-    pub fn pack_under(self, label: u64) -> [u64; Self::WORDS] {
-        let what = label | u64::from(self.thread) << 48;
-        sealed([what, self.sequence, self.envelope, self.start, self.sent, self.received, self.ticks, 0])
+    pub fn words(
+        (label, thread): (u64, u16),
+        [sequence, envelope]: [u64; 2],
+        [start, ticks]: [u64; 2],
+        [sent, received]: [u64; 2],
+    ) -> [u64; Self::WORDS - 1] {
+        [label | u64::from(thread) << 48, sequence, envelope, start, sent, received, ticks]
     }
 
     pub fn unpack(&[what, sequence, envelope, start, sent, received, ticks, _]: &[u64; Self::WORDS]) -> Option<Self> {

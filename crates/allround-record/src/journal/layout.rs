@@ -19,7 +19,7 @@ pub mod thread {
     pub const PREVIOUS: usize = 5;
     /// Until then no window or slice begins.
     pub const QUIET_UNTIL: usize = 6;
-    /// Of the call in progress: how many links it has, and the longest silence that one of them has ended. The upper
+    /// Of the call in progress: how many links it has, and the longest long silence that one of them has ended. The upper
     /// half of the first word says how many of them are of untimed calls before it.
     pub const LINKS: usize = 7;
     pub const SILENCE: usize = 8;

@@ -1,21 +1,24 @@
 //! The path of every call. Whatever can be done on entering is, because the engine's message is then in flight.
 //!
 //! Nothing here panics, allocates or locks, except through `Recorder::with_books` and the alarm.
+//!
+//! The rare paths get copies of a call and its visit, so that the usual one can keep both in registers.
 
 use std::cell::Cell;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::Recorder;
-use super::journal::Passed;
+use super::journal::{Passed, Strand};
 use super::mapping::store;
-use super::prepared::{Counted, Moved, Prepared};
+use super::rows::Row;
 use super::tables::{LANES, RING, THREADS};
-use crate::format::{EventRecord, header, histogram, lane, pack_lane, peer, row};
-use crate::journal::layout::{label, thread};
-use crate::{Form, Kind, Link};
+use super::{Bytes, Prepared, Recorder};
+use crate::format::{EventRecord, Seal, header, histogram, lane, lane_head, row, split, unpack_arguments};
+use crate::journal::layout::thread;
+use crate::{Call, Envelope, Form, Kind, Link, Site};
 
 pub(super) type Lane = [AtomicU64; lane::WORDS];
+pub(super) type Event = [AtomicU64; EventRecord::WORDS];
 
 thread_local! {
     /// The thread's number plus one, once it has one.
@@ -23,84 +26,70 @@ thread_local! {
 }
 
 impl Recorder {
-    /// [`Self::enter_prepared`] for a caller that cannot lend the call meanwhile. The visit must go to [`Self::finish`] with the
+    /// [`Self::enter_prepared`] for a caller that cannot lend the call meanwhile. The visit must go to [`Visit::finish`] with the
     /// same call.
     #[inline(always)]
-    pub fn begin(&self, call: &Prepared) -> Visit<'_> {
-        match self.tables.lanes.first() {
-            Some(lane) if self.is_usual() && lane[lane::SEAL].load(Relaxed) == 0 => {
-                show(call, Some(lane), 0, self.clock.usual_now())
-            }
-            // The rare paths get copies, so that the usual one can keep the call in registers.
-            _ => self.begin_anyhow(&{ *call }).moved(),
-        }
+    pub fn begin<'a>(&'a self, call: &Prepared<'a>) -> Visit<'a> {
+        let lane = &*self.usual.lane;
+        let turn = if self.is_usual() && lane[lane::SEAL].load(Relaxed) == 0 {
+            show(call, Some(lane), 0, self.clock.usual_now())
+        } else {
+            self.begin_anyhow(&{ *call })
+        };
+        Visit { recorder: self, row: call.row, turn }
     }
 
     #[cold]
     #[inline(never)]
-    fn begin_anyhow(&self, call: &Prepared) -> Visit<'_> {
+    fn begin_anyhow(&self, call: &Prepared) -> Turn<'_> {
         if !self.is_on() {
-            return Visit::NONE;
+            return Turn::default();
         }
         let (start, thread) = (self.clock.now(), self.thread());
         show(call, self.claim_lane(thread), thread, start)
     }
 
-    /// Counts a call and its time, and its bytes if it has `succeeded`.
     #[inline(always)]
-    pub fn finish(&self, call: &Prepared, visit: &mut Visit, succeeded: bool) {
-        if !(succeeded && self.is_usual()) {
-            return self.finish_anyhow(&{ *call }, visit.moved(), succeeded);
-        }
-        let ticks = self.clock.usual_now().saturating_sub(visit.start);
-        visit.thread = 0;
-        self.count(Sharing::Alone, call, visit, ticks, true);
-        if let Some(lane) = visit.lane.take() {
-            lane[lane::SEAL].store(0, Release);
-        }
-        self.follow(Sharing::Alone, call, visit, ticks);
+    fn finish(&self, call: &Prepared, turn: Turn, succeeded: bool, others: Bytes) {
+        let (Some(lane), true) = (turn.lane, succeeded && self.is_usual()) else {
+            return self.finish_anyhow(&{ *call }, &{ turn }, succeeded, others);
+        };
+        let ticks = self.clock.usual_now().saturating_sub(turn.start);
+        let (turn, events) = (Turn { thread: 0, ..turn }, self.count_event(Sharing::Alone));
+        count(Sharing::Alone, call, (&turn, ticks), (true, others), Some(&self.usual.ring[events as usize % RING]));
+        lane[lane::SEAL].store(0, Release);
+        self.follow(Sharing::Alone, (0, &self.usual.strand), call, &turn, ticks);
+        self.alarm.ring_if_due(events);
     }
 
     #[cold]
     #[inline(never)]
-    fn finish_anyhow(&self, call: &Prepared, mut visit: Visit, succeeded: bool) {
+    fn finish_anyhow(&self, call: &Prepared, turn: &Turn, succeeded: bool, others: Bytes) {
+        let (sharing, thread) = (self.sharing(), turn.thread as usize % THREADS);
         if self.is_counting() {
-            let ticks = self.clock.now().saturating_sub(visit.start);
-            self.count(self.sharing(), call, &visit, ticks, succeeded);
-            self.follow(self.sharing(), call, &visit, ticks);
+            let (ticks, events) = (self.clock.now().saturating_sub(turn.start), self.count_event(sharing));
+            count(sharing, call, (turn, ticks), (succeeded, others), self.event(events));
+            if let Some(strand) = self.tables.threads.get(thread) {
+                self.follow(sharing, (thread, strand), call, turn, ticks);
+                self.alarm.ring_if_due(events);
+            }
         } else if let Some((_, strand)) = self.strand() {
             strand[thread::LINKS].store(0, Relaxed);
         }
-        self.release_lane(&mut visit);
+        self.release_lane(turn.lane);
     }
 
-    #[inline(always)]
-    fn count(&self, sharing: Sharing, call: &Prepared, visit: &Visit, ticks: u64, succeeded: bool) {
-        let moves = succeeded && call.moved.counted == Counted::WithItsCall;
-        let [sent, received] = if moves { [call.moved.sent, call.moved.received] } else { [0; 2] };
-        let event = EventRecord {
-            function: call.function,
-            site: call.site,
-            communicator: 0,
-            thread: visit.thread as u16,
-            sequence: visit.sequence,
-            envelope: call.shown.envelope.0,
-            start: visit.start,
-            ticks,
-            sent: visit.sent.wrapping_add(sent),
-            received: visit.received.wrapping_add(received),
-        };
-        if let Some(record) = self.next_event(sharing) {
-            store(record, event.pack_under(call.label));
-        }
-        sharing.add(&call.row[row::CALLS], 1);
-        sharing.add(&call.row[row::TICKS], ticks);
-        if moves {
-            self.count_moved(sharing, &call.moved);
-        }
-        if let (true, Some(buckets)) = (succeeded, call.histogram) {
-            sharing.add(&buckets[histogram::bucket(ticks)], 1);
-        }
+    /// Counts the call in this lane as failed.
+    #[cold]
+    #[inline(never)]
+    fn abandon(&self, lane: &Lane, row: &Row) {
+        let words: [u64; lane::SEAL] = std::array::from_fn(|word| lane[word].load(Relaxed));
+        let (thread, site) = split(words[lane::PLACE]);
+        // In a forked child the lane is the parent's, and may have anything.
+        let Some(shown) = unpack_arguments(&words[lane::ARGUMENTS..]) else { return self.release_lane(Some(lane)) };
+        let call = Call { envelope: Envelope::new(shown.peer, shown.tag), ..Call::new(shown.function, Site::UNKNOWN) };
+        let turn = Turn { lane: Some(lane), start: words[lane::SINCE], sequence: 0, thread: thread.into() };
+        self.finish_anyhow(&Prepared::new(self.movement(&call, site as u16, None), row, 0), &turn, false, Bytes::NONE);
     }
 
     /// Counts a call that has succeeded, with an estimate of its time.
@@ -108,14 +97,14 @@ impl Recorder {
     pub(super) fn count_untimed(&self, call: &Prepared, ticks: u64) {
         Sharing::Alone.add(&call.row[row::CALLS], 1);
         Sharing::Alone.add(&call.row[row::TICKS], ticks);
-        if call.moved.counted == Counted::WithItsCall {
-            self.count_moved(Sharing::Alone, &call.moved);
+        if call.moves {
+            call.movement.count(Sharing::Alone, call.row);
         }
     }
 
     #[inline(always)]
-    pub(super) fn release_lane(&self, visit: &mut Visit) {
-        if let Some(lane) = visit.lane.take().filter(|_| self.is_own_process()) {
+    pub(super) fn release_lane(&self, lane: Option<&Lane>) {
+        if let Some(lane) = lane.filter(|_| self.is_own_process()) {
             // Pairs with the acquire in `claim_lane`.
             lane[lane::SEAL].store(0, Release);
         }
@@ -159,115 +148,98 @@ impl Recorder {
         self.sharing().add(counter, amount)
     }
 
-    /// Takes back a send that was counted when it started, and has been cancelled.
-    #[cold]
-    pub fn retract(&self, send: &Prepared) {
-        let Moved { row, sent, peer, .. } = send.moved;
-        // A send that started during a pause was never counted, and totals must not wrap below zero.
-        let take = |count: &AtomicU64, bytes: &AtomicU64| {
-            if self.is_on() && count.load(Relaxed) != 0 && bytes.load(Relaxed) >= sent {
-                self.add(count, 1_u64.wrapping_neg());
-                self.add(bytes, sent.wrapping_neg());
-            }
-        };
-        take(&row[row::OPERATIONS], &row[row::SENT]);
-        if let Some(totals) = self.tables.peers.get(peer as usize) {
-            take(&totals[peer::SENT], &totals[peer::SENT + 1]);
-        }
-    }
-
-    /// Counts a call's operation during another call, and adds the bytes sent and received to that one's.
-    #[inline(always)]
-    pub(super) fn count_apart(&self, Prepared { moved, .. }: &Prepared, (sent, received): (&mut u64, &mut u64)) {
-        match moved.counted {
-            Counted::Never => return,
-            _ if self.is_usual() => self.count_moved(Sharing::Alone, moved),
-            _ if self.is_counting() => self.count_moved_anyhow(*moved),
-            _ => return,
-        }
-        (*sent, *received) = (sent.wrapping_add(moved.sent), received.wrapping_add(moved.received));
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn count_moved_anyhow(&self, moved: Moved) {
-        self.count_moved(self.sharing(), &moved);
-    }
-
-    #[inline(always)]
-    fn count_moved(&self, sharing: Sharing, &Moved { row, sent, received, peer, word, .. }: &Moved) {
-        sharing.add(&row[row::OPERATIONS], 1);
-        sharing.add_any(&row[row::SENT], sent);
-        sharing.add_any(&row[row::RECEIVED], received);
-        if let Some(totals) = self.tables.peers.get(peer as usize) {
-            let at = usize::from(word).min(peer::ONE_SIDED);
-            sharing.add(&totals[at], 1);
-            sharing.add(&totals[at + 1], if at == peer::RECEIVED { received } else { sent });
-            if at == peer::ONE_SIDED {
-                sharing.add(&totals[at + 2], received);
-            }
-        }
-    }
-
     /// How many calls have left an event.
     #[inline(always)]
     pub(super) fn events(&self) -> u64 {
         self.tables.header()[header::EVENTS].load(Relaxed)
     }
 
+    /// Gives the number of a new event.
     #[inline(always)]
-    fn next_event(&self, sharing: Sharing) -> Option<&[AtomicU64; EventRecord::WORDS]> {
-        let number = sharing.add(&self.tables.header()[header::EVENTS], 1) as usize;
+    fn count_event(&self, sharing: Sharing) -> u64 {
+        sharing.add(&self.tables.header()[header::EVENTS], 1)
+    }
+
+    #[inline(always)]
+    fn event(&self, number: u64) -> Option<&Event> {
+        let number = number as usize;
         self.tables.events.get(number.checked_sub(self.trace).map_or(number, |beyond| self.trace + beyond % RING))
     }
 
     #[inline(always)]
     pub(super) fn log(&self, event: EventRecord) {
-        if let Some(record) = self.next_event(self.sharing()) {
+        if let Some(record) = self.event(self.count_event(self.sharing())) {
             store(record, event.pack());
         }
     }
 
     /// Passes a call that has been counted on to the journal.
     #[inline(always)]
-    fn follow(&self, sharing: Sharing, call: &Prepared, visit: &Visit, ticks: u64) {
-        let thread = visit.thread as usize % THREADS;
-        let Some(strand) = self.tables.threads.get(thread) else { return };
-        let passed = Passed { label: label(call.function, call.site), start: visit.start, end: visit.start + ticks };
+    fn follow(&self, sharing: Sharing, (thread, strand): (usize, &Strand), call: &Prepared, turn: &Turn, ticks: u64) {
         if strand[thread::POLLS].load(Relaxed) != 0 {
-            self.interrupt_polls(thread, visit.start);
+            std::hint::cold_path();
+            self.interrupt_polls(thread, turn.start);
         }
         if let Some([_, last]) = call.numbering {
-            strand[thread::SILENCE].store(visit.start.saturating_sub(last.load(Relaxed)), Relaxed);
-            last.store(visit.start, Relaxed);
+            self.end_silence(strand, last, turn.start);
         }
         if sharing == Sharing::Threads {
-            Self::count_receiving(strand, passed.label, ticks);
+            Self::count_receiving(strand, call.journal_label, ticks);
         }
+        let (movement, sequence) = (&call.movement, turn.sequence);
         self.pass(
             (thread, strand),
-            passed,
+            Passed { label: call.journal_label, start: turn.start, ticks },
             #[inline(always)]
-            || match call.function.kind() {
-                Kind::OneSided | Kind::Epoch => call.envelope().rank().map(Link::Target),
+            || match movement.function.kind() {
+                Kind::OneSided | Kind::Epoch => movement.envelope().rank().map(Link::Target),
                 Kind::Collective(_, Form::Persistent) => None,
-                _ => visit.sequence().map(|sequence| Link::Joined(call.meeting(sequence))),
+                _ => (sequence != 0).then(|| Link::Joined(movement.meeting(sequence))),
             },
         );
-        self.alarm.ring_if_due(self.events());
     }
 }
 
 /// Numbers a call, and writes it into its lane.
 #[inline(always)]
-fn show<'a>(call: &Prepared, lane: Option<&'a Lane>, thread: u32, start: u64) -> Visit<'a> {
+fn show<'a>(call: &Prepared, lane: Option<&'a Lane>, thread: u32, start: u64) -> Turn<'a> {
     // MPI forbids concurrent collectives on one communicator.
     let sequence = call.numbering.map_or(0, |[last, _]| Sharing::Alone.add(last, 1).wrapping_add(1));
     if let Some(lane) = lane {
         lane[lane::AWAITED_COUNT].store(0, Relaxed);
-        store(lane, pack_lane(start, thread, call.site, call.shown.arguments(sequence)));
+        store(lane, call.lane_words(thread, sequence, start));
+        let seal = call.lane_seal.with(&lane_head(start, thread, 0, [0, 0, sequence, 0, 0]));
+        lane[lane::SEAL].store(seal.word(), Relaxed);
     }
-    Visit { lane, start, sequence, thread, ..Visit::NONE }
+    Turn { lane, start, sequence, thread: thread.into() }
+}
+
+/// Adds a call to its totals, and writes its event. `others` are the bytes of other rows' operations during it.
+#[inline(always)]
+fn count(
+    sharing: Sharing,
+    call: &Prepared,
+    (&Turn { start, sequence, thread, .. }, ticks): (&Turn, u64),
+    (succeeded, others): (bool, Bytes),
+    event: Option<&Event>,
+) {
+    sharing.add(&call.row[row::CALLS], 1);
+    sharing.add(&call.row[row::TICKS], ticks);
+    let moved = if succeeded && call.moves { call.movement.count(sharing, call.row) } else { Bytes::NONE };
+    if let Some(event) = event {
+        let words = call.event_words(thread as u32, sequence, [start, ticks], moved + others);
+        store(event, words);
+        let seal = match succeeded && others == Bytes::NONE {
+            true => {
+                call.event_seal.with(&EventRecord::words((0, thread as u16), [sequence, 0], [start, ticks], [0; 2]))
+            }
+            false => Seal::of(&words),
+        };
+        event[words.len()].store(seal.word(), Relaxed);
+    }
+    if let (true, Some(buckets)) = (succeeded, call.histogram) {
+        sharing.add(&buckets[histogram::bucket(ticks)], 1);
+    }
 }
 
 /// Who may change a counter.
@@ -291,7 +263,7 @@ impl Sharing {
 
     /// For an amount that is often 0, which is not worth an atomic addition.
     #[inline(always)]
-    fn add_any(self, counter: &AtomicU64, amount: u64) {
+    pub fn add_any(self, counter: &AtomicU64, amount: u64) {
         if self == Self::Alone || amount != 0 {
             self.add(counter, amount);
         }
@@ -299,42 +271,60 @@ impl Sharing {
 }
 
 /// What differs each time that a call is made.
-pub struct Visit<'a> {
-    pub(super) lane: Option<&'a Lane>,
-    pub(super) start: u64,
+#[derive(Clone, Copy, Default)]
+pub(super) struct Turn<'a> {
+    pub lane: Option<&'a Lane>,
+    pub start: u64,
+    /// 0 for none.
     sequence: u64,
-    /// What operations of other rows moved during the call.
-    pub(super) sent: u64,
-    pub(super) received: u64,
-    thread: u32,
+    /// A whole word, since a wider load of it would stall.
+    thread: u64,
 }
 
-impl Visit<'_> {
-    pub const NONE: Self = Self { lane: None, start: 0, sequence: 0, sent: 0, received: 0, thread: 0 };
+/// A call that has begun. One that is dropped, as by an exception from the program's error handler, counts as failed.
+#[must_use]
+pub struct Visit<'a> {
+    pub(super) recorder: &'a Recorder,
+    row: &'a Row,
+    pub(super) turn: Turn<'a>,
+}
 
+impl<'a> Visit<'a> {
     /// The call's number among the ordered calls on its communicator, from 1.
     #[inline(always)]
     pub fn sequence(&self) -> Option<u64> {
-        Some(self.sequence).filter(|sequence| *sequence != 0)
+        Some(self.turn.sequence).filter(|sequence| *sequence != 0)
     }
 
-    pub(super) fn backdate(&mut self, ticks: u64) {
-        self.start = self.start.saturating_sub(ticks);
-    }
-
-    /// A copy for a rare path, so that the usual one can keep the visit in registers.
+    /// Counts its call and the time, and the bytes if it has `succeeded`.
     #[inline(always)]
-    fn moved(&mut self) -> Self {
-        Self { lane: self.lane.take(), ..*self }
+    pub fn finish(self, call: &Prepared, succeeded: bool) {
+        self.finish_beside(call, succeeded, Bytes::NONE);
+    }
+
+    /// The same for a call during which operations of other rows have moved these bytes.
+    #[inline(always)]
+    pub fn finish_beside(self, call: &Prepared, succeeded: bool, others: Bytes) {
+        self.recorder.finish(call, self.end(), succeeded, others);
+    }
+
+    /// When it began, for [`Link::Received`].
+    #[inline(always)]
+    pub fn start(&self) -> u64 {
+        self.turn.start
+    }
+
+    #[inline(always)]
+    pub(super) fn end(self) -> Turn<'a> {
+        std::mem::ManuallyDrop::new(self).turn
     }
 }
 
-/// An exception from the program's error handler may unwind through a call, which is then no longer in progress.
 impl Drop for Visit<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        if let Some(lane) = self.lane {
-            lane[lane::SEAL].store(0, Release);
+        if let Some(lane) = self.turn.lane {
+            self.recorder.abandon(lane, self.row);
         }
     }
 }

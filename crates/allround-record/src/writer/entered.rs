@@ -4,9 +4,9 @@ use std::borrow::Borrow;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::calls::Lane;
+use super::calls::{Lane, Turn};
 use super::mapping::store;
-use super::{Prepared, Recorder, Shown, Visit};
+use super::{Bytes, Movement, Prepared, Recorder, Shown, Visit};
 use crate::format::{lane, pack_awaited};
 use crate::{Call, Function};
 
@@ -15,16 +15,19 @@ impl Recorder {
     /// sequence number of its communicator, even while paused, so that ranks stay in step.
     #[inline(always)]
     pub fn enter(&self, call: &Call) -> Entered<'_> {
-        match self.prepare(call) {
-            Some(call) => Entered { recorder: self, visit: self.begin(&call), call: Some(call) },
-            None => Entered { recorder: self, visit: Visit::NONE, call: None },
+        Entered {
+            call: self.prepare(call).map(
+                #[inline(always)]
+                |call| (call, self.begin(&call)),
+            ),
+            others: Bytes::NONE,
         }
     }
 
     /// The same for a call that has been prepared.
     #[inline(always)]
     pub fn enter_prepared<'a, 'c>(&'a self, call: &'c Prepared<'a>) -> Entered<'a, &'c Prepared<'a>> {
-        Entered { recorder: self, visit: self.begin(call), call: Some(call) }
+        Entered { call: Some((call, self.begin(call))), others: Bytes::NONE }
     }
 }
 
@@ -58,26 +61,31 @@ impl Drop for Awaited<'_> {
     }
 }
 
-/// A call in progress. One that is dropped, as by an exception from the program's error handler, counts as failed.
+/// A call in progress. One that is dropped counts as failed.
 #[must_use]
 pub struct Entered<'a, C: Borrow<Prepared<'a>> = Prepared<'a>> {
-    recorder: &'a Recorder,
-    /// `None` when recording is off.
-    call: Option<C>,
-    visit: Visit<'a>,
+    /// `None` when recording is off, and once it has ended.
+    call: Option<(C, Visit<'a>)>,
+    /// What operations of other rows have sent and received during it.
+    others: Bytes,
 }
 
 impl<'a, C: Borrow<Prepared<'a>>> Entered<'a, C> {
+    #[inline(always)]
+    fn turn(&self) -> Turn<'a> {
+        self.call.as_ref().map_or_else(Turn::default, |(_, visit)| visit.turn)
+    }
+
     /// The call's number among the ordered calls on its communicator, from 1.
     #[inline(always)]
     pub fn sequence(&self) -> Option<u64> {
-        self.visit.sequence()
+        self.call.as_ref()?.1.sequence()
     }
 
     /// When it began, for [`Link::Received`].
     #[inline(always)]
     pub fn start(&self) -> u64 {
-        self.visit.start
+        self.turn().start
     }
 
     /// Shows that this call waits for the request that `origin` made, which had this sequence number.
@@ -89,37 +97,67 @@ impl<'a, C: Borrow<Prepared<'a>>> Entered<'a, C> {
     /// The list of what this call waits for, to which many can be added in one go.
     #[inline(always)]
     pub fn awaited(&self) -> Awaited<'a> {
-        let Visit { lane, start, .. } = self.visit;
+        let Some((call, Visit { recorder, turn: Turn { lane: Some(lane), start, .. }, .. })) = &self.call else {
+            return Awaited { lane: None, start: 0, count: 0, own: &[], further: &[] };
+        };
         // A call that waits for any one of its requests is made again for each, and a few say why it hangs.
-        let lists_all = self.call.as_ref().is_some_and(|call| call.borrow().function == Function::Waitall);
-        let own = lane.map_or(&[][..], |lane| &lane[lane::AWAITED..].as_chunks().0[..lane::MAX_AWAITED]);
-        let further = if lists_all && lane.is_some() { &*self.recorder.tables.requests } else { &[] };
-        let count = lane.map_or(0, |lane| lane[lane::AWAITED_COUNT].load(Relaxed) as usize);
-        Awaited { lane, start, count, own, further }
+        let lists_all = call.borrow().movement.function == Function::Waitall;
+        Awaited {
+            lane: Some(lane),
+            start: *start,
+            count: lane[lane::AWAITED_COUNT].load(Relaxed) as usize,
+            own: &lane[lane::AWAITED..].as_chunks().0[..lane::MAX_AWAITED],
+            further: if lists_all { &recorder.tables.requests } else { &[] },
+        }
     }
 
     /// Empties the list of what this call waits for.
     pub fn awaits_nothing(&self) {
-        if let Some(lane) = self.visit.lane {
+        if let Some(lane) = self.turn().lane {
             lane[lane::AWAITED_COUNT].store(0, Relaxed);
         }
     }
 
     /// Counts an operation that this call started or completed, in the row of the call that made the request.
     #[inline(always)]
-    pub fn operation(&mut self, origin: &Prepared) {
-        self.recorder.count_apart(origin, (&mut self.visit.sent, &mut self.visit.received));
+    pub fn operation(&mut self, movement: &Movement) {
+        if let Some((_, visit)) = &self.call {
+            self.include(visit.recorder.count_apart(movement));
+        }
     }
 
-    /// Counts the call as it turned out, for one whose peer, tag or size was not known on entering. Nothing may follow.
+    /// Adds the bytes of operations that have been [counted](Recorder::count_apart) during this call.
+    #[inline(always)]
+    pub fn include(&mut self, bytes: Bytes) {
+        self.others = self.others + bytes;
+    }
+
+    /// Counts the call as it turned out, for one whose peer, tag or size was not known on entering.
     #[inline(always)]
     pub fn leave_as(&mut self, call: &Prepared) {
-        self.recorder.finish(call, &mut self.visit, true);
+        if let Some((_, visit)) = self.call.take() {
+            visit.finish_beside(call, true, self.others);
+        }
+    }
+
+    /// The same for one that has turned out to move this, which may be its own movement.
+    #[inline(always)]
+    pub fn leave_moving(&mut self, movement: &Movement<'a>) {
+        #[inline(never)]
+        fn leave_otherwise<'a>(call: &Prepared<'a>, movement: &Movement<'a>, visit: Visit) {
+            visit.finish(&call.moving(*movement), true);
+        }
+        match self.call.take_if(|(call, _)| !std::ptr::eq(movement, &(*call).borrow().movement)) {
+            Some((call, visit)) => leave_otherwise(call.borrow(), movement, visit),
+            None => self.end(true),
+        }
     }
 
     /// Counts nothing.
-    pub fn withdraw(mut self) {
-        self.recorder.release_lane(&mut self.visit);
+    pub fn withdraw(self) {
+        if let Some((_, visit)) = self.call {
+            visit.recorder.release_lane(visit.end().lane);
+        }
     }
 
     /// Counts the call as it was described on entering.
@@ -128,20 +166,11 @@ impl<'a, C: Borrow<Prepared<'a>>> Entered<'a, C> {
         self.end(true);
     }
 
-    /// [`Self::leave`] where it lies, since moving it takes time. One that has failed counts no bytes. Nothing may follow.
+    /// [`Self::leave`] for a call that may have failed, and then counts no bytes.
     #[inline(always)]
     pub fn end(&mut self, succeeded: bool) {
-        if let Some(call) = &self.call {
-            self.recorder.finish(call.borrow(), &mut self.visit, succeeded);
-        }
-    }
-}
-
-impl<'a, C: Borrow<Prepared<'a>>> Drop for Entered<'a, C> {
-    #[inline(always)]
-    fn drop(&mut self) {
-        if self.visit.lane.is_some() {
-            self.end(false);
+        if let Some((call, visit)) = self.call.take() {
+            visit.finish_beside(call.borrow(), succeeded, self.others);
         }
     }
 }

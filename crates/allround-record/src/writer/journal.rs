@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::mapping::store;
+use super::profile::SHORTEST_GAP;
 use super::tables::{THREADS, Tables};
 use super::{Books, Recorder};
 use crate::format::{RATE_PLACES, Section, header};
@@ -23,14 +24,14 @@ pub(super) const FIRST_SLICE: u64 = 1 << 20;
 pub(super) struct Passed {
     pub label: u64,
     pub start: u64,
-    pub end: u64,
+    pub ticks: u64,
 }
 
 impl Recorder {
     /// The calling thread's number in the journal, and its record. `None` for an API that has no journal.
     #[inline(always)]
     pub(super) fn strand(&self) -> Option<(usize, &Strand)> {
-        if self.is_usual() { Some((0, self.tables.threads.first()?)) } else { self.any_strand() }
+        if self.is_usual() { Some((0, &self.usual.strand)) } else { self.any_strand() }
     }
 
     #[cold]
@@ -59,17 +60,43 @@ impl Recorder {
     #[inline(always)]
     pub(super) fn pass(&self, (thread, strand): (usize, &Strand), call: Passed, own: impl FnOnce() -> Option<Link>) {
         let word = |index: usize| strand[index].load(Relaxed);
-        let (previous, ticks) = (word(thread::PREVIOUS), call.end.saturating_sub(call.start));
-        let gap = call.start.saturating_sub(word(thread::LAST));
-        self.recent_gaps.note(thread as u32, [previous, call.label].map(|label| label as u16 & 0xfff), call.start, gap);
+        let Passed { label, start, ticks } = call;
+        let (gap, end) = (start.wrapping_sub(word(thread::LAST)), start.wrapping_add(ticks));
         strand[thread::TICKS].store(word(thread::TICKS).wrapping_add(ticks), Relaxed);
-        let longest = ticks.max(gap).max(word(thread::SILENCE));
-        if call.end >= word(thread::QUIET_UNTIL) || longest >= self.long_ticks.load(Relaxed) {
-            self.consider(thread, call, own());
+        if ticks | gap >= self.notable_ticks.load(Relaxed) || end >= word(thread::QUIET_UNTIL) {
+            std::hint::cold_path();
+            self.look_closer(thread, label, (start, ticks), own());
         }
-        strand[thread::LAST].store(call.end, Relaxed);
-        strand[thread::PREVIOUS].store(call.label, Relaxed);
-        store(&strand[thread::LINKS..], [0, 0]);
+        strand[thread::LAST].store(end, Relaxed);
+        strand[thread::PREVIOUS].store(label, Relaxed);
+        strand[thread::LINKS].store(0, Relaxed);
+    }
+
+    /// The call comes in registers.
+    #[inline(never)]
+    fn look_closer(&self, thread: usize, label: u64, (start, ticks): (u64, u64), own: Option<Link>) {
+        let call = Passed { label, start, ticks };
+        let Some(strand) = self.tables.threads.get(thread) else { return };
+        let word = |index: usize| strand[index].load(Relaxed);
+        let (gap, sites) = (call.start.saturating_sub(word(thread::LAST)), [word(thread::PREVIOUS), call.label]);
+        self.recent_gaps.note(thread as u32, sites.map(|label| label as u16 & 0xfff), call.start, gap);
+        if call.start + call.ticks >= word(thread::QUIET_UNTIL) || call.ticks.max(gap) >= self.long_ticks.load(Relaxed)
+        {
+            self.consider(thread, call, own);
+            strand[thread::SILENCE].store(0, Relaxed);
+        }
+    }
+
+    /// Notes that the call in progress has ended a silence on a channel or a communicator, which began at `last`. A peer
+    /// may have waited for it all that time, so the journal keeps a call that ends a long one.
+    #[inline(always)]
+    pub(super) fn end_silence(&self, strand: &Strand, last: &AtomicU64, now: u64) {
+        let since = last.load(Relaxed);
+        if now.wrapping_sub(since) >= self.long_ticks.load(Relaxed) {
+            std::hint::cold_path();
+            note_silence(strand, now.saturating_sub(since));
+        }
+        last.store(now, Relaxed);
     }
 
     /// Only threads can be listeners, so only where there are any is this counted.
@@ -82,16 +109,15 @@ impl Recorder {
     }
 
     #[inline(never)]
-    fn consider(&self, thread: usize, Passed { label, start, end }: Passed, own: Option<Link>) {
-        let (tables, strand) = (&self.tables, &self.tables.threads[thread]);
+    fn consider(&self, thread: usize, Passed { label, start, ticks }: Passed, own: Option<Link>) {
+        let (tables, strand, end) = (&self.tables, &self.tables.threads[thread], start + ticks);
         let word = |index: usize| strand[index].load(Relaxed);
         let rate = Rate(tables.header()[header::RATE].load(Relaxed).max(1));
         if word(thread::FIRST) == 0 {
             store(&strand[thread::FIRST..], [start, start]);
         }
         let gap = start.saturating_sub(word(thread::LAST));
-        let length =
-            rate.nanoseconds(end.saturating_sub(start).max(gap).max(word(thread::SILENCE))).max(1).ilog2() as u8;
+        let length = rate.nanoseconds(ticks.max(gap).max(word(thread::SILENCE))).max(1).ilog2() as u8;
         let (previous, region) = (word(thread::PREVIOUS), word(thread::REGION) as u8);
         let call = CallRecord { start, end, gap, label, previous, thread: thread as u8, region, length };
         self.with_books(|Books { windows, keeps_until, .. }| {
@@ -116,9 +142,20 @@ impl Recorder {
                 keeps_until.0[thread] = window_end.map_or(0, within_slice);
                 let quiet_until = if window_end.is_some() { 0 } else { within_slice(windows.next(now)) };
                 strand[thread::QUIET_UNTIL].store(quiet_until, Relaxed);
-                self.long_ticks.store(rate.ticks(1 << windows.long), Relaxed);
+                let long_ticks = rate.ticks(1 << windows.long);
+                self.long_ticks.store(long_ticks, Relaxed);
+                self.notable_ticks.store(long_ticks.min(SHORTEST_GAP), Relaxed);
             }
         });
+    }
+}
+
+/// Has the call in progress considered for the journal, as one that has ended a silence of so many ticks.
+#[inline(always)]
+pub(super) fn note_silence(strand: &Strand, ticks: u64) {
+    if ticks > strand[thread::SILENCE].load(Relaxed) {
+        strand[thread::SILENCE].store(ticks, Relaxed);
+        strand[thread::QUIET_UNTIL].store(0, Relaxed);
     }
 }
 

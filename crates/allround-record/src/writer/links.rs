@@ -6,9 +6,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::calls::Sharing;
 use super::journal::Strand;
-use super::mapping::{Table, store};
+use super::mapping::{Table, View, private_array, store};
 use super::tables::THREADS;
-use super::{Prepared, Recorder};
+use super::{Movement, Recorder};
+use crate::format::{halves, split};
 use crate::journal::layout::{self, Record, pack_link, thread};
 use crate::{Call, Link, Meeting, Message, mix};
 
@@ -22,31 +23,18 @@ pub(super) struct Links {
     /// For each peer and direction, each stream's count and then the time of the last message.
     counts: Table<{ STREAMS as usize + 1 }>,
     /// Those of each thread's call in progress.
-    noted: Table<{ layout::WORDS }>,
+    noted: View<[[AtomicU64; layout::WORDS]; THREADS * MOST_LINKS]>,
 }
 
 /// The messages that are counted together.
 #[derive(Clone, Copy)]
 pub(super) struct Stream<'a> {
     counts: &'a [AtomicU64; STREAMS as usize + 1],
-    index: u32,
-    peer: u32,
+    /// The peer above the number of the first message, whose highest bits are the stream's index.
+    first: u64,
 }
 
-impl Stream<'_> {
-    /// Adds `step` to the count, and gives the message whose number that was.
-    #[inline(always)]
-    fn number(self, sharing: Sharing, strand: &Strand, bytes: u64, step: u64) -> Message {
-        let Self { counts, index, peer } = self;
-        let count = sharing.add(&counts[index as usize % counts.len()], step);
-        // A peer may have waited for this message ever since the last, so both ends keep one that ends a silence.
-        let (now, last) = (strand[thread::LAST].load(Relaxed), &counts[STREAMS as usize]);
-        strand[thread::SILENCE]
-            .store(strand[thread::SILENCE].load(Relaxed).max(now.saturating_sub(last.load(Relaxed))), Relaxed);
-        last.store(now, Relaxed);
-        Message { peer, number: index << 29 | count as u32 & 0x1fff_ffff, bytes }
-    }
-}
+const COUNT_BITS: u32 = 29;
 
 impl Links {
     #[inline(always)]
@@ -54,11 +42,11 @@ impl Links {
         let (peer, tag) = (call.envelope.rank_or_beyond(), call.envelope.tag_value()?);
         let counts = self.counts.get(2 * peer as usize + usize::from(call.incoming))?;
         let hash = (call.communicator.id ^ u64::from(tag)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
-        Some(Stream { counts, index: ((hash * STREAMS) >> 32) as u32, peer })
+        Some(Stream { counts, first: halves(peer, (((hash * STREAMS) >> 32) as u32) << COUNT_BITS) })
     }
 
     pub fn new(ranks: usize) -> io::Result<Self> {
-        Ok(Self { counts: Table::private(2 * ranks.max(1))?, noted: Table::private(THREADS * MOST_LINKS)? })
+        Ok(Self { counts: Table::private(2 * ranks.max(1))?, noted: private_array()? })
     }
 
     /// `counts` is the thread's word of them. Those of untimed calls are known to have been made just now only if their
@@ -71,11 +59,11 @@ impl Links {
     }
 }
 
-impl Prepared<'_> {
+impl Movement<'_> {
     /// Its message with this number.
     #[inline(always)]
     pub fn message(&self, number: u32) -> Message {
-        Message { peer: self.envelope().rank_or_beyond(), number, bytes: self.bytes() }
+        Message { peer: self.envelope().rank_or_beyond(), number, bytes: self.size() }
     }
 }
 
@@ -95,18 +83,18 @@ impl Meeting {
 
 impl Recorder {
     /// Counts a message that this rank is sending or has received, and ties the call in progress to it in this way. Gives
-    /// its [number](Prepared::message), or `None` if its peer is not known.
+    /// its [number](Movement::message), or `None` if its peer is not known.
     #[inline(always)]
-    pub fn link_message(&self, call: &Prepared, way: impl FnOnce(Message) -> Link) -> Option<u32> {
+    pub fn link_message(&self, call: &Movement, way: impl FnOnce(Message) -> Link) -> Option<u32> {
         if !self.is_usual() {
             return self.link_message_anyhow(call, way);
         }
-        self.link_message_on((0, self.tables.threads.first()?), Sharing::Alone, call, way)
+        self.link_message_on((0, &self.usual.strand), Sharing::Alone, call, way)
     }
 
     #[cold]
     #[inline(never)]
-    fn link_message_anyhow(&self, call: &Prepared, way: impl FnOnce(Message) -> Link) -> Option<u32> {
+    fn link_message_anyhow(&self, call: &Movement, way: impl FnOnce(Message) -> Link) -> Option<u32> {
         self.link_message_on(self.strand()?, self.sharing(), call, way)
     }
 
@@ -115,12 +103,27 @@ impl Recorder {
         &self,
         (thread, strand): (usize, &Strand),
         sharing: Sharing,
-        call: &Prepared,
+        call: &Movement,
         way: impl FnOnce(Message) -> Link,
     ) -> Option<u32> {
-        let message = call.stream?.number(sharing, strand, call.shown.bytes, 1);
+        let message = self.number(call.stream?, (sharing, strand), call.shown.bytes, 1);
         self.note_link((thread, strand), way(message));
         Some(message.number)
+    }
+
+    /// Adds `step` to a stream's count, and gives the message whose number that was.
+    #[inline(always)]
+    fn number(
+        &self,
+        Stream { counts, first }: Stream,
+        (sharing, strand): (Sharing, &Strand),
+        bytes: u64,
+        step: u64,
+    ) -> Message {
+        let count = sharing.add(&counts[(first as u32 >> COUNT_BITS) as usize], step);
+        self.end_silence(strand, &counts[STREAMS as usize], strand[thread::LAST].load(Relaxed));
+        let (peer, number) = split(first | (count % (1 << COUNT_BITS)));
+        Message { peer, number, bytes }
     }
 
     /// Ties a probe to the message that it has seen, and that is yet to be received.
@@ -129,7 +132,7 @@ impl Recorder {
         if let Some((thread, strand)) = self.strand()
             && let Some(stream) = self.links.stream(call)
         {
-            self.note_link((thread, strand), Link::Found(stream.number(self.sharing(), strand, 0, 0)));
+            self.note_link((thread, strand), Link::Found(self.number(stream, (self.sharing(), strand), 0, 0)));
         }
     }
 

@@ -148,39 +148,67 @@ fn create_unused(directory: &Path, stem: &str) -> io::Result<(File, PathBuf)> {
     Err(io::ErrorKind::AlreadyExists.into())
 }
 
-/// Records of `N` words within a mapping, which it keeps alive.
-#[derive(Clone)]
-pub(crate) struct Table<const N: usize> {
-    records: NonNull<[[AtomicU64; N]]>,
-    _owner: Arc<dyn Send + Sync>,
+/// Atomics within a mapping, which it keeps alive.
+pub(crate) struct View<T: ?Sized> {
+    part: NonNull<T>,
+    owner: Arc<dyn Send + Sync>,
 }
 
-// SAFETY: a table is a shared reference to atomics, with the owner of their memory.
-unsafe impl<const N: usize> Send for Table<N> {}
+/// Records of `N` words.
+pub(crate) type Table<const N: usize> = View<[[AtomicU64; N]]>;
+
+// SAFETY: a view is a shared reference, with the owner of its memory.
+unsafe impl<T: ?Sized + Sync> Send for View<T> {}
 // SAFETY: as for `Send`.
-unsafe impl<const N: usize> Sync for Table<N> {}
+unsafe impl<T: ?Sized + Sync> Sync for View<T> {}
 
 impl<const N: usize> Table<N> {
     pub fn new(mapping: &Arc<Mapping>, offset: usize, records: usize) -> Self {
-        let records = mapping.words()[offset..][..records * N].as_chunks().0.into();
-        Self { records, _owner: mapping.clone() }
+        let part = mapping.words()[offset..][..records * N].as_chunks().0.into();
+        Self { part, owner: mapping.clone() }
     }
 
     /// Zeroed records that are no part of the file. Only those that are used take memory.
     pub fn private(records: usize) -> io::Result<Self> {
         let map = Arc::new(private_memory(8 * N * records.max(1))?);
-        Ok(Self { records: words_of(&map)[..records * N].as_chunks().0.into(), _owner: map })
+        Ok(Self { part: words_of(&map)[..records * N].as_chunks().0.into(), owner: map })
     }
 }
 
-impl<const N: usize> Deref for Table<N> {
-    type Target = [[AtomicU64; N]];
+impl<T: ?Sized> View<T> {
+    /// A part of it, such as one whose length is known when compiling and need not be checked at each use.
+    pub fn part<U: ?Sized>(&self, select: impl FnOnce(&T) -> &U) -> View<U> {
+        View { part: select(self).into(), owner: self.owner.clone() }
+    }
+}
+
+impl<T: ?Sized> Clone for View<T> {
+    fn clone(&self) -> Self {
+        self.part(|whole| whole)
+    }
+}
+
+impl<T: ?Sized> Deref for View<T> {
+    type Target = T;
 
     #[inline(always)]
-    fn deref(&self) -> &Self::Target {
-        // SAFETY: the pointer came from a reference into `_owner`, whose memory never moves.
-        unsafe { self.records.as_ref() }
+    fn deref(&self) -> &T {
+        // SAFETY: the pointer came from a reference that lasts as long as `owner`, whose memory never moves.
+        unsafe { self.part.as_ref() }
     }
+}
+
+/// The first `M` records of a table, or else as many that are no part of the file.
+pub(crate) fn first_or_private<const N: usize, const M: usize>(
+    table: &Table<N>,
+) -> io::Result<View<[[AtomicU64; N]; M]>> {
+    let table = if table.len() < M { &Table::private(M)? } else { table };
+    Ok(table.part(|records| &records.as_chunks().0[0]))
+}
+
+/// `M` records that are no part of the file.
+pub(crate) fn private_array<const N: usize, const M: usize>() -> io::Result<View<[[AtomicU64; N]; M]>> {
+    first_or_private(&Table::private(M)?)
 }
 
 #[inline(always)]

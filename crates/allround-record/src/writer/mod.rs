@@ -13,6 +13,7 @@ mod journal;
 mod links;
 pub(crate) mod mapping;
 mod modules;
+mod movement;
 mod polls;
 mod prepared;
 mod profile;
@@ -38,8 +39,9 @@ pub use background::{Background, Stop};
 pub use calls::Visit;
 pub use entered::{Awaited, Entered};
 pub use frames::LiveFrame;
+pub use movement::{Bytes, Movement, Shown};
 pub use polls::Poll;
-pub use prepared::{Prepared, Shown};
+pub use prepared::Prepared;
 pub use profile::{Observation, Profiler};
 pub use sampling_thread::SamplingThread;
 pub use tallies::{Tallies, Tally, Timed};
@@ -50,7 +52,7 @@ use self::clock::Clock;
 use self::mapping::{Mapping, Table, store};
 use self::rows::{Histograms, Index};
 use self::sampler::Sampler;
-use self::tables::Tables;
+use self::tables::{Tables, Usual};
 use self::watcher::Watcher;
 use crate::format::{self, Header, MAX_RANKS, MAX_TEXT, MAX_TRACE, header, lane};
 use crate::{Api, CommunicatorRef, Ending, Windows, host};
@@ -86,7 +88,8 @@ impl Options<'_> {
 const PAUSED: u32 = 1;
 const FAILED: u32 = 2;
 const CONCURRENT: u32 = 4;
-const UNUSUAL_CLOCK: u32 = 8;
+/// It has a trace, no journal, or a clock other than the usual one.
+const UNUSUAL: u32 = 8;
 const ONE_FORK: u32 = 16;
 
 /// [`ONE_FORK`] for each fork between the first process and this one.
@@ -98,6 +101,7 @@ pub struct Recorder {
     pub(crate) clock: Clock,
     index: Index,
     pub(crate) tables: Tables,
+    usual: Usual,
     trace: usize,
     threads: AtomicU32,
     clock_overhead: u64,
@@ -109,6 +113,8 @@ pub struct Recorder {
     links: links::Links,
     /// From this length on the journal keeps a call wherever it is.
     long_ticks: AtomicU64,
+    /// Below this length a call or a gap is of no interest to the journal or to the profile.
+    notable_ticks: AtomicU64,
     alarm: sampling_thread::Alarm,
     pub(crate) books: Mutex<Books>,
     pub(crate) mapping: Arc<Mapping>,
@@ -166,7 +172,7 @@ impl Recorder {
             state: AtomicU32::new(
                 count_forks()
                     + CONCURRENT * u32::from(options.concurrent)
-                    + UNUSUAL_CLOCK * u32::from(!clock.is_usual()),
+                    + UNUSUAL * u32::from(options.trace.is_some() || !options.api.has_journal() || !clock.is_usual()),
             ),
             clock,
             index,
@@ -180,7 +186,9 @@ impl Recorder {
             recent_gaps,
             links,
             long_ticks: AtomicU64::new(0),
+            notable_ticks: AtomicU64::new(0),
             watcher: Watcher::new(&mapping, tables.rows.clone(), clock),
+            usual: Usual::of(&tables).inspect_err(|_| drop(std::fs::remove_file(&mapping.path)))?,
             tables,
             books: Mutex::new(books),
             mapping,
@@ -333,7 +341,7 @@ impl Recorder {
         self.is_free_of(PAUSED | FAILED)
     }
 
-    /// Counting, for one thread at a time, by the usual clock.
+    /// Counting, for one thread at a time, by the usual clock, with a journal and without a trace.
     #[inline(always)]
     fn is_usual(&self) -> bool {
         self.is_free_of(u32::MAX)

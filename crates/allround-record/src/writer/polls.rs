@@ -4,11 +4,10 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::Recorder;
-use super::journal::{Passed, Strand};
+use super::journal::{Passed, Strand, note_silence};
 use super::mapping::store;
-use super::prepared::{Prepared, Shown};
 use super::rows::Place;
+use super::{Bytes, Recorder, Shown};
 use crate::format::{EventRecord, header, pack_awaited, row, seal};
 use crate::journal::layout::{label, thread};
 use crate::{Call, Function, Site};
@@ -157,11 +156,12 @@ impl Recorder {
         let strand = &self.tables.threads[thread];
         if let Some(start) = self.end_polls(strand, end) {
             // What has been linked by now belongs to the other call.
-            let links = [thread::LINKS, thread::SILENCE].map(|word| strand[word].swap(0, Relaxed));
-            self.pass((thread, strand), Passed { label: strand[thread::POLL_LABEL].load(Relaxed), start, end }, || {
-                None
-            });
-            store(&strand[thread::LINKS..], links);
+            let [links, silence] = [thread::LINKS, thread::SILENCE].map(|word| strand[word].load(Relaxed));
+            store(&strand[thread::LINKS..], [0, 0]);
+            let (label, ticks) = (strand[thread::POLL_LABEL].load(Relaxed), end.saturating_sub(start));
+            self.pass((thread, strand), Passed { label, start, ticks }, || None);
+            strand[thread::LINKS].store(links, Relaxed);
+            note_silence(strand, silence);
         }
     }
 }
@@ -222,16 +222,16 @@ impl Poll<'_> {
         }
     }
 
-    /// Ends a poll that found something. `completed` passes each operation that it completed to its argument.
+    /// Ends a poll that found something. `completed` [counts](Recorder::count_apart) the operations that it completed, and
+    /// gives their bytes.
     #[inline(never)]
-    pub fn leave_with(self, completed: impl FnOnce(&mut dyn FnMut(&Prepared))) {
+    pub fn leave_with(self, completed: impl FnOnce() -> Bytes) {
         let (recorder, function) = (self.recorder, self.function);
         let timing = self.place.map(|place| match self.timed {
             Some(timed) => (place.site(), timed.start, recorder.time_poll(place, timed)),
             None => (place.site(), recorder.clock.now(), 0),
         });
-        let (mut sent, mut received) = (0_u64, 0_u64);
-        completed(&mut |origin| recorder.count_apart(origin, (&mut sent, &mut received)));
+        let Bytes { sent, received } = completed();
         if let Some((site, start, ticks)) = timing {
             if let Some((thread, strand)) = recorder.strand() {
                 let end = start + ticks;
@@ -240,7 +240,8 @@ impl Poll<'_> {
                     recorder.add(&strand[thread::TICKS], ticks.wrapping_neg());
                     start
                 });
-                recorder.pass((thread, strand), Passed { label: label(function, site), start, end }, || None);
+                let passed = Passed { label: label(function, site), start, ticks: end.saturating_sub(start) };
+                recorder.pass((thread, strand), passed, || None);
             }
             let (thread, communicator, sequence, envelope) = (recorder.thread() as u16, 0, 0, 0);
             recorder.log(EventRecord {

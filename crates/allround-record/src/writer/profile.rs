@@ -17,7 +17,7 @@ use crate::format::{RATE_PLACES, Section, halves, header, sealed};
 use crate::stacks::layout::{HOTSPOT_WORDS, HotspotKey, Weight, pack_hotspot, position};
 
 /// About a microsecond or two. With this the ring outlasts the time between two visits of the sampler.
-const SHORTEST_GAP: u64 = 4096;
+pub(super) const SHORTEST_GAP: u64 = 4096;
 const RECENT_GAPS: usize = 1 << 14;
 /// Of the places that one gap is found at before it ends.
 const MOST_UNSETTLED: usize = 4096;

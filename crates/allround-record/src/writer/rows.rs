@@ -4,14 +4,16 @@ use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::mapping::{Table, store};
-use super::tables::{ROWS, Tables};
+use super::mapping::{View, private_array, store};
+use super::tables::{ROWS, SITES, Tables};
 use super::{Books, Recorder};
-use crate::format::{MAX_NAME, Section, Shape, cut, pack_labels};
-use crate::{Call, CommunicatorRef, Form, Function, Kind, Peer, Served, Site, SizeClass, Tag};
+use crate::format::{MAX_NAME, Section, Shape, cut, pack_labels, row};
+use crate::{Call, CommunicatorRef, Envelope, Form, Function, Kind, Peer, Served, Site, SizeClass, Tag};
 
 /// Twice the rows, so that a search always ends at an empty slot.
 const SLOTS: usize = 2 * ROWS;
+
+pub(super) type Row = [AtomicU64; row::WORDS];
 
 type Fold = fn(&mut Call);
 
@@ -96,9 +98,11 @@ fn key(call: &Call) -> Key {
 /// does not sweep the processor's caches.
 pub(super) struct Index {
     /// Each is 0, or a place with some bits of its key's hash.
-    slots: Table<1>,
+    slots: View<[[AtomicU64; 1]; SLOTS]>,
     /// By row.
-    keys: Table<4>,
+    keys: View<[[AtomicU64; 4]; ROWS]>,
+    /// By site, the place of its last call that had no labels but its function, with that function in the spare bits.
+    bare: View<[[AtomicU64; 1]; SITES]>,
 }
 
 /// The empty slot where a key belongs, and the bits that it is to have there.
@@ -106,7 +110,7 @@ struct Vacancy<'a>(&'a AtomicU64, u64);
 
 impl Index {
     pub fn new() -> std::io::Result<Self> {
-        Ok(Self { slots: Table::private(SLOTS)?, keys: Table::private(ROWS)? })
+        Ok(Self { slots: private_array()?, keys: private_array()?, bare: private_array()? })
     }
 
     #[inline(always)]
@@ -163,10 +167,36 @@ impl Recorder {
     /// `None` only once recording has failed.
     #[inline(always)]
     pub(super) fn place(&self, call: &Call) -> Option<Place> {
+        let Call { communicator, envelope, size, served, .. } = *call;
+        if matches!(
+            (communicator, envelope, size, served),
+            (CommunicatorRef::NONE, Envelope::NONE, None, Served::Host(""))
+        ) {
+            return self.bare_place(call.function, call.site);
+        }
         match self.index.search(key(call)) {
             Ok(place) => Some(place),
             Err(_) => self.new_or_folded_place(*call),
         }
+    }
+
+    /// For a wait or a poll, whose site spares it the search.
+    #[inline(always)]
+    fn bare_place(&self, function: Function, site: Site) -> Option<Place> {
+        #[cold]
+        #[inline(never)]
+        fn search(recorder: &Recorder, function: Function, site: Site) -> Option<Place> {
+            recorder.place_among(&FOLDS, Call::new(function, site), key)
+        }
+        let Some([known]) = self.index.bare.get((site.0 ^ Site::LISTED) as usize) else {
+            return search(self, function, site);
+        };
+        let (place, mark) = (Place(known.load(Acquire)), (function as u64 + 1) << Place::SPARE.trailing_zeros());
+        if place.0 & Place::SPARE == mark {
+            return Some(place);
+        }
+        // Pairs with the acquire above.
+        search(self, function, site).inspect(|place| known.store(place.0 & !Place::SPARE | mark, Release))
     }
 
     /// The row of a message that may never come as it is described. One is made for it only while rows are plentiful.

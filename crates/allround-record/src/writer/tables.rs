@@ -1,10 +1,13 @@
 //! The sections of a live file, and how large each is.
 
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
-use super::mapping::{Mapping, Table, store};
+use super::calls::{Event, Lane};
+use super::journal::Strand;
+use super::mapping::{Mapping, Table, View, first_or_private, store};
 use crate::format::{
     EventRecord, Header, SampleRecord, Section, communicator, header, histogram, lane, peer, row, site,
 };
@@ -12,6 +15,7 @@ use crate::{Api, files, journal, stacks};
 
 pub(crate) const LANES: usize = 64;
 pub(crate) const ROWS: usize = 8192;
+pub(crate) const SITES: usize = 4096;
 pub(crate) const THREADS: usize = 64;
 pub(crate) const RING: usize = 512;
 pub(crate) const SAMPLES: usize = 3072;
@@ -36,7 +40,7 @@ pub(crate) fn capacity(section: Section, api: Api, ranks: u32, trace: u32) -> us
         Section::Histograms => 128,
         Section::Communicators => 1024,
         Section::Sites if !api.has_journal() => 2048,
-        Section::Sites => 4096,
+        Section::Sites => SITES,
         Section::Modules => 256,
         Section::Text if !api.has_journal() => 8192,
         Section::Text => 16384,
@@ -46,7 +50,7 @@ pub(crate) fn capacity(section: Section, api: Api, ranks: u32, trace: u32) -> us
 }
 
 pub(crate) struct Tables {
-    header: Table<{ header::WORDS }>,
+    header: View<[AtomicU64; header::WORDS]>,
     pub lanes: Table<{ lane::WORDS }>,
     pub rows: Table<{ row::WORDS }>,
     pub histograms: Table<{ histogram::WORDS }>,
@@ -68,13 +72,30 @@ pub(crate) struct Tables {
     pub requests: Table<{ lane::AWAITED_WORDS }>,
 }
 
+/// The records that each call of a [usual](super::Recorder::is_usual) recorder writes.
+pub(super) struct Usual {
+    pub lane: View<Lane>,
+    pub strand: View<Strand>,
+    pub ring: View<[Event; RING]>,
+}
+
+impl Usual {
+    pub fn of(tables: &Tables) -> io::Result<Self> {
+        Ok(Self {
+            lane: first_or_private(&tables.lanes)?.part(|[lane]| lane),
+            strand: first_or_private(&tables.threads)?.part(|[strand]| strand),
+            ring: first_or_private(&tables.events)?,
+        })
+    }
+}
+
 impl Tables {
     pub fn new(mapping: &Arc<Mapping>, header: &Header) -> Self {
         fn table<const N: usize>(mapping: &Arc<Mapping>, header: &Header, section: Section) -> Table<N> {
             Table::new(mapping, section.offset(header), section.capacity(header))
         }
         let tables = Self {
-            header: Table::new(mapping, 0, 1),
+            header: Table::new(mapping, 0, 1).part(|records| &records[0]),
             lanes: table(mapping, header, Section::Lanes),
             rows: table(mapping, header, Section::Rows),
             histograms: table(mapping, header, Section::Histograms),
@@ -112,7 +133,7 @@ impl Tables {
 
     #[inline(always)]
     pub fn header(&self) -> &[AtomicU64; header::WORDS] {
-        &self.header[0]
+        &self.header
     }
 
     pub fn used(&self, section: Section) -> usize {

@@ -15,6 +15,14 @@ pub type Address = *mut u8;
 #[repr(transparent)]
 pub struct Handle(pub usize);
 
+impl Handle {
+    /// Its place in a table of so many buckets, which are a power of two.
+    #[inline(always)]
+    pub fn bucket(self, buckets: usize) -> usize {
+        self.0.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (usize::BITS - buckets.ilog2())
+    }
+}
+
 impl Argument for Handle {
     #[inline(always)]
     fn from_word(word: usize, _large: bool) -> Self {

@@ -10,11 +10,12 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use allround::engine::{PreparedRef, Shifts};
 use allround_plan::Choice;
-use allround_record::{Call, Function, Recorder};
+use allround_record::{Call, Function};
 
 use crate::host::abi::{Address, FIRST_PAGE, Handle};
 use crate::object::datatype::Datatype;
 use crate::object::op;
+use crate::process::recorder;
 
 /// A table is made anew with more slots while its calls keep missing, as when their sizes vary. Most entries take a KiB.
 const FEWEST_SLOTS: usize = 64;
@@ -95,15 +96,11 @@ impl Key {
         rest.wrapping_add((self.words[0] as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15))
     }
 
-    /// Bits of the hash that do not choose the slot.
+    /// Its slot, and its *mark*: bits of the hash that have not chosen that.
     #[inline(always)]
-    fn mark(&self) -> u16 {
-        (self.hash() >> 32) as u16
-    }
-
-    #[inline(always)]
-    fn slot<'a>(&self, slots: &'a mut [Slot]) -> &'a mut Slot {
-        &mut slots[((u128::from(self.hash()) * slots.len() as u128) >> u64::BITS) as usize]
+    fn slot<'a>(&self, slots: &'a mut [Slot]) -> (&'a mut Slot, u16) {
+        let product = u128::from(self.hash()) * slots.len() as u128;
+        (&mut slots[(product >> u64::BITS) as usize], (product as u64 >> (u64::BITS - u16::BITS)) as u16)
     }
 
     /// Word by word, since wider loads would stall on the stores that have just made `other`.
@@ -131,10 +128,17 @@ pub struct Cached {
 }
 
 pub struct Recorded {
-    pub recorder: &'static Recorder,
     /// With the stack that it last came by.
     pub call: Call,
     pub prepared: allround_record::Prepared<'static>,
+}
+
+impl Recorded {
+    /// For when its call has changed.
+    #[inline(never)]
+    pub fn prepare_anew(&mut self) {
+        self.prepared = recorder().and_then(|recorder| recorder.prepare(&self.call)).unwrap_or(self.prepared);
+    }
 }
 
 #[derive(Default)]
@@ -172,7 +176,7 @@ impl Cached {
 struct Slot {
     /// With its era.
     entry: Option<Box<(u64, Key, Cached)>>,
-    /// The [mark](Key::mark) of its key, which spares other calls a look at the entry.
+    /// The [mark](Key::slot) of its key, which spares other calls a look at the entry.
     mark: u16,
     /// That of the last call to find nothing here, and how often it has come since another did or the entry was found.
     missed: u16,
@@ -181,8 +185,8 @@ struct Slot {
 
 impl Slot {
     #[inline(always)]
-    fn entry_of(&mut self, key: &Key) -> Option<&mut Cached> {
-        let (era, known, cached) = self.entry.as_deref_mut().filter(|_| self.mark == key.mark())?;
+    fn entry_of(&mut self, key: &Key, mark: u16) -> Option<&mut Cached> {
+        let (era, known, cached) = self.entry.as_deref_mut().filter(|_| self.mark == mark)?;
         (known.is(key) && *era == ERA.load(Relaxed)).then_some(cached)
     }
 }
@@ -271,8 +275,8 @@ impl CallCache {
     pub fn find(&self, key: &Key, fits: impl FnOnce(&mut Cached) -> bool) -> Option<Hit<'_>> {
         let held = self.table.get()?.hold()?;
         // SAFETY: `held` goes with the reference.
-        let slot = key.slot(&mut unsafe { &mut *held.0.slots.get() }.all);
-        let cached = slot.entry_of(key)?;
+        let (slot, mark) = key.slot(&mut unsafe { &mut *held.0.slots.get() }.all);
+        let cached = slot.entry_of(key, mark)?;
         fits(cached).then_some(())?;
         if cached.objects.as_ref().is_some_and(|objects| !objects.are_unchanged()) {
             std::hint::cold_path();
@@ -295,10 +299,10 @@ impl CallCache {
         if slots.misses > MISSES_PER_SLOT * slots.all.len() {
             slots.grow();
         }
-        let slot = key.slot(&mut slots.all);
-        slot.entry_of(key).is_none().then_some(())?;
+        let (slot, mark) = key.slot(&mut slots.all);
+        slot.entry_of(key, mark).is_none().then_some(())?;
         slots.misses += 1;
-        if std::mem::replace(&mut slot.missed, key.mark()) != key.mark() {
+        if std::mem::replace(&mut slot.missed, mark) != mark {
             slot.misses = 0;
         }
         slot.misses = slot.misses.saturating_add(1);
@@ -313,8 +317,8 @@ impl CallCache {
     pub fn insert(&self, key: &Key, make: &mut dyn FnMut() -> Option<Cached>) {
         if let Some(held) = self.table.get().and_then(|table| table.hold()) {
             // SAFETY: `held` outlives the reference.
-            let (slot, era) = (key.slot(&mut unsafe { &mut *held.0.slots.get() }.all), ERA.load(Relaxed));
-            (slot.entry, slot.mark) = (make().map(|cached| Box::new((era, *key, cached))), key.mark());
+            let ((slot, mark), era) = (key.slot(&mut unsafe { &mut *held.0.slots.get() }.all), ERA.load(Relaxed));
+            (slot.entry, slot.mark) = (make().map(|cached| Box::new((era, *key, cached))), mark);
         }
     }
 }

@@ -7,7 +7,8 @@ pub mod pending;
 
 use std::cell::UnsafeCell;
 use std::ffi::c_int;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicPtr, AtomicUsize};
 use std::sync::{Arc, Mutex};
 
 use allround_guest::{Heap, lock};
@@ -16,17 +17,19 @@ pub use self::copies::{Copies, Shortfall, Translation};
 pub use self::operation::{EngineWork, Operation};
 use super::comm::{self, Communicator};
 use crate::exclusive::Exclusive;
-use crate::handle_map::HandleMap;
 use crate::host::abi::{Handle, Handles, SUCCESS, abi};
 use crate::process::{Anchor, bootstrap};
 
-/// Hosts reuse their handles, and we reuse our stand-ins, so a slot is never removed.
+/// Hosts reuse their handles, and we reuse our stand-ins, so a slot is never removed. What each call reads comes first.
+#[repr(C)]
 struct Slot {
     handle: Handle,
+    /// In its bucket.
+    next: Option<&'static Slot>,
+    entry: UnsafeCell<pending::Entry>,
     /// For a [stand-in](Anchor::new_stand_in), its anchor's index. Otherwise [`Anchor::COUNT`].
     anchor: AtomicUsize,
     operation: UnsafeCell<Option<Operation>>,
-    entry: UnsafeCell<pending::Entry>,
 }
 
 // SAFETY: MPI lets one thread at a time use a request, an idle stand-in changes hands through `IDLE`, and `entry` is
@@ -35,25 +38,43 @@ unsafe impl Sync for Slot {}
 // SAFETY: nothing in it belongs to a thread.
 unsafe impl Send for Slot {}
 
-static SLOTS: HandleMap<Slot, 16384> = HandleMap::new();
+static BUCKETS: [AtomicPtr<Slot>; 16384] = [const { AtomicPtr::new(std::ptr::null_mut()) }; _];
 static IDLE: [Exclusive<Vec<&'static Slot>>; Anchor::COUNT] = [const { Exclusive::new(Vec::new()) }; Anchor::COUNT];
 /// Requests that were freed while they ran. The peers still need them to finish.
 static ORPHANS: Mutex<Vec<Operation>> = Mutex::new(Vec::new());
 
 impl Slot {
     #[inline(always)]
-    fn find(handle: Handle) -> Option<&'static Self> {
-        // Long arrays are often mostly null.
-        (handle != abi().request_null).then_some(())?;
-        // SAFETY: no slot is ever removed or replaced.
-        unsafe { SLOTS.get(handle) }
+    fn bucket(handle: Handle) -> &'static AtomicPtr<Self> {
+        &BUCKETS[handle.bucket(BUCKETS.len())]
     }
 
-    /// `None` if memory is short.
+    #[inline(always)]
+    fn first_of(bucket: &AtomicPtr<Self>) -> Option<&'static Self> {
+        // SAFETY: no slot is ever freed, and each was whole before the store that this load pairs with.
+        unsafe { bucket.load(Acquire).as_ref() }
+    }
+
+    #[inline(always)]
+    fn find(handle: Handle) -> Option<&'static Self> {
+        let mut slot = Self::first_of(Self::bucket(handle))?;
+        while slot.handle != handle {
+            std::hint::cold_path();
+            slot = slot.next?;
+        }
+        Some(slot)
+    }
+
+    /// `None` for the null request, and if memory is short.
     #[cold]
     fn add(handle: Handle) -> Option<&'static Self> {
-        let slot = || Self { handle, anchor: Anchor::COUNT.into(), operation: None.into(), entry: Default::default() };
-        (!Heap::is_exhausted()).then(|| SLOTS.insert_if_absent(handle, &Arc::new(slot())))?;
+        static ADDING: Mutex<()> = Mutex::new(());
+        (handle != abi().request_null && !Heap::is_exhausted()).then_some(())?;
+        let (_adding, bucket) = (lock(&ADDING), Self::bucket(handle));
+        if Self::find(handle).is_none() {
+            let (next, entry, anchor) = (Self::first_of(bucket), Default::default(), Anchor::COUNT.into());
+            bucket.store(Box::leak(Box::new(Self { handle, next, entry, anchor, operation: None.into() })), Release);
+        }
         Self::find(handle)
     }
 

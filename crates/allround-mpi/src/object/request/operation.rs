@@ -2,12 +2,12 @@
 
 use std::ffi::c_int;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use allround::engine::{self, Caller, Engine, Form, Outcome, PreparedRef};
 use allround_plan::Collective;
 
 use super::{Copies, Translation};
+use crate::exclusive;
 use crate::host::abi::{Handle, Handles, SUCCESS, Statuses};
 use crate::object::comm::{Communicator, EngineGroup, class_of};
 use crate::object::held::Hold;
@@ -210,7 +210,7 @@ impl Operation {
 
     fn activate(&mut self) {
         self.state = State::Running;
-        ACTIVE.fetch_add(1, Relaxed);
+        exclusive::add(&ACTIVE, 1);
         if let Work::Engine(work @ EngineWork { needs_hook: true, request: Some(_), .. }) = &mut self.work {
             work.hook = Installed::new();
         }
@@ -220,7 +220,7 @@ impl Operation {
     pub fn deactivate(&mut self) -> c_int {
         let state = std::mem::replace(&mut self.state, State::Inactive);
         if state != State::Inactive {
-            ACTIVE.fetch_sub(1, Relaxed);
+            exclusive::add(&ACTIVE, -1);
         }
         if let State::Finished(code) = state { code } else { SUCCESS }
     }

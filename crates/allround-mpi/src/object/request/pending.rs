@@ -4,19 +4,18 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use allround_record::{Direction, FileRef, Kind, Link, Meeting, Prepared, Recorder};
+use allround_record::{Bytes, Direction, Envelope, FileRef, Kind, Link, Meeting, Movement, Recorder};
 
 use super::Slot;
 use crate::exclusive::{Exclusive, Guard};
 use crate::host::abi::{Handle, Statuses};
 use crate::object::comm::{self, Shape};
-use crate::object::envelope::{arrive, bytes_unless_cancelled, prepare_arrival};
-use crate::recording::ready::Room;
+use crate::object::envelope::{arrive, bytes_unless_cancelled};
 
 #[derive(Clone, Copy)]
 pub struct Pending {
-    /// The call that made it.
-    pub origin: Prepared<'static>,
+    /// Of the call that made it.
+    pub origin: Movement<'static>,
     pub state: State,
 }
 
@@ -108,7 +107,7 @@ impl Pending {
 
     /// Gives the operation to count now, if any.
     #[inline(always)]
-    pub fn start(&mut self, recorder: &Recorder, now: u64) -> Option<&Prepared<'static>> {
+    pub fn start(&mut self, recorder: &'static Recorder, now: u64) -> Option<&Movement<'static>> {
         let (is_outgoing, state) = (matches!(self.state.role, Role::Outgoing), &mut self.state);
         (state.active, state.cancelling) = (true, false);
         if state.sequence.is_some() {
@@ -122,43 +121,44 @@ impl Pending {
         is_outgoing.then_some(&self.origin)
     }
 
-    /// Passes the message that arrived, if any, to `count`. `status` is `None` if the request failed.
+    /// Counts the message that has arrived, if any. `status` is `None` if the request failed.
     ///
     /// # Safety
     /// `status` is this request's.
     #[inline(always)]
     unsafe fn finish(
         &mut self,
-        recorder: &Recorder,
+        recorder: &'static Recorder,
         shape: &Option<Shape>,
         status: Option<Statuses>,
-        count: &mut impl FnMut(&Prepared),
-    ) {
-        if !std::mem::take(&mut self.state.active) {
-            return;
-        }
+    ) -> Option<Bytes> {
+        std::mem::take(&mut self.state.active).then_some(())?;
         let peers = || shape.as_ref().map_or(&[][..], Shape::peers);
         // SAFETY: the host has filled the status for this request.
         unsafe {
             match (self.state.role, status) {
-                (Role::Incoming, Some(status)) => {
-                    arrive(
-                        recorder,
-                        (&self.origin, self.state.posted),
-                        peers,
-                        status,
-                        #[inline(always)]
-                        |message| count(message),
-                    );
+                (Role::Incoming, Some(status)) => arrive(
+                    recorder,
+                    (&self.origin, self.state.posted),
+                    peers,
+                    status,
+                    #[inline(always)]
+                    |message| recorder.count_apart(message),
+                ),
+                (Role::Outgoing, Some(_)) if !self.state.cancelling => {
+                    self.link_outgoing(recorder);
+                    None
                 }
-                (Role::Outgoing, Some(_)) if !self.state.cancelling => self.link_outgoing(recorder),
-                _ => self.finish_rarer(recorder, status, count),
+                _ => {
+                    std::hint::cold_path();
+                    self.finish_rarer(recorder, status)
+                }
             }
         }
     }
 
     #[inline(always)]
-    fn link_outgoing(&self, recorder: &Recorder) {
+    fn link_outgoing(&self, recorder: &'static Recorder) {
         if let Some(number) = self.state.message {
             recorder.link(Link::Sent(self.origin.message(number)));
         } else if let Some(meeting) = self.meeting() {
@@ -171,28 +171,26 @@ impl Pending {
     /// # Safety
     /// As for [`Self::finish`].
     #[inline(never)]
-    unsafe fn finish_rarer(&self, recorder: &Recorder, status: Option<Statuses>, count: &mut dyn FnMut(&Prepared)) {
+    unsafe fn finish_rarer(&self, recorder: &'static Recorder, status: Option<Statuses>) -> Option<Bytes> {
         // SAFETY: the host has filled the status for this request.
         let (origin, bytes) = (&self.origin, || unsafe { bytes_unless_cancelled(status?) });
         match self.state.role {
             Role::File(file, direction) => {
                 recorder.link(Link::Left(self.meeting().unwrap_or(Meeting { ranks: 1, ..origin.meeting(0) })));
-                if let Some(read) = (direction == Direction::Read).then(bytes).flatten() {
-                    recorder.count_io(file, Some(direction), 0, read, Duration::ZERO);
-                    recorder.prepare(&origin.having_received(read)).inspect(|read| count(read));
-                }
+                let read = (direction == Direction::Read).then(bytes)??;
+                recorder.count_io(file, Some(direction), 0, read, Duration::ZERO);
+                return Some(recorder.count_apart(&recorder.arrival(origin, Envelope::NONE, read)?));
             }
             Role::IncomingAsPosted if status.is_some() => {
-                let room = &mut Room::uninit();
-                if let Some(message) = prepare_arrival(recorder, origin, (origin.envelope(), origin.bytes()), room) {
-                    recorder.link_message(message, |message| Link::Received(message, self.state.posted));
-                    count(message);
-                }
+                let message = recorder.arrival(origin, origin.envelope(), origin.size())?;
+                recorder.link_message(&message, |message| Link::Received(message, self.state.posted));
+                return Some(recorder.count_apart(&message));
             }
             Role::Outgoing if origin.function().kind() == Kind::Send && bytes().is_none() => recorder.retract(origin),
             Role::Outgoing => self.link_outgoing(recorder),
             Role::Incoming | Role::IncomingAsPosted => {}
         }
+        None
     }
 }
 
@@ -252,31 +250,34 @@ impl Table {
         self.of(Slot::find(request)?).pending.take()
     }
 
-    /// Notes that a request has completed, and passes the message that arrived, if any, to `count`.
+    /// Notes that a request has completed, and counts the message that has arrived, if any.
     ///
     /// # Safety
     /// `status` is the request's, or `None` if it failed.
     #[inline(always)]
     pub unsafe fn finish(
         &mut self,
-        recorder: &Recorder,
+        recorder: &'static Recorder,
         (request, moment): (Handle, Moment),
         (status, freed): (Option<Statuses>, bool),
-        count: &mut impl FnMut(&Prepared),
-    ) {
-        let Some(slot) = Slot::find(request) else { return };
+    ) -> Bytes {
+        let Some(slot) = Slot::find(request) else { return Bytes::NONE };
         let entry = self.of(slot);
         // SAFETY: the host has filled the status for this request.
-        unsafe {
+        let bytes = unsafe {
             if let Some(pending) = entry.pending.as_mut().filter(|pending| pending.state.stamp <= moment.0) {
-                pending.finish(recorder, &entry.shape, status, count);
+                let bytes = pending.finish(recorder, &entry.shape, status);
                 if freed {
                     entry.pending = None;
                 }
-            } else if !self.superseded.is_empty() {
-                self.finish_superseded(recorder, (request, moment), status, count);
+                bytes
+            } else if self.superseded.is_empty() {
+                None
+            } else {
+                self.finish_superseded(recorder, (request, moment), status)
             }
-        }
+        };
+        bytes.unwrap_or_default()
     }
 
     /// # Safety
@@ -285,23 +286,20 @@ impl Table {
     #[inline(never)]
     unsafe fn finish_superseded(
         &mut self,
-        recorder: &Recorder,
+        recorder: &'static Recorder,
         (request, moment): (Handle, Moment),
         status: Option<Statuses>,
-        mut count: &mut dyn FnMut(&Prepared),
-    ) {
+    ) -> Option<Bytes> {
         let was_meant = |old: &Entry| old.pending.is_some_and(|old| old.state.stamp <= moment.0);
-        if let Some(index) = self.superseded.iter().rposition(|(handle, old)| *handle == request && was_meant(old))
-            && let Entry { pending: Some(mut pending), shape } = self.superseded.remove(index).1
-        {
-            // SAFETY: the host has filled the status for this request.
-            unsafe { pending.finish(recorder, &shape, status, &mut count) };
-        }
+        let index = self.superseded.iter().rposition(|(handle, old)| *handle == request && was_meant(old))?;
+        let Entry { pending, shape } = self.superseded.remove(index).1;
+        // SAFETY: the host has filled the status for this request.
+        unsafe { pending?.finish(recorder, &shape, status) }
     }
 
     /// If memory is short the request goes uncounted, which is better than an abort.
     #[inline(always)]
-    fn insert(&mut self, request: Handle, origin: &Prepared<'static>, state: State) -> Option<&mut Entry> {
+    fn insert(&mut self, request: Handle, origin: &Movement<'static>, state: State) -> Option<&mut Entry> {
         let slot = Slot::find(request).or_else(|| Slot::add(request))?;
         let stamp = MADE.load(Relaxed) + 1;
         MADE.store(stamp, Relaxed);
@@ -328,7 +326,7 @@ impl Table {
 }
 
 #[inline(always)]
-pub fn insert(request: Handle, origin: &Prepared<'static>, state: State) {
+pub fn insert(request: Handle, origin: &Movement<'static>, state: State) {
     table().insert(request, origin, state);
 }
 
@@ -337,7 +335,7 @@ pub fn insert(request: Handle, origin: &Prepared<'static>, state: State) {
 /// # Safety
 /// The program passed `comm` to the current call.
 #[inline(always)]
-pub unsafe fn insert_receive(request: Handle, comm: Handle, origin: &Prepared<'static>, state: State) {
+pub unsafe fn insert_receive(request: Handle, comm: Handle, origin: &Movement<'static>, state: State) {
     // SAFETY: the program passed it to the current call.
     let comm = origin.envelope().is_from_any().then(|| unsafe { comm::find(comm) });
     if let (Some(entry), Some(comm)) = (table().insert(request, origin, state), comm) {

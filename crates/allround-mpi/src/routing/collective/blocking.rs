@@ -33,7 +33,8 @@ pub unsafe fn blocking<A: Arguments, const COLLECTIVE: usize>(call: Invocation, 
             },
             Err(is_taken) => is_taken,
         };
-        after_miss::<A, COLLECTIVE>(call, (function, is_taken), comm, args)
+        std::hint::cold_path();
+        after_miss::<A, COLLECTIVE>(Invocation { ..call }, (function, is_taken), comm, args)
     }
 }
 
@@ -44,7 +45,7 @@ unsafe fn serve_cached(call: Invocation, comm: &Communicator, hit: Hit, args: im
     // SAFETY: the program's own arguments, and the entry is theirs.
     unsafe {
         match hit.route {
-            Route::Host => Some(cached::on_host(comm, hit, call.origin, || call.forward(args))),
+            Route::Host => Some(cached::on_host(hit, call.origin, &move || call.forward(args))),
             _ if cached::is_for_engine(&hit, buffers) => {
                 Some(cached::on_engine(comm, hit, buffers.into(), call.origin))
             }

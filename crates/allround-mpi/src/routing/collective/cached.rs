@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use allround_record::{Site, Visit};
+use allround_record::Visit;
 use allround_stack::Origin;
 
 use crate::host::abi::{Address, Handles, SUCCESS, abi};
@@ -11,7 +11,7 @@ use crate::object::comm::{Communicator, class_of};
 use crate::object::held::Hold;
 use crate::object::request::pending::{self, State};
 use crate::object::request::{self, EngineWork, Operation};
-use crate::process::Anchor;
+use crate::process::recorder;
 use crate::{device, recording};
 
 /// Whether the entry's prepared call can run on these buffers. Those on a device need copies.
@@ -24,48 +24,36 @@ pub fn is_for_engine(cached: &Cached, buffers: [Address; 2]) -> bool {
 /// A call's recording, which starts once its first messages are on their way.
 struct Caller<'a> {
     origin: Origin,
-    anchor: &'a Anchor,
-    recorded: Option<&'a mut Recorded>,
-    visit: Visit<'static>,
+    recorded: &'a mut Option<Recorded>,
+    visit: Option<Visit<'static>>,
 }
 
 impl<'a> Caller<'a> {
     #[inline(always)]
-    fn new(origin: Origin, comm: &'a Communicator, recorded: &'a mut Option<Recorded>) -> Self {
-        Self { origin, anchor: comm.anchor, recorded: recorded.as_mut(), visit: Visit::NONE }
+    fn new(origin: Origin, recorded: &'a mut Option<Recorded>) -> Self {
+        Self { origin, recorded, visit: None }
     }
 
-    #[inline(never)]
-    fn finish(&mut self, succeeded: bool) {
-        if let Some(Recorded { recorder, prepared, .. }) = &self.recorded {
-            recorder.finish(prepared, &mut self.visit, succeeded);
+    #[inline(always)]
+    fn finish(self, succeeded: bool) {
+        if let (Some(visit), Some(Recorded { prepared, .. })) = (self.visit, self.recorded) {
+            visit.finish(prepared, succeeded);
         }
     }
 }
 
 impl allround::engine::Caller for Caller<'_> {
-    fn poll(&mut self) -> Result<(), allround::engine::Error> {
-        self.anchor.poll();
-        Ok(())
-    }
-
-    #[inline(never)]
+    #[inline(always)]
     fn published(&mut self) {
-        if let Some(recorded) = &mut self.recorded {
+        if let (Some(recorded), Some(recorder)) = (&mut self.recorded, recorder()) {
             let site = recording::site_at(self.origin);
             if site != recorded.call.site {
-                move_to(recorded, site);
+                recorded.call.site = site;
+                recorded.prepare_anew();
             }
-            self.visit = recorded.recorder.begin(&recorded.prepared);
+            self.visit = Some(recorder.begin(&recorded.prepared));
         }
     }
-}
-
-/// For a call that has come by another stack than the last time.
-#[inline(never)]
-fn move_to(recorded: &mut Recorded, site: Site) {
-    recorded.call.site = site;
-    recorded.prepared = recorded.recorder.prepare(&recorded.call).unwrap_or(recorded.prepared);
 }
 
 /// Those for sending and for receiving. A pair travels in registers, where an array would not.
@@ -77,24 +65,24 @@ type Buffers = (Address, Address);
 pub unsafe fn on_engine(comm: &Communicator, mut hit: Hit, buffers: Buffers, origin: Origin) -> c_int {
     let shifts = hit.shifts(buffers.into());
     let Cached { route, recorded, held, .. } = &mut *hit;
-    let hold = held.map(Hold::new);
+    let _hold = held.map(Hold::new);
     let (Ok(served), Route::Engine(prepared, _)) = (&comm.engine_group, &*route) else { unreachable!("it was served") };
-    let (engine, mut caller) = (&served.service.engine, Caller::new(origin, comm, recorded));
+    let (engine, mut caller) = (&served.service.engine, Caller::new(origin, recorded));
     // SAFETY: the program leaves its buffers to us until we return, and the key says that they have the same shape.
     let class = match unsafe { engine.start(&served.group, prepared, shifts, &mut caller) } {
         None => SUCCESS,
-        Some(request) => class_of(&engine.finish(request, &mut caller), false, prepared.call().collective, comm),
+        Some(request) => {
+            class_of(&engine.finish(request, &mut { comm.anchor }), false, prepared.call().collective, comm)
+        }
     };
     caller.finish(class == SUCCESS);
-    drop(caller);
     drop(hit);
-    drop(hold);
     if class == SUCCESS { SUCCESS } else { comm.raise(class) }
 }
 
-#[inline(always)]
-pub fn on_host(comm: &Communicator, mut hit: Hit, origin: Origin, forward: impl FnOnce() -> c_int) -> c_int {
-    let mut caller = Caller::new(origin, comm, &mut hit.recorded);
+#[inline(never)]
+pub fn on_host(mut hit: Hit, origin: Origin, forward: &dyn Fn() -> c_int) -> c_int {
+    let mut caller = Caller::new(origin, &mut hit.recorded);
     allround::engine::Caller::published(&mut caller);
     let code = forward();
     caller.finish(code == SUCCESS);
@@ -109,7 +97,7 @@ pub unsafe fn start(comm: &Communicator, mut hit: Hit, buffers: Buffers, origin:
     let Cached { route, recorded, held, .. } = &mut *hit;
     let hold = held.map(Hold::new);
     let (Ok(served), Route::Engine(prepared, _)) = (&comm.engine_group, &*route) else { unreachable!("it was served") };
-    let (engine, mut caller) = (&served.service.engine, Caller::new(origin, comm, recorded));
+    let (engine, mut caller) = (&served.service.engine, Caller::new(origin, recorded));
     // SAFETY: the program leaves its buffers to us until the request is complete. One that is made fills `place`.
     let made = unsafe {
         match engine.start(&served.group, prepared, shifts, &mut caller) {
@@ -117,15 +105,15 @@ pub unsafe fn start(comm: &Communicator, mut hit: Hit, buffers: Buffers, origin:
             started => {
                 let work = EngineWork::started(engine, prepared, started, hold);
                 let made = request::hand_out(comm, place, |comm| Operation::on_engine(comm, work));
-                if let (true, Some(recorded)) = (made, &caller.recorded) {
-                    pending::insert(place.get(0), &recorded.prepared, State::of_collective(caller.visit.sequence()));
+                if let (true, Some(recorded)) = (made, &*caller.recorded) {
+                    let sequence = caller.visit.as_ref().and_then(Visit::sequence);
+                    pending::insert(place.get(0), &recorded.prepared.movement, State::of_collective(sequence));
                 }
                 made
             }
         }
     };
     caller.finish(made);
-    drop(caller);
     drop(hit);
     if made { SUCCESS } else { comm.raise(abi().err_other) }
 }

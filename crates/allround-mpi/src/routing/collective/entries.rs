@@ -2,7 +2,7 @@
 
 use allround::engine::Call;
 use allround_plan::{Choice, Collective, Target};
-use allround_record::Served;
+use allround_record::{Bytes, Served};
 
 use super::attempt::{Attempt, Decision, Refusal};
 use super::description::{Description, Volume};
@@ -66,8 +66,7 @@ impl Attempt<'_> {
         let mut arrays = Vec::new();
         // SAFETY: the description is that of the current call.
         let call = unsafe { description.keep_arrays(&mut arrays).map(|()| self.record(served)) }?;
-        let recorded =
-            recorder().and_then(|recorder| Some(Recorded { recorder, call, prepared: recorder.prepare(&call)? }));
+        let recorded = recorder().and_then(|recorder| Some(Recorded { call, prepared: recorder.prepare(&call)? }));
         let buffers = buffers.map(Address::expose_provenance);
         Some(Cached { route, buffers, recorded, arrays, recipes: Box::default(), objects, held })
     }
@@ -112,9 +111,12 @@ pub unsafe fn refit<A: Arguments, const COLLECTIVE: usize>(
             _ => return None,
         };
         let Volume { sent, received, size } = volume.or_else(|| ask_volume(comm, description))?;
-        if let Some(Recorded { recorder, call, prepared }) = recorded {
+        if let Some(recorded) = recorded {
+            let Recorded { call, prepared } = recorded;
             (call.size, call.sent, call.received) = (Some(size), sent, received);
-            recorder.resize(prepared, call);
+            if prepared.resize(size, Bytes { sent, received }).is_none() {
+                recorded.prepare_anew();
+            }
         }
         if !description.has_predefined_types() {
             *objects = own_objects(&{ description })?;

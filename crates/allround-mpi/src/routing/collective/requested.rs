@@ -36,7 +36,10 @@ pub unsafe fn requested<A: Arguments, const COLLECTIVE: usize>(
         let Some(comm) = comm::find(args.comm()).filter(|_| !place.is_null()) else {
             return unknown_communicator(args.comm(), || forward(args));
         };
-        let found = match (form == Form::Nonblocking).then(|| look_up::<A, COLLECTIVE>(call, function, comm, &args)) {
+        let found = match (form == Form::Nonblocking).then(
+            #[inline(always)]
+            || look_up::<A, COLLECTIVE>(call, function, comm, &args),
+        ) {
             Some(Ok(hit)) => Ok(hit),
             Some(Err(is_taken)) => {
                 look_further::<A, COLLECTIVE>((key_of(call, function, &args), is_taken), comm, &args)
@@ -102,7 +105,7 @@ unsafe fn hand_out(
             if code == SUCCESS && is_pending {
                 pending::insert(
                     place.get(0),
-                    origin,
+                    &origin.movement,
                     State::of_collective(entered.sequence()).persistent_if(persistent),
                 );
             }

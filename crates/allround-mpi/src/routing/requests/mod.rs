@@ -62,7 +62,7 @@ macro_rules! completions {
             unsafe {
                 if any_active() {
                     std::hint::cold_path();
-                    while_active(call, args)
+                    while_active(Invocation { ..call }, <$arguments>::clone(&args))
                 } else {
                     call.forward(args)
                 }

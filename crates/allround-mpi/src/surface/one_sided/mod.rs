@@ -5,7 +5,7 @@ pub mod windows;
 use std::ffi::c_int;
 use std::sync::LazyLock;
 
-use allround_record::{Call, Function, Prepared, Recorder};
+use allround_record::{Bytes, Call, Function, Recorder};
 
 use crate::export::Invocation;
 use crate::host::abi::{Address, Count, Handle, Handles, PredefinedOp, SUCCESS, abi};
@@ -14,7 +14,7 @@ use crate::object::envelope::prepare_sized;
 use crate::object::request::pending::{self, State};
 use crate::process::recorder;
 use crate::recording::leave;
-use crate::recording::ready::{Holder, Key, Room};
+use crate::recording::ready::{Key, Record, Room, in_room};
 
 macro_rules! with_and_without_request {
     ($($plain:ident, $requested:ident { $($fields:tt)* })*) => {
@@ -58,7 +58,7 @@ macro_rules! transfer {
             let _target_type = fit(call, &mut args.target_count, &mut args.target_type);
             let (request, target) = (None$(.or(Some(args.$request)))?, (args.window, args.target));
             let moved = Moved::$moved(args.$count, args.$datatype);
-            access(call, Function::$function, target, request, moved, || call.forward(args))
+            access(call, Function::$function, target, request, moved, #[inline(always)] move || call.forward(args))
         }
     };
 }
@@ -119,27 +119,22 @@ fn writes(op: Handle) -> bool {
 unsafe fn prepare<'r>(
     recorder: &'static Recorder,
     key: Key,
-    [sent, received]: [u64; 2],
-    room: &'r mut Room<'static>,
-) -> Option<&'r Prepared<'static>> {
+    Bytes { sent, received }: Bytes,
+    room: &'r mut Room,
+) -> Option<Record<'r>> {
     // SAFETY: the same contract.
     let call = unsafe { windows::describe(key) };
     let call =
         if call.envelope.has_peer() { Call { size: Some(sent.max(received)), sent, received, ..call } } else { call };
-    Some(room.write(recorder.prepare(&call)?))
+    Some(in_room(room, recorder.prepare(&call)?))
 }
 
 /// # Safety
 /// The program passed the key's window and datatype to the current call.
 #[inline(never)]
-unsafe fn prepare_one_way<'r>(
-    recorder: &'static Recorder,
-    key: Key,
-    room: &'r mut Room<'static>,
-) -> Option<&'r Prepared<'static>> {
-    let moved = |bytes| if key.is_incoming { [0, bytes] } else { [bytes, 0] };
+unsafe fn prepare_one_way<'r>(recorder: &'static Recorder, key: Key, room: &'r mut Room) -> Option<Record<'r>> {
     // SAFETY: the same contract.
-    unsafe { prepare_sized(key, room, |bytes, room| prepare(recorder, key, moved(bytes), room)) }
+    unsafe { prepare_sized(key, |bytes| prepare(recorder, key, key.moved(bytes), room)) }
 }
 
 /// # Safety
@@ -154,21 +149,21 @@ unsafe fn access(
     work: impl FnOnce() -> c_int,
 ) -> c_int {
     let Some(recorder) = recorder() else { return work() };
-    let (key, holder, room) = (windows::key(call, function, (window, target)), &mut Holder::new(), &mut Room::uninit());
+    let (key, room) = (windows::key(call, function, (window, target)), &mut Room::uninit());
     // SAFETY: the program passed the window and the datatypes to the current call.
     let prepared = unsafe {
         match moved {
             Moved::Put(count, datatype) | Moved::Got(count, datatype) => {
                 let key = Key { count, datatype, is_incoming: matches!(moved, Moved::Got(..)), ..key };
-                holder.hold(key, |key, room| prepare_one_way(recorder, key, room))
+                key.record(|key| prepare_one_way(recorder, key, room))
             }
             Moved::Both(put, got) => {
                 let size = |(count, datatype)| if target == abi().proc_null { 0 } else { bytes(count, datatype) };
-                prepare(recorder, key, [put, got].map(size), room)
+                prepare(recorder, key, Bytes { sent: size(put), received: size(got) }, room)
             }
         }
     };
-    let Some(prepared) = prepared else { return work() };
+    let Some(prepared) = &prepared else { return work() };
     let mut code = SUCCESS;
     match function {
         Function::Put | Function::Get | Function::Rput | Function::Rget => recorder.record_brief(
@@ -182,9 +177,9 @@ unsafe fn access(
         // An atomic operation may wait for the target's lock.
         _ => code = leave(&mut recorder.enter_prepared(prepared), work()),
     }
-    if let (SUCCESS, Some(request), true) = (code, request, prepared.envelope().has_peer()) {
+    if let (SUCCESS, Some(request), true) = (code, request, prepared.movement.envelope().has_peer()) {
         // SAFETY: the call has succeeded, and so filled `request`.
-        pending::insert(unsafe { request.get(0) }, prepared, State::OUTGOING);
+        pending::insert(unsafe { request.get(0) }, &prepared.movement, State::OUTGOING);
     }
     code
 }

@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_char, c_int};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use allround_record::{Call, CommunicatorRef, Function, Prepared, Recorder, Site, mix};
+use allround_record::{Call, CommunicatorRef, Function, Recorder, Site, mix};
 
 use crate::export::Invocation;
 use crate::handle_map::HandleMap;
@@ -13,7 +13,7 @@ use crate::object::comm::{self, Shape};
 use crate::object::envelope::Scope;
 use crate::process::lifetime::{self, Kind};
 use crate::process::{progress, recorder};
-use crate::recording::ready::{Holder, Key, Room};
+use crate::recording::ready::{Key, Record, Room, in_room};
 use crate::recording::{leave, recorded, site};
 use crate::surface::memory;
 use crate::surface::point_to_point::probes::poll;
@@ -122,20 +122,15 @@ unsafe fn synchronize(
     work: impl FnOnce() -> c_int,
 ) -> c_int {
     #[inline(never)]
-    unsafe fn prepare<'r>(
-        recorder: &'static Recorder,
-        key: Key,
-        room: &'r mut Room<'static>,
-    ) -> Option<&'r Prepared<'static>> {
+    unsafe fn prepare<'r>(recorder: &'static Recorder, key: Key, room: &'r mut Room) -> Option<Record<'r>> {
         // SAFETY: the program passed the window to the current call.
-        let prepared = room.write(recorder.prepare(&unsafe { describe(key) })?);
-        key.offer(prepared);
+        let prepared = in_room(room, recorder.prepare(&unsafe { describe(key) })?);
+        key.offer(&prepared);
         Some(prepared)
     }
-    let (Some(recorder), holder) = (recorder(), &mut Holder::new()) else { return work() };
+    let (Some(recorder), room) = (recorder(), &mut Room::uninit()) else { return work() };
     // SAFETY: as above.
-    let Some(prepared) = holder.hold(key(call, function, on), |key, room| unsafe { prepare(recorder, key, room) })
-    else {
+    let Some(prepared) = &key(call, function, on).record(|key| unsafe { prepare(recorder, key, room) }) else {
         return work();
     };
     leave(&mut recorder.enter_prepared(prepared), work())

@@ -14,7 +14,7 @@ use crate::object::datatype::count::fit;
 use crate::object::envelope::{arrive, peers_of, status_or};
 use crate::object::request::pending::{self, State};
 use crate::process::{raise, recorder};
-use crate::recording::ready::Holder;
+use crate::recording::ready::Room;
 use crate::recording::{leave, site};
 use allround_guest::lock;
 
@@ -97,16 +97,18 @@ unsafe fn exchange(
         };
         let Some(recorder) = recorder() else { return work(args.result) };
         let ([send, receive], origin) = (args.halves(), (function, site(call)));
-        let (sending, receiving) = (&mut Holder::new(), &mut Holder::new());
+        let (sending, receiving) = (&mut Room::uninit(), &mut Room::uninit());
         let message = send.record((recorder, sending), origin, Direction::Out);
-        let Some((message, posted)) = message.zip(receive.record((recorder, receiving), origin, Direction::In)) else {
+        let posted = receive.record((recorder, receiving), origin, Direction::In);
+        let (Some(message), Some(posted)) = (message.as_deref(), posted.as_deref().map(|posted| &posted.movement))
+        else {
             return work(args.result);
         };
         let mut entered = recorder.enter_prepared(message);
         let at = entered.start();
         if !blocks {
             let code = work(args.result);
-            (code == SUCCESS).then(|| recorder.link_message(message, Link::Posted));
+            (code == SUCCESS).then(|| recorder.link_message(&message.movement, Link::Posted));
             leave(&mut entered, code);
             if code == SUCCESS && posted.envelope().has_peer() {
                 let state = State::incoming(at);
@@ -122,7 +124,7 @@ unsafe fn exchange(
         let status = status_or(Statuses(args.result), &mut own);
         let code = work(status.0);
         if code == SUCCESS {
-            recorder.link_message(message, Link::Blocking);
+            recorder.link_message(&message.movement, Link::Blocking);
             arrive(recorder, (posted, at), || peers_of(args.comm), status, |message| entered.operation(message));
         }
         leave(&mut entered, code)

@@ -2,12 +2,12 @@
 
 use std::ffi::c_int;
 
-use allround_record::{Function, Prepared, Recorder, Site};
+use allround_record::{Function, Recorder, Site};
 
 use crate::host::abi::{Address, Count, Handle};
 use crate::object::comm::COMMUNICATORS;
 use crate::object::envelope::prepare_message;
-use crate::recording::ready::{Holder, Key};
+use crate::recording::ready::{Key, Record, Room};
 
 /// The arguments that say what to send or receive.
 #[derive(Clone, Copy)]
@@ -32,16 +32,16 @@ impl Message {
     /// # Safety
     /// These are the program's arguments.
     #[inline(always)]
-    pub unsafe fn record<'a>(
+    pub unsafe fn record<'r>(
         self,
-        (recorder, holder): (&'static Recorder, &'a mut Holder),
+        (recorder, room): (&'static Recorder, &'r mut Room),
         (function, site): (Function, Site),
         direction: Direction,
-    ) -> Option<&'a Prepared<'static>> {
+    ) -> Option<Record<'r>> {
         let Self { count, datatype, peer: rank, tag, comm, .. } = self;
         let (scope, is_incoming) = ((comm, COMMUNICATORS.changes()), direction == Direction::In);
         let key = Key { function, site, scope, rank, tag, count, datatype, is_incoming };
         // SAFETY: the program passed the communicator and the datatype.
-        holder.hold(key, |key, room| unsafe { prepare_message(recorder, key, room) })
+        key.record(|key| unsafe { prepare_message(recorder, key, room) })
     }
 }

@@ -18,7 +18,7 @@ use crate::object::datatype::count::fit;
 use crate::object::envelope::{arrive, peers_of, status_or};
 use crate::object::request::pending::{self, State};
 use crate::process::recorder;
-use crate::recording::ready::Holder;
+use crate::recording::ready::Room;
 use crate::recording::{leave, site};
 
 arguments! {
@@ -69,21 +69,15 @@ unsafe fn send(call: Invocation, mut args: Send, function: Function) -> c_int {
     // SAFETY: the program's own call and arguments.
     unsafe {
         let _type = fit(call, &mut args.count, &mut args.datatype);
-        let Send { buffer, count, datatype, to: peer, tag, comm } = args;
-        let message = Message { buffer, count, datatype, peer, tag, comm };
-        let work = move || match message.loops() && function != Function::Bsend {
-            true => message.send(function == Function::Ssend, || SUCCESS),
-            false => call.forward(args),
-        };
-        let Some(recorder) = recorder() else { return work() };
-        let holder = &mut Holder::new();
-        let Some(prepared) = message.record((recorder, holder), (function, site(call)), Direction::Out) else {
-            return work();
+        let Some(recorder) = recorder() else { return args.make(call, function) };
+        let room = &mut Room::uninit();
+        let Some(prepared) = &args.message().record((recorder, room), (function, site(call)), Direction::Out) else {
+            return args.make(call, function);
         };
         let mut entered = recorder.enter_prepared(prepared);
-        let code = work();
+        let code = args.make(call, function);
         if code == SUCCESS {
-            recorder.link_message(prepared, Link::Blocking);
+            recorder.link_message(&prepared.movement, Link::Blocking);
         }
         leave(&mut entered, code)
     }
@@ -94,16 +88,17 @@ unsafe fn recv(call: Invocation, mut args: Recv) -> c_int {
     // SAFETY: the program's own call and arguments.
     unsafe {
         let _type = fit(call, &mut args.count, &mut args.datatype);
-        let Recv { buffer, count, datatype, from: peer, tag, comm, .. } = args;
-        let message = Message { buffer, count, datatype, peer, tag, comm };
-        let work = |status| match message.loops() {
-            true => message.receive(status),
-            false => call.forward(Recv { status, ..args }),
-        };
-        let Some(recorder) = recorder() else { return work(args.status) };
-        let holder = &mut Holder::new();
-        let posted = message.record((recorder, holder), (Function::Recv, site(call)), Direction::In);
-        receive(recorder, posted, comm, args.status, work)
+        let Some(recorder) = recorder() else { return args.make(call) };
+        let room = &mut Room::uninit();
+        let posted = args.message().record((recorder, room), (Function::Recv, site(call)), Direction::In);
+        receive(
+            recorder,
+            posted.as_deref(),
+            args.comm,
+            args.status,
+            #[inline(always)]
+            |status| Recv { status, ..args }.make(call),
+        )
     }
 }
 
@@ -128,11 +123,11 @@ pub unsafe fn receive(
         && unsafe {
             arrive(
                 recorder,
-                (posted, at),
+                (&posted.movement, at),
                 || peers_of(comm),
                 status,
                 #[inline(always)]
-                |it| entered.leave_as(it),
+                |message| entered.leave_moving(message),
             )
             .is_some()
         };
@@ -141,6 +136,43 @@ pub unsafe fn receive(
         entered.end(false);
     }
     code
+}
+
+impl Send {
+    /// # Safety
+    /// This is the program's call.
+    #[inline(always)]
+    unsafe fn make(self, call: Invocation, function: Function) -> c_int {
+        // SAFETY: the program's own call and arguments.
+        unsafe {
+            match self.message().loops() && function != Function::Bsend {
+                true => self.message().send(function == Function::Ssend, || SUCCESS),
+                false => call.forward(self),
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn message(self) -> Message {
+        let Self { buffer, count, datatype, to: peer, tag, comm } = self;
+        Message { buffer, count, datatype, peer, tag, comm }
+    }
+}
+
+impl Recv {
+    /// # Safety
+    /// This is the program's call.
+    #[inline(always)]
+    unsafe fn make(self, call: Invocation) -> c_int {
+        // SAFETY: the program's own call and arguments.
+        unsafe { if self.message().loops() { self.message().receive(self.status) } else { call.forward(self) } }
+    }
+
+    #[inline(always)]
+    fn message(self) -> Message {
+        let Self { buffer, count, datatype, from: peer, tag, comm, .. } = self;
+        Message { buffer, count, datatype, peer, tag, comm }
+    }
 }
 
 impl Post {
@@ -157,8 +189,8 @@ unsafe fn post_send(call: Invocation, mut args: Post, function: Function, persis
     unsafe {
         let _type = fit(call, &mut args.count, &mut args.datatype);
         let Some(recorder) = recorder() else { return call.forward(args) };
-        let holder = &mut Holder::new();
-        let Some(prepared) = args.message().record((recorder, holder), (function, site(call)), Direction::Out) else {
+        let room = &mut Room::uninit();
+        let Some(prepared) = &args.message().record((recorder, room), (function, site(call)), Direction::Out) else {
             return call.forward(args);
         };
         let (mut code, mut posted) = (SUCCESS, None);
@@ -168,13 +200,13 @@ unsafe fn post_send(call: Invocation, mut args: Post, function: Function, persis
             |_| {
                 code = call.forward(args);
                 if code == SUCCESS && !persistent {
-                    posted = recorder.link_message(prepared, Link::Posted);
+                    posted = recorder.link_message(&prepared.movement, Link::Posted);
                 }
                 code == SUCCESS
             },
         );
-        if code == SUCCESS && !is_already_complete(args.request.get(0)) && prepared.envelope().has_peer() {
-            pending::insert(args.request.get(0), prepared, State::sending(posted).persistent_if(persistent));
+        if code == SUCCESS && !is_already_complete(args.request.get(0)) && prepared.movement.envelope().has_peer() {
+            pending::insert(args.request.get(0), &prepared.movement, State::sending(posted).persistent_if(persistent));
         }
         code
     }
@@ -198,8 +230,8 @@ unsafe fn post_receive(call: Invocation, mut args: Post, function: Function, per
     unsafe {
         let _type = fit(call, &mut args.count, &mut args.datatype);
         let Some(recorder) = recorder() else { return call.forward(args) };
-        let holder = &mut Holder::new();
-        let Some(posted) = args.message().record((recorder, holder), (function, site(call)), Direction::In) else {
+        let room = &mut Room::uninit();
+        let Some(posted) = &args.message().record((recorder, room), (function, site(call)), Direction::In) else {
             return call.forward(args);
         };
         let (mut code, mut at) = (SUCCESS, 0);
@@ -212,11 +244,11 @@ unsafe fn post_receive(call: Invocation, mut args: Post, function: Function, per
                 code == SUCCESS
             },
         );
-        if code == SUCCESS && posted.envelope().has_peer() {
+        if code == SUCCESS && posted.movement.envelope().has_peer() {
             pending::insert_receive(
                 args.request.get(0),
                 args.comm,
-                posted,
+                &posted.movement,
                 State::incoming(at).persistent_if(persistent),
             );
         }

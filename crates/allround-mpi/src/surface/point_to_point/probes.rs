@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use allround_record::{Call, Function, Site};
+use allround_record::{Bytes, Call, Function, Site};
 
 use super::receive;
 use crate::exclusive::Exclusive;
@@ -104,7 +104,10 @@ pub unsafe fn poll(
     let code = work();
     // SAFETY: a call that succeeds has filled `flag`.
     if code == SUCCESS && unsafe { flag.read() } != 0 {
-        poll.unwrap_or_else(|| recorder.untimed_poll(function, site(call))).leave_with(|_| found());
+        poll.unwrap_or_else(|| recorder.untimed_poll(function, site(call))).leave_with(|| {
+            found();
+            Bytes::NONE
+        });
     } else if let Some(poll) = poll {
         if code == SUCCESS {
             poll.awaits(0, &wanted(), None);
@@ -175,8 +178,8 @@ unsafe fn imrecv(call: Invocation, mut args: Imrecv) -> c_int {
         let Some(posted) = &recorder.prepare_apart(&posted) else { return call.forward(args) };
         let mut entered = recorder.enter_prepared(posted);
         let (at, code) = (entered.start(), leave(&mut entered, call.forward(args)));
-        if code == SUCCESS && posted.envelope().has_peer() {
-            pending::insert(args.request.get(0), posted, State::incoming(at));
+        if code == SUCCESS && posted.movement.envelope().has_peer() {
+            pending::insert(args.request.get(0), &posted.movement, State::incoming(at));
         }
         code
     }

@@ -4,8 +4,9 @@ use std::ffi::c_int;
 use std::mem::MaybeUninit;
 use std::time::Instant;
 
-use allround_record::{Awaited, Call, Direction, Entered, FileRef, Function, Kind, Poll, Prepared, Recorder};
+use allround_record::{Awaited, Bytes, Call, Direction, Entered, FileRef, Function, Kind, Poll, Recorder};
 
+use super::{FEW, room};
 use crate::export::Invocation;
 use crate::host::abi::{Handle, Handles, SUCCESS, Status, Statuses, UNDEFINED, abi};
 use crate::object::request::pending::{self, Moment, Pending};
@@ -13,34 +14,8 @@ use crate::process::recorder;
 use crate::recording::{leave, site};
 use crate::routing::requests::{self, Testany, Waitsome};
 
-/// Calls on more requests than this allocate.
-const FEW: usize = 32;
-
 /// Showing what a wait for any of many requests is for takes about as long as testing them so many times.
 const TESTS_BEFORE_SHOWING: u32 = 12;
-
-/// Memory that is not initialised, on the stack if little is needed. A poll cannot afford a growing vector's checks.
-struct Room<T> {
-    few: [MaybeUninit<T>; FEW],
-    many: Option<Vec<T>>,
-}
-
-impl<T> Room<T> {
-    #[inline(always)]
-    fn new() -> Self {
-        Self { few: [const { MaybeUninit::uninit() }; FEW], many: None }
-    }
-
-    #[inline(always)]
-    fn take(&mut self, count: usize) -> Option<&mut [MaybeUninit<T>]> {
-        if count <= FEW {
-            return Some(&mut self.few[..count]);
-        }
-        let many = self.many.insert(Vec::new());
-        many.try_reserve_exact(count).ok()?;
-        Some(&mut many.spare_capacity_mut()[..count])
-    }
-}
 
 /// The requests of a call, and where it reports on them.
 #[derive(Clone, Copy)]
@@ -139,16 +114,16 @@ pub unsafe fn complete(
 ) -> c_int {
     let Some(recorder) = recorder() else { return work(batch.statuses) };
     let count = if batch.requests.is_null() { 0 } else { batch.count.max(0) as usize };
-    let mut own = Room::<Status>::new();
+    let (mut few, mut many) = ([const { MaybeUninit::<Status>::uninit() }; FEW], Vec::new());
     if batch.statuses.0 as usize == abi().status_ignore {
-        let Some(own) = own.take(if batch.report.has_many_statuses() { count } else { 1 }) else {
+        let Some(own) = room(if batch.report.has_many_statuses() { count } else { 1 }, &mut few, &mut many) else {
             return work(batch.statuses);
         };
         batch.statuses = Statuses(own.as_mut_ptr().cast());
     }
     let moment = Moment::now();
     // The call replaces the handles of what it completes.
-    let mut room = Room::<Handle>::new();
+    let (mut few, mut many) = ([MaybeUninit::uninit(); FEW], Vec::new());
 
     // SAFETY: the batch holds the program's own arrays. A call that succeeds has reported.
     unsafe {
@@ -157,16 +132,16 @@ pub unsafe fn complete(
         {
             return code;
         }
-        let Some(room) = room.take(count) else { return work(batch.statuses) };
+        let Some(room) = room(count, &mut few, &mut many) else { return work(batch.statuses) };
         let before = batch.requests.copy_to(room);
         if function.kind() == Kind::Poll {
             let poll = (!recorder.count_poll(function, call.origin.return_address))
-                .then(|| begin_poll(recorder, function, call));
+                .then(move || begin_poll(recorder, function, call));
             let code = work(batch.statuses);
             if code != SUCCESS || batch.report.completed(before) != 0 {
                 std::hint::cold_path();
-                let poll = poll.unwrap_or_else(|| recorder.untimed_poll(function, site(call)));
-                poll.leave_with(move |count| Outcome { recorder, batch, before, moment }.settle(code, count));
+                let poll = poll.unwrap_or_else(move || recorder.untimed_poll(function, site(call)));
+                poll.leave_with(move || Outcome { recorder, batch, before, moment }.settle(code));
             } else if let Some(poll) = poll {
                 show_polled(&poll, before);
                 poll.leave();
@@ -175,7 +150,7 @@ pub unsafe fn complete(
         }
         let mut entered = recorder.enter(&Call::new(function, site(call)));
         if let Some(code) = batch.try_at_once(call, function) {
-            Outcome { recorder, batch, before, moment }.settle(code, |message| entered.operation(message));
+            entered.include(Outcome { recorder, batch, before, moment }.settle(code));
             return leave(&mut entered, code);
         }
         let (any_known, file) = match before {
@@ -188,11 +163,7 @@ pub unsafe fn complete(
             recorder.count_io(file, Some(direction), 0, 0, since.elapsed());
         }
         if any_known {
-            Outcome { recorder, batch, before, moment }.settle(
-                code,
-                #[inline(always)]
-                |message| entered.operation(message),
-            );
+            entered.include(Outcome { recorder, batch, before, moment }.settle(code));
         }
         leave(&mut entered, code)
     }
@@ -206,7 +177,7 @@ pub unsafe fn complete(
 /// and, if it is a test, whether it has `found` one.
 #[inline(never)]
 unsafe fn take_from_front(
-    recorder: &Recorder,
+    recorder: &'static Recorder,
     call: Invocation,
     function: Function,
     batch: Batch,
@@ -233,7 +204,7 @@ unsafe fn take_from_front(
         found.inspect(|found| found.write(flag));
         match entered {
             Some(mut entered) => {
-                outcome.settle_any(code, |message| entered.operation(message));
+                entered.include(outcome.settle_any(code));
                 leave(&mut entered, code);
             }
             None => {
@@ -241,7 +212,7 @@ unsafe fn take_from_front(
                     true => recorder.untimed_poll(function, site(call)),
                     false => begin_poll(recorder, function, call),
                 };
-                poll.leave_with(|count| outcome.settle_any(code, count));
+                poll.leave_with(|| outcome.settle_any(code));
             }
         }
         if (0..FEW as c_int).contains(&*index) {
@@ -295,24 +266,26 @@ fn begin_poll(recorder: &Recorder, function: Function, call: Invocation) -> Poll
 
 #[derive(Clone, Copy)]
 struct Outcome<'a> {
-    recorder: &'a Recorder,
+    recorder: &'static Recorder,
     batch: Batch,
     before: &'a [Handle],
     moment: Moment,
 }
 
 impl Outcome<'_> {
+    /// Counts what has arrived.
+    ///
     /// # Safety
     /// The call has returned `code`.
     #[inline(always)]
-    unsafe fn settle(self, code: c_int, mut count: impl FnMut(&Prepared)) {
+    unsafe fn settle(self, code: c_int) -> Bytes {
         let is_plain = code == SUCCESS && !self.batch.statuses.is_ignored();
         // SAFETY: the call has returned. One that reports on all its requests is settled only once it has.
         unsafe {
             match self.batch.report {
-                Report::Single { .. } if is_plain => self.settle_each(&mut count),
-                Report::All { .. } if is_plain => self.settle_many(count),
-                _ => self.settle_any(code, count),
+                Report::Single { .. } if is_plain => self.settle_each(),
+                Report::All { .. } if is_plain => Self { ..self }.settle_many(),
+                _ => Self { ..self }.settle_any(code),
             }
         }
     }
@@ -320,27 +293,29 @@ impl Outcome<'_> {
     /// # Safety
     /// Each request has succeeded, and has its status.
     #[inline(always)]
-    unsafe fn settle_each(self, count: &mut impl FnMut(&Prepared)) {
+    unsafe fn settle_each(self) -> Bytes {
         let (Batch { requests, statuses, .. }, mut table) = (self.batch, pending::table());
+        let mut bytes = Bytes::NONE;
         for (index, &request) in self.before.iter().enumerate() {
             // SAFETY: the index lies within both arrays.
             unsafe {
                 let ending = (Some(statuses.at(index)), requests.get(index) != request);
-                table.finish(self.recorder, (request, self.moment), ending, count);
+                bytes = bytes + table.finish(self.recorder, (request, self.moment), ending);
             }
         }
+        bytes
     }
 
     /// # Safety
     /// As for [`Self::settle_each`].
     #[inline(never)]
-    unsafe fn settle_many(self, mut count: impl FnMut(&Prepared)) {
+    unsafe fn settle_many(self) -> Bytes {
         // SAFETY: the same contract.
-        unsafe { self.settle_each(&mut count) }
+        unsafe { self.settle_each() }
     }
 
     #[inline(never)]
-    unsafe fn settle_any(self, code: c_int, mut count: impl FnMut(&Prepared)) {
+    unsafe fn settle_any(self, code: c_int) -> Bytes {
         let Batch { requests, statuses, report, .. } = self.batch;
         let (is_listed, has_statuses) = (matches!(report, Report::Listed { .. }), !statuses.is_ignored());
         // SAFETY: the call has returned. Positions are checked against the array, and statuses are read only if filled.
@@ -349,7 +324,7 @@ impl Outcome<'_> {
             // Otherwise all that can be told is which requests are gone.
             let has_reported = has_statuses && (code == SUCCESS || has_errors);
             let is_each = !has_reported || has_errors && !is_listed;
-            let mut table = pending::table();
+            let (mut table, mut bytes) = (pending::table(), Bytes::NONE);
             for position in 0..if is_each { self.before.len() } else { report.completed(self.before) } {
                 let index = if has_reported { report.request_of(position) } else { position };
                 let Some(&request) = self.before.get(index).filter(|request| **request != abi().request_null) else {
@@ -362,8 +337,9 @@ impl Outcome<'_> {
                     false if freed => None,
                     _ => continue,
                 };
-                table.finish(self.recorder, (request, self.moment), (status, freed), &mut count);
+                bytes = bytes + table.finish(self.recorder, (request, self.moment), (status, freed));
             }
+            bytes
         }
     }
 }

@@ -3,9 +3,10 @@
 mod completion;
 
 use std::ffi::c_int;
+use std::mem::MaybeUninit;
 
 use allround::engine::Caller;
-use allround_record::{Call, Entered, Function, Prepared};
+use allround_record::{Bytes, Call, Function, Site, Visit};
 
 use self::completion::{Batch, Report, complete};
 use crate::export::Invocation;
@@ -17,15 +18,38 @@ use crate::routing::requests::{
     self, GetStatus, Start, Startall, Test, Testall, Testany, Wait, Waitall, Waitany, Waitsome,
 };
 
+/// Calls on more requests than this allocate.
+const FEW: usize = 32;
+
+/// Memory for so many that is not initialised: among the `few` if they are enough. A poll cannot afford a growing vector's checks.
+#[inline(always)]
+fn room<'a, T>(
+    count: usize,
+    few: &'a mut [MaybeUninit<T>; FEW],
+    many: &'a mut Vec<T>,
+) -> Option<&'a mut [MaybeUninit<T>]> {
+    if count <= FEW {
+        return Some(&mut few[..count]);
+    }
+    many.try_reserve_exact(count).ok()?;
+    Some(&mut many.spare_capacity_mut()[..count])
+}
+
 /// The hook of a call that may complete requests. `$status` is its field for one status or many.
 macro_rules! completing {
     ($function:ident, $work:path, $status:ident, |$args:ident| $count:expr, $requests:expr, $report:expr) => {
         |call, mut $args| {
             let batch = Batch { count: $count, requests: $requests, statuses: $args.$status, report: $report };
-            complete(call, Function::$function, batch, |statuses| {
-                $args.$status = statuses;
-                $work(call, $args)
-            })
+            complete(
+                call,
+                Function::$function,
+                batch,
+                #[inline(always)]
+                move |statuses| {
+                    $args.$status = statuses;
+                    $work(call, $args)
+                },
+            )
         }
     };
     (any $function:ident, $work:path, |$args:ident| $flag:expr) => {
@@ -83,14 +107,15 @@ unsafe fn get_status(call: Invocation, args: GetStatus) -> c_int {
 struct Starting {
     call: Invocation,
     function: Function,
-    entered: Option<Entered<'static>>,
+    begun: Option<(Site, Visit<'static>)>,
 }
 
 impl Caller for Starting {
-    #[inline(always)]
+    #[inline(never)]
     fn published(&mut self) {
-        if let (None, Some(recorder)) = (&self.entered, recorder()) {
-            self.entered = Some(recorder.enter(&Call::new(self.function, site(self.call))));
+        if let (None, Some(recorder)) = (&self.begun, recorder()) {
+            let site = site(self.call);
+            self.begun = recorder.prepare(&Call::new(self.function, site)).map(|call| (site, recorder.begin(&call)));
         }
     }
 }
@@ -106,27 +131,29 @@ unsafe fn start(
     work: impl FnOnce(&mut Starting) -> c_int,
 ) -> c_int {
     let count = if requests.is_null() { 0 } else { count.max(0) as usize };
+    let (mut few, mut many) = ([MaybeUninit::uninit(); FEW], Vec::new());
     // SAFETY: the program passed `count` requests.
-    let request = |index| unsafe { requests.get(index) };
-    let mut before = smallvec::SmallVec::<[_; 32]>::new();
-    if recorder().is_some() && before.try_reserve_exact(count).is_ok() {
-        before.extend((0..count).map(request));
-    }
-    let mut starting = Starting { call, function, entered: None };
+    let before = room(count, &mut few, &mut many).map_or(&[][..], |room| unsafe { requests.copy_to(room) });
+    let mut starting = Starting { call, function, begun: None };
     let code = work(&mut starting);
-    let (Some(recorder), Some(entered)) = (recorder(), &mut starting.entered) else { return code };
-    if code == SUCCESS {
-        for (old, new) in before.into_iter().zip((0..count).map(request)) {
-            // Open MPI gives a send a new handle if its last message is still on its way.
-            if let Some(moved) = (old != new).then(|| pending::table().remove(old)).flatten() {
-                pending::insert(new, &moved.origin, moved.state);
-            }
-            if let Some(operation) = pending::table().get(new).and_then(|it| it.start(recorder, entered.start())) {
-                entered.operation(operation);
-            }
+    let (Some(recorder), Some((site, visit))) = (recorder(), starting.begun) else { return code };
+    let mut bytes = Bytes::NONE;
+    for (index, &old) in before.iter().enumerate().filter(|_| code == SUCCESS) {
+        // SAFETY: as above.
+        let new = unsafe { requests.get(index) };
+        // Open MPI gives a send a new handle if its last message is still on its way.
+        if let Some(moved) = (old != new).then(|| pending::table().remove(old)).flatten() {
+            std::hint::cold_path();
+            pending::insert(new, &moved.origin, moved.state);
+        }
+        if let Some(operation) = pending::table().get(new).and_then(|it| it.start(recorder, visit.start())) {
+            bytes = bytes + recorder.count_apart(operation);
         }
     }
-    leave(entered, code)
+    if let Some(call) = recorder.prepare(&Call::new(function, site)) {
+        visit.finish_beside(&call, code == SUCCESS, bytes);
+    }
+    code
 }
 
 unsafe fn cancel(call: Invocation, args: Start) -> c_int {
@@ -152,8 +179,11 @@ unsafe fn free(call: Invocation, args: Start) -> c_int {
         if pending::table().get(request).is_some_and(|pending| pending.state.awaits_message()) {
             let (mut done, mut status) = (0 as c_int, Status::default());
             if host!(Request_get_status(request, &mut done, status.pointer())) == SUCCESS && done != 0 {
-                let count = &mut |message: &Prepared| entered.operation(message);
-                pending::table().finish(recorder, (request, Moment::now()), (Some(status.pointer()), true), count);
+                entered.include(pending::table().finish(
+                    recorder,
+                    (request, Moment::now()),
+                    (Some(status.pointer()), true),
+                ));
             }
         }
         pending::table().remove(request);

@@ -21,6 +21,8 @@ const RELIEF_PER_CALL: Duration = Duration::from_nanos(200);
 
 /// While something moves, only one turn in so many looks for calls that do not.
 const MOVING_TURNS_PER_LOOK: u32 = 16;
+/// The same while the program's own calls give turns in quick succession, each of which a look at the clock would hold up.
+const HURRIED_TURNS_PER_LOOK: u32 = 8;
 
 /// How often stalled calls compare the ranks' calls, and how many of them do.
 const AUDIT_INTERVAL: Duration = Duration::from_millis(250);
@@ -57,7 +59,9 @@ pub(crate) struct State {
     waiters: u32,
     /// Whether what is running deserves the background thread whenever nobody waits.
     pub wants_background: bool,
-    moving_turns: u32,
+    /// Since the last look for stalled calls, and whether that came before a relief was due.
+    unlooked_turns: u32,
+    has_looked_early: bool,
     next_relief: Instant,
     next_audit: Instant,
     /// When to wake the receivers of small messages, if those stay held up.
@@ -68,13 +72,14 @@ pub(crate) struct State {
 
 impl Shared {
     pub fn new(node: Node, host: HostLibrary, executor: Executor<Endpoint>) -> Self {
-        let ((waiters, wants_background, moving_turns, next_wakeup, quiet_since), now) =
+        let ((waiters, wants_background, unlooked_turns, has_looked_early, next_wakeup, quiet_since), now) =
             (Default::default(), Instant::now());
         let state = State {
             executor,
             waiters,
             wants_background,
-            moving_turns,
+            unlooked_turns,
+            has_looked_early,
             next_relief: now,
             next_audit: now,
             next_wakeup,
@@ -220,8 +225,16 @@ impl Shared {
             return false;
         };
         let mut moved = state.executor.sweep(on_caller);
-        state.moving_turns = if moved { (state.moving_turns + 1) % MOVING_TURNS_PER_LOOK } else { 0 };
-        if state.moving_turns == 0 && state.executor.has_pending() && state.relieve(self, on_caller) {
+        let is_hurried = on_caller && state.waiters == 0 && state.has_looked_early;
+        let turns_per_look = if moved {
+            MOVING_TURNS_PER_LOOK
+        } else if is_hurried {
+            HURRIED_TURNS_PER_LOOK
+        } else {
+            1
+        };
+        state.unlooked_turns = Some(state.unlooked_turns + 1).filter(|turns| *turns < turns_per_look).unwrap_or(0);
+        if state.unlooked_turns == 0 && state.executor.has_pending() && state.relieve(self, on_caller) {
             moved |= state.executor.sweep(on_caller);
         }
         if !moved && self.wakeup().is_knocked() {
@@ -269,7 +282,8 @@ impl State {
     /// whether anything was stalled.
     fn relieve(&mut self, shared: &Shared, on_caller: bool) -> bool {
         let (node, now) = (&shared.node, Instant::now());
-        if now < self.next_relief {
+        self.has_looked_early = now < self.next_relief;
+        if self.has_looked_early {
             return false;
         }
         self.next_relief = now + RELIEF_INTERVAL + RELIEF_PER_CALL * self.executor.dataflow.len() as u32;

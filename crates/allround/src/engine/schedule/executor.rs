@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use allround_guest::thread_pointer;
 use allround_plan::Rules;
 use allround_reduce::FloatMode;
+use allround_shm::Notice;
 
 use super::compiled::MOST_SCRATCH;
 use super::dataflow::Operation;
@@ -159,19 +160,29 @@ impl<L: Local> Executor<L> {
         looks: u32,
         caller: &mut impl Caller,
     ) -> Result<(), (Run, Paused)> {
-        let admission = match &prepared.reservation {
-            None => self.admit(group, prepared),
-            Some((first, starts)) => first.restarted(starts.fetch_add(1, Relaxed) + 1),
+        let label = match &prepared.reservation {
+            None => self.admit(group, prepared).label,
+            Some((first, starts)) => {
+                // A request is started by one thread at a time.
+                starts.store(starts.load(Relaxed) + 1, Relaxed);
+                first.restarted(starts.load(Relaxed))
+            }
         };
         if !prepared.is_numbered() {
             prepared.edges.count(group, &mut self.edge_keys);
         }
-        self.port.counts.started += 1;
         // SAFETY: the buffers are valid, and nothing has used the messages of a call that is just starting.
-        match unsafe { self.run_fast((prepared, shifts, admission.label), 0, looks, caller) } {
-            Stop::Finished => Ok(()),
-            stop => Err((Run::new(group, shifts, admission), Paused(stop))),
+        let stop = unsafe {
+            let next = prepared.send_inline(&mut self.port.links.node, shifts, (label, &self.edge_keys));
+            self.port.counts.started += 1;
+            self.run_fast((prepared, shifts, label), next, looks, caller)
+        };
+        if stop == Stop::Finished {
+            return Ok(());
         }
+        let own = Notice { key: label.key, ..prepared.notice };
+        let notice = prepared.reservation.as_ref().map_or(own, |(first, _)| first.notice);
+        Err((Run::new(group, shifts, Admission { label, notice }), Paused(stop)))
     }
 
     /// Runs a call that is starting, from this instruction on.

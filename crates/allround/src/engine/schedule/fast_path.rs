@@ -15,7 +15,7 @@ use super::prepared::Prepared;
 use super::user_op::Job;
 use crate::engine::call::{Buffer, Caller, Shifts, shift_by};
 use crate::engine::message::{Copier, Kind, Label, Matching, Offer, Port, select};
-use crate::engine::transport::Local;
+use crate::engine::transport::{ChannelHead, Local};
 
 /// Where the fast path has stopped, with the instruction that is next. It leaves none half done.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -112,9 +112,12 @@ impl<'a> FastPath<'a> {
         let compiled = &self.prepared.compiled;
         // SAFETY: the module's contract.
         let outcome = unsafe {
-            let urgent = self.run_until::<L, QUEUED>(port, &mut next, compiled.urgent);
+            let urgent = self.send_urgent(port, &mut next);
             caller.published();
-            urgent.and_then(|()| self.run_until::<L, QUEUED>(port, &mut next, compiled.instructions.len()))
+            urgent.and_then(
+                #[inline(always)]
+                |()| self.run_rest::<L, QUEUED>(port, &mut next),
+            )
         };
         match outcome {
             Ok(()) if compiled.is_whole => {
@@ -128,16 +131,34 @@ impl<'a> FastPath<'a> {
     }
 
     #[inline(always)]
-    unsafe fn run_until<L: Local, const QUEUED: bool>(
+    unsafe fn send_urgent<L: Local>(&mut self, port: &mut Port<L>, next: &mut usize) -> Result<(), Halt> {
+        let compiled = &self.prepared.compiled;
+        while *next < compiled.urgent {
+            let it = &compiled.instructions[*next];
+            // SAFETY: each has the module's contract.
+            unsafe {
+                match &it.parties {
+                    Parties::To(wire) => self.send_to(port, it, wire)?,
+                    Parties::Many(many) => self.send_to_many(port, it, many)?,
+                    _ => break,
+                }
+            }
+            *next += 1;
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    unsafe fn run_rest<L: Local, const QUEUED: bool>(
         &mut self,
         port: &mut Port<L>,
         next: &mut usize,
-        end: usize,
     ) -> Result<(), Halt> {
-        let looks = self.looks;
-        for it in self.prepared.compiled.instructions.get(*next..end).unwrap_or_default() {
+        let (instructions, looks) = (&self.prepared.compiled.instructions, self.looks);
+        while let Some(it) = instructions.get(*next) {
             // A long stream may wait briefly for each of its messages.
             if it.start.bytes > 0 && looks >= LONG_LOOKS {
+                std::hint::cold_path();
                 self.looks = looks;
             }
             // SAFETY: each has the module's contract, and the instruction is one of this schedule's.
@@ -173,14 +194,13 @@ impl<'a> FastPath<'a> {
 
     #[inline(always)]
     fn label(&self, wire: &Wire) -> Label {
-        let key = self.edge_keys.get(usize::from(wire.edge)).map_or(self.label.key, |key| *key);
-        Label { key, number: wire.stream, ..self.label }
+        label_on(wire, self.label, self.edge_keys)
     }
 
     #[inline(always)]
-    fn pause<L>(&mut self, port: &Port<L>, awaited: Awaited) -> Result<(), Halt> {
+    fn pause(&mut self, copier: &Copier, awaited: Awaited) -> Result<(), Halt> {
         self.looks = self.looks.checked_sub(1).ok_or(Halt::Waiting(awaited))?;
-        if port.copier.is_oversubscribed {
+        if copier.is_oversubscribed {
             std::thread::yield_now()
         } else {
             std::hint::spin_loop()
@@ -243,7 +263,7 @@ impl<'a> FastPath<'a> {
             // Two ranks that both send much would only wait for each other.
             let compiled = &self.prepared.compiled;
             (compiled.is_brief || !compiled.is_two_way).then_some(()).ok_or(Halt::Blocked)?;
-            self.pause(port, Awaited::Room(peer))?;
+            self.pause(&port.copier, Awaited::Room(peer))?;
         }
         if port.links.node.is_congested(peer) { Err(Halt::Blocked) } else { Ok(()) }
     }
@@ -255,12 +275,12 @@ impl<'a> FastPath<'a> {
         it: &Instruction,
         wire: &Wire,
     ) -> Result<(), Halt> {
-        let out = self.address(it.location, it);
-        let message = self.await_message::<L, QUEUED>(port, wire, it)?;
+        let (out, mut head) = (self.address(it.location, it), port.links.node.head(wire.peer.into()));
+        let message = self.await_message::<QUEUED>((&mut head, &port.copier), wire, it)?;
         // SAFETY: both have the instruction's bytes, and the message is held until they are copied.
         unsafe {
             copy(out, message, it.bytes);
-            self.release::<L, QUEUED>(port, wire);
+            self.release::<QUEUED>(head, wire);
         }
         Ok(())
     }
@@ -273,12 +293,13 @@ impl<'a> FastPath<'a> {
         Pair { own, wire, is_own_first }: &Pair,
     ) -> Result<(), Halt> {
         let mut operands = [self.address(*own, it).cast_const(); 2];
-        operands[usize::from(*is_own_first)] = self.await_message::<L, QUEUED>(port, wire, it)?;
+        let mut head = port.links.node.head(wire.peer.into());
+        operands[usize::from(*is_own_first)] = self.await_message::<QUEUED>((&mut head, &port.copier), wire, it)?;
         // SAFETY: both operands have the instruction's bytes, and the message is held until they are used.
         unsafe {
             let outcome = self.reduce(it, &operands);
             if let Ok(()) | Err(Halt::Reducing) = outcome {
-                self.release::<L, QUEUED>(port, wire);
+                self.release::<QUEUED>(head, wire);
             }
             outcome
         }
@@ -331,7 +352,7 @@ impl<'a> FastPath<'a> {
         unsafe {
             let outcome = self.reduce(it, operands);
             if let Ok(()) | Err(Halt::Reducing) = outcome {
-                from.iter().filter_map(Party::wire).for_each(|wire| self.release::<L, QUEUED>(port, wire));
+                self.release_all::<L, QUEUED>(port, from);
             }
             outcome
         }
@@ -363,7 +384,7 @@ impl<'a> FastPath<'a> {
             };
             let (buffer, shift) = self.buffer(it.location);
             buffer.write_shifted(shift, it.location.at, result, it.bytes);
-            from.iter().filter_map(Party::wire).for_each(|wire| self.release::<L, true>(port, wire));
+            self.release_all::<L, true>(port, from);
         }
         Ok(())
     }
@@ -382,7 +403,10 @@ impl<'a> FastPath<'a> {
         for (index, (operand, source)) in operands.iter_mut().zip(from).enumerate() {
             operand.write(match source {
                 Party::Own(own) => locate(self, index, *own),
-                Party::Peer(wire) => self.await_message::<L, QUEUED>(port, wire, it)?,
+                Party::Peer(wire) => {
+                    let head = &mut port.links.node.head(wire.peer.into());
+                    self.await_message::<QUEUED>((head, &port.copier), wire, it)?
+                }
             });
         }
         // SAFETY: the loop has written every one.
@@ -391,22 +415,23 @@ impl<'a> FastPath<'a> {
 
     /// The stream's next message, if it is what the instruction expects.
     #[inline(always)]
-    fn await_message<L: Local, const QUEUED: bool>(
+    fn await_message<const QUEUED: bool>(
         &mut self,
-        port: &mut Port<L>,
+        (head, copier): (&mut impl ChannelHead, &Copier),
         wire: &Wire,
         it: &Instruction,
     ) -> Result<*const u8, Halt> {
         let (peer, looks) = (u32::from(wire.peer), self.looks);
-        let queued = (QUEUED && self.matching.has_unexpected()).then(|| self.matching.peek(peer, self.label(wire)));
+        let (label, has_unexpected) = (self.label(wire), QUEUED && self.matching.has_unexpected());
+        let queued = has_unexpected.then(|| self.matching.peek(peer, label));
         let arrival = loop {
-            match queued.flatten().or_else(|| port.links.node.peek(peer)) {
+            match queued.flatten().or_else(|| head.peek()) {
                 Some(arrival) => break arrival,
-                None => self.pause(port, Awaited::Message(peer))?,
+                None => self.pause(copier, Awaited::Message(peer))?,
             }
         };
-        let (found, expected) = (arrival.envelope, self.label(wire).envelope(Kind::DATA, it.total));
-        if found != expected || arrival.bytes != it.bytes {
+        let (found, expected) = (arrival.envelope, label.envelope(Kind::DATA, it.total));
+        if found.words() != expected.words() || arrival.bytes != it.bytes {
             std::hint::cold_path();
             let is_other_stream =
                 (found.kind, found.signature) == (expected.kind, expected.signature) && found.stream != expected.stream;
@@ -414,24 +439,55 @@ impl<'a> FastPath<'a> {
             return Err(if is_in_the_way { Halt::Waiting(Awaited::Message(peer)) } else { Halt::Blocked });
         }
         if self.looks == looks && !self.prepared.compiled.is_two_way {
-            port.links.node.read_ahead(peer);
+            head.read_ahead();
         }
         Ok(arrival.data)
     }
 
     /// The message must be the one that has just been awaited, and is not read again.
     #[inline(always)]
-    unsafe fn release<L: Local, const QUEUED: bool>(&mut self, port: &mut Port<L>, wire: &Wire) {
-        let peer = wire.peer.into();
-        if !(QUEUED && self.matching.has_unexpected() && self.matching.discard(peer, self.label(wire))) {
-            let ticket = port.links.node.take(peer);
+    unsafe fn release<const QUEUED: bool>(&mut self, head: impl ChannelHead, wire: &Wire) {
+        if !(QUEUED && self.matching.has_unexpected() && self.matching.discard(wire.peer.into(), self.label(wire))) {
             // SAFETY: it was at the head of the channel, and has been used.
-            unsafe { port.links.node.release(peer, ticket) };
+            unsafe { head.discard() };
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn release_all<L: Local, const QUEUED: bool>(&mut self, port: &mut Port<L>, from: &[Party]) {
+        for wire in from.iter().filter_map(Party::wire) {
+            // SAFETY: the same contract.
+            unsafe { self.release::<QUEUED>(port.links.node.head(wire.peer.into()), wire) };
         }
     }
 }
 
 impl Prepared {
+    /// Sends the first messages for as long as they fit their cells, and gives the instruction that is next. The fast path is
+    /// set up only afterwards, while they are on their way.
+    #[inline(always)]
+    pub(super) unsafe fn send_inline(
+        &self,
+        node: &mut impl Local,
+        [input, output]: Shifts,
+        (label, edge_keys): (Label, &[u64]),
+    ) -> usize {
+        let mut next = 0;
+        while let Some(it @ Instruction { parties: Parties::To(wire), may_select: false, .. }) =
+            self.compiled.instructions.get(next)
+        {
+            let envelope = label_on(wire, label, edge_keys).envelope(Kind::DATA, it.total);
+            // SAFETY: the location holds the instruction's bytes, and no plan sends scratch memory before it has filled that.
+            let fill = |cell| unsafe { copy(cell, address(&[input, output, 0], it.location, it), it.bytes) };
+            // SAFETY: it writes only those bytes.
+            if !unsafe { node.try_send_inline(wire.peer.into(), envelope, it.bytes, fill) } {
+                break;
+            }
+            next += 1;
+        }
+        next
+    }
+
     /// Runs a call that [is alone](Self::is_alone), and so needs nothing of the executor.
     pub(crate) unsafe fn run_alone(&self, [input, output]: Shifts) {
         let bases = &[input, output, 0];
@@ -442,6 +498,11 @@ impl Prepared {
             }
         }
     }
+}
+
+#[inline(always)]
+fn label_on(wire: &Wire, call: Label, edge_keys: &[u64]) -> Label {
+    Label { key: edge_keys.get(usize::from(wire.edge)).map_or(call.key, |key| *key), number: wire.stream, ..call }
 }
 
 #[inline(always)]

@@ -182,9 +182,9 @@ impl Group {
 }
 
 impl Admission {
-    /// That of a persistent call's `start`-th run, which owes nothing to the order of starts.
-    pub fn restarted(self, start: u64) -> Self {
-        Self { label: Label { key: mix(self.label.key).wrapping_add(start), ..self.label }, ..self }
+    /// The label of a persistent call's `start`-th run, which owes nothing to the order of starts.
+    pub fn restarted(&self, start: u64) -> Label {
+        Label { key: mix(self.label.key).wrapping_add(start), ..self.label }
     }
 }
 

@@ -3,7 +3,7 @@
 mod links;
 mod network;
 
-use allround_shm::{Arrival, Endpoint, Envelope, Notice, Reference, Ticket};
+use allround_shm::{Arrival, Endpoint, Envelope, Head, Notice, Reference, Ticket};
 
 pub use self::links::remote_member;
 pub(crate) use self::links::{Links, remote_rank};
@@ -84,9 +84,57 @@ pub(crate) trait Local: Channel + RemoteMemory {
     fn anticipate(&mut self, _peer: u32, _bytes: usize) {}
     fn claim_next(&mut self, _peer: u32) {}
     fn claim_cell(&self, _peer: u32) {}
-    fn read_ahead(&self, _peer: u32) {}
+    unsafe fn try_send_inline(
+        &mut self,
+        _peer: u32,
+        _envelope: Envelope,
+        _bytes: usize,
+        _fill: impl FnOnce(*mut u8),
+    ) -> bool {
+        false
+    }
+    fn head(&mut self, peer: u32) -> impl ChannelHead {
+        (self, peer)
+    }
     fn let_room_gather(&mut self, _peer: u32, _bytes: usize) {}
     fn post(&mut self, _notice: Notice, _is_numbered: bool) {}
+}
+
+/// Where a peer's next message arrives. [`Head`] is the real one, and documents these methods.
+pub(crate) trait ChannelHead {
+    fn peek(&mut self) -> Option<Arrival>;
+    fn read_ahead(&self) {}
+    unsafe fn discard(self);
+}
+
+impl<C: Channel + ?Sized> ChannelHead for (&mut C, u32) {
+    fn peek(&mut self) -> Option<Arrival> {
+        self.0.peek(self.1)
+    }
+
+    unsafe fn discard(self) {
+        let ticket = self.0.take(self.1);
+        // SAFETY: the message has come, and is not read again.
+        unsafe { self.0.release(self.1, ticket) }
+    }
+}
+
+impl ChannelHead for Head<'_> {
+    #[inline(always)]
+    fn peek(&mut self) -> Option<Arrival> {
+        Head::peek(self)
+    }
+
+    #[inline(always)]
+    fn read_ahead(&self) {
+        Head::read_ahead(self)
+    }
+
+    #[inline(always)]
+    unsafe fn discard(self) {
+        // SAFETY: the trait's method demands what this one does.
+        unsafe { Head::discard(self) }
+    }
 }
 
 /// Implements methods by those of [`Endpoint`] that have the same names.
@@ -127,6 +175,11 @@ impl RemoteMemory for Endpoint {
 }
 
 impl Local for Endpoint {
+    #[inline(always)]
+    fn head(&mut self, peer: u32) -> impl ChannelHead {
+        Endpoint::head(self, peer)
+    }
+
     by_endpoint! {
         depth(self: &Self) -> usize;
         holds_back(self: &Self, peer: u32) -> bool;
@@ -134,7 +187,7 @@ impl Local for Endpoint {
         claim_next(self: &mut Self, peer: u32);
         is_clear(self: &Self, peer: u32, bytes: usize) -> bool;
         claim_cell(self: &Self, peer: u32);
-        read_ahead(self: &Self, peer: u32);
+        [unsafe] try_send_inline(self: &mut Self, peer: u32, envelope: Envelope, bytes: usize, fill: impl FnOnce(*mut u8)) -> bool;
         let_room_gather(self: &mut Self, peer: u32, bytes: usize);
         post(self: &mut Self, notice: Notice, is_numbered: bool);
     }

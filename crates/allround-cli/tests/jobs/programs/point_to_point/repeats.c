@@ -43,6 +43,29 @@ static void handles_with_new_meanings(void) {
     }
 }
 
+/* Each line gets every count up to 49 many times, of a type of six bytes and of one of four. */
+static void changing_counts(void) {
+    enum { COUNTS = 50, TURNS = 40 * COUNTS };
+    static double sent[COUNTS], received[COUNTS];
+    int next = (rank + 1) % ranks, previous = (rank + ranks - 1) % ranks;
+    void *base;
+    MPI_Win window;
+    MPI_Win_allocate(sizeof sent, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &base, &window), MPI_Win_lock_all(0, window);
+    for (int turn = 0; turn < TURNS; turn++) {
+        int count = turn % COUNTS;
+        MPI_Datatype type = turn < TURNS / 2 ? MPI_SHORT_INT : MPI_INT;
+        MPI_Request request;
+        MPI_Irecv(received, count, type, previous, 0, MPI_COMM_WORLD, &request);
+        MPI_Send(sent, count, type, next, 0, MPI_COMM_WORLD);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+        MPI_Isend(sent, count, type, next, 0, MPI_COMM_WORLD, &request);
+        MPI_Recv(received, count + turn % 2 * (COUNTS - count), type, previous, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+        MPI_Get(received, count, type, rank, 0, count, type, window), MPI_Win_flush(rank, window);
+    }
+    MPI_Win_unlock_all(window), MPI_Win_free(&window);
+}
+
 /* A message is too long for a persistent receive. Each length of array, and a running collective, takes another way. */
 static void errors_among_many(void) {
     enum { MOST = 40 };
@@ -71,4 +94,4 @@ static void errors_among_many(void) {
     }
 }
 
-MAIN(MPI_THREAD_SINGLE, SCENARIO(handles_with_new_meanings), SCENARIO(errors_among_many))
+MAIN(MPI_THREAD_SINGLE, SCENARIO(handles_with_new_meanings), SCENARIO(changing_counts), SCENARIO(errors_among_many))
