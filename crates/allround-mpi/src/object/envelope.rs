@@ -84,8 +84,14 @@ pub unsafe fn prepare_message<'r>(recorder: &'static Recorder, key: Key, room: &
 #[inline(always)]
 pub unsafe fn prepare_sized<'r>(mut key: Key, prepare: impl FnOnce(u64) -> Option<Record<'r>>) -> Option<Record<'r>> {
     // SAFETY: the program passed the datatype to the current call.
-    let bytes = if key.rank == abi().proc_null { 0 } else { unsafe { bytes(key.count, key.datatype) } };
-    if datatype::known_size(key.datatype).is_none() {
+    let (is_predefined, bytes) = unsafe {
+        match datatype::known_size(key.datatype) {
+            known if key.rank == abi().proc_null => (known.is_some(), 0),
+            Some(size) => (true, (key.count.0.max(0) as u64).saturating_mul(size as u64)),
+            None => (false, bytes(key.count, key.datatype)),
+        }
+    };
+    if !is_predefined {
         (key.count, key.datatype) = (Count(bytes.min(i64::MAX as u64) as i64), abi().byte);
     }
     key.resized(bytes).or_else(|| prepare(bytes).inspect(|prepared| key.offer(prepared)))

@@ -53,7 +53,8 @@ impl Key {
         const EXPONENT: u32 = 0x7f80_0000;
         let digits = (self.count.0 as f32).to_bits() & EXPONENT;
         let kind = (self.function as u64) << 1 | u64::from(self.is_incoming);
-        let terms = [self.scope.0.0 as u64, (self.rank as u64) << 32, digits.into(), kind << 12];
+        let handles = self.scope.0.0.wrapping_add(self.datatype.0 << 3) as u64;
+        let terms = [handles, (self.rank as u64) << 32, digits.into(), kind << 12];
         let rest = terms.into_iter().fold(self.site.word(), u64::wrapping_add).wrapping_mul(0xbf58_476d_1ce4_e5b9);
         // Neighbouring tags then seldom share a slot.
         rest.wrapping_add((self.tag as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15))

@@ -91,9 +91,13 @@ impl Key {
 
     #[inline(always)]
     fn hash(&self) -> u64 {
-        let rest = (self.caller as u64 ^ self.kind ^ self.words[3] as u64).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        // A wrapper or a language binding makes all its calls from one address, so every argument counts.
+        let ([count, first, second, last], [send, receive]) = (self.words, self.buffers);
+        let terms = [first, second << 1, last << 2, send << 24, receive << 40];
+        let rest = terms.into_iter().fold(self.caller, usize::wrapping_add) as u64 ^ self.kind;
+        let rest = rest.wrapping_mul(0xbf58_476d_1ce4_e5b9);
         // Neighbouring counts then never share a slot.
-        rest.wrapping_add((self.words[0] as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15))
+        rest.wrapping_add((count as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15))
     }
 
     /// Its slot, and its *mark*: bits of the hash that have not chosen that.
@@ -352,5 +356,31 @@ impl Drop for Held<'_> {
     #[inline(always)]
     fn drop(&mut self) {
         self.0.busy.store(false, Release);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The handles are as far apart as Open MPI's predefined objects, and as MPICH's.
+    #[test]
+    fn calls_from_one_address_that_differ_in_any_argument_all_get_entries() {
+        for (first, step) in [(0x7f12_3456_0000, 0x200), (0x4c00_0405, 1)] {
+            let (cache, address) = (CallCache::default(), |word| Address::default().wrapping_add(word));
+            let key = |send, root, words| Key::new(Function::Reduce, 0x1234, [send, 1 << 20].map(address), root, words);
+            let mut keys = vec![key(1, 0, [1, first, first, 0]), key(1 << 21, 1, [1, first, first, 0])];
+            keys.extend(
+                (1..4)
+                    .flat_map(|it| [[1, first + it * step, first, 0], [1, first, first + it * step, 0]])
+                    .map(|words| key(1 << 21, 0, words)),
+            );
+            for key in keys.iter().cycle().take(10_000) {
+                if cache.find(key, |_| true).is_none() && cache.note_miss(key) == Some(Miss::DeservesEntry) {
+                    cache.insert(key, &mut || Some(Cached::default()));
+                }
+            }
+            assert!(keys.iter().all(|key| cache.find(key, |_| true).is_some()));
+        }
     }
 }

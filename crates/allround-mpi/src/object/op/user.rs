@@ -22,6 +22,9 @@ const MARGIN: usize = 4096;
 /// An operand's base is aligned to this, as the program's own array might be.
 const ALIGNMENT: usize = 64;
 
+/// An operand that needs no more takes no allocation.
+const STACK_BYTES: usize = 512;
+
 pub struct Function {
     op: Handle,
     datatype: Datatype,
@@ -71,7 +74,8 @@ impl UserOp for Function {
             return Ok(());
         }
         let batch = batch(layout, self.record).min(count);
-        let (mut first, mut second) = (Operand::new(layout, batch)?, Operand::new(layout, batch)?);
+        let [first, second] = &mut [[MaybeUninit::uninit(); STACK_BYTES]; 2];
+        let (mut first, mut second) = (Operand::new(layout, batch, first)?, Operand::new(layout, batch, second)?);
         let (first, second) = (first.base(), second.base());
         for start in (0..count).step_by(batch) {
             let elements = batch.min(count - start);
@@ -95,25 +99,28 @@ fn batch(layout: &Layout, record: usize) -> usize {
 }
 
 /// Room for elements in their own layout.
-struct Operand {
-    memory: Memory,
+struct Operand<'a> {
+    memory: Memory<'a>,
     /// The offsets from the base that `memory` must cover.
     offsets: Range<isize>,
 }
 
-enum Memory {
+enum Memory<'a> {
+    Stack(&'a mut [MaybeUninit<u8>]),
     Heap(Vec<MaybeUninit<u8>>),
     /// For data that is far apart, such as absolute addresses on heap and stack. Only pages that it touches exist.
     Sparse(MmapMut),
 }
 
-impl Operand {
-    fn new(layout: &Layout, count: usize) -> Result<Self, NoMemory> {
+impl<'a> Operand<'a> {
+    fn new(layout: &Layout, count: usize, stack: &'a mut [MaybeUninit<u8>]) -> Result<Self, NoMemory> {
         let span = layout.span(count);
         let margin = layout.extent().unsigned_abs().saturating_add(span.start.unsigned_abs()).min(MARGIN) as isize;
         let offsets = span.start - margin..span.end + margin;
         let length = offsets.len() + ALIGNMENT;
-        let memory = if length / 16 <= BATCH_BYTES.max(count * layout.size()) {
+        let memory = if length <= stack.len() {
+            Some(Memory::Stack(stack))
+        } else if length / 16 <= BATCH_BYTES.max(count * layout.size()) {
             let mut heap = Vec::new();
             heap.try_reserve_exact(length).ok().map(|()| Memory::Heap(heap))
         } else {
@@ -125,6 +132,7 @@ impl Operand {
     /// It lies outside the memory unless the data is near offset 0.
     fn base(&mut self) -> *mut u8 {
         let start = match &mut self.memory {
+            Memory::Stack(stack) => stack.as_mut_ptr().cast(),
             Memory::Heap(heap) => heap.as_mut_ptr().cast(),
             Memory::Sparse(mapping) => mapping.as_mut_ptr(),
         };

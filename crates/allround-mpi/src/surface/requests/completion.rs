@@ -11,7 +11,7 @@ use crate::export::Invocation;
 use crate::host::abi::{Handle, Handles, SUCCESS, Status, Statuses, UNDEFINED, abi};
 use crate::object::request::pending::{self, Moment, Pending};
 use crate::process::recorder;
-use crate::recording::{leave, site};
+use crate::recording::{leave, recorded, site};
 use crate::routing::requests::{self, Testany, Waitsome};
 
 /// Showing what a wait for any of many requests is for takes about as long as testing them so many times.
@@ -113,6 +113,10 @@ pub unsafe fn complete(
     work: impl FnOnce(Statuses) -> c_int,
 ) -> c_int {
     let Some(recorder) = recorder() else { return work(batch.statuses) };
+    if let (Report::Single { .. }, true) = (batch.report, batch.requests.is_null()) {
+        std::hint::cold_path();
+        return recorded(|| Call::new(function, site(call)), move || work(batch.statuses));
+    }
     let count = if batch.requests.is_null() { 0 } else { batch.count.max(0) as usize };
     let (mut few, mut many) = ([const { MaybeUninit::<Status>::uninit() }; FEW], Vec::new());
     if batch.statuses.0 as usize == abi().status_ignore {
@@ -148,7 +152,8 @@ pub unsafe fn complete(
             }
             return code;
         }
-        let mut entered = recorder.enter(&Call::new(function, site(call)));
+        let Some(prepared) = &recorder.prepare(&Call::new(function, site(call))) else { return work(batch.statuses) };
+        let mut entered = recorder.enter_prepared(prepared);
         if let Some(code) = batch.try_at_once(call, function) {
             entered.include(Outcome { recorder, batch, before, moment }.settle(code));
             return leave(&mut entered, code);
@@ -279,39 +284,16 @@ impl Outcome<'_> {
     /// The call has returned `code`.
     #[inline(always)]
     unsafe fn settle(self, code: c_int) -> Bytes {
-        let is_plain = code == SUCCESS && !self.batch.statuses.is_ignored();
+        let Self { recorder, batch: Batch { requests, statuses, .. }, before, moment } = self;
+        let is_plain = code == SUCCESS && !statuses.is_ignored();
         // SAFETY: the call has returned. One that reports on all its requests is settled only once it has.
         unsafe {
             match self.batch.report {
-                Report::Single { .. } if is_plain => self.settle_each(),
-                Report::All { .. } if is_plain => Self { ..self }.settle_many(),
-                _ => Self { ..self }.settle_any(code),
+                Report::Single { .. } if is_plain => settle_each(recorder, (requests, statuses), before, moment),
+                Report::All { .. } if is_plain => settle_many(recorder, (requests, statuses), before, moment),
+                _ => Self { batch: Batch { ..self.batch }, ..self }.settle_any(code),
             }
         }
-    }
-
-    /// # Safety
-    /// Each request has succeeded, and has its status.
-    #[inline(always)]
-    unsafe fn settle_each(self) -> Bytes {
-        let (Batch { requests, statuses, .. }, mut table) = (self.batch, pending::table());
-        let mut bytes = Bytes::NONE;
-        for (index, &request) in self.before.iter().enumerate() {
-            // SAFETY: the index lies within both arrays.
-            unsafe {
-                let ending = (Some(statuses.at(index)), requests.get(index) != request);
-                bytes = bytes + table.finish(self.recorder, (request, self.moment), ending);
-            }
-        }
-        bytes
-    }
-
-    /// # Safety
-    /// As for [`Self::settle_each`].
-    #[inline(never)]
-    unsafe fn settle_many(self) -> Bytes {
-        // SAFETY: the same contract.
-        unsafe { self.settle_each() }
     }
 
     #[inline(never)]
@@ -342,6 +324,39 @@ impl Outcome<'_> {
             bytes
         }
     }
+}
+
+/// # Safety
+/// Each request has succeeded, and has its status.
+#[inline(always)]
+unsafe fn settle_each(
+    recorder: &'static Recorder,
+    (requests, statuses): (Handles, Statuses),
+    before: &[Handle],
+    moment: Moment,
+) -> Bytes {
+    let (mut table, mut bytes) = (pending::table(), Bytes::NONE);
+    for (index, &request) in before.iter().enumerate() {
+        // SAFETY: the index lies within both arrays.
+        bytes = bytes
+            + unsafe {
+                table.finish(recorder, (request, moment), (Some(statuses.at(index)), requests.get(index) != request))
+            };
+    }
+    bytes
+}
+
+/// # Safety
+/// As for [`settle_each`].
+#[inline(never)]
+unsafe fn settle_many(
+    recorder: &'static Recorder,
+    arrays: (Handles, Statuses),
+    before: &[Handle],
+    moment: Moment,
+) -> Bytes {
+    // SAFETY: the same contract.
+    unsafe { settle_each(recorder, arrays, before, moment) }
 }
 
 #[cold]

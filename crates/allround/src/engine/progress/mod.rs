@@ -214,7 +214,7 @@ impl Engine {
             self.shared.note_progress(&mut state);
             drop(state);
             // SAFETY: the call that loaded the job is still starting, on this thread.
-            let next = job.run(&**op).map(|()| unsafe { job.store() }).map(|()| *next);
+            let next = job.run(&**op).map(|()| unsafe { job.store(&prepared.call) }).map(|()| *next);
             state = self.shared.state.lock();
             state.executor.workspace.job = job;
             // SAFETY: its buffers are still valid.

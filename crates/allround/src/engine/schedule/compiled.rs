@@ -7,7 +7,7 @@ use allround_reduce::Kernel;
 
 use super::edges::Edges;
 use super::frame::{Frame, Home};
-use crate::engine::call::{Call, LARGE_CALL, Reducer};
+use crate::engine::call::{Buffer, Call, LARGE_CALL, Reducer};
 use crate::engine::message::{Port, Purpose, SINGLE_SEGMENT, segment};
 use crate::engine::transport::Local;
 
@@ -28,6 +28,14 @@ pub(super) const MOST_SCRATCH: usize = SINGLE_SEGMENT;
 pub(super) struct Location {
     pub base: Base,
     pub at: usize,
+}
+
+impl Location {
+    /// That of a packed one, which is never in scratch memory.
+    #[inline(always)]
+    pub fn buffer(self, call: &Call) -> &Buffer {
+        if self.base == Base::Output { &call.output } else { &call.input }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -179,9 +187,8 @@ impl Compiled {
 
             let usual = context.locate(span, &range, false).zip(context.usual_parties(&step.action, total));
             let (location, parties) = usual.or_else(|| {
-                let may_pack = is_small && call.reducer.user_op().is_none();
                 let mut list = |is_packed| context.list_parties(&step.action, is_packed, &mut self.parties);
-                list(false).or_else(|| may_pack.then(|| list(true))?)
+                list(false).or_else(|| is_small.then(|| list(true))?)
             })?;
             if sends && !std::mem::replace(&mut has_sent, true) {
                 self.next_peers.clear();

@@ -9,10 +9,10 @@ use std::mem::MaybeUninit;
 use allround_reduce::copy;
 use allround_shm::INLINE_BYTES;
 
-use super::compiled::{Base, Instruction, Location, MOST_SOURCES, Many, Pair, Parties, Party, Wire};
+use super::compiled::{Instruction, Location, MOST_SOURCES, Many, Pair, Parties, Party, Wire};
 use super::parked::Awaited;
 use super::prepared::Prepared;
-use super::user_op::Job;
+use super::user_op::{Job, Target};
 use crate::engine::call::{Buffer, Caller, Shifts, shift_by};
 use crate::engine::message::{Copier, Kind, Label, Matching, Offer, Port, select};
 use crate::engine::transport::{ChannelHead, Local};
@@ -45,7 +45,7 @@ pub(super) struct FastPath<'a> {
     pub matching: &'a mut Matching,
     pub workspace: &'a mut Workspace,
     pub prepared: &'a Prepared,
-    /// What is added to a location, by its [`Base`]: the two shifts, and the address of the scratch memory.
+    /// What is added to a location, by its base: the two shifts, and the address of the scratch memory.
     pub bases: [usize; 3],
     pub label: Label,
     pub edge_keys: &'a [u64],
@@ -186,10 +186,9 @@ impl<'a> FastPath<'a> {
         address(&self.bases, location, it)
     }
 
-    /// That of a packed location, which is never in scratch memory, with its shift.
-    fn buffer(&self, Location { base, .. }: Location) -> (&'a Buffer, usize) {
-        let call = &self.prepared.call;
-        (if base == Base::Output { &call.output } else { &call.input }, self.bases[base as usize])
+    /// That of a packed location, with its shift.
+    fn buffer(&self, location: Location) -> (&'a Buffer, usize) {
+        (location.buffer(&self.prepared.call), self.bases[location.base as usize])
     }
 
     #[inline(always)]
@@ -314,13 +313,20 @@ impl<'a> FastPath<'a> {
             match &self.prepared.compiled.kernel {
                 _ if it.bytes == 0 => {}
                 Some(kernel) => kernel.reduce_bytes(out, operands, it.bytes),
-                None if self.may_reduce && self.workspace.job.load(operands, it.bytes, out).is_ok() => {
-                    return Err(Halt::Reducing);
-                }
-                None => return Err(Halt::Blocked),
+                None => return Err(self.load_job(it, operands, Target::Address(out.expose_provenance()))),
             }
         }
         Ok(())
+    }
+
+    /// Leaves the same to the user op. The operands have been used unless it is blocked.
+    #[inline(always)]
+    unsafe fn load_job(&mut self, it: &Instruction, operands: &[*const u8], target: Target) -> Halt {
+        // SAFETY: the operands have the instruction's bytes.
+        match self.may_reduce && unsafe { self.workspace.job.load(operands, it.bytes, target) }.is_ok() {
+            true => Halt::Reducing,
+            false => Halt::Blocked,
+        }
     }
 
     #[inline(always)]
@@ -378,11 +384,18 @@ impl<'a> FastPath<'a> {
                 let direct = buffer.direct(own.at, it.bytes).map(|address| shift_by(address, shift));
                 direct.unwrap_or_else(|| (buffer.read_shifted(shift, own.at, copy, it.bytes), copy).1)
             })?;
+            let (buffer, shift) = self.buffer(it.location);
             let result = match (operands, &self.prepared.compiled.kernel) {
+                ([_, _, ..], None) if it.bytes > 0 => {
+                    let halt = self.load_job(it, operands, Target::Packed(it.location, shift));
+                    if let Halt::Reducing = halt {
+                        self.release_all::<L, true>(port, from);
+                    }
+                    return Err(halt);
+                }
                 ([_, _, ..], Some(kernel)) => (kernel.reduce_bytes(spare, operands, it.bytes), spare.cast_const()).1,
                 _ => operands[0],
             };
-            let (buffer, shift) = self.buffer(it.location);
             buffer.write_shifted(shift, it.location.at, result, it.bytes);
             self.release_all::<L, true>(port, from);
         }

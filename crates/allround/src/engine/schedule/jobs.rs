@@ -62,7 +62,7 @@ impl<L: Local> Executor<L> {
                     return self.conclude(id, Some(fault));
                 }
                 // SAFETY: the job has run, and the call that loaded it still waits for it.
-                unsafe { job.store() };
+                entry.call.iter().for_each(|(prepared, _)| unsafe { job.store(&prepared.call) });
                 if self.jobs.spare.len() < MOST_SPARE {
                     self.jobs.spare.push(job);
                 }

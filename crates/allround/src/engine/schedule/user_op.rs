@@ -1,6 +1,7 @@
 //! A turn of the program's own op. It has copies of its operands, so it can run while the engine is unlocked.
 
-use crate::engine::call::{Fault, UserOp, reserve};
+use super::compiled::Location;
+use crate::engine::call::{Call, Fault, UserOp, reserve};
 
 /// The op may expect its operands to be aligned as its own arrays are.
 const ALIGNMENT: usize = 64;
@@ -10,20 +11,30 @@ pub(crate) struct Job {
     /// Of each operand.
     pub(super) bytes: usize,
     operands: usize,
-    /// The address at which the fast path wants the result.
-    target: usize,
+    target: Target,
     /// Only its capacity is used.
     pub(super) memory: Vec<u8>,
+}
+
+/// Where the fast path wants a job's result.
+#[derive(Clone, Copy, Default)]
+pub(super) enum Target {
+    /// The dataflow executor takes it itself.
+    #[default]
+    None,
+    Address(usize),
+    /// At a packed location of the call, whose buffer is shifted so.
+    Packed(Location, usize),
 }
 
 impl Job {
     /// # Safety
     /// Each source has `bytes`.
-    pub(super) unsafe fn load(&mut self, sources: &[*const u8], bytes: usize, target: *mut u8) -> Result<(), Fault> {
+    pub(super) unsafe fn load(&mut self, sources: &[*const u8], bytes: usize, target: Target) -> Result<(), Fault> {
         reserve(&mut self.memory, sources.len() * bytes.next_multiple_of(ALIGNMENT) + ALIGNMENT)?;
         self.bytes = bytes;
         self.operands = sources.len();
-        self.target = target.expose_provenance();
+        self.target = target;
         for (index, &source) in sources.iter().enumerate() {
             // SAFETY: the source has `bytes`, and room has just been made for every operand.
             unsafe { allround_reduce::copy(self.operand(index), source, bytes) };
@@ -64,9 +75,18 @@ impl Job {
     /// Copies the result to its target.
     ///
     /// # Safety
-    /// The job has run, and the call that loaded it has not ended.
-    pub unsafe fn store(&mut self) {
+    /// The job has run. This call has loaded it, and has not ended.
+    pub unsafe fn store(&mut self, call: &Call) {
+        let (result, bytes) = (self.result(), self.bytes);
         // SAFETY: the target is that call's place for these bytes.
-        unsafe { allround_reduce::copy(std::ptr::with_exposed_provenance_mut(self.target), self.result(), self.bytes) };
+        unsafe {
+            match self.target {
+                Target::None => {}
+                Target::Address(at) => allround_reduce::copy(std::ptr::with_exposed_provenance_mut(at), result, bytes),
+                Target::Packed(location, shift) => {
+                    location.buffer(call).write_shifted(shift, location.at, result, bytes)
+                }
+            }
+        }
     }
 }

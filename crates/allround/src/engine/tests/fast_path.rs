@@ -33,7 +33,8 @@ fn scratch_memory_and_user_ops_outlast_a_wait() {
                     entry.is_none_or(|id| executor.entries[id].done.load(Relaxed)) && share.is_right(),
                     "seed {seed}"
                 );
-                if entry.is_some() && is_dense(share) {
+                // A step that uses scratch memory does not pack.
+                if entry.is_some() && (is_dense(share) || collective == Collective::Allreduce) {
                     assert_eq!(executor.port.counts.dataflow, 0, "seed {seed}: {case:?}");
                     checked += 1;
                 }

@@ -32,7 +32,7 @@ unsafe fn start(executor: &mut Executor<Port>, group: &Group, prepared: &Prepare
         let mut status = executor.settle(prepared, run, paused, looks);
         while let Status::Reducing(next) = status {
             executor.workspace.job.run(&**prepared.call.reducer.user_op().unwrap()).unwrap();
-            executor.workspace.job.store();
+            executor.workspace.job.store(&prepared.call);
             status = executor.go_on(prepared, run, Ok(next), looks);
         }
         if let Status::Pending(id) = status { Some(id) } else { None }

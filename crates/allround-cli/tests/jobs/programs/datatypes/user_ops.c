@@ -79,6 +79,20 @@ static void huge_extent(void) { reduce_shape((struct shape){8, 5l << 30, 2, 16},
 static void fields_far_apart(void) { reduce_shape((struct shape){0, 16, 2, -(5l << 30)}, 3); }
 static void huge_elements(void) { reduce_shape((struct shape){0, 24 * 200000, 200000, 24}, 2); }
 
+/* Calls that are small enough for the fast path come again on other buffers, and several are in flight at once. */
+static void small_with_holes(void) {
+    enum { CALLS = 8, COUNT = 3 };
+    static _Alignas(16) char in[CALLS][1024], out[CALLS][1024];
+    MPI_Request requests[CALLS];
+    make((struct shape){8, 88, 3, 24});
+    for (int i = 0; i < CALLS; i++) fill(in[i], COUNT), MPI_Allreduce(in[i], out[i], COUNT, type, op, MPI_COMM_WORLD);
+    for (int i = 0; i < CALLS; i++) expect_joined(out[i], COUNT, 0, ranks - 1), expect_joined(in[i], COUNT, rank, rank);
+    for (int i = 0; i < CALLS; i++) MPI_Iallreduce(MPI_IN_PLACE, in[i], COUNT, type, op, MPI_COMM_WORLD, &requests[i]);
+    MPI_Waitall(CALLS, requests, MPI_STATUSES_IGNORE);
+    for (int i = 0; i < CALLS; i++) expect_joined(in[i], COUNT, 0, ranks - 1);
+    MPI_Op_free(&op), MPI_Type_free(&type);
+}
+
 static void absolute_addresses(void) {
     digits numbers[4] = {{0}};
     MPI_Aint address;
@@ -161,4 +175,5 @@ static void refusals_reach_the_handler_once(void) {
 
 MAIN(MPI_THREAD_SINGLE, SCENARIO(dense), SCENARIO(lower_bound_and_holes), SCENARIO(negative_extent),
      SCENARIO(interleaved_elements), SCENARIO(huge_extent), SCENARIO(fields_far_apart), SCENARIO(huge_elements),
-     SCENARIO(absolute_addresses), SCENARIO(freed_while_in_use), SCENARIO(refusals_reach_the_handler_once))
+     SCENARIO(small_with_holes), SCENARIO(absolute_addresses), SCENARIO(freed_while_in_use),
+     SCENARIO(refusals_reach_the_handler_once))

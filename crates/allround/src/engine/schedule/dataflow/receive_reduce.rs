@@ -7,6 +7,7 @@ use super::{FINISHED, JobState, Operand, Operation};
 use crate::engine::call::{Fault, Reducer, reserve};
 use crate::engine::message::{Port, Stream};
 use crate::engine::schedule::fast_path::Workspace;
+use crate::engine::schedule::user_op::Target;
 use crate::engine::transport::{Local, remote_rank};
 
 /// The most that a step moves in one turn, so that steps interleave while their data is still in cache.
@@ -98,7 +99,7 @@ impl Operation {
         }
         if let (true, Reducer::User(_), JobState::Idle(job)) = (reduces, &self.memory.call.reducer, &mut self.job) {
             // SAFETY: each source has `bytes`.
-            unsafe { job.load(sources, bytes, std::ptr::null_mut()) }?;
+            unsafe { job.load(sources, bytes, Target::None) }?;
             self.job = JobState::Due(index, std::mem::take(job));
         } else {
             let bypasses_cache =
