@@ -91,9 +91,11 @@ impl Key {
 
     #[inline(always)]
     fn hash(&self) -> u64 {
-        // A wrapper or a language binding makes all its calls from one address, so every argument counts.
+        // A wrapper or a language binding makes all its calls from one address, so every argument counts. Handles are evenly
+        // spaced, and small factors would let a step in one make up for steps in another.
         let ([count, first, second, last], [send, receive]) = (self.words, self.buffers);
-        let terms = [first, second << 1, last << 2, send << 24, receive << 40];
+        let terms =
+            [first, second.wrapping_mul(0x2545_f491), last.wrapping_mul(0x4f6c_dd1d), send << 24, receive << 40];
         let rest = terms.into_iter().fold(self.caller, usize::wrapping_add) as u64 ^ self.kind;
         let rest = rest.wrapping_mul(0xbf58_476d_1ce4_e5b9);
         // Neighbouring counts then never share a slot.
