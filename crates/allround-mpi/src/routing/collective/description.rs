@@ -178,11 +178,11 @@ impl Volume {
     #[inline(always)]
     pub fn of_uneven(call: &Call) -> Option<Self> {
         let [sent, received] = [&call.input, &call.output].map(|buffer| buffer.bytes() as u64);
-        (!call.in_place).then_some(Self { sent, received, size: sent.max(received) })
+        (!call.in_place || call.collective.reduces()).then_some(Self { sent, received, size: sent.max(received) })
     }
 }
 
-impl Description<'_> {
+impl<'a> Description<'a> {
     /// Whether `MPI_IN_PLACE` was passed. `None` if it was passed where it is not allowed.
     #[inline(always)]
     pub fn in_place(&self) -> Option<bool> {
@@ -202,6 +202,17 @@ impl Description<'_> {
     #[inline(always)]
     pub fn is_aliased(&self) -> bool {
         self.send.as_ref().zip(self.receive.as_ref()).is_some_and(|(send, receive)| send.base == receive.base)
+    }
+
+    /// The side for sending. In place, that of a reduction lies where the result goes.
+    #[inline(always)]
+    pub fn input(&self) -> Option<Side<'a>> {
+        match (self.send, self.receive) {
+            (Some(send), Some(Side { base, .. })) if self.collective.reduces() && send.is_in_place() => {
+                Some(Side { base, ..send })
+            }
+            (send, _) => send,
+        }
     }
 
     /// Whether its counts and types mean anything. Those of a reduction do even beside `MPI_IN_PLACE`.

@@ -90,8 +90,6 @@ pub unsafe fn refit<A: Arguments, const COLLECTIVE: usize>(
     unsafe {
         // Whether such a call needs copies depends on its counts.
         let description = args.describe(collective, comm).filter(|it| !it.is_aliased())?;
-        // In place, this one's input is not the side for sending.
-        (collective != Collective::ReduceScatter || description.in_place() == Some(false)).then_some(())?;
         arrays.clear();
         let volume = match (route, &comm.engine_group) {
             (Route::Engine(prepared, rule), Ok(served)) => {

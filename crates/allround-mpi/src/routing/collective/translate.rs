@@ -52,17 +52,16 @@ pub unsafe fn translate(description: &Description) -> Result<Translation, Object
                 .ok_or(Objection::UnknownOp)?;
             let in_place = in_place || aliased;
             let result = receive.as_ref().map(|receive| receive.base);
-            let source = result.filter(|_| in_place).unwrap_or(send.base);
             let output = |count| result.map_or(Ok(Buffer::NONE), |base| elements(&datatype, base, count));
             if collective == ReduceScatter {
                 let mut input = Buffer::NONE;
-                set_listed(Side { base: source, ..*send }, &mut input)?;
+                set_side(&description.input(), &mut input)?;
                 return Ok(plain(call(in_place, 0, input, output(count)?, reducer)));
             }
             let all = count.checked_mul(send.blocks).ok_or(Objection::Invalid)?;
             let (input, output) = match in_place {
                 true => (Buffer::NONE, output(all)?),
-                false => (elements(&datatype, source, all)?, output(count)?),
+                false => (elements(&datatype, send.base, all)?, output(count)?),
             };
             return Ok(plain(call(in_place, count * datatype.size(), input, output, reducer)));
         }
@@ -207,7 +206,7 @@ unsafe fn regular(side: &Option<Side>) -> Result<(Buffer, Option<usize>), Object
 pub unsafe fn set_uneven(description: &Description, input: &mut Buffer, output: &mut Buffer) -> Result<(), Objection> {
     // SAFETY: both sides are significant.
     unsafe {
-        set_side(&description.send, input)?;
+        set_side(&description.input(), input)?;
         set_side(&description.receive, output)
     }
 }

@@ -186,10 +186,10 @@ impl Compiled {
             (is_small || fits()).then_some(())?;
 
             let usual = context.locate(span, &range, false).zip(context.usual_parties(&step.action, total));
-            let (location, parties) = usual.or_else(|| {
-                let mut list = |is_packed| context.list_parties(&step.action, is_packed, &mut self.parties);
-                list(false).or_else(|| is_small.then(|| list(true))?)
-            })?;
+            let (location, parties) = usual
+                .or_else(|| context.list_parties(&step.action, false, &mut self.parties))
+                .filter(|(location, it)| !call.defers_output() || it.read_safely(&self.parties, location.at, total))
+                .or_else(|| is_small.then(|| context.list_parties(&step.action, true, &mut self.parties))?)?;
             if sends && !std::mem::replace(&mut has_sent, true) {
                 self.next_peers.clear();
             }
@@ -228,20 +228,12 @@ impl Compiled {
         }
     }
 
-    /// Whether nothing is read once the output has overwritten it: only the last instruction writes, with a kernel whose own
-    /// operand is its result's place or lies apart from that. The dataflow executor can then take over before any of them.
-    fn spares_input(&self) -> bool {
+    /// Whether nothing is read once the output has overwritten it: only the last instruction writes, with a kernel, and it reads
+    /// safely. The dataflow executor can then take over before any of them.
+    pub(super) fn spares_input(&self) -> bool {
         let Some((last, earlier)) = self.instructions.split_last() else { return false };
-        let is_safe = |own: &Location| own.at == last.location.at || own.at.abs_diff(last.location.at) >= last.bytes;
-        let reads_safely = match &last.parties {
-            Parties::Own(own) | Parties::Pair(Pair { own, .. }) => is_safe(own),
-            Parties::Many(Many { first, end, is_packed, .. }) => {
-                !is_packed
-                    && self.parties[*first..*end].iter().all(|it| !matches!(it, Party::Own(own) if !is_safe(own)))
-            }
-            Parties::To(_) | Parties::From(_) => true,
-        };
         let writes_once = self.scratch_bytes == 0 && earlier.iter().all(|it| it.location.base == Base::Input);
+        let reads_safely = last.parties.read_safely(&self.parties, last.location.at, last.bytes);
         self.is_whole && self.kernel.is_some() && writes_once && reads_safely
     }
 
@@ -371,6 +363,20 @@ impl Context<'_> {
 }
 
 impl Parties {
+    /// Whether a kernel may fill so many bytes there: each own operand is that very place or lies apart from it, or the result
+    /// is made elsewhere first.
+    fn read_safely(&self, list: &[Party], at: usize, bytes: usize) -> bool {
+        let is_safe = |own: &Location| own.at == at || own.at.abs_diff(at) >= bytes;
+        match self {
+            Self::To(_) | Self::From(_) | Self::Many(Many { sends: true, .. }) => true,
+            Self::Own(own) | Self::Pair(Pair { own, .. }) => is_safe(own),
+            Self::Many(Many { first, end, is_packed: true, .. }) => end - first > 1,
+            Self::Many(Many { first, end, .. }) => {
+                list[*first..*end].iter().all(|it| !matches!(it, Party::Own(own) if !is_safe(own)))
+            }
+        }
+    }
+
     fn is_plain_send(&self) -> bool {
         matches!(self, Self::To(_) | Self::Many(Many { sends: true, is_packed: false, .. }))
     }

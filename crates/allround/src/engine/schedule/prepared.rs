@@ -99,10 +99,11 @@ impl Prepared {
     /// Does the work of [`Self::fit`] for a call whose sizes have changed, unless they have changed much.
     #[inline]
     pub(crate) fn follow_sizes(&mut self) -> Option<()> {
-        // Its group may let it be skipped, or its buffers may now overlap otherwise.
-        (!self.call.is_empty() && !self.call.defers_output()).then_some(())?;
+        // Its group may let it be skipped.
+        (!self.call.is_empty()).then_some(())?;
         let plan = &self.planned.plan;
         self.compiled.follow_sizes(plan, &Frame::new(&self.call, plan), self.edges.omits_empty)?;
+        (!self.call.defers_output() || self.compiled.spares_input()).then_some(())?;
         self.notice.bytes = notice::bytes_of(&self.call);
         self.digest = notice::digest(&self.notice);
         Some(())

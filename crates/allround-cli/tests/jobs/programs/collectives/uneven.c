@@ -123,8 +123,29 @@ static void reduce_scatter_in_place(void) {
         MPI_Reduce_scatter(MPI_IN_PLACE, data, counts, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
         for (int at = 0; at < counts[rank]; at++) CHECK_EQUAL(data[at], ranks * (turn + first + at) + ranks * (ranks - 1) / 2);
         if (turn % 30 > 9) CHECK_EQUAL(engine_count("prepared"), prepared);
-        if (turn < 30 && ranks == 2) CHECK_EQUAL(engine_count("dataflow"), dataflow);
+        if (ranks == 2) CHECK_EQUAL(engine_count("dataflow"), dataflow);
     }
+}
+
+/* The same with new counts each time, so that one cached call meets every kind of overlap. */
+static void reduce_scatter_in_place_with_new_counts(void) {
+    enum { CALLS = 600 };
+    long prepared = engine_count("prepared"), dataflow = engine_count("dataflow");
+    uint64_t seed = 17;
+    for (int turn = 0; turn < CALLS; turn++) {
+        int counts[MOST_RANKS], first = 0, all = 0, *data = output + turn % 7;
+        for (int peer = 0; peer < ranks; peer++) {
+            counts[peer] = between(&seed, 0, 99);
+            first += peer < rank ? counts[peer] : 0, all += counts[peer];
+        }
+        for (int at = 0; at < all; at++) data[at] = turn + at + rank;
+        data[all] = UNTOUCHED;
+        MPI_Reduce_scatter(MPI_IN_PLACE, data, counts, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+        for (int at = 0; at < counts[rank]; at++) CHECK_EQUAL(data[at], ranks * (turn + first + at) + ranks * (ranks - 1) / 2);
+        CHECK_EQUAL(data[all], UNTOUCHED);
+    }
+    CHECK(engine_count("prepared") - prepared < CALLS / 10, "(prepared %ld times)", engine_count("prepared") - prepared);
+    if (ranks == 2) CHECK_EQUAL(engine_count("dataflow"), dataflow);
 }
 
 /* After many calls without data: a bad count, one array named twice, a freed type, and data that is nowhere. */
@@ -155,4 +176,4 @@ static void with_surprises(void) {
 }
 
 MAIN(MPI_THREAD_SINGLE, SCENARIO(in_every_way), SCENARIO(counts_that_never_come_again), SCENARIO(reduce_scatter),
-     SCENARIO(reduce_scatter_in_place), SCENARIO(with_surprises))
+     SCENARIO(reduce_scatter_in_place), SCENARIO(reduce_scatter_in_place_with_new_counts), SCENARIO(with_surprises))
