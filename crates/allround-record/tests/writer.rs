@@ -278,6 +278,21 @@ fn a_call_that_is_unwound_counts_as_failed() {
 }
 
 #[test]
+fn a_collective_that_is_unwound_keeps_its_communicator_and_its_number() {
+    let (_directory, recorder) = start(Options::default());
+    let barriers = [5, 9].map(|id| Call {
+        communicator: recorder.communicator(id, "", &[0, 1]),
+        ..Call::new(Function::Barrier, site(0))
+    });
+    for barrier in &barriers {
+        recorder.enter(barrier).leave();
+        drop(recorder.enter(barrier));
+    }
+    let events: Vec<_> = read(&recorder).events.iter().map(|event| (event.communicator, event.sequence)).collect();
+    assert_eq!(events, [(5, 1), (5, 2), (9, 1), (9, 2)].map(|(id, sequence)| (Some(id), Some(sequence))));
+}
+
+#[test]
 fn functions_that_are_called_from_one_site_keep_their_own_rows() {
     let (_directory, recorder) = start(Options::default());
     let site = recorder.stack_site(&[LiveFrame::Source { file: "app.py", line: 1, function: "main" }], 1).unwrap();

@@ -17,7 +17,7 @@ pub mod thread {
     pub const SLICED: usize = 4;
     /// The [`label`](super::label) of its last call.
     pub const PREVIOUS: usize = 5;
-    /// Until then no window or slice begins.
+    /// Until then no window or slice begins. It is 0 to have the call in progress considered in any case.
     pub const QUIET_UNTIL: usize = 6;
     /// Of the call in progress: how many links it has, and the longest long silence that one of them has ended. The upper
     /// half of the first word says how many of them are of untimed calls before it.

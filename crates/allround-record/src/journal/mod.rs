@@ -40,7 +40,7 @@ pub struct JournalCall {
     pub thread: u8,
     /// An index into [`Journal::regions`].
     pub region: Option<u8>,
-    /// The binary logarithm of the longest among its duration, its gap, and the silence that one of its links ended.
+    /// The binary logarithm of the longest among its duration, its gap, and a long silence that one of its links ended.
     pub length: u8,
     /// From the end of the previous call.
     pub gap: u64,

@@ -8,6 +8,7 @@ use std::cell::Cell;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use super::catalog::find_communicator;
 use super::journal::{Passed, Strand};
 use super::mapping::store;
 use super::rows::Row;
@@ -15,7 +16,7 @@ use super::tables::{LANES, RING, THREADS};
 use super::{Bytes, Prepared, Recorder};
 use crate::format::{EventRecord, Seal, header, histogram, lane, lane_head, row, split, unpack_arguments};
 use crate::journal::layout::thread;
-use crate::{Call, Envelope, Form, Kind, Link, Site};
+use crate::{Call, CommunicatorRef, Envelope, Form, Kind, Link, Site};
 
 pub(super) type Lane = [AtomicU64; lane::WORDS];
 pub(super) type Event = [AtomicU64; EventRecord::WORDS];
@@ -87,9 +88,13 @@ impl Recorder {
         let (thread, site) = split(words[lane::PLACE]);
         // In a forked child the lane is the parent's, and may have anything.
         let Some(shown) = unpack_arguments(&words[lane::ARGUMENTS..]) else { return self.release_lane(Some(lane)) };
-        let call = Call { envelope: Envelope::new(shown.peer, shown.tag), ..Call::new(shown.function, Site::UNKNOWN) };
-        let turn = Turn { lane: Some(lane), start: words[lane::SINCE], sequence: 0, thread: thread.into() };
-        self.finish_anyhow(&Prepared::new(self.movement(&call, site as u16, None), row, 0), &turn, false, Bytes::NONE);
+        let known = shown.communicator.and_then(|id| find_communicator(&self.tables, id));
+        let (communicator, sequence) = (known.unwrap_or(CommunicatorRef::NONE), known.and(shown.sequence).unwrap_or(0));
+        let envelope = Envelope::new(shown.peer, shown.tag);
+        let call = Call { communicator, envelope, ..Call::new(shown.function, Site::UNKNOWN) };
+        let prepared = Prepared::new(self.movement(&call, site as u16, None), row, communicator.label);
+        let turn = Turn { lane: Some(lane), start: words[lane::SINCE], sequence, thread: thread.into() };
+        self.finish_anyhow(&prepared, &turn, false, Bytes::NONE);
     }
 
     /// Counts a call that has succeeded, with an estimate of its time.

@@ -61,7 +61,7 @@ impl Drop for Awaited<'_> {
     }
 }
 
-/// A call in progress. One that is dropped counts as failed.
+/// A call in progress. One that is dropped counts as failed. Once it has ended, it has no number and no start.
 #[must_use]
 pub struct Entered<'a, C: Borrow<Prepared<'a>> = Prepared<'a>> {
     /// `None` when recording is off, and once it has ended.
