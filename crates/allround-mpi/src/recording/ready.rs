@@ -19,8 +19,8 @@ static TABLE: Unshared<[Slot; SLOTS]> =
 
 struct Slot {
     entry: RefCell<Option<Box<(Key, Prepared<'static>)>>>,
-    /// The hash of the last call to find nothing here. Only one that comes again gets an entry, so that calls which never
-    /// repeat do not crowd the processor's caches.
+    /// The hash of the last call to find nothing here. Only one whose like comes again gets an entry, so that calls which
+    /// never repeat do not crowd the processor's caches.
     missed: Cell<u64>,
 }
 

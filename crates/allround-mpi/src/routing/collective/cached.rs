@@ -65,7 +65,7 @@ type Buffers = (Address, Address);
 pub unsafe fn on_engine(comm: &Communicator, mut hit: Hit, buffers: Buffers, origin: Origin) -> c_int {
     let shifts = hit.shifts(buffers.into());
     let Cached { route, recorded, held, .. } = &mut *hit;
-    let _hold = held.map(Hold::new);
+    let hold = held.map(Hold::new);
     let (Ok(served), Route::Engine(prepared, _)) = (&comm.engine_group, &*route) else { unreachable!("it was served") };
     let (engine, mut caller) = (&served.service.engine, Caller::new(origin, recorded));
     // SAFETY: the program leaves its buffers to us until we return, and the key says that they have the same shape.
@@ -76,7 +76,8 @@ pub unsafe fn on_engine(comm: &Communicator, mut hit: Hit, buffers: Buffers, ori
         }
     };
     caller.finish(class == SUCCESS);
-    drop(hit);
+    // The error handler may never return.
+    drop((hit, hold));
     if class == SUCCESS { SUCCESS } else { comm.raise(class) }
 }
 

@@ -84,7 +84,7 @@ pub(super) struct Many {
     pub first: usize,
     pub end: usize,
     pub sends: bool,
-    /// Whether the bytes do not lie together, so that locations are packed offsets.
+    /// Whether locations are packed offsets: the bytes do not lie together, or the result overlaps an operand.
     pub is_packed: bool,
 }
 

@@ -171,7 +171,7 @@ impl<L: Local> Executor<L> {
         if !prepared.is_numbered() {
             prepared.edges.count(group, &mut self.edge_keys);
         }
-        // SAFETY: the buffers are valid, and nothing has used the messages of a call that is just starting.
+        // SAFETY: the buffers are valid, and the call is just starting. The fast path goes on from what has been sent.
         let stop = unsafe {
             let next = prepared.send_inline(&mut self.port.links.node, shifts, (label, &self.edge_keys));
             self.port.counts.started += 1;

@@ -1,7 +1,7 @@
 //! The fast path: a [compiled](super::compiled) schedule run in program order, with one number for state.
 //!
 //! Its `unsafe` methods have one contract: the prepared call's buffers are valid once shifted, its scratch memory is as
-//! it left it, and only the fast path has used its messages.
+//! it left it, and only this module has used its messages.
 
 use std::iter;
 use std::mem::MaybeUninit;
@@ -371,6 +371,7 @@ impl<'a> FastPath<'a> {
         unsafe { self.post(port, it, to, |_, message| buffer.read_shifted(shift, it.location.at, message, it.bytes)) }
     }
 
+    /// The result is made in spare memory, so its place may overlap an operand.
     #[inline(never)]
     unsafe fn unpack<L: Local>(&mut self, port: &mut Port<L>, it: &Instruction, many: &Many) -> Result<(), Halt> {
         let (from, room) = (self.parties(many), &mut [MaybeUninit::uninit(); MOST_SOURCES]);
