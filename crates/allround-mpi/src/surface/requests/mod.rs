@@ -35,9 +35,10 @@ fn room<'a, T>(
     Some(&mut many.spare_capacity_mut()[..count])
 }
 
-/// The hook of a call that may complete requests. `$status` is its field for one status or many.
+/// The hook of a call that may complete requests. `$status` is its field for one status or many. Arguments with a count are not
+/// moved into the closure: the copy would read the count with its padding, and stall on the narrower store.
 macro_rules! completing {
-    ($function:ident, $work:path, $status:ident, |$args:ident| $count:expr, $requests:expr, $report:expr) => {
+    ($function:ident, $work:path, $status:ident, |$args:ident| $count:expr, $requests:expr, $report:expr $(, $move:tt)?) => {
         |call, mut $args| {
             let batch = Batch { count: $count, requests: $requests, statuses: $args.$status, report: $report };
             complete(
@@ -45,7 +46,7 @@ macro_rules! completing {
                 Function::$function,
                 batch,
                 #[inline(always)]
-                move |statuses| {
+                $($move)? |statuses| {
                     $args.$status = statuses;
                     $work(call, $args)
                 },
@@ -66,7 +67,7 @@ macro_rules! completing {
         completing!($function, $work, statuses, |$args| $args.count, $args.requests, Report::All { flag: $flag })
     };
     (single $function:ident, $work:path, |$args:ident| $flag:expr) => {
-        completing!($function, $work, status, |$args| 1, $args.request, Report::Single { flag: $flag })
+        completing!($function, $work, status, |$args| 1, $args.request, Report::Single { flag: $flag }, move)
     };
 }
 
