@@ -8,6 +8,7 @@ pub mod loaded;
 pub mod mpi_abi;
 pub mod objects;
 pub mod periods;
+mod sharing;
 mod thread;
 
 use std::io::Write;
@@ -15,6 +16,7 @@ use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use heap::Heap;
+pub use sharing::Sharing;
 pub use thread::{Thread, is_main_thread, thread_pointer};
 
 /// Writes one line to standard error, in one piece so that ranks do not interleave. The stream may be closed.

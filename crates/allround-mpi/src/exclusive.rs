@@ -5,7 +5,7 @@ use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard};
 
-use allround_guest::thread_pointer;
+use allround_guest::{Sharing, thread_pointer};
 
 /// 0 until threads may be in MPI at once, and then the one that keeps the [`Unshared`] values.
 static KEEPER: AtomicUsize = AtomicUsize::new(0);
@@ -22,13 +22,10 @@ pub fn has_threads() -> bool {
     KEEPER.load(Relaxed) != 0
 }
 
-/// Adds to a counter that only the program's threads change, within its calls.
+/// That of a counter which only the program's threads change, within its calls.
 #[inline(always)]
-pub fn add(counter: &AtomicUsize, amount: isize) {
-    match has_threads() {
-        true => _ = counter.fetch_add(amount as usize, Relaxed),
-        false => counter.store(counter.load(Relaxed).wrapping_add_signed(amount), Relaxed),
-    }
+pub fn sharing() -> Sharing {
+    if has_threads() { Sharing::Threads } else { Sharing::Alone }
 }
 
 /// Only for the program's threads, within its calls.

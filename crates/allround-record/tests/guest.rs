@@ -147,10 +147,9 @@ fn a_call_that_is_unwound_is_over() {
     let call = Call { size: Some(8), sent: 8, ..Call::new(Function::Send, Site::UNKNOWN) };
     let unwound = catch_unwind(AssertUnwindSafe(|| {
         let _entered = recorder.enter(&call);
-        let _visit = recorder.begin(&recorder.prepare(&call).unwrap());
         resume_unwind(Box::new(()));
     }));
     let recording = Recording::read(recorder.path()).unwrap();
     assert!(unwound.is_err() && recording.in_progress.is_empty());
-    assert_eq!((calls(&recording), recording.rows[0].totals.bytes_sent), (2, 0));
+    assert_eq!((calls(&recording), recording.rows[0].totals.bytes_sent), (1, 0));
 }

@@ -268,6 +268,47 @@ fn a_resized_call_is_shown_and_counted_with_its_new_size() {
 }
 
 #[test]
+fn an_amended_call_is_recorded_as_one_that_is_prepared_afresh() {
+    let recorded = |amends: bool| {
+        let (_directory, recorder) = start(Options::default());
+        let communicator = recorder.communicator(1, "", &[0, 1]);
+        let call = |(number, size): (usize, u64)| Call {
+            function: Function::Allgather,
+            size: Some(size),
+            sent: size,
+            received: 2 * size,
+            ..barrier(communicator, site(number))
+        };
+        let mut prepared = recorder.prepare(&call((1, 8))).unwrap();
+        let mut shown = Vec::new();
+        for call in [(1, 8), (2, 8), (2, 4000), (1, 0), (3, 0), (3, 9), (1, 8)].map(call) {
+            match amends {
+                true => recorder.amend(&mut prepared, &call).unwrap(),
+                false => prepared = recorder.prepare(&call).unwrap(),
+            }
+            let entered = recorder.enter_prepared(&prepared);
+            shown.push(read(&recorder).in_progress.iter().map(|it| (it.site, it.call.clone())).collect::<Vec<_>>());
+            entered.leave();
+        }
+        let Recording { rows, events, histograms, .. } = read(&recorder);
+        let rows: Vec<_> =
+            rows.iter().map(|it| (it.site, it.size, it.totals.calls, it.totals.bytes_received)).collect();
+        let events: Vec<_> = events.iter().map(|it| (it.site, it.sequence, it.bytes_sent, it.bytes_received)).collect();
+        assert_eq!((rows.len(), events.len()), (6, 7));
+        (
+            shown,
+            rows,
+            events,
+            histograms
+                .iter()
+                .map(|it| (it.size, it.buckets.iter().map(|it| it.calls).sum::<u64>()))
+                .collect::<Vec<_>>(),
+        )
+    };
+    assert_eq!(recorded(true), recorded(false));
+}
+
+#[test]
 fn a_call_that_is_unwound_counts_as_failed() {
     let (_directory, recorder) = start(Options::default());
     drop(recorder.enter(&send(recorder.communicator(1, "", &[0, 1]), 1, 7, 64)));

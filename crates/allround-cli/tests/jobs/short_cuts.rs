@@ -25,6 +25,9 @@ fn the_call_cache_the_fast_path_and_the_mapped_protocol_are_taken() {
         report.assert_served(&["MPI_Allreduce_init", "MPI_Bcast_init"]);
         assert_eq!(["MPI_Start", "MPI_Startall"].map(|function| report.calls(function)), [2 * 150, 2 * 100]);
         assert_eq!(report.count("MPI_Allreduce_init", "bytes_sent"), 2 * 100 * 4);
+        let scans = report.json["sites"].as_array().unwrap().iter().filter(|site| site["function"] == "MPI_Scan");
+        assert_eq!(scans.map(|site| site["calls"].as_u64().unwrap()).collect::<Vec<_>>(), [2 * 100; 4]);
+        report.assert_served(&["MPI_Scan"]);
         if library.has_progress_hook() {
             report.assert_served(&["MPI_Iallreduce"]);
         }

@@ -5,7 +5,7 @@ use std::ffi::c_int;
 use allround_record::{Bytes, Call, Envelope, Function, Link, Movement, Peer, Recorder, Site, Tag};
 
 use super::comm::{self, COMMUNICATORS, STRANGER};
-use super::datatype::{self, count::bytes};
+use super::datatype::{self, count::bytes_given};
 use crate::export::Invocation;
 use crate::host::abi::{Count, Family, Handle, Status, Statuses, abi};
 use crate::recording::ready::{Key, Record, Room, in_room};
@@ -83,15 +83,10 @@ pub unsafe fn prepare_message<'r>(recorder: &'static Recorder, key: Key, room: &
 /// The program passed the key's datatype to the current call.
 #[inline(always)]
 pub unsafe fn prepare_sized<'r>(mut key: Key, prepare: impl FnOnce(u64) -> Option<Record<'r>>) -> Option<Record<'r>> {
+    let size = datatype::known_size(key.datatype);
     // SAFETY: the program passed the datatype to the current call.
-    let (is_predefined, bytes) = unsafe {
-        match datatype::known_size(key.datatype) {
-            known if key.rank == abi().proc_null => (known.is_some(), 0),
-            Some(size) => (true, (key.count.0.max(0) as u64).saturating_mul(size as u64)),
-            None => (false, bytes(key.count, key.datatype)),
-        }
-    };
-    if !is_predefined {
+    let bytes = if key.rank == abi().proc_null { 0 } else { unsafe { bytes_given(key.count, key.datatype, size) } };
+    if size.is_none() {
         (key.count, key.datatype) = (Count(bytes.min(i64::MAX as u64) as i64), abi().byte);
     }
     key.resized(bytes).or_else(|| prepare(bytes).inspect(|prepared| key.offer(prepared)))

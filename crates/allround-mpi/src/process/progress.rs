@@ -7,7 +7,7 @@
 use std::ffi::c_int;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::time::Instant;
 
 use allround::engine::{Caller, Error};
@@ -23,7 +23,7 @@ static OVERSUBSCRIBED: AtomicBool = AtomicBool::new(false);
 pub static WINDOWS: AtomicU32 = AtomicU32::new(0);
 
 /// How many of our requests are active.
-pub static ACTIVE: AtomicUsize = AtomicUsize::new(0);
+pub static ACTIVE: AtomicU64 = AtomicU64::new(0);
 
 /// When this is false the host is right about every request, as it takes ours for inactive.
 #[inline(always)]

@@ -187,7 +187,7 @@ impl Operation {
         let read =
             (code == SUCCESS && !status.is_ignored()).then(|| unsafe { bytes_unless_cancelled(status) }.unwrap_or(0));
         match read.and_then(|read| recorder.prepare(&Call { size: Some(read), received: read, ..self.call })) {
-            Some(call) => entered.leave_as(&call),
+            Some(call) => entered.leave_moving(&call.movement),
             None => entered.end(false),
         }
         recorder.count_io(file, Some(Direction::Read), 1, read.unwrap_or(0), started.elapsed());

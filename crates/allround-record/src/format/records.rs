@@ -10,6 +10,7 @@ pub(crate) mod lane {
     /// The thread in the high half, the site in the low one.
     pub const PLACE: usize = 1;
     pub const ARGUMENTS: usize = 2;
+    pub const SEQUENCE: usize = ARGUMENTS + 2;
     /// 0 while the lane is free.
     pub const SEAL: usize = 7;
     pub const AWAITED_COUNT: usize = 8;

@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::mapping::store;
-use super::{Prepared, Recorder, Visit};
+use super::{Entered, Prepared, Recorder};
 use crate::Function;
 use crate::format::halves;
 use crate::journal::layout::{thread, unlabel};
@@ -43,9 +43,9 @@ impl Recorder {
             && word(thread::LAST) < word(thread::QUIET_UNTIL)
             && word(thread::POLLS) == 0;
         if !is_untimed {
-            let visit = self.begin(call);
-            let succeeded = work(visit.start());
-            return self.finish_timed(call, visit, succeeded);
+            let entered = self.enter_prepared(call);
+            let succeeded = work(entered.start());
+            return self.finish_timed(call, entered, succeeded);
         }
         let succeeded = work(word(thread::LAST));
         let ticks = burst[TICKS].load(Relaxed);
@@ -61,10 +61,10 @@ impl Recorder {
     }
 
     #[inline(always)]
-    fn finish_timed(&self, call: &Prepared, visit: Visit, succeeded: bool) {
+    fn finish_timed<'a>(&self, call: &Prepared, mut entered: Entered<'a, &Prepared<'a>>, succeeded: bool) {
         let [previous, last] = [thread::PREVIOUS, thread::LAST].map(|word| self.usual.strand[word].load(Relaxed));
-        let start = visit.start();
-        visit.finish(call, succeeded);
+        let start = entered.start();
+        entered.end(succeeded);
         if self.is_usual() {
             match previous == call.journal_label || call.movement.is_one_sided() && is_flush(previous) {
                 true => self.follow_burst(previous, (last, start)),
@@ -76,9 +76,9 @@ impl Recorder {
     #[cold]
     #[inline(never)]
     fn record_afterwards<'a>(&'a self, call: &Prepared<'a>, ticks: u64, succeeded: bool) {
-        let mut visit = self.begin(call);
-        visit.turn.start = visit.turn.start.saturating_sub(ticks);
-        visit.finish(call, succeeded);
+        let mut entered = self.enter_prepared(call);
+        entered.turn.start = entered.turn.start.saturating_sub(ticks);
+        entered.end(succeeded);
     }
 
     /// Learns from the timed call that has just ended, and from the gap before it.

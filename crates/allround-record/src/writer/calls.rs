@@ -2,21 +2,21 @@
 //!
 //! Nothing here panics, allocates or locks, except through `Recorder::with_books` and the alarm.
 //!
-//! The rare paths get copies of a call and its visit, so that the usual one can keep both in registers.
+//! The rare paths get copies of a call and its turn, so that the usual one can keep both in registers.
 
 use std::cell::Cell;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::catalog::find_communicator;
+use allround_guest::Sharing;
+
 use super::journal::{Passed, Strand};
 use super::mapping::store;
-use super::rows::Row;
 use super::tables::{LANES, RING, THREADS};
 use super::{Bytes, Prepared, Recorder};
-use crate::format::{EventRecord, Seal, header, histogram, lane, lane_head, row, split, unpack_arguments};
+use crate::format::{EventRecord, Seal, header, histogram, lane, lane_head, row, split};
 use crate::journal::layout::thread;
-use crate::{Call, CommunicatorRef, Envelope, Form, Kind, Link, Site};
+use crate::{Form, Kind, Link};
 
 pub(super) type Lane = [AtomicU64; lane::WORDS];
 pub(super) type Event = [AtomicU64; EventRecord::WORDS];
@@ -27,17 +27,14 @@ thread_local! {
 }
 
 impl Recorder {
-    /// [`Self::enter_prepared`] for a caller that cannot lend the call meanwhile. The visit must go to [`Visit::finish`] with the
-    /// same call.
     #[inline(always)]
-    pub fn begin<'a>(&'a self, call: &Prepared<'a>) -> Visit<'a> {
+    pub(super) fn begin<'a>(&'a self, call: &Prepared) -> Turn<'a> {
         let lane = &*self.usual.lane;
-        let turn = if self.is_usual() && lane[lane::SEAL].load(Relaxed) == 0 {
+        if self.is_usual() && lane[lane::SEAL].load(Relaxed) == 0 {
             show(call, Some(lane), 0, self.clock.usual_now())
         } else {
             self.begin_anyhow(&{ *call })
-        };
-        Visit { recorder: self, row: call.row, turn }
+        }
     }
 
     #[cold]
@@ -51,7 +48,7 @@ impl Recorder {
     }
 
     #[inline(always)]
-    fn finish(&self, call: &Prepared, turn: Turn, succeeded: bool, others: Bytes) {
+    pub(super) fn finish(&self, call: &Prepared, turn: Turn, succeeded: bool, others: Bytes) {
         let (Some(lane), true) = (turn.lane, succeeded && self.is_usual()) else {
             return self.finish_anyhow(&{ *call }, &{ turn }, succeeded, others);
         };
@@ -83,18 +80,10 @@ impl Recorder {
     /// Counts the call in this lane as failed.
     #[cold]
     #[inline(never)]
-    fn abandon(&self, lane: &Lane, row: &Row) {
-        let words: [u64; lane::SEAL] = std::array::from_fn(|word| lane[word].load(Relaxed));
-        let (thread, site) = split(words[lane::PLACE]);
-        // In a forked child the lane is the parent's, and may have anything.
-        let Some(shown) = unpack_arguments(&words[lane::ARGUMENTS..]) else { return self.release_lane(Some(lane)) };
-        let known = shown.communicator.and_then(|id| find_communicator(&self.tables, id));
-        let (communicator, sequence) = (known.unwrap_or(CommunicatorRef::NONE), known.and(shown.sequence).unwrap_or(0));
-        let envelope = Envelope::new(shown.peer, shown.tag);
-        let call = Call { communicator, envelope, ..Call::new(shown.function, Site::UNKNOWN) };
-        let prepared = Prepared::new(self.movement(&call, site as u16, None), row, communicator.label);
-        let turn = Turn { lane: Some(lane), start: words[lane::SINCE], sequence, thread: thread.into() };
-        self.finish_anyhow(&prepared, &turn, false, Bytes::NONE);
+    pub(super) fn abandon(&self, call: &Prepared, lane: &Lane) {
+        let [start, place, sequence] = [lane::SINCE, lane::PLACE, lane::SEQUENCE].map(|word| lane[word].load(Relaxed));
+        let turn = Turn { lane: Some(lane), start, sequence, thread: split(place).0.into() };
+        self.finish_anyhow(call, &turn, false, Bytes::NONE);
     }
 
     /// Counts a call that has succeeded, with an estimate of its time.
@@ -247,89 +236,13 @@ fn count(
     }
 }
 
-/// Who may change a counter.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Sharing {
-    Alone,
-    Threads,
-}
-
-impl Sharing {
-    /// Returns the value before.
-    #[inline(always)]
-    pub fn add(self, counter: &AtomicU64, amount: u64) -> u64 {
-        if self == Self::Threads {
-            return counter.fetch_add(amount, Relaxed);
-        }
-        let before = counter.load(Relaxed);
-        counter.store(before.wrapping_add(amount), Relaxed);
-        before
-    }
-
-    /// For an amount that is often 0, which is not worth an atomic addition.
-    #[inline(always)]
-    pub fn add_any(self, counter: &AtomicU64, amount: u64) {
-        if self == Self::Alone || amount != 0 {
-            self.add(counter, amount);
-        }
-    }
-}
-
 /// What differs each time that a call is made.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Turn<'a> {
     pub lane: Option<&'a Lane>,
     pub start: u64,
     /// 0 for none.
-    sequence: u64,
+    pub sequence: u64,
     /// A whole word, since a wider load of it would stall.
     thread: u64,
-}
-
-/// A call that has begun. One that is dropped, as by an exception from the program's error handler, counts as failed.
-#[must_use]
-pub struct Visit<'a> {
-    pub(super) recorder: &'a Recorder,
-    row: &'a Row,
-    pub(super) turn: Turn<'a>,
-}
-
-impl<'a> Visit<'a> {
-    /// The call's number among the ordered calls on its communicator, from 1.
-    #[inline(always)]
-    pub fn sequence(&self) -> Option<u64> {
-        Some(self.turn.sequence).filter(|sequence| *sequence != 0)
-    }
-
-    /// Counts its call and the time, and the bytes if it has `succeeded`.
-    #[inline(always)]
-    pub fn finish(self, call: &Prepared, succeeded: bool) {
-        self.finish_beside(call, succeeded, Bytes::NONE);
-    }
-
-    /// The same for a call during which operations of other rows have moved these bytes.
-    #[inline(always)]
-    pub fn finish_beside(self, call: &Prepared, succeeded: bool, others: Bytes) {
-        self.recorder.finish(call, self.end(), succeeded, others);
-    }
-
-    /// When it began, for [`Link::Received`].
-    #[inline(always)]
-    pub fn start(&self) -> u64 {
-        self.turn.start
-    }
-
-    #[inline(always)]
-    pub(super) fn end(self) -> Turn<'a> {
-        std::mem::ManuallyDrop::new(self).turn
-    }
-}
-
-impl Drop for Visit<'_> {
-    #[inline(always)]
-    fn drop(&mut self) {
-        if let Some(lane) = self.turn.lane {
-            self.recorder.abandon(lane, self.row);
-        }
-    }
 }

@@ -138,7 +138,8 @@ impl Catalog {
             }
             record[communicator::RANKS].store(ranks.into(), Release);
         }
-        communicator_at(entry, id, ranks)
+        let label = if entry <= LABELLED_COMMUNICATORS { entry as u16 } else { 0 };
+        CommunicatorRef { id, ranks, entry: entry as u16, label }
     }
 
     fn members(&mut self, tables: &Tables, ranks: &[u32]) -> u32 {
@@ -168,18 +169,6 @@ impl Catalog {
             }
         }
     }
-}
-
-fn communicator_at(entry: usize, id: u64, ranks: u32) -> CommunicatorRef {
-    let label = if entry <= LABELLED_COMMUNICATORS { entry as u16 } else { 0 };
-    CommunicatorRef { id, ranks, entry: entry as u16, label }
-}
-
-/// The communicator with this id, if it still has its record.
-pub(super) fn find_communicator(tables: &Tables, id: u64) -> Option<CommunicatorRef> {
-    let mut records = tables.communicators.iter().enumerate().take(tables.used(Section::Communicators)).skip(1);
-    let (entry, record) = records.find(|(_, record)| record[communicator::ID].load(Relaxed) == id)?;
-    Some(communicator_at(entry, id, record[communicator::RANKS].load(Relaxed) as u32))
 }
 
 fn live_record(tables: &Tables, which: CommunicatorRef) -> Option<&[AtomicU64; communicator::WORDS]> {

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::calls::{Lane, Turn};
 use super::mapping::store;
-use super::{Bytes, Movement, Prepared, Recorder, Shown, Visit};
+use super::{Bytes, Movement, Prepared, Recorder, Shown};
 use crate::format::{lane, pack_awaited};
 use crate::{Call, Function};
 
@@ -15,19 +15,18 @@ impl Recorder {
     /// sequence number of its communicator, even while paused, so that ranks stay in step.
     #[inline(always)]
     pub fn enter(&self, call: &Call) -> Entered<'_> {
-        Entered {
-            call: self.prepare(call).map(
-                #[inline(always)]
-                |call| (call, self.begin(&call)),
-            ),
-            others: Bytes::NONE,
-        }
+        let call = self.prepare(call);
+        let turn = match &call {
+            Some(call) => self.begin(call),
+            None => Turn::default(),
+        };
+        Entered { recorder: self, call, turn, others: Bytes::NONE }
     }
 
     /// The same for a call that has been prepared.
     #[inline(always)]
     pub fn enter_prepared<'a, 'c>(&'a self, call: &'c Prepared<'a>) -> Entered<'a, &'c Prepared<'a>> {
-        Entered { call: Some((call, self.begin(call))), others: Bytes::NONE }
+        Entered { recorder: self, call: Some(call), turn: self.begin(call), others: Bytes::NONE }
     }
 }
 
@@ -61,31 +60,34 @@ impl Drop for Awaited<'_> {
     }
 }
 
-/// A call in progress. One that is dropped counts as failed. Once it has ended, it has no number and no start.
+/// A call in progress. One that is dropped, as by an exception from the program's error handler, counts as failed.
 #[must_use]
 pub struct Entered<'a, C: Borrow<Prepared<'a>> = Prepared<'a>> {
+    recorder: &'a Recorder,
     /// `None` when recording is off, and once it has ended.
-    call: Option<(C, Visit<'a>)>,
+    call: Option<C>,
+    pub(super) turn: Turn<'a>,
     /// What operations of other rows have sent and received during it.
     others: Bytes,
 }
 
 impl<'a, C: Borrow<Prepared<'a>>> Entered<'a, C> {
-    #[inline(always)]
-    fn turn(&self) -> Turn<'a> {
-        self.call.as_ref().map_or_else(Turn::default, |(_, visit)| visit.turn)
-    }
-
     /// The call's number among the ordered calls on its communicator, from 1.
     #[inline(always)]
     pub fn sequence(&self) -> Option<u64> {
-        self.call.as_ref()?.1.sequence()
+        Some(self.turn.sequence).filter(|sequence| *sequence != 0)
     }
 
-    /// When it began, for [`Link::Received`].
+    /// When it began, for [`Link::Received`](crate::Link::Received).
     #[inline(always)]
     pub fn start(&self) -> u64 {
-        self.turn().start
+        self.turn.start
+    }
+
+    /// What it moves, until it has ended.
+    #[inline(always)]
+    pub fn movement(&self) -> Option<&Movement<'a>> {
+        self.call.as_ref().map(|call| &call.borrow().movement)
     }
 
     /// Shows that this call waits for the request that `origin` made, which had this sequence number.
@@ -97,7 +99,7 @@ impl<'a, C: Borrow<Prepared<'a>>> Entered<'a, C> {
     /// The list of what this call waits for, to which many can be added in one go.
     #[inline(always)]
     pub fn awaited(&self) -> Awaited<'a> {
-        let Some((call, Visit { recorder, turn: Turn { lane: Some(lane), start, .. }, .. })) = &self.call else {
+        let Self { recorder, call: Some(call), turn: Turn { lane: Some(lane), start, .. }, .. } = self else {
             return Awaited { lane: None, start: 0, count: 0, own: &[], further: &[] };
         };
         // A call that waits for any one of its requests is made again for each, and a few say why it hangs.
@@ -113,7 +115,7 @@ impl<'a, C: Borrow<Prepared<'a>>> Entered<'a, C> {
 
     /// Empties the list of what this call waits for.
     pub fn awaits_nothing(&self) {
-        if let Some(lane) = self.turn().lane {
+        if let (Some(_), Some(lane)) = (&self.call, self.turn.lane) {
             lane[lane::AWAITED_COUNT].store(0, Relaxed);
         }
     }
@@ -121,9 +123,7 @@ impl<'a, C: Borrow<Prepared<'a>>> Entered<'a, C> {
     /// Counts an operation that this call started or completed, in the row of the call that made the request.
     #[inline(always)]
     pub fn operation(&mut self, movement: &Movement) {
-        if let Some((_, visit)) = &self.call {
-            self.include(visit.recorder.count_apart(movement));
-        }
+        self.include(self.recorder.count_apart(movement));
     }
 
     /// Adds the bytes of operations that have been [counted](Recorder::count_apart) during this call.
@@ -132,32 +132,22 @@ impl<'a, C: Borrow<Prepared<'a>>> Entered<'a, C> {
         self.others = self.others + bytes;
     }
 
-    /// Counts the call as it turned out, for one whose peer, tag or size was not known on entering.
-    #[inline(always)]
-    pub fn leave_as(&mut self, call: &Prepared) {
-        if let Some((_, visit)) = self.call.take() {
-            visit.finish_beside(call, true, self.others);
-        }
-    }
-
-    /// The same for one that has turned out to move this, which may be its own movement.
+    /// Counts the call as one that has succeeded and has turned out to move this, which may be its own movement.
     #[inline(always)]
     pub fn leave_moving(&mut self, movement: &Movement<'a>) {
         #[inline(never)]
-        fn leave_otherwise<'a>(call: &Prepared<'a>, movement: &Movement<'a>, visit: Visit) {
-            visit.finish(&call.moving(*movement), true);
+        fn leave_otherwise<'a>(recorder: &Recorder, call: &Prepared<'a>, movement: &Movement<'a>, turn: Turn) {
+            recorder.finish(&call.moving(*movement), turn, true, Bytes::NONE);
         }
-        match self.call.take_if(|(call, _)| !std::ptr::eq(movement, &(*call).borrow().movement)) {
-            Some((call, visit)) => leave_otherwise(call.borrow(), movement, visit),
+        match self.call.take_if(|call| !std::ptr::eq(movement, &(*call).borrow().movement)) {
+            Some(call) => leave_otherwise(self.recorder, call.borrow(), movement, self.turn),
             None => self.end(true),
         }
     }
 
     /// Counts nothing.
-    pub fn withdraw(self) {
-        if let Some((_, visit)) = self.call {
-            visit.recorder.release_lane(visit.end().lane);
-        }
+    pub fn withdraw(mut self) {
+        self.recorder.release_lane(self.call.take().and(self.turn.lane));
     }
 
     /// Counts the call as it was described on entering.
@@ -169,8 +159,18 @@ impl<'a, C: Borrow<Prepared<'a>>> Entered<'a, C> {
     /// [`Self::leave`] for a call that may have failed, and then counts no bytes.
     #[inline(always)]
     pub fn end(&mut self, succeeded: bool) {
-        if let Some((call, visit)) = self.call.take() {
-            visit.finish_beside(call.borrow(), succeeded, self.others);
+        if let Some(call) = self.call.take() {
+            self.recorder.finish(call.borrow(), self.turn, succeeded, self.others);
+        }
+    }
+}
+
+impl<'a, C: Borrow<Prepared<'a>>> Drop for Entered<'a, C> {
+    /// If it read more than three words, the compiler would keep every call's `Entered` in memory for it.
+    #[inline(always)]
+    fn drop(&mut self) {
+        if let (Some(call), Some(lane)) = (&self.call, self.turn.lane) {
+            self.recorder.abandon(call.borrow(), lane);
         }
     }
 }

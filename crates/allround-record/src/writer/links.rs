@@ -4,7 +4,8 @@ use std::io;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::calls::Sharing;
+use allround_guest::Sharing;
+
 use super::journal::Strand;
 use super::mapping::{Table, View, private_array, store};
 use super::tables::THREADS;

@@ -36,7 +36,6 @@ use std::sync::{Arc, Mutex, Once};
 
 use allround_guest::Heap;
 pub use background::{Background, Stop};
-pub use calls::Visit;
 pub use entered::{Awaited, Entered};
 pub use frames::LiveFrame;
 pub use movement::{Bytes, Movement, Shown};

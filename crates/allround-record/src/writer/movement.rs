@@ -4,8 +4,9 @@ use std::ops::Add;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use allround_guest::Sharing;
+
 use super::Recorder;
-use super::calls::Sharing;
 use super::links::Stream;
 use super::rows::Row;
 use crate::format::{pack_what, peer, row, with_function};
@@ -27,7 +28,7 @@ pub struct Movement<'a> {
     pub(super) site: u16,
     ranks: u32,
     /// Its communicator's label.
-    communicator: u16,
+    pub(super) communicator: u16,
 }
 
 /// The words that show a call as in progress, or its request as awaited.

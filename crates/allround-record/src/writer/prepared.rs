@@ -6,7 +6,7 @@ use super::rows::Row;
 use super::{Bytes, Movement, Recorder};
 use crate::format::{EventRecord, Seal, communicator, histogram, lane_head};
 use crate::journal::layout::label;
-use crate::{Call, CommunicatorRef, Envelope, Kind, Series, SizeClass};
+use crate::{Call, Envelope, Kind, Series, SizeClass};
 
 /// For the recorder that made it.
 #[derive(Clone, Copy)]
@@ -32,8 +32,7 @@ impl Recorder {
     pub fn prepare(&self, call: &Call) -> Option<Prepared<'_>> {
         self.is_on().then_some(())?;
         let (place, function, tables) = (self.place(call)?, call.function, &self.tables);
-        let CommunicatorRef { entry, label, .. } = call.communicator;
-        let (mut histogram, mut numbering) = (None, None);
+        let (entry, mut histogram, mut numbering) = (call.communicator.entry, None, None);
         if function.is_ordered() {
             histogram = tables.histograms.get(place.histogram());
             let series = Series::of(function, call.size).filter(|_| entry != 0);
@@ -43,7 +42,31 @@ impl Recorder {
         }
         let row = tables.rows.get(place.row())?;
         let movement = self.movement(call, place.site(), call.size.map(|_| row));
-        Some(Prepared { histogram, numbering, ..Prepared::new(movement, row, label) })
+        Some(Prepared { histogram, numbering, ..Prepared::new(movement, row, call.size.is_some()) })
+    }
+
+    /// Makes `prepared` that of `call`, which differs from its own in nothing but its site, its size and its bytes.
+    #[inline(always)]
+    pub fn amend<'a>(&'a self, prepared: &mut Prepared<'a>, call: &Call) -> Option<()> {
+        #[cold]
+        #[inline(never)]
+        fn prepare_anew<'a>(recorder: &'a Recorder, prepared: &mut Prepared<'a>, call: &Call) -> Option<()> {
+            recorder.prepare(call).map(|anew| *prepared = anew)
+        }
+        // Whether it takes a number depends on whether it has data.
+        let Some(size) = call.size.filter(|size| (*size == 0) == (prepared.movement.size() == 0)) else {
+            return prepare_anew(self, prepared, call);
+        };
+        self.is_on().then_some(())?;
+        let place = self.labelled_place(call)?;
+        let (row, site) = (self.tables.rows.get(place.row())?, place.site());
+        let Prepared { movement, histogram, .. } = prepared;
+        (movement.row, movement.site, movement.shown.bytes) = (Some(row), site, size);
+        (movement.bytes.sent, movement.bytes.received) = (call.sent, call.received);
+        *histogram = self.tables.histograms.get(place.histogram());
+        prepared.row = row;
+        prepared.label();
+        Some(())
     }
 
     /// For a request, or the receiving half of an exchange. What it describes is counted as an
@@ -57,33 +80,29 @@ impl Recorder {
         let place = call.size.and_then(|_| if call.incoming { self.likely_place(call) } else { self.place(call) });
         let movement = self.movement(call, own.site(), place.and_then(|place| self.tables.rows.get(place.row())));
         let row = self.tables.rows.get(own.row())?;
-        Some(Prepared { moves: false, ..Prepared::new(movement, row, call.communicator.label) }.sealed())
+        Some(Prepared::new(movement, row, false))
     }
 }
 
 impl<'a> Prepared<'a> {
-    /// A call that takes no sequence number, on the communicator with this label.
+    /// A call that takes no sequence number.
     #[inline(always)]
-    pub(super) fn new(movement: Movement<'a>, row: &'a Row, communicator: u16) -> Self {
-        let Movement { function, site, .. } = movement;
-        let prepared = Self {
-            movement,
-            moves: movement.row.is_some(),
-            row,
-            histogram: None,
-            numbering: None,
-            event_label: EventRecord::label(function, site, communicator),
-            journal_label: label(function, site),
-            lane_seal: Seal::NONE,
-            event_seal: Seal::NONE,
-        };
-        prepared.sealed()
+    fn new(movement: Movement<'a>, row: &'a Row, moves: bool) -> Self {
+        let (event_label, journal_label, lane_seal, event_seal) = (0, 0, Seal::NONE, Seal::NONE);
+        let (histogram, numbering) = (None, None);
+        let mut prepared =
+            Self { movement, moves, row, histogram, numbering, event_label, journal_label, lane_seal, event_seal };
+        prepared.label();
+        prepared
     }
 
     /// The same call, which has turned out to move this.
     #[inline(always)]
     pub(super) fn moving(&self, movement: Movement<'a>) -> Self {
-        Self { movement, moves: movement.row.is_some(), row: movement.row.unwrap_or(self.row), ..*self }.sealed()
+        let mut moving =
+            Self { movement, moves: movement.row.is_some(), row: movement.row.unwrap_or(self.row), ..*self };
+        moving.seal();
+        moving
     }
 
     /// Gives it another size and other bytes sent and received, unless that needs another row.
@@ -92,20 +111,24 @@ impl<'a> Prepared<'a> {
         let movement = &mut self.movement;
         (SizeClass::of(size) == SizeClass::of(movement.shown.bytes)).then_some(())?;
         (movement.shown.bytes, movement.bytes) = (size, bytes);
-        [self.lane_seal, self.event_seal] = self.seals();
+        self.seal();
         Some(())
     }
 
+    /// Works out its labels from its movement, and then its seals.
     #[inline(always)]
-    fn sealed(mut self) -> Self {
-        [self.lane_seal, self.event_seal] = self.seals();
-        self
+    fn label(&mut self) {
+        let Movement { function, site, communicator, .. } = self.movement;
+        self.event_label = EventRecord::label(function, site, communicator);
+        self.journal_label = label(function, site);
+        self.seal();
     }
 
     #[inline(always)]
-    fn seals(&self) -> [Seal; 2] {
+    fn seal(&mut self) {
         let bytes = if self.moves { self.movement.bytes } else { Bytes::NONE };
-        [Seal::of(&self.lane_words(0, 0, 0)), Seal::of(&self.event_words(0, 0, [0; 2], bytes))]
+        self.lane_seal = Seal::of(&self.lane_words(0, 0, 0));
+        self.event_seal = Seal::of(&self.event_words(0, 0, [0; 2], bytes));
     }
 
     #[inline(always)]

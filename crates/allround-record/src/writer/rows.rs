@@ -174,6 +174,12 @@ impl Recorder {
         ) {
             return self.bare_place(call.function, call.site);
         }
+        self.labelled_place(call)
+    }
+
+    /// The same, without the short cut for a call that has no labels but its function.
+    #[inline(always)]
+    pub(super) fn labelled_place(&self, call: &Call) -> Option<Place> {
         match self.index.search(key(call)) {
             Ok(place) => Some(place),
             Err(_) => self.new_or_folded_place(*call),

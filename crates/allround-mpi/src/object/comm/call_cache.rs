@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use allround::engine::{PreparedRef, Shifts};
 use allround_plan::Choice;
-use allround_record::{Call, Function};
+use allround_record::{Bytes, Call, Function, Prepared, Site};
 
 use crate::host::abi::{Address, FIRST_PAGE, Handle};
 use crate::object::datatype::Datatype;
@@ -39,7 +39,7 @@ pub fn forget_all() {
 /// Equal for calls that differ only in where their buffers are.
 #[derive(Clone, Copy)]
 pub struct Key {
-    /// The return address, with the hash of any recipes mixed in.
+    /// For a call that has arrays, its return address. The hash of any recipes is mixed in.
     caller: usize,
     /// The function, the root, whether the buffers are the same, and the flags below.
     kind: u64,
@@ -91,8 +91,7 @@ impl Key {
 
     #[inline(always)]
     fn hash(&self) -> u64 {
-        // A wrapper or a language binding makes all its calls from one address, so every argument counts. Handles are evenly
-        // spaced, and small factors would let a step in one make up for steps in another.
+        // Handles are evenly spaced, and small factors would let a step in one make up for steps in another.
         let ([count, first, second, last], [send, receive]) = (self.words, self.buffers);
         let terms =
             [first, second.wrapping_mul(0x2545_f491), last.wrapping_mul(0x4f6c_dd1d), send << 24, receive << 40];
@@ -131,19 +130,77 @@ pub struct Cached {
     pub objects: Option<Box<OwnObjects>>,
     /// What each call must [hold](crate::object::held::Hold).
     pub held: Option<[Handle; 2]>,
+    pub churn: Churn,
+}
+
+/// Whether calls with other arrays than an entry's should look for entries of their own. Where a fifth of those searches are
+/// in vain, it is quicker to refit this one at once.
+#[derive(Default)]
+pub struct Churn {
+    /// It rises by five for each search in vain, and falls by one for each search.
+    score: u16,
+    skips: u16,
+}
+
+impl Churn {
+    /// For each such call.
+    #[inline(always)]
+    pub fn skips_search(&mut self) -> bool {
+        self.score = self.score.saturating_sub(1);
+        self.skips.checked_sub(1).inspect(|skips| self.skips = *skips).is_some()
+    }
+
+    /// Whether the next call will be refitted whatever its arrays are, so that those need not be kept.
+    #[inline(always)]
+    pub fn is_skipping(&self) -> bool {
+        self.skips > 0
+    }
+
+    #[inline(always)]
+    pub fn note_vain_search(&mut self) {
+        const HIGHEST_SCORE: u16 = 128;
+        const SKIPS: u16 = 512;
+        self.score += 5;
+        if self.score > HIGHEST_SCORE {
+            *self = Self { score: 0, skips: SKIPS };
+        }
+    }
 }
 
 pub struct Recorded {
-    /// With the stack that it last came by.
-    pub call: Call,
-    pub prepared: allround_record::Prepared<'static>,
+    call: Call,
+    prepared: Prepared<'static>,
+    /// The site that `prepared` is for. `None` once the call's size needs another row.
+    site: Option<Site>,
 }
 
 impl Recorded {
-    /// For when its call has changed.
+    pub fn new(call: Call) -> Option<Self> {
+        Some(Self { call, prepared: recorder()?.prepare(&call)?, site: Some(call.site) })
+    }
+
+    /// Its record, as made from this site.
+    #[inline(always)]
+    pub fn at(&mut self, site: Site) -> &Prepared<'static> {
+        if self.site != Some(site) {
+            self.amend(site);
+        }
+        &self.prepared
+    }
+
     #[inline(never)]
-    pub fn prepare_anew(&mut self) {
-        self.prepared = recorder().and_then(|recorder| recorder.prepare(&self.call)).unwrap_or(self.prepared);
+    fn amend(&mut self, site: Site) {
+        self.call.site = site;
+        self.site = recorder().and_then(|recorder| recorder.amend(&mut self.prepared, &self.call)).map(|()| site);
+    }
+
+    /// A search for another row is put off until the call's messages are on their way.
+    #[inline(always)]
+    pub fn resize(&mut self, size: u64, bytes: Bytes) {
+        (self.call.size, self.call.sent, self.call.received) = (Some(size), bytes.sent, bytes.received);
+        if self.prepared.resize(size, bytes).is_none() {
+            self.site = None;
+        }
     }
 }
 
@@ -365,9 +422,25 @@ impl Drop for Held<'_> {
 mod tests {
     use super::*;
 
+    #[test]
+    fn searches_are_skipped_only_where_many_are_in_vain() {
+        let searches = |one_in_vain_of: usize| {
+            let (mut churn, mut searches) = (Churn::default(), 0_usize);
+            for _ in 0..100_000 {
+                if !churn.skips_search() {
+                    searches += 1;
+                    searches.is_multiple_of(one_in_vain_of).then(|| churn.note_vain_search());
+                }
+            }
+            searches
+        };
+        assert_eq!(searches(6), 100_000);
+        assert!((1_000..20_000).contains(&searches(1)) && searches(2) < 20_000);
+    }
+
     /// The handles are as far apart as Open MPI's predefined objects, and as MPICH's.
     #[test]
-    fn calls_from_one_address_that_differ_in_any_argument_all_get_entries() {
+    fn calls_that_differ_in_any_argument_all_get_entries() {
         for (first, step) in [(0x7f12_3456_0000, 0x200), (0x4c00_0405, 1)] {
             let (cache, address) = (CallCache::default(), |word| Address::default().wrapping_add(word));
             let key = |send, root, words| Key::new(Function::Reduce, 0x1234, [send, 1 << 20].map(address), root, words);

@@ -10,9 +10,19 @@ use crate::host::abi::{Count, Handle, HandleArray, SUCCESS, abi};
 /// # Safety
 /// The program passed `datatype` to the current call, in a place where MPI does not ignore it.
 #[inline(always)]
-pub unsafe fn bytes(Count(count): Count, datatype: Handle) -> u64 {
+pub unsafe fn bytes(count: Count, datatype: Handle) -> u64 {
     // SAFETY: the program passed the datatype to the current call.
-    let size = crate::object::datatype::known_size(datatype).unwrap_or_else(|| unsafe { ask_size(count, datatype) });
+    unsafe { bytes_given(count, datatype, super::known_size(datatype)) }
+}
+
+/// The same, for a caller that has asked for the type's [known size](super::known_size).
+///
+/// # Safety
+/// As for [`bytes`].
+#[inline(always)]
+pub unsafe fn bytes_given(Count(count): Count, datatype: Handle, known_size: Option<usize>) -> u64 {
+    // SAFETY: the program passed the datatype to the current call.
+    let size = known_size.unwrap_or_else(|| unsafe { ask_size(count, datatype) });
     (count.max(0) as u64).saturating_mul(size as u64)
 }
 

@@ -148,7 +148,7 @@ impl Description {
     }
 
     /// `count` consecutive elements at `base`, which may be `MPI_BOTTOM`.
-    #[inline]
+    #[inline(always)]
     pub fn buffer(&self, base: Address, count: usize) -> Buffer {
         let bytes = count * self.size;
         if self.dense { Buffer::dense(base, bytes) } else { Buffer::typed(base, bytes, self.layout.clone()) }
@@ -159,7 +159,7 @@ impl Description {
 ///
 /// # Safety
 /// The program passed `handle` to the current call, in a place where MPI does not ignore it.
-#[inline]
+#[inline(always)]
 pub unsafe fn lookup(handle: Handle) -> Option<Datatype> {
     known_predefined(handle).map(Datatype::Predefined).or_else(|| lookup_other(handle))
 }
@@ -212,7 +212,7 @@ pub fn known(handle: Handle) -> Option<Datatype> {
     known_predefined(handle).map(Datatype::Predefined).or_else(|| known_derived(handle))
 }
 
-#[inline]
+#[inline(always)]
 fn known_predefined(handle: Handle) -> Option<&'static Description> {
     // SAFETY: no entry is replaced, and those that are removed are leaked.
     unsafe { PREDEFINED.get(handle) }

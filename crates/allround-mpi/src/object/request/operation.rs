@@ -210,7 +210,7 @@ impl Operation {
 
     fn activate(&mut self) {
         self.state = State::Running;
-        exclusive::add(&ACTIVE, 1);
+        exclusive::sharing().add(&ACTIVE, 1);
         if let Work::Engine(work @ EngineWork { needs_hook: true, request: Some(_), .. }) = &mut self.work {
             work.hook = Installed::new();
         }
@@ -220,7 +220,7 @@ impl Operation {
     pub fn deactivate(&mut self) -> c_int {
         let state = std::mem::replace(&mut self.state, State::Inactive);
         if state != State::Inactive {
-            exclusive::add(&ACTIVE, -1);
+            exclusive::sharing().add(&ACTIVE, 1_u64.wrapping_neg());
         }
         if let State::Finished(code) = state { code } else { SUCCESS }
     }

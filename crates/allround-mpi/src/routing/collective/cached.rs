@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use allround_record::Visit;
+use allround_record::{Entered, Prepared};
 use allround_stack::Origin;
 
 use crate::host::abi::{Address, Handles, SUCCESS, abi};
@@ -24,20 +24,21 @@ pub fn is_for_engine(cached: &Cached, buffers: [Address; 2]) -> bool {
 /// A call's recording, which starts once its first messages are on their way.
 struct Caller<'a> {
     origin: Origin,
-    recorded: &'a mut Option<Recorded>,
-    visit: Option<Visit<'static>>,
+    /// Until then.
+    recorded: Option<&'a mut Recorded>,
+    entered: Option<Entered<'static, &'a Prepared<'static>>>,
 }
 
 impl<'a> Caller<'a> {
     #[inline(always)]
     fn new(origin: Origin, recorded: &'a mut Option<Recorded>) -> Self {
-        Self { origin, recorded, visit: None }
+        Self { origin, recorded: recorded.as_mut(), entered: None }
     }
 
     #[inline(always)]
     fn finish(self, succeeded: bool) {
-        if let (Some(visit), Some(Recorded { prepared, .. })) = (self.visit, self.recorded) {
-            visit.finish(prepared, succeeded);
+        if let Some(mut entered) = self.entered {
+            entered.end(succeeded);
         }
     }
 }
@@ -45,13 +46,8 @@ impl<'a> Caller<'a> {
 impl allround::engine::Caller for Caller<'_> {
     #[inline(always)]
     fn published(&mut self) {
-        if let (Some(recorded), Some(recorder)) = (&mut self.recorded, recorder()) {
-            let site = recording::site_at(self.origin);
-            if site != recorded.call.site {
-                recorded.call.site = site;
-                recorded.prepare_anew();
-            }
-            self.visit = Some(recorder.begin(&recorded.prepared));
+        if let (None, Some(recorded), Some(recorder)) = (&self.entered, self.recorded.take(), recorder()) {
+            self.entered = Some(recorder.enter_prepared(recorded.at(recording::site_at(self.origin))));
         }
     }
 }
@@ -106,9 +102,10 @@ pub unsafe fn start(comm: &Communicator, mut hit: Hit, buffers: Buffers, origin:
             started => {
                 let work = EngineWork::started(engine, prepared, started, hold);
                 let made = request::hand_out(comm, place, |comm| Operation::on_engine(comm, work));
-                if let (true, Some(recorded)) = (made, &*caller.recorded) {
-                    let sequence = caller.visit.as_ref().and_then(Visit::sequence);
-                    pending::insert(place.get(0), &recorded.prepared.movement, State::of_collective(sequence));
+                if let (true, Some(entered)) = (made, &caller.entered)
+                    && let Some(origin) = entered.movement()
+                {
+                    pending::insert(place.get(0), origin, State::of_collective(entered.sequence()));
                 }
                 made
             }

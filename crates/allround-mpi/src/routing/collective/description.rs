@@ -52,7 +52,7 @@ impl Side<'_> {
     }
 
     /// Whether none of its arrays is null.
-    #[inline]
+    #[inline(always)]
     pub fn has_arrays(&self) -> bool {
         match self.arrangement {
             Arrangement::Uniform { .. } | Arrangement::Adjacent { .. } => true,
@@ -249,7 +249,7 @@ impl<'a> Description<'a> {
         let visited = unsafe {
             self.visit_arrays(
                 #[inline(always)]
-                |array| words.extend(array.iter().copied()),
+                |array| words.extend_from_slice(array),
             )
         };
         visited.or_else(|| (words.clear(), None).1)
@@ -335,8 +335,13 @@ impl<'a> Description<'a> {
     /// Whether it is known to name no derived type.
     #[inline(always)]
     pub fn has_predefined_types(&self) -> bool {
+        self.is_predefined(&self.send) && self.is_predefined(&self.receive)
+    }
+
+    #[inline(always)]
+    fn is_predefined(&self, side: &Option<Side>) -> bool {
         use Arrangement::*;
-        let is_predefined = |side: &Option<Side>| match side {
+        match side {
             Some(side) if self.is_significant(side) => match side.arrangement {
                 Uniform { datatype, .. } | Adjacent { datatype, .. } | Varying { datatype, .. } => {
                     datatype::known_size(datatype).is_some()
@@ -344,8 +349,7 @@ impl<'a> Description<'a> {
                 Mixed { .. } => false,
             },
             _ => true,
-        };
-        is_predefined(&self.send) && is_predefined(&self.receive)
+        }
     }
 
     /// Whether all blocks on all ranks have one size.

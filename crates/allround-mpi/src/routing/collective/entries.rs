@@ -15,7 +15,6 @@ use crate::object::datatype::Recipes;
 use crate::object::held::Hold;
 use crate::object::request::Translation;
 use crate::object::{datatype, op};
-use crate::process::recorder;
 
 impl Attempt<'_> {
     /// Gives the call an entry in the cache.
@@ -66,9 +65,9 @@ impl Attempt<'_> {
         let mut arrays = Vec::new();
         // SAFETY: the description is that of the current call.
         let call = unsafe { description.keep_arrays(&mut arrays).map(|()| self.record(served)) }?;
-        let recorded = recorder().and_then(|recorder| Some(Recorded { call, prepared: recorder.prepare(&call)? }));
+        let recorded = Recorded::new(call);
         let buffers = buffers.map(Address::expose_provenance);
-        Some(Cached { route, buffers, recorded, arrays, recipes: Box::default(), objects, held })
+        Some(Cached { route, buffers, recorded, arrays, objects, held, ..Cached::default() })
     }
 }
 
@@ -83,7 +82,8 @@ pub unsafe fn refit<A: Arguments, const COLLECTIVE: usize>(
     cached: &mut Cached,
     args: A,
 ) -> Option<()> {
-    let (collective, Cached { route, buffers, recorded, arrays, objects, .. }) = (Collective::ALL[COLLECTIVE], cached);
+    let (collective, Cached { route, buffers, recorded, arrays, objects, churn, .. }) =
+        (Collective::ALL[COLLECTIVE], cached);
     // A user op is bound to its datatype, and bears on the rule.
     (!collective.reduces() || objects.is_none()).then_some(())?;
     // SAFETY: the description is that of the program's arguments.
@@ -108,19 +108,18 @@ pub unsafe fn refit<A: Arguments, const COLLECTIVE: usize>(
             (Route::Host, served) if A::HAS_ARRAYS || served.is_err() => None,
             _ => return None,
         };
-        let Volume { sent, received, size } = volume.or_else(|| ask_volume(comm, description))?;
+        let Volume { sent, received, size } = match volume {
+            Some(volume) => volume,
+            None => ask_volume::<A, COLLECTIVE>(comm, args)?,
+        };
         if let Some(recorded) = recorded {
-            let Recorded { call, prepared } = recorded;
-            (call.size, call.sent, call.received) = (Some(size), sent, received);
-            if prepared.resize(size, Bytes { sent, received }).is_none() {
-                recorded.prepare_anew();
-            }
+            recorded.resize(size, Bytes { sent, received });
         }
         if !description.has_predefined_types() {
-            *objects = own_objects(&{ description })?;
+            *objects = ask_own_objects::<A, COLLECTIVE>(comm, args)?;
         }
         *buffers = args.buffers().map(Address::expose_provenance);
-        if A::HAS_ARRAYS { description.keep_arrays(arrays) } else { Some(()) }
+        if A::HAS_ARRAYS && !churn.is_skipping() { description.keep_arrays(arrays) } else { Some(()) }
     }
 }
 
@@ -144,10 +143,21 @@ unsafe fn translate_under(
     }
 }
 
+// These two describe the call again, so that the description of their caller can stay in registers.
+
 #[inline(never)]
-unsafe fn ask_volume(comm: &Communicator, description: Description) -> Option<Volume> {
-    // SAFETY: it describes the current call.
-    unsafe { description.volume(comm, false) }
+unsafe fn ask_volume<A: Arguments, const COLLECTIVE: usize>(comm: &Communicator, args: A) -> Option<Volume> {
+    // SAFETY: these are the program's arguments.
+    unsafe { args.describe(Collective::ALL[COLLECTIVE], comm)?.volume(comm, false) }
+}
+
+#[inline(never)]
+unsafe fn ask_own_objects<A: Arguments, const COLLECTIVE: usize>(
+    comm: &Communicator,
+    args: A,
+) -> Option<Option<Box<OwnObjects>>> {
+    // SAFETY: these are the program's arguments.
+    unsafe { own_objects(&args.describe(Collective::ALL[COLLECTIVE], comm)?) }
 }
 
 /// Those that the call names, if it names any. `None` if one of them is not known.

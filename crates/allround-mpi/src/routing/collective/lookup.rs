@@ -14,10 +14,12 @@ use crate::object::comm::Communicator;
 use crate::object::comm::call_cache::{Hit, Key, Miss};
 use crate::object::datatype::Recipes;
 
+/// Sites share an entry, so that a program with many keeps few in the processor's caches. Arrays are no part of a key, and the
+/// return address mostly tells them apart.
 #[inline(always)]
-pub fn key_of(call: Invocation, function: Function, args: &impl Arguments) -> Key {
+pub fn key_of<A: Arguments>(call: Invocation, function: Function, args: &A) -> Key {
     let (buffers, root, words) = args.words();
-    Key::new(function, call.origin.return_address, buffers, root, words)
+    Key::new(function, if A::HAS_ARRAYS { call.origin.return_address } else { 0 }, buffers, root, words)
 }
 
 /// The call's entry in the cache. Of the calls that differ only in their arrays, this finds one. The error says whether that
@@ -35,7 +37,11 @@ pub unsafe fn look_up<'a, A: Arguments, const COLLECTIVE: usize>(
         #[inline(always)]
         |cached| {
             // SAFETY: these are the program's arguments.
-            is_taken = A::HAS_ARRAYS && !unsafe { has_arrays::<A, COLLECTIVE>(args, comm, &cached.arrays) };
+            is_taken = unsafe {
+                A::HAS_ARRAYS
+                    && !has_arrays::<A, COLLECTIVE>(args, comm, &cached.arrays)
+                    && !(cached.churn.skips_search() && refit::<A, COLLECTIVE>(comm, cached, *args).is_some())
+            };
             !is_taken
         },
     );
@@ -92,9 +98,11 @@ pub unsafe fn look_further<'a, A: Arguments, const COLLECTIVE: usize>(
         return Err(Some(own_key));
     }
     let shared_key = if A::HAS_ARRAYS { key } else { key.with_rounded_counts() };
-    // SAFETY: these are the program's arguments.
-    let shared =
-        comm.calls.find(&shared_key, |cached| unsafe { refit::<A, COLLECTIVE>(comm, cached, *args) }.is_some());
+    let shared = comm.calls.find(&shared_key, |cached| {
+        cached.churn.note_vain_search();
+        // SAFETY: these are the program's arguments.
+        unsafe { refit::<A, COLLECTIVE>(comm, cached, *args) }.is_some()
+    });
     shared.ok_or_else(|| (!A::HAS_ARRAYS && miss == Some(Miss::First)).then(|| deserving(comm, shared_key))?)
 }
 

@@ -216,11 +216,14 @@ unsafe fn set_side(side: &Option<Side>, buffer: &mut Buffer) -> Result<(), Objec
     // SAFETY: the side is significant.
     unsafe {
         let Some(side) = side.as_ref().filter(|side| !side.is_in_place()) else {
-            *buffer = Buffer::NONE;
+            buffer.set(Buffer::NONE);
             return Ok(());
         };
         match (side.arrangement, side.edges) {
-            (Arrangement::Uniform { .. }, None) if side.blocks == 1 => regular(&Some(*side)).map(|it| *buffer = it.0),
+            (Arrangement::Uniform { .. }, None) if side.blocks == 1 => {
+                buffer.set(regular(&Some(*side))?.0);
+                Ok(())
+            }
             // The usual case, in which no block needs a question of its own.
             (Arrangement::Varying { counts, displacements, datatype }, None)
                 if side.has_arrays()
@@ -237,7 +240,7 @@ unsafe fn set_side(side: &Option<Side>, buffer: &mut Buffer) -> Result<(), Objec
                     },
                 )
             }
-            _ => set_listed(*side, buffer),
+            _ => set_listed(Side { ..*side }, buffer),
         }
     }
 }

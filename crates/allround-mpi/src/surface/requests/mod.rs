@@ -6,7 +6,7 @@ use std::ffi::c_int;
 use std::mem::MaybeUninit;
 
 use allround::engine::Caller;
-use allround_record::{Bytes, Call, Function, Site, Visit};
+use allround_record::{Call, Entered, Function};
 
 use self::completion::{Batch, Report, complete};
 use crate::export::Invocation;
@@ -108,15 +108,14 @@ unsafe fn get_status(call: Invocation, args: GetStatus) -> c_int {
 struct Starting {
     call: Invocation,
     function: Function,
-    begun: Option<(Site, Visit<'static>)>,
+    entered: Option<Entered<'static>>,
 }
 
 impl Caller for Starting {
     #[inline(never)]
     fn published(&mut self) {
-        if let (None, Some(recorder)) = (&self.begun, recorder()) {
-            let site = site(self.call);
-            self.begun = recorder.prepare(&Call::new(self.function, site)).map(|call| (site, recorder.begin(&call)));
+        if let (None, Some(recorder)) = (&self.entered, recorder()) {
+            self.entered = Some(recorder.enter(&Call::new(self.function, site(self.call))));
         }
     }
 }
@@ -131,14 +130,14 @@ unsafe fn start(
     requests: Handles,
     work: impl FnOnce(&mut Starting) -> c_int,
 ) -> c_int {
+    let mut starting = Starting { call, function, entered: None };
+    let Some(recorder) = recorder() else { return work(&mut starting) };
     let count = if requests.is_null() { 0 } else { count.max(0) as usize };
     let (mut few, mut many) = ([MaybeUninit::uninit(); FEW], Vec::new());
     // SAFETY: the program passed `count` requests.
     let before = room(count, &mut few, &mut many).map_or(&[][..], |room| unsafe { requests.copy_to(room) });
-    let mut starting = Starting { call, function, begun: None };
     let code = work(&mut starting);
-    let (Some(recorder), Some((site, visit))) = (recorder(), starting.begun) else { return code };
-    let mut bytes = Bytes::NONE;
+    let Some(entered) = &mut starting.entered else { return code };
     for (index, &old) in before.iter().enumerate().filter(|_| code == SUCCESS) {
         // SAFETY: as above.
         let new = unsafe { requests.get(index) };
@@ -147,14 +146,11 @@ unsafe fn start(
             std::hint::cold_path();
             pending::insert(new, &moved.origin, moved.state);
         }
-        if let Some(operation) = pending::table().get(new).and_then(|it| it.start(recorder, visit.start())) {
-            bytes = bytes + recorder.count_apart(operation);
+        if let Some(operation) = pending::table().get(new).and_then(|it| it.start(recorder, entered.start())) {
+            entered.operation(operation);
         }
     }
-    if let Some(call) = recorder.prepare(&Call::new(function, site)) {
-        visit.finish_beside(&call, code == SUCCESS, bytes);
-    }
-    code
+    leave(entered, code)
 }
 
 unsafe fn cancel(call: Invocation, args: Start) -> c_int {

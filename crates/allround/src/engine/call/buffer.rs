@@ -62,6 +62,15 @@ impl Buffer {
         Self { base: std::ptr::null_mut(), bytes, shape }
     }
 
+    /// An assignment, without a call of the destructor where that has nothing to do.
+    #[inline(always)]
+    pub fn set(&mut self, other: Self) {
+        match self.shape {
+            Shape::Absent | Shape::Dense => std::mem::forget(std::mem::replace(self, other)),
+            _ => *self = other,
+        }
+    }
+
     /// Makes it [`Self::blocks`] of so many, in the memory that it has if it can. After an error its blocks mean nothing.
     #[inline(always)]
     pub fn set_blocks<E>(&mut self, count: usize, mut block: impl FnMut(usize) -> Result<Buffer, E>) -> Result<(), E> {
@@ -73,7 +82,7 @@ impl Buffer {
         for (index, place) in triomphe::Arc::get_mut(blocks).expect("they are its own").iter_mut().enumerate() {
             let buffer = block(index)?;
             (place.start, bytes) = (bytes, bytes + buffer.bytes);
-            place.buffer = buffer;
+            place.buffer.set(buffer);
         }
         self.bytes = bytes;
         Ok(())

@@ -26,6 +26,20 @@ static void small_calls(void) {
     CHECK(sum == 2);
 }
 
+/* Their calls share one entry of the cache. */
+static void many_sites(void) {
+#define SCAN (own++, MPI_Scan(&own, &sum, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD), sum == (rank + 1) * own)
+    long prepared = engine_count("prepared");
+    int own = 0, sum;
+    for (int turn = 0; turn < TURNS; turn++) {
+        CHECK(SCAN);
+        CHECK(SCAN);
+        CHECK(SCAN);
+        CHECK(SCAN);
+    }
+    CHECK(engine_count("prepared") - prepared <= 5, "(prepared %ld times)", engine_count("prepared") - prepared);
+}
+
 static void a_strided_type(void) {
     int data[4] = {rank, rank, rank, rank};
     MPI_Datatype type;
@@ -158,6 +172,6 @@ static void shared_buffers(void) {
     MPI_Free_mem(data), MPI_Info_free(&info);
 }
 
-MAIN(MPI_THREAD_SINGLE, SCENARIO(small_calls), SCENARIO(a_strided_type), SCENARIO(types_for_one_call),
+MAIN(MPI_THREAD_SINGLE, SCENARIO(small_calls), SCENARIO(many_sites), SCENARIO(a_strided_type), SCENARIO(types_for_one_call),
      SCENARIO(many_sizes), SCENARIO(arrays_in_turns), SCENARIO(many_requests_with_a_user_op),
      SCENARIO(many_large_requests), SCENARIO(persistent_starts), SCENARIO(shared_buffers))

@@ -111,17 +111,22 @@ static void reduce_scatter(void) {
     }
 }
 
+static void reduce_scatter_in_place_once(const int *counts, int turn) {
+    int first = 0, all = 0, *data = output + turn % 7;
+    for (int peer = 0; peer < ranks; peer++) first += peer < rank ? counts[peer] : 0, all += counts[peer];
+    for (int at = 0; at < all; at++) data[at] = turn + at + rank;
+    data[all] = UNTOUCHED;
+    MPI_Reduce_scatter(MPI_IN_PLACE, data, counts, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+    for (int at = 0; at < counts[rank]; at++) CHECK_EQUAL(data[at], ranks * (turn + first + at) + ranks * (ranks - 1) / 2);
+    CHECK_EQUAL(data[all], UNTOUCHED);
+}
+
 /* The result overlaps the rank's own block wholly, partly or not at all, in a buffer that moves. */
 static void reduce_scatter_in_place(void) {
     static const int shapes[][MOST_RANKS] = {{3, 3, 3, 3}, {1, 40, 90, 2}, {0, 50, 0, 7}, {0, 0, 0, 0}, {70, 20, 30, 1}};
     for (int turn = 0; turn < 30 * LENGTH(shapes); turn++) {
         long prepared = engine_count("prepared"), dataflow = engine_count("dataflow");
-        const int *counts = shapes[turn / 30];
-        int first = 0, all = 0, *data = output + turn % 7;
-        for (int peer = 0; peer < ranks; peer++) first += peer < rank ? counts[peer] : 0, all += counts[peer];
-        for (int at = 0; at < all; at++) data[at] = turn + at + rank;
-        MPI_Reduce_scatter(MPI_IN_PLACE, data, counts, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
-        for (int at = 0; at < counts[rank]; at++) CHECK_EQUAL(data[at], ranks * (turn + first + at) + ranks * (ranks - 1) / 2);
+        reduce_scatter_in_place_once(shapes[turn / 30], turn);
         if (turn % 30 > 9) CHECK_EQUAL(engine_count("prepared"), prepared);
         if (ranks == 2) CHECK_EQUAL(engine_count("dataflow"), dataflow);
     }
@@ -133,16 +138,9 @@ static void reduce_scatter_in_place_with_new_counts(void) {
     long prepared = engine_count("prepared"), dataflow = engine_count("dataflow");
     uint64_t seed = 17;
     for (int turn = 0; turn < CALLS; turn++) {
-        int counts[MOST_RANKS], first = 0, all = 0, *data = output + turn % 7;
-        for (int peer = 0; peer < ranks; peer++) {
-            counts[peer] = between(&seed, 0, 99);
-            first += peer < rank ? counts[peer] : 0, all += counts[peer];
-        }
-        for (int at = 0; at < all; at++) data[at] = turn + at + rank;
-        data[all] = UNTOUCHED;
-        MPI_Reduce_scatter(MPI_IN_PLACE, data, counts, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
-        for (int at = 0; at < counts[rank]; at++) CHECK_EQUAL(data[at], ranks * (turn + first + at) + ranks * (ranks - 1) / 2);
-        CHECK_EQUAL(data[all], UNTOUCHED);
+        int counts[MOST_RANKS];
+        for (int peer = 0; peer < ranks; peer++) counts[peer] = between(&seed, 0, 99);
+        reduce_scatter_in_place_once(counts, turn);
     }
     CHECK(engine_count("prepared") - prepared < CALLS / 10, "(prepared %ld times)", engine_count("prepared") - prepared);
     if (ranks == 2) CHECK_EQUAL(engine_count("dataflow"), dataflow);
