@@ -1,64 +1,36 @@
-//! A map from MPI handles that is read without a lock or a write to shared memory.
+//! A map from MPI handles to shared values, whose readers take no lock.
 
 use std::ptr::{self, NonNull};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize};
+use std::sync::atomic::{AtomicPtr, AtomicU32};
 use std::sync::{Arc, Mutex};
 
+use crate::chains::{Chains, Link};
 use crate::host::abi::Handle;
 use allround_guest::lock;
 
-/// A link of a bucket's chain. It is never freed, only reused in the same bucket, so readers may walk at any time.
-struct Link<T> {
-    key: AtomicUsize,
-    /// From `Arc::into_raw`. Null when the link is free.
-    value: AtomicPtr<T>,
-    next: *const Link<T>,
-}
-
-/// No handle has this value.
-const FREE: usize = usize::MAX;
+/// That of a link which may be reused. No object has it.
+const FREE: Handle = Handle(usize::MAX);
 
 /// Meant to be a `static`. `BUCKETS` is a power of two; memory follows the most entries that were live at once.
-pub struct HandleMap<T, const BUCKETS: usize = 4096> {
-    buckets: [AtomicPtr<Link<T>>; BUCKETS],
+pub struct HandleMap<T: 'static, const BUCKETS: usize = 4096> {
+    /// Each value is from `Arc::into_raw`, or null when its link is free.
+    links: Chains<AtomicPtr<T>, BUCKETS>,
     writing: Mutex<()>,
     changes: AtomicU32,
 }
 
 impl<T: Send + Sync, const BUCKETS: usize> HandleMap<T, BUCKETS> {
     pub const fn new() -> Self {
-        Self {
-            buckets: [const { AtomicPtr::new(ptr::null_mut()) }; BUCKETS],
-            writing: Mutex::new(()),
-            changes: AtomicU32::new(0),
-        }
-    }
-
-    #[inline]
-    fn bucket(&self, handle: Handle) -> &AtomicPtr<Link<T>> {
-        &self.buckets[handle.bucket(BUCKETS)]
-    }
-
-    #[inline]
-    fn chain(bucket: &AtomicPtr<Link<T>>) -> impl Iterator<Item = &Link<T>> {
-        // SAFETY: links are never freed, and were whole before the store that this load pairs with.
-        let first = unsafe { bucket.load(Acquire).as_ref() };
-        // SAFETY: as above.
-        std::iter::successors(first, |link| unsafe { link.next.as_ref() })
-    }
-
-    #[inline]
-    fn link(&self, handle: Handle) -> Option<&Link<T>> {
-        Self::chain(self.bucket(handle)).find(|link| link.key.load(Acquire) == handle.0)
+        Self { links: Chains::new(), writing: Mutex::new(()), changes: AtomicU32::new(0) }
     }
 
     /// # Safety
     /// The entry is not removed or replaced while the reference is in use: in MPI's terms, the object is not freed.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn get(&self, handle: Handle) -> Option<&T> {
         // SAFETY: MPI forbids freeing the object, and so removing its entry, while a call uses it.
-        unsafe { self.link(handle)?.value.load(Acquire).as_ref() }
+        unsafe { self.links.find(handle)?.load(Acquire).as_ref() }
     }
 
     /// The value, to be kept past the entry's removal.
@@ -66,7 +38,7 @@ impl<T: Send + Sync, const BUCKETS: usize> HandleMap<T, BUCKETS> {
     /// # Safety
     /// The entry is not removed or replaced during this call.
     pub unsafe fn share(&self, handle: Handle) -> Option<Arc<T>> {
-        let value = NonNull::new(self.link(handle)?.value.load(Acquire))?.as_ptr();
+        let value = NonNull::new(self.links.find(handle)?.load(Acquire))?.as_ptr();
         // SAFETY: it came from `Arc::into_raw`, and the map's count keeps it alive.
         unsafe {
             Arc::increment_strong_count(value);
@@ -89,21 +61,17 @@ impl<T: Send + Sync, const BUCKETS: usize> HandleMap<T, BUCKETS> {
     /// Keeps the present value if there is one, for threads that race to fill a cache.
     pub fn insert_if_absent(&self, handle: Handle, value: &Arc<T>) -> bool {
         let _writing = lock(&self.writing);
-        self.link(handle).is_none() && self.store(handle, value.clone()).is_none()
+        self.links.find(handle).is_none() && self.store(handle, value.clone()).is_none()
     }
 
     fn store(&self, handle: Handle, value: Arc<T>) -> Option<Arc<T>> {
         self.changes.store(self.changes().wrapping_add(1), Relaxed);
-        let (bucket, value) = (self.bucket(handle), Arc::into_raw(value).cast_mut());
-        let vacant = || Self::chain(bucket).find(|link| link.key.load(Relaxed) == FREE);
-        let Some(link) = self.link(handle).or_else(vacant) else {
-            let link = Link { key: handle.0.into(), value: value.into(), next: bucket.load(Relaxed) };
-            bucket.store(Box::into_raw(Box::new(link)), Release);
-            return None;
-        };
-        let old = link.value.load(Relaxed);
-        link.value.store(value, Release);
-        link.key.store(handle.0, Release);
+        let vacant = || self.links.beside(handle).find(|link| link.handle() == FREE);
+        let link =
+            self.links.find(handle).or_else(vacant).unwrap_or_else(|| self.links.add(handle, AtomicPtr::default()));
+        let old = link.load(Relaxed);
+        link.store(Arc::into_raw(value).cast_mut(), Release);
+        link.set_handle(handle);
         // SAFETY: it came from `Arc::into_raw`, and has left the map.
         (!old.is_null()).then(|| unsafe { Arc::from_raw(old) })
     }
@@ -111,22 +79,22 @@ impl<T: Send + Sync, const BUCKETS: usize> HandleMap<T, BUCKETS> {
     /// For use after the host has freed an object, when another thread may already have been given its handle.
     pub fn remove_if(&self, handle: Handle, stale: impl FnOnce(&T) -> bool) -> Option<Arc<T>> {
         let _writing = lock(&self.writing);
-        self.take(self.link(handle)?, stale)
+        self.take(self.links.find(handle)?, stale)
     }
 
     /// Removes every entry that is `stale`.
     pub fn drain_if(&self, mut stale: impl FnMut(&T) -> bool) -> Vec<Arc<T>> {
         let _writing = lock(&self.writing);
-        self.buckets.iter().flat_map(Self::chain).filter_map(|link| self.take(link, &mut stale)).collect()
+        self.links.all().filter_map(|link| self.take(link, &mut stale)).collect()
     }
 
-    fn take(&self, link: &Link<T>, stale: impl FnOnce(&T) -> bool) -> Option<Arc<T>> {
-        let value = link.value.load(Relaxed);
+    fn take(&self, link: &Link<AtomicPtr<T>>, stale: impl FnOnce(&T) -> bool) -> Option<Arc<T>> {
+        let value = link.load(Relaxed);
         // SAFETY: the caller holds the lock, so the value stays.
         stale(unsafe { value.as_ref() }?).then(|| {
             self.changes.store(self.changes().wrapping_add(1), Relaxed);
-            link.key.store(FREE, Relaxed);
-            link.value.store(ptr::null_mut(), Relaxed);
+            link.set_handle(FREE);
+            link.store(ptr::null_mut(), Relaxed);
             // SAFETY: it came from `Arc::into_raw`, and has left the map.
             unsafe { Arc::from_raw(value) }
         })
@@ -152,6 +120,6 @@ mod tests {
             assert_eq!(get(4), None);
             assert_eq!(map.drain_if(|_| true).len(), 19);
         }
-        assert_eq!(map.buckets.iter().flat_map(HandleMap::<usize, 2>::chain).count(), 20);
+        assert_eq!(map.links.all().count(), 20);
     }
 }

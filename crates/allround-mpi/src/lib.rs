@@ -21,6 +21,7 @@ mod host;
 #[macro_use]
 mod export;
 
+mod chains;
 mod device;
 mod exclusive;
 mod handle_map;

@@ -7,8 +7,7 @@ pub mod pending;
 
 use std::cell::UnsafeCell;
 use std::ffi::c_int;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicPtr, AtomicUsize};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use allround_guest::{Heap, lock};
@@ -16,16 +15,17 @@ use allround_guest::{Heap, lock};
 pub use self::copies::{Copies, Shortfall, Translation};
 pub use self::operation::{EngineWork, Operation};
 use super::comm::{self, Communicator};
+use crate::chains::{Chains, Link};
 use crate::exclusive::Exclusive;
 use crate::host::abi::{Handle, Handles, SUCCESS, abi};
 use crate::process::{Anchor, bootstrap};
 
-/// Hosts reuse their handles, and we reuse our stand-ins, so a slot is never removed. What each call reads comes first.
+/// Hosts reuse their handles, and we reuse our stand-ins, so a slot keeps its handle for good.
+type Slot = Link<Request>;
+
+/// What each call reads comes first.
 #[repr(C)]
-struct Slot {
-    handle: Handle,
-    /// In its bucket.
-    next: Option<&'static Slot>,
+struct Request {
     entry: UnsafeCell<pending::Entry>,
     /// For a [stand-in](Anchor::new_stand_in), its anchor's index. Otherwise [`Anchor::COUNT`].
     anchor: AtomicUsize,
@@ -34,50 +34,28 @@ struct Slot {
 
 // SAFETY: MPI lets one thread at a time use a request, an idle stand-in changes hands through `IDLE`, and `entry` is
 // reached only through its table's guard.
-unsafe impl Sync for Slot {}
-// SAFETY: nothing in it belongs to a thread.
-unsafe impl Send for Slot {}
+unsafe impl Sync for Request {}
 
-static BUCKETS: [AtomicPtr<Slot>; 16384] = [const { AtomicPtr::new(std::ptr::null_mut()) }; _];
+static SLOTS: Chains<Request, 16384> = Chains::new();
 static IDLE: [Exclusive<Vec<&'static Slot>>; Anchor::COUNT] = [const { Exclusive::new(Vec::new()) }; Anchor::COUNT];
 /// Requests that were freed while they ran. The peers still need them to finish.
 static ORPHANS: Mutex<Vec<Operation>> = Mutex::new(Vec::new());
 
-impl Slot {
-    #[inline(always)]
-    fn bucket(handle: Handle) -> &'static AtomicPtr<Self> {
-        &BUCKETS[handle.bucket(BUCKETS.len())]
-    }
-
-    #[inline(always)]
-    fn first_of(bucket: &AtomicPtr<Self>) -> Option<&'static Self> {
-        // SAFETY: no slot is ever freed, and each was whole before the store that this load pairs with.
-        unsafe { bucket.load(Acquire).as_ref() }
-    }
-
-    #[inline(always)]
-    fn find(handle: Handle) -> Option<&'static Self> {
-        let mut slot = Self::first_of(Self::bucket(handle))?;
-        while slot.handle != handle {
-            std::hint::cold_path();
-            slot = slot.next?;
-        }
-        Some(slot)
-    }
-
-    /// `None` for the null request, and if memory is short.
+/// `None` for the null request, and if memory is short.
+#[inline(always)]
+fn slot_for(handle: Handle) -> Option<&'static Slot> {
     #[cold]
-    fn add(handle: Handle) -> Option<&'static Self> {
+    fn add(handle: Handle) -> Option<&'static Slot> {
         static ADDING: Mutex<()> = Mutex::new(());
         (handle != abi().request_null && !Heap::is_exhausted()).then_some(())?;
-        let (_adding, bucket) = (lock(&ADDING), Self::bucket(handle));
-        if Self::find(handle).is_none() {
-            let (next, entry, anchor) = (Self::first_of(bucket), Default::default(), Anchor::COUNT.into());
-            bucket.store(Box::leak(Box::new(Self { handle, next, entry, anchor, operation: None.into() })), Release);
-        }
-        Self::find(handle)
+        let _adding = lock(&ADDING);
+        let unused = || Request { entry: Default::default(), anchor: Anchor::COUNT.into(), operation: None.into() };
+        Some(SLOTS.find(handle).unwrap_or_else(|| SLOTS.add(handle, unused())))
     }
+    SLOTS.find(handle).or_else(|| add(handle))
+}
 
+impl Request {
     /// For a stand-in that the host has freed, or is about to.
     fn retire(&self) -> Option<Operation> {
         self.anchor.store(Anchor::COUNT, Relaxed);
@@ -94,7 +72,7 @@ impl Ours {
     /// The program passed `handle` to the current call, and no other `Ours` of it is in use.
     #[inline]
     pub unsafe fn find(handle: Handle) -> Option<Self> {
-        let slot = Slot::find(handle)?;
+        let slot = SLOTS.find(handle)?;
         // SAFETY: this thread has the request.
         unsafe { &*slot.operation.get() }.as_ref().map(|_| Self(slot))
     }
@@ -191,7 +169,7 @@ pub unsafe fn hand_out(comm: &Communicator, place: Handles, make: impl FnOnce(Ar
     unsafe {
         let (Some(comm), Some(slot)) = (comm::share(comm.handle), idle_slot(comm.anchor)) else { return false };
         *slot.operation.get() = Some(make(comm));
-        place.set(0, slot.handle);
+        place.set(0, slot.handle());
     }
     true
 }
@@ -200,7 +178,7 @@ fn idle_slot(anchor: &'static Anchor) -> Option<&'static Slot> {
     let idle = IDLE[anchor.index()].take().pop();
     idle.or_else(|| {
         let handle = anchor.new_stand_in()?;
-        Slot::find(handle).or_else(|| Slot::add(handle)).inspect(|slot| slot.anchor.store(anchor.index(), Relaxed))
+        slot_for(handle).inspect(|slot| slot.anchor.store(anchor.index(), Relaxed))
     })
 }
 
@@ -215,10 +193,10 @@ fn adopt_orphan(orphan: Operation) {
 
 /// For a request of ours that the program has freed without us.
 pub fn lost(handle: Handle) {
-    let Some(slot) = Slot::find(handle) else { return };
+    let Some(slot) = SLOTS.find(handle) else { return };
     let Some(anchor) = Anchor::at(slot.anchor.load(Relaxed)) else { return };
     anchor.forget_stand_in(handle);
-    IDLE[anchor.index()].take().retain(|idle| idle.handle != handle);
+    IDLE[anchor.index()].take().retain(|idle| idle.handle() != handle);
     // This is no place to call the host, as releasing it might.
     lock(&ORPHANS).extend(slot.retire());
 }
@@ -233,5 +211,5 @@ pub fn forget(anchor: &'static Anchor, has_closed: bool) {
         orphan.release();
     }
     IDLE[anchor.index()].take().clear();
-    anchor.stand_ins().into_iter().filter_map(|handle| Slot::find(handle)?.retire()).for_each(Operation::release);
+    anchor.stand_ins().into_iter().filter_map(|handle| SLOTS.find(handle)?.retire()).for_each(Operation::release);
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use allround_record::{Bytes, Direction, Envelope, FileRef, Kind, Link, Meeting, Movement, Recorder};
 
-use super::Slot;
+use super::{SLOTS, Slot, slot_for};
 use crate::exclusive::{Exclusive, Guard};
 use crate::host::abi::{Handle, Statuses};
 use crate::object::comm::{self, Shape};
@@ -243,11 +243,11 @@ impl Table {
     /// A request that the program still holds.
     #[inline(always)]
     pub fn get(&mut self, request: Handle) -> Option<&mut Pending> {
-        self.of(Slot::find(request)?).pending.as_mut()
+        self.of(SLOTS.find(request)?).pending.as_mut()
     }
 
     pub fn remove(&mut self, request: Handle) -> Option<Pending> {
-        self.of(Slot::find(request)?).pending.take()
+        self.of(SLOTS.find(request)?).pending.take()
     }
 
     /// Notes that a request has completed, and counts the message that has arrived, if any.
@@ -261,7 +261,7 @@ impl Table {
         (request, moment): (Handle, Moment),
         (status, freed): (Option<Statuses>, bool),
     ) -> Bytes {
-        let Some(slot) = Slot::find(request) else { return Bytes::NONE };
+        let Some(slot) = SLOTS.find(request) else { return Bytes::NONE };
         let entry = self.of(slot);
         // SAFETY: the host has filled the status for this request.
         let bytes = unsafe {
@@ -300,7 +300,7 @@ impl Table {
     /// If memory is short the request goes uncounted, which is better than an abort.
     #[inline(always)]
     fn insert(&mut self, request: Handle, origin: &Movement<'static>, state: State) -> Option<&mut Entry> {
-        let slot = Slot::find(request).or_else(|| Slot::add(request))?;
+        let slot = slot_for(request)?;
         let stamp = MADE.load(Relaxed) + 1;
         MADE.store(stamp, Relaxed);
         // A send has nothing left to count, and may share its handle with others that were complete at once.
@@ -321,7 +321,7 @@ impl Table {
             self.superseded.remove(0);
         }
         let old = std::mem::take(self.of(slot));
-        self.superseded.push((slot.handle, old));
+        self.superseded.push((slot.handle(), old));
     }
 }
 

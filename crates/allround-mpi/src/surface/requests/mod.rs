@@ -35,8 +35,8 @@ fn room<'a, T>(
     Some(&mut many.spare_capacity_mut()[..count])
 }
 
-/// The hook of a call that may complete requests. `$status` is its field for one status or many. Arguments with a count are not
-/// moved into the closure: the copy would read the count with its padding, and stall on the narrower store.
+/// The hook of a call that may complete requests. `$status` is its field for one status or many. Only the few arguments of
+/// a single request are moved into the closure: a copy of more is read in wider pieces than it was stored in, and stalls.
 macro_rules! completing {
     ($function:ident, $work:path, $status:ident, |$args:ident| $count:expr, $requests:expr, $report:expr $(, $move:tt)?) => {
         |call, mut $args| {
