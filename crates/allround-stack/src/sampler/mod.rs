@@ -146,10 +146,9 @@ impl Sampler {
     /// Gives the samples since the last drain, and returns how soon the next is due. `calls_of` gives all the calls so
     /// far of the thread with a number. Forks wait until it returns.
     pub fn drain(&mut self, calls_of: impl Fn(u32) -> Calls, mut visit: impl FnMut(&Sample)) -> Duration {
-        let period = self.period();
-        // The ring holds twice as many. Python is sampled only by the drains themselves.
-        let pause =
-            period * if self.threads.iter().any(|watched| watched.thread.python_state.is_some()) { 3 } else { 8 };
+        let age = self.started.map(|started| started.elapsed());
+        let has_python = self.threads.iter().any(|watched| watched.thread.python_state.is_some());
+        let (period, pause) = period_and_pause(age.unwrap_or_default(), has_python);
         let Some(_hold) = fork::hold() else { return period };
         self.reader.unwinder.forget_unloaded();
         self.threads.retain_mut(|watched| {
@@ -159,7 +158,7 @@ impl Sampler {
             let tried = self.threads.iter().map(|watched| watched.access).find(|access| *access != Access::Untried);
             self.access = tried.unwrap_or_default();
         }
-        let is_early = self.started.is_some_and(|started| started.elapsed() < pause);
+        let is_early = age.is_some_and(|age| age < pause);
         if is_early && self.threads.iter().any(|watched| watched.is_newcomer) { period } else { pause }
     }
 
@@ -173,15 +172,20 @@ impl Sampler {
         let mut exposed = self.threads.iter().filter(|watched| watched.may_storm);
         exposed.any(|it| it.thread.switches().is_some_and(|all| all >= it.switches + STORM))
     }
+}
 
-    /// A short run needs its samples sooner, and a long one should pay less for them.
-    fn period(&self) -> Duration {
-        match self.started.map_or(0, |started| started.elapsed().as_secs()) {
-            0..2 => BASE_PERIOD,
-            2..8 => BASE_PERIOD * 2,
-            _ => BASE_PERIOD * 4,
-        }
-    }
+/// The time from one of the kernel's samples to the next, and from one drain to the next.
+///
+/// A short run needs its samples sooner, and a long one should pay less for them: each stops its rank for up to 20 us in a
+/// virtual machine, and with it all the ranks that wait for that one.
+fn period_and_pause(age: Duration, has_python: bool) -> (Duration, Duration) {
+    /// Drains get no rarer from here on, since the ring of a recording's recent gaps must outlast a pause.
+    const LONGEST_FOR_DRAINS: Duration = BASE_PERIOD.saturating_mul(4);
+    let doublings = [2, 8, 32, 128].into_iter().filter(|seconds| age.as_secs() >= *seconds).count();
+    let period = BASE_PERIOD * (1 << doublings);
+    let for_drains = period.min(LONGEST_FOR_DRAINS);
+    // Python is sampled only by the drains, each of which needs native samples to join. The ring holds twice eight.
+    if has_python { (for_drains, 3 * for_drains) } else { (period, 8 * for_drains) }
 }
 
 impl Watched {
@@ -339,6 +343,16 @@ fn own_library() -> Range<usize> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn samples_get_rarer_in_a_long_run_and_each_drain_still_finds_some_that_fit_the_ring() {
+        let at = |seconds, has_python| period_and_pause(Duration::from_secs(seconds), has_python);
+        let periods = [0, 1, 2, 8, 31, 32, 128, 86_400].map(|seconds| at(seconds, false).0);
+        assert_eq!(periods, [1, 1, 2, 4, 4, 8, 16, 16].map(|times| BASE_PERIOD * times));
+        for (period, pause) in (0..200).flat_map(|seconds| [at(seconds, false), at(seconds, true)]) {
+            assert!((2 * period..=8 * period).contains(&pause) && pause < Duration::from_millis(100));
+        }
+    }
 
     #[test]
     fn a_storm_counts_only_for_a_calm_thread_that_leaves_its_core_and_has_an_event() {
