@@ -215,7 +215,9 @@ impl Recorder {
     #[cold]
     #[inline(never)]
     fn new_or_folded_place(&self, call: Call) -> Option<Place> {
-        self.place_among(&FOLDS, call, key)
+        // The search with all labels has just failed.
+        let is_full = self.tables.used(Section::Rows) >= FOLDS[0].1;
+        self.place_among(&FOLDS[is_full.into()..], call, key)
     }
 
     /// A row that nobody but `owner` counts in. Rather than lose the size and site too, callers share a row.
