@@ -113,6 +113,12 @@ fn a_repeated_call_outlasts_a_communicator_that_its_error_handler_frees() {
 }
 
 #[test]
+fn a_failed_call_lets_go_of_its_datatype_although_its_error_handler_never_returns() {
+    let run = Job::new(Library::Ompi4, 2, "jumping_handler.c").run();
+    run.assert_success().report().assert_served(&["MPI_Allreduce"]);
+}
+
+#[test]
 fn shared_buffers_are_read_where_they_lie() {
     for library in Library::each() {
         let ranks = if library.is_open_mpi() { 3 } else { 2 };

@@ -129,7 +129,7 @@ impl engine::Caller for Caller<'_> {
 
 #[inline(always)]
 unsafe fn run(attempt: &Attempt, served: &EngineGroup, translation: Translation, choice: &'static Choice) -> c_int {
-    let (comm, Translation { call, mut copies, truncated, hold: _hold, .. }) = (attempt.comm, translation);
+    let (comm, Translation { call, mut copies, truncated, hold, .. }) = (attempt.comm, translation);
     let (collective, mut caller) = (call.collective, Caller { attempt, choice, entered: None });
     // SAFETY: the program leaves its buffers to us until we return.
     let result = unsafe {
@@ -151,5 +151,7 @@ unsafe fn run(attempt: &Attempt, served: &EngineGroup, translation: Translation,
     };
     let class = class_of(&result, truncated, collective, comm);
     caller.entered.as_mut().map(|entered| leave(entered, class));
+    // The error handler may never return.
+    drop((copies, hold));
     if class == SUCCESS { SUCCESS } else { comm.raise(class) }
 }
