@@ -34,6 +34,11 @@ static void bcasts_of_several_types(void) {
     for (int i = 0; i < CALLS; i++) MPI_Bcast(input, 1, types[i % 3], 0, MPI_COMM_WORLD);
 }
 
+static void bcasts_from_many_sites(void) {
+#define TEN_TIMES(call) (call, call, call, call, call, call, call, call, call, call)
+    TEN_TIMES(TEN_TIMES(TEN_TIMES(MPI_Bcast(input, 1, MPI_DOUBLE, 0, MPI_COMM_WORLD))));
+}
+
 /* From 1 to `most`, and the same on all ranks. */
 static int random_count(int most) {
     static unsigned long long state;
@@ -247,7 +252,7 @@ int main(int argc, char **argv) {
     MEASURE(gatherv_of_varying_counts), MEASURE(alltoallv_of_varying_counts), MEASURE(new_shape_for_each_call);
     MEASURE(bcasts_of_random_size), MEASURE(allreduces_of_random_size), MEASURE(alltoallw);
     MEASURE(reduce_scatter_in_place), MEASURE(allreduce_on_one_rank), MEASURE(bcasts_of_several_types);
-    MEASURE(iallreduces_with_user_op), MEASURE(iallreduces_of_8KiB);
+    MEASURE(iallreduces_with_user_op), MEASURE(iallreduces_of_8KiB), MEASURE(bcasts_from_many_sites);
     MEASURE(iallreduces_with_waitall), MEASURE(iallreduces_with_waitany), MEASURE(allreduce_with_user_op);
     MEASURE(allreduce_in_place_1MiB), MEASURE(new_type_for_each_call), MEASURE(short_lived_communicators);
     MEASURE(steps_of_uneven_work), MEASURE(messages_until_ibarrier), MEASURE(recorded_ping_pong);

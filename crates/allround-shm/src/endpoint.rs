@@ -227,8 +227,8 @@ impl Endpoint {
             // SAFETY: the same contract.
             return unsafe { self.send_inline(peers, bytes, fill) };
         }
-        let (first, second) = (peers.next(), peers.next());
-        if let (Some((peer, envelope)), None) = (first, second)
+        let (Some((mut peer, mut envelope)), mut next) = (peers.next(), peers.next()) else { return };
+        if next.is_none()
             && let peer = &mut self.peers[peer as usize]
             && let Some(offset) = peer.ping_pong_buffers.pop()
         {
@@ -244,11 +244,13 @@ impl Endpoint {
         if class == 0 {
             lines(start, bytes).for_each(demote);
         }
-        for (peer, envelope) in first.into_iter().chain(second).chain(peers) {
-            let peer = &mut self.peers[peer as usize];
-            peer.held[class] += 1;
+        loop {
+            let receiver = &mut self.peers[peer as usize];
+            receiver.held[class] += 1;
             *holders += 1;
-            peer.post_buffer(envelope, bytes as u32, buffer, offset);
+            receiver.post_buffer(envelope, bytes as u32, buffer, offset);
+            let Some(following) = next else { return };
+            ((peer, envelope), next) = (following, peers.next());
         }
     }
 

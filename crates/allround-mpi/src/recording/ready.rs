@@ -75,6 +75,7 @@ impl Key {
             )
             .or_else(|| {
                 std::hint::cold_path();
+                // A copy made here lets a key that is found stay in registers.
                 make(Self { ..self })
             })
     }

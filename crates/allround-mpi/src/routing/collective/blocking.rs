@@ -34,6 +34,7 @@ pub unsafe fn blocking<A: Arguments, const COLLECTIVE: usize>(call: Invocation, 
             Err(is_taken) => is_taken,
         };
         std::hint::cold_path();
+        // A copy made here lets the short way keep the call in registers.
         after_miss::<A, COLLECTIVE>(Invocation { ..call }, (function, is_taken), comm, args)
     }
 }

@@ -240,6 +240,7 @@ unsafe fn set_side(side: &Option<Side>, buffer: &mut Buffer) -> Result<(), Objec
                     },
                 )
             }
+            // A copy made here lets the side stay in registers in the usual cases.
             _ => set_listed(Side { ..*side }, buffer),
         }
     }

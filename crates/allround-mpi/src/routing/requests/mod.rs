@@ -62,6 +62,7 @@ macro_rules! completions {
             unsafe {
                 if any_active() {
                     std::hint::cold_path();
+                    // Copies made here let the other way keep both in registers.
                     while_active(Invocation { ..call }, <$arguments>::clone(&args))
                 } else {
                     call.forward(args)

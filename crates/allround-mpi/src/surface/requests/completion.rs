@@ -291,6 +291,7 @@ impl Outcome<'_> {
             match self.batch.report {
                 Report::Single { .. } if is_plain => settle_each(recorder, (requests, statuses), before, moment),
                 Report::All { .. } if is_plain => settle_many(recorder, (requests, statuses), before, moment),
+                // A copy made here lets the plain cases keep the batch in registers.
                 _ => Self { batch: Batch { ..self.batch }, ..self }.settle_any(code),
             }
         }

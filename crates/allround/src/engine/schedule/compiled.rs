@@ -38,7 +38,9 @@ impl Location {
     }
 }
 
+/// It takes a whole word, or what holds it would be copied in odd pieces.
 #[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(usize)]
 pub(super) enum Base {
     Input,
     Output,

@@ -208,10 +208,16 @@ impl<L: Local> Executor<L> {
     ///
     /// # Safety
     /// As for [`Self::start`].
-    pub unsafe fn go_on(&mut self, prepared: &PreparedRef, run: Run, next: Result<usize, Fault>, looks: u32) -> Status {
+    pub unsafe fn go_on(
+        &mut self,
+        prepared: &PreparedRef,
+        run: &Run,
+        next: Result<usize, Fault>,
+        looks: u32,
+    ) -> Status {
         let next = match next {
             Ok(next) => next,
-            Err(fault) => return self.fail_at_start(prepared, run, fault),
+            Err(fault) => return self.fail_at_start(prepared, *run, fault),
         };
         // SAFETY: the buffers are still valid, and only the fast path has run the call.
         unsafe {
@@ -222,7 +228,20 @@ impl<L: Local> Executor<L> {
 
     /// # Safety
     /// As for [`Self::start`], which has paused this run.
-    pub unsafe fn settle(&mut self, prepared: &PreparedRef, run: Run, Paused(mut stop): Paused, looks: u32) -> Status {
+    #[inline(always)]
+    pub unsafe fn settle(&mut self, prepared: &PreparedRef, run: &Run, Paused(stop): Paused, looks: u32) -> Status {
+        match stop {
+            Stop::Finished => Status::Done,
+            Stop::Reducing(next) => Status::Reducing(next),
+            // SAFETY: the same contract.
+            Stop::Waiting(..) | Stop::Blocked(_) => unsafe { self.settle_held_up(prepared, *run, stop, looks) },
+        }
+    }
+
+    /// # Safety
+    /// As for [`Self::settle`].
+    #[inline(never)]
+    unsafe fn settle_held_up(&mut self, prepared: &PreparedRef, run: Run, mut stop: Stop, looks: u32) -> Status {
         for _ in 0..MOST_IN_THE_WAY {
             let Stop::Waiting(next, Awaited::Message(peer)) = stop else { break };
             match self.pull(peer, Some(run)) {

@@ -30,6 +30,7 @@ pub(super) enum Target {
 impl Job {
     /// # Safety
     /// Each source has `bytes`.
+    #[inline]
     pub(super) unsafe fn load(&mut self, sources: &[*const u8], bytes: usize, target: Target) -> Result<(), Fault> {
         reserve(&mut self.memory, sources.len() * bytes.next_multiple_of(ALIGNMENT) + ALIGNMENT)?;
         self.bytes = bytes;
