@@ -27,6 +27,10 @@ const MOST_FRAMES: usize = 32;
 /// Leaves room for the frames of an MPI library beneath a call.
 const MOST_STEPS: usize = 96;
 
+/// Only a thread with a core of its own is sampled more rarely. Drains get no rarer either, since the ring of a recording's
+/// recent gaps must outlast a pause.
+const LONGEST_COMMON_PERIOD: Duration = BASE_PERIOD.saturating_mul(4);
+
 /// So many switches within a pause are a *storm*, as when ranks on shared cores make small calls.
 const STORM: u64 = 64;
 
@@ -84,6 +88,8 @@ struct Watched {
     calls: Option<Calls>,
     /// Whether it leaves its core, but so seldom that it has an event in every pause.
     may_storm: bool,
+    /// When it came to be watched, with its CPU time then. `None` once it is known to have no core of its own.
+    own_core_since: Option<(Instant, Duration)>,
     looked: Instant,
     cpu_time: Duration,
     /// The Python frames at the last look, and the native function that they had called.
@@ -132,6 +138,7 @@ impl Sampler {
             switches: thread.switches().unwrap_or(0),
             calls: None,
             may_storm: false,
+            own_core_since: Some((Instant::now(), cpu_time)),
             looked: Instant::now(),
             cpu_time,
             python_call,
@@ -179,11 +186,9 @@ impl Sampler {
 /// A short run needs its samples sooner, and a long one should pay less for them: each stops its rank for up to 20 us in a
 /// virtual machine, and with it all the ranks that wait for that one.
 fn period_and_pause(age: Duration, has_python: bool) -> (Duration, Duration) {
-    /// Drains get no rarer from here on, since the ring of a recording's recent gaps must outlast a pause.
-    const LONGEST_FOR_DRAINS: Duration = BASE_PERIOD.saturating_mul(4);
     let doublings = [2, 8, 32, 128].into_iter().filter(|seconds| age.as_secs() >= *seconds).count();
     let period = BASE_PERIOD * (1 << doublings);
-    let for_drains = period.min(LONGEST_FOR_DRAINS);
+    let for_drains = period.min(LONGEST_COMMON_PERIOD);
     // Python is sampled only by the drains, each of which needs native samples to join. The ring holds twice eight.
     if has_python { (for_drains, 3 * for_drains) } else { (period, 8 * for_drains) }
 }
@@ -197,6 +202,7 @@ impl Watched {
         calls: Calls,
         visit: &mut impl FnMut(&Sample),
     ) -> bool {
+        let period = self.own_period(period);
         let (running, weight) = self.running(reader, period);
         let (now, cpu_time) = (Instant::now(), self.thread.cpu_time());
         let elapsed = now - std::mem::replace(&mut self.looked, now);
@@ -239,6 +245,18 @@ impl Watched {
             None => {}
         }
         cpu_time.is_some()
+    }
+
+    /// Periods count CPU time. A long one would leave a thread that gets little without a fresh sample, and one whose event
+    /// lasts for a pause without any. The answer changes only once, since a new event begins its period anew.
+    fn own_period(&mut self, wanted: Duration) -> Duration {
+        let has_own_core = |(since, cpu_time): &(Instant, Duration)| {
+            self.ration.is_calm() && self.cpu_time.saturating_sub(*cpu_time) >= (self.looked - *since) * 3 / 4
+        };
+        if wanted > LONGEST_COMMON_PERIOD {
+            self.own_core_since = self.own_core_since.filter(has_own_core);
+        }
+        if self.own_core_since.is_some() { wanted } else { wanted.min(LONGEST_COMMON_PERIOD) }
     }
 
     /// Gives or takes the event for the next pause. Returns how many pauses the samples of the last one stand for.
@@ -352,6 +370,26 @@ mod tests {
         for (period, pause) in (0..200).flat_map(|seconds| [at(seconds, false), at(seconds, true)]) {
             assert!((2 * period..=8 * period).contains(&pause) && pause < Duration::from_millis(100));
         }
+    }
+
+    #[test]
+    fn only_a_thread_that_has_always_had_its_core_gets_the_long_periods() {
+        let long = 4 * LONGEST_COMMON_PERIOD;
+        let periods = |pauses: &[(u64, u64)]| {
+            let mut sampler = Sampler::new();
+            sampler.watch(Thread::current(), 0);
+            let watched = &mut sampler.threads[0];
+            let pass = |&(busy, switches): &(u64, u64)| {
+                let (length, cpu_time) = (Duration::from_secs(10), Duration::from_secs(busy));
+                (watched.looked, watched.cpu_time) = (watched.looked + length, watched.cpu_time + cpu_time);
+                watched.ration.note(Pause { length, cpu_time, switches, ..Pause::default() }, true, long);
+                assert_eq!(watched.own_period(BASE_PERIOD), BASE_PERIOD);
+                watched.own_period(long) == long
+            };
+            pauses.iter().map(pass).collect::<Vec<_>>()
+        };
+        assert_eq!(periods(&[(10, 0), (7, 0), (1, 0), (10, 0), (10, 0)]), [true, true, false, false, false]);
+        assert_eq!(periods(&[(10, 0), (10, 100_000), (10, 0)]), [true, false, false]);
     }
 
     #[test]

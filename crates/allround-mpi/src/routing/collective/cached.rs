@@ -98,7 +98,10 @@ pub unsafe fn start(comm: &Communicator, mut hit: Hit, buffers: Buffers, origin:
     // SAFETY: the program leaves its buffers to us until the request is complete. One that is made fills `place`.
     let made = unsafe {
         match engine.start(&served.group, prepared, shifts, &mut caller) {
-            None => request::hand_out_finished(comm, place),
+            None => {
+                drop(hold);
+                request::hand_out_finished(comm, place)
+            }
             started => {
                 let work = EngineWork::started(engine, prepared, started, hold);
                 let made = request::hand_out(comm, place, |comm| Operation::on_engine(comm, work));

@@ -83,7 +83,10 @@ unsafe fn hand_out(
                 is_pending = !work.is_over();
                 let made = match is_pending {
                     true => request::hand_out(comm, place, |comm| Operation::on_engine(comm, work)),
-                    false => request::hand_out_finished(comm, place),
+                    false => {
+                        drop(work);
+                        request::hand_out_finished(comm, place)
+                    }
                 };
                 if made { SUCCESS } else { comm.raise(abi().err_other) }
             }

@@ -208,7 +208,7 @@ impl Engine {
         looks: u32,
     ) -> Result<Guard<'a, State>, Request> {
         // SAFETY: the start has just paused, and its buffers are valid.
-        let mut status = unsafe { state.executor.settle(prepared, &run, paused, looks) };
+        let mut status = unsafe { state.executor.settle(prepared, &run, &paused, looks) };
         while let (Status::Reducing(next), Some(op)) = (&status, prepared.call.reducer.user_op()) {
             let mut job = std::mem::take(&mut state.executor.workspace.job);
             self.shared.note_progress(&mut state);

@@ -222,19 +222,19 @@ impl<L: Local> Executor<L> {
         // SAFETY: the buffers are still valid, and only the fast path has run the call.
         unsafe {
             let stop = self.run_fast((prepared, run.shifts, run.admission.label), next, looks, &mut ());
-            self.settle(prepared, run, Paused(stop), looks)
+            self.settle(prepared, run, &Paused(stop), looks)
         }
     }
 
     /// # Safety
     /// As for [`Self::start`], which has paused this run.
     #[inline(always)]
-    pub unsafe fn settle(&mut self, prepared: &PreparedRef, run: &Run, Paused(stop): Paused, looks: u32) -> Status {
-        match stop {
+    pub unsafe fn settle(&mut self, prepared: &PreparedRef, run: &Run, Paused(stop): &Paused, looks: u32) -> Status {
+        match *stop {
             Stop::Finished => Status::Done,
             Stop::Reducing(next) => Status::Reducing(next),
             // SAFETY: the same contract.
-            Stop::Waiting(..) | Stop::Blocked(_) => unsafe { self.settle_held_up(prepared, *run, stop, looks) },
+            Stop::Waiting(..) | Stop::Blocked(_) => unsafe { self.settle_held_up(prepared, *run, *stop, looks) },
         }
     }
 

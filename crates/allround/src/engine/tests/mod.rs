@@ -29,7 +29,7 @@ unsafe fn start(executor: &mut Executor<Port>, group: &Group, prepared: &Prepare
     // SAFETY: the buffers are valid, and each step follows the last at once.
     unsafe {
         let (run, paused) = executor.start(group, (prepared, [0; 2]), looks, &mut ()).err()?;
-        let mut status = executor.settle(prepared, &run, paused, looks);
+        let mut status = executor.settle(prepared, &run, &paused, looks);
         while let Status::Reducing(next) = status {
             executor.workspace.job.run(&**prepared.call.reducer.user_op().unwrap()).unwrap();
             executor.workspace.job.store(&prepared.call);
