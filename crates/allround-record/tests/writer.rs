@@ -287,7 +287,7 @@ fn an_amended_call_is_recorded_as_one_that_is_prepared_afresh() {
                 false => prepared = recorder.prepare(&call).unwrap(),
             }
             let entered = recorder.enter_prepared(&prepared);
-            shown.push(read(&recorder).in_progress.iter().map(|it| (it.site, it.call.clone())).collect::<Vec<_>>());
+            shown.push(read(&recorder).in_progress.iter().map(|it| (it.site, it.call)).collect::<Vec<_>>());
             entered.leave();
         }
         let Recording { rows, events, histograms, .. } = read(&recorder);
