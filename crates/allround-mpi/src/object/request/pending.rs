@@ -1,5 +1,6 @@
 //! What each of the program's requests is for, kept from the call that made it until it is complete.
 
+use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -223,8 +224,15 @@ impl Moment {
 
 /// The way to every slot's [`Pending`].
 pub struct Table {
-    /// Receives whose handle has been reused, until their thread comes for them.
-    superseded: Vec<(Handle, Entry)>,
+    superseded: Vec<Superseded>,
+}
+
+/// A receive whose handle has been reused, until its thread comes for it.
+struct Superseded {
+    handle: Handle,
+    /// The moments at which the handle meant it.
+    moments: Range<u64>,
+    entry: Entry,
 }
 
 /// No call of the host may be made while this is held, but for reading a status.
@@ -290,9 +298,8 @@ impl Table {
         (request, moment): (Handle, Moment),
         status: Option<Statuses>,
     ) -> Option<Bytes> {
-        let was_meant = |old: &Entry| old.pending.is_some_and(|old| old.state.stamp <= moment.0);
-        let index = self.superseded.iter().rposition(|(handle, old)| *handle == request && was_meant(old))?;
-        let Entry { pending, shape } = self.superseded.remove(index).1;
+        let index = self.superseded.iter().rposition(|old| old.handle == request && old.moments.contains(&moment.0))?;
+        let Entry { pending, shape } = self.superseded.remove(index).entry;
         // SAFETY: the host has filled the status for this request.
         unsafe { pending?.finish(recorder, &shape, status) }
     }
@@ -305,7 +312,7 @@ impl Table {
         MADE.store(stamp, Relaxed);
         // A send has nothing left to count, and may share its handle with others that were complete at once.
         if self.of(slot).pending.as_ref().is_some_and(|old| old.state.awaits_message()) {
-            self.supersede(slot);
+            self.supersede(slot, stamp);
         }
         let entry = self.of(slot);
         entry.pending = Some(Pending { origin: *origin, state: State { stamp, ..state } });
@@ -314,14 +321,15 @@ impl Table {
 
     #[cold]
     #[inline(never)]
-    fn supersede(&mut self, slot: &'static Slot) {
+    fn supersede(&mut self, slot: &'static Slot, new_stamp: u64) {
         /// More than there are threads. Others were completed behind our back, and nobody will come for them.
         const MOST_SUPERSEDED: usize = 1024;
         if self.superseded.len() == MOST_SUPERSEDED {
             self.superseded.remove(0);
         }
-        let old = std::mem::take(self.of(slot));
-        self.superseded.push((slot.handle(), old));
+        let entry = std::mem::take(self.of(slot));
+        let moments = entry.pending.map_or(new_stamp, |old| old.state.stamp)..new_stamp;
+        self.superseded.push(Superseded { handle: slot.handle(), moments, entry });
     }
 }
 

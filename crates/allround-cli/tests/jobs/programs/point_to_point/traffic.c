@@ -227,6 +227,37 @@ static void threads(void) {
     for (int i = 0; i < 4; i++) pthread_join(started[i], NULL);
 }
 
+/* What threads do by chance: a receive's handle goes to a send, and then to another receive, before the waits for the first two
+ * have returned. Each of those waits is also for a generalized request, whose freeing takes the next step. */
+static MPI_Request reused[3], holding[2];
+
+static void reuse_handle(int step) {
+    if (step == 1) MPI_Issend(out, 2, MPI_CHAR, rank, 41, MPI_COMM_WORLD, &reused[step]);
+    else MPI_Irecv(in[step], 8, MPI_CHAR, rank, 40 + step, MPI_COMM_WORLD, &reused[step]);
+    if (step == 1) MPI_Recv(in[step], 8, MPI_CHAR, rank, 41, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    else MPI_Send(out, 1 + step, MPI_CHAR, rank, 40 + step, MPI_COMM_WORLD);
+    MPI_Request both[2] = {reused[step], step < 2 ? holding[step] : MPI_REQUEST_NULL};
+    MPI_Waitall(2, both, (MPI_Status[2]){0});
+}
+
+static int take_next_step(void *step) {
+    reuse_handle((int)(intptr_t)step);
+    return MPI_SUCCESS;
+}
+
+static int tell_nothing(void *step, MPI_Status *status) { return (void)step, (void)status, MPI_SUCCESS; }
+
+static int cancel_nothing(void *step, int is_complete) { return (void)step, (void)is_complete, MPI_SUCCESS; }
+
+static void one_handle_thrice(void) {
+    for (intptr_t step = 0; step < 2; step++) {
+        MPI_Grequest_start(tell_nothing, take_next_step, cancel_nothing, (void *)(step + 1), &holding[step]);
+        MPI_Grequest_complete(holding[step]);
+    }
+    reuse_handle(0);
+    CHECK(reused[0] == reused[1] && reused[1] == reused[2]);
+}
+
 static void deadlock(void) {
     MPI_Request requests[2];
     make_ring();
@@ -239,4 +270,4 @@ static void deadlock(void) {
 MAIN(argv[1] && !strcmp(argv[1], "threads") ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, SCENARIO(send_modes),
      SCENARIO(completions), SCENARIO(many_requests), SCENARIO(exchanges), SCENARIO(persistent), SCENARIO(probes),
      SCENARIO(peeks), SCENARIO(nothing_moves), SCENARIO(truncation), SCENARIO(intercommunicator), SCENARIO(paused),
-     SCENARIO(threads), SCENARIO(deadlock))
+     SCENARIO(threads), SCENARIO(one_handle_thrice), SCENARIO(deadlock))
