@@ -114,14 +114,15 @@ fn threads_that_reuse_handles_keep_their_own_messages() {
     }
 }
 
-/// MPICH takes the handles of sends and of receives from one pool.
 #[test]
 fn a_wait_never_takes_the_message_of_an_earlier_request_with_its_handle() {
-    let run = Job::new(Library::Mpich5, 1, "traffic.c").arg("one_handle_thrice").flag("--observe").run();
-    let mut received = moved(&recordings(&run, 1)[0]);
-    received.retain(|(_, function, _), _| *function == Function::Irecv);
-    let of = |tag, bytes| ((Tag::Value(tag), Function::Irecv, Peer::Rank(0)), [1, 0, bytes]);
-    assert_eq!(received, [of(40, 1), of(42, 3)].into());
+    for library in Library::main() {
+        let run = Job::new(library, 1, "traffic.c").arg("one_handle_thrice").flag("--observe").run();
+        let mut received = moved(&recordings(&run, 1)[0]);
+        received.retain(|(_, function, _), _| *function == Function::Irecv);
+        let of = |tag, bytes| ((Tag::Value(tag), Function::Irecv, Peer::Rank(0)), [1, 0, bytes]);
+        assert_eq!(received, [of(40, 1), of(42, 3)].into());
+    }
 }
 
 #[test]

@@ -255,7 +255,10 @@ static void one_handle_thrice(void) {
         MPI_Grequest_complete(holding[step]);
     }
     reuse_handle(0);
+#ifndef OPEN_MPI
+    /* Open MPI keeps the handles of sends apart from those of receives. */
     CHECK(reused[0] == reused[1] && reused[1] == reused[2]);
+#endif
 }
 
 static void deadlock(void) {
