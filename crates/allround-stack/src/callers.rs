@@ -12,13 +12,14 @@ use crate::memory::Direct;
 use crate::python::{self, Interpreter};
 use crate::unwind::{Step, Unwinder, machine};
 use crate::{Frame, fork};
+use allround_guest::objects::Object;
 use rustc_hash::FxHashMap;
 
 /// Beyond this a thread forgets its stacks and learns them anew, which keeps the table under 2 MiB.
 const MOST_STACKS: usize = 3500;
 
 /// So many words of a stack are compared in one turn of a loop.
-const GROUP: usize = 4;
+const GROUP: usize = 2;
 
 /// A call, as the called function finds it at its first instruction.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -187,8 +188,9 @@ impl<T: Copy, const MOST_FRAMES: usize> Callers<T, MOST_FRAMES> {
     /// As for [`Self::identify`].
     #[inline(always)]
     pub unsafe fn expected(&mut self, origin: Origin) -> Option<T> {
+        let known = self.stacks.get_mut(self.expected)?;
         // SAFETY: this thread is in the call.
-        let known = self.stacks.get_mut(self.expected).filter(|known| unsafe { known.is_current(origin) })?;
+        unsafe { known.is_current(origin) }.then_some(())?;
         let name = Named::still_valid(&mut known.named)?;
         self.previous = std::mem::replace(&mut self.expected, known.next[0] as usize);
         Some(name)
@@ -284,7 +286,8 @@ impl<T: Copy, const MOST_FRAMES: usize> Callers<T, MOST_FRAMES> {
             miss = Miss { key: (origin.return_address, origin.stack_pointer), nearest: None };
         }
         let steps = self.unwind(origin);
-        let slots = steps.iter().skip(1).map_while(|step| step.slot.filter(|slot| slot.is_multiple_of(8)));
+        let telling = steps.iter().rposition(|step| !is_of_c_runtime(step)).map_or(0, |last| last + 1);
+        let slots = steps[..telling].iter().skip(1).map_while(|step| step.slot.filter(|slot| slot.is_multiple_of(8)));
         // SAFETY: the walk has just read these slots. Unlike its addresses, the words keep any signature.
         let checks = slots.map(|slot| Check { slot, word: unsafe { (slot as *const usize).read_volatile() } });
         let mut checks: Vec<Check> = checks.collect();
@@ -326,6 +329,13 @@ impl<T: Copy, const MOST_FRAMES: usize> Callers<T, MOST_FRAMES> {
         }
         if steps.first().is_some_and(|step| step.address == address) { steps } else { vec![first] }
     }
+}
+
+/// The frames that have started a thread, or called `main`, are the same for all its calls, and need no check.
+fn is_of_c_runtime(step: &Step) -> bool {
+    // SAFETY: it takes no pointer.
+    let entry = unsafe { libc::getauxval(libc::AT_ENTRY) } as usize;
+    step.function == entry + 1 || Object::containing(step.address).is_some_and(|it| it.name_starts_with(&["libc.so"]))
 }
 
 /// A coroutine or a signal handler may run on another stack, whose end nobody can tell us.
