@@ -319,6 +319,9 @@ fn bursts_and_long_arrays_of_requests_are_counted_exactly() {
                 [MESSAGES, MESSAGES, 4 * MESSAGES]
             );
             assert_eq!(calls(&recording, Function::Waitany), 200 * 301);
+            let puts = total(&recording, |row| row.function == Function::Put);
+            assert_eq!([puts.calls, puts.bytes_sent], [100 * 300, 4 * (100 * 300 + 50 * 43)]);
+            assert_eq!(calls(&recording, Function::WinFlush), 50 * 300 + 50 * 150);
         }
     }
 }

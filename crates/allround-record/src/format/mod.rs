@@ -254,6 +254,11 @@ impl Seal {
         Self(words.iter().zip(0..).fold(self.0, |sum, (word, at)| sum.wrapping_add(word.rotate_left(11 * at))))
     }
 
+    #[inline(always)]
+    pub fn sum(self) -> u64 {
+        self.0
+    }
+
     /// It is never zero or even.
     #[inline(always)]
     pub fn word(self) -> u64 {

@@ -115,6 +115,12 @@ impl<'a> Prepared<'a> {
         Some(())
     }
 
+    /// Tells it from a call of another function, site, communicator, peer, tag or size.
+    #[inline(always)]
+    pub(super) fn fingerprint(&self) -> u64 {
+        self.lane_seal.sum()
+    }
+
     /// Works out its labels from its movement, and then its seals.
     #[inline(always)]
     fn label(&mut self) {

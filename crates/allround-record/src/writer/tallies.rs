@@ -232,7 +232,7 @@ impl<'a> Tallies<'a> {
     #[cold]
     #[inline(never)]
     fn start_clock(&self, tally: &Tally<'a>, operations: &AtomicU32) -> u64 {
-        let (row, reading, stride) = (tally.row.get(), self.reading(), tally.stride.get());
+        let (row, reading, stride) = (tally.row.get(), self.recorder.reading(), tally.stride.get());
         let (function, operations, now) = (row.function(), operations.load(Relaxed), self.recorder.clock.now());
         let interval = now.saturating_sub(tally.timed.replace(now));
         let is_idle = tally.operations.replace(operations) == operations;
@@ -261,7 +261,7 @@ impl<'a> Tallies<'a> {
         // One call that was interrupted must not stand for more time than there was.
         let room = now.saturating_sub(row.words[row::TICKS].load(Relaxed)).max(ticks);
         row.add(row::TICKS, ticks.saturating_mul(weight).min(room));
-        if !is_poll(row.function()) || ticks > TIMED_EVERY * self.reading() {
+        if !is_poll(row.function()) || ticks > TIMED_EVERY * self.recorder.reading() {
             self.log(row, start, ticks);
         }
     }
@@ -284,11 +284,6 @@ impl<'a> Tallies<'a> {
             sent: self.unlogged[0].take(),
             received: self.unlogged[1].take(),
         });
-    }
-
-    /// The ticks that it takes to read the clock.
-    fn reading(&self) -> u64 {
-        self.recorder.clock_overhead.max(16)
     }
 }
 

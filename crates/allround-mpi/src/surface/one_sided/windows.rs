@@ -43,7 +43,7 @@ macro_rules! epoch {
     ($function:ident $(, $rank:ident)?) => {
         |call, args| {
             let target = None$(.or(Some(args.$rank)))?.unwrap_or(abi().proc_null);
-            synchronize(call, Function::$function, (args.window, target), || call.forward(args))
+            synchronize(call, Function::$function, (args.window, target), #[inline(always)] move || call.forward(args))
         }
     };
 }
@@ -133,7 +133,20 @@ unsafe fn synchronize(
     let Some(prepared) = &key(call, function, on).record(|key| unsafe { prepare(recorder, key, room) }) else {
         return work();
     };
-    leave(&mut recorder.enter_prepared(prepared), work())
+    // A local flush is quick only until the host's buffers are full.
+    if !matches!(function, Function::WinFlush | Function::WinFlushAll) {
+        return leave(&mut recorder.enter_prepared(prepared), work());
+    }
+    let mut code = SUCCESS;
+    recorder.record_flush(
+        prepared,
+        #[inline(always)]
+        |_| {
+            code = work();
+            code == SUCCESS
+        },
+    );
+    code
 }
 
 /// # Safety

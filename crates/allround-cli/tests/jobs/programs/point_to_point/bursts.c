@@ -1,4 +1,4 @@
-/* Long arrays of requests, made in bursts from one line. */
+/* Bursts of calls from one line: long arrays of requests, and puts with their flushes. */
 #include "../common/check.h"
 
 enum { MANY = 300, TURNS = 400 };
@@ -30,4 +30,20 @@ static void any_of_many(void) {
     }
 }
 
-MAIN(MPI_THREAD_SINGLE, SCENARIO(any_of_many))
+/* In odd turns a flush follows every other put, and every seventh put is longer. */
+static void flushed_puts(void) {
+    int *cells, out[2] = {0};
+    MPI_Win window;
+    MPI_Win_allocate(sizeof out, sizeof *out, MPI_INFO_NULL, MPI_COMM_WORLD, &cells, &window);
+    MPI_Win_lock_all(0, window);
+    for (int turn = 0; turn < TURNS / 4; turn++) {
+        for (int i = 0; i < MANY; i++) {
+            int count = 1 + (turn % 2 && i % 7 == 0);
+            MPI_Put(out, count, MPI_INT, 1 - rank, 0, count, MPI_INT, window);
+            if (turn % 2 == 0 || i % 2) MPI_Win_flush(1 - rank, window);
+        }
+    }
+    MPI_Win_unlock_all(window), MPI_Win_free(&window);
+}
+
+MAIN(MPI_THREAD_SINGLE, SCENARIO(any_of_many), SCENARIO(flushed_puts))
