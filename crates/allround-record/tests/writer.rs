@@ -228,7 +228,7 @@ fn a_wait_shows_its_requests_and_gives_arrivals_to_their_receive() {
         Call { communicator: world, envelope: Peer::Any.into(), received: 80, ..Call::new(Function::Irecv, site(0)) };
     recorder.enter(&posted).leave();
     let mut wait = recorder.enter(&Call::new(Function::Waitall, site(1)));
-    (0..20).for_each(|_| wait.awaits(&posted, None));
+    (0..20).fold(wait.awaited(), |list, _| list.with(&posted, None)).show();
     let nested = recorder.enter(&barrier(world, site(2)));
 
     let calls = read(&recorder).in_progress;
@@ -408,12 +408,33 @@ fn the_journal_spans_the_run_in_a_fixed_size_and_keeps_long_calls() {
 }
 
 #[test]
+fn a_flush_that_may_wait_is_shown_and_timed() {
+    let (_directory, recorder) = start(Options::default());
+    let target = |function| Call { envelope: Peer::Rank(1).into(), ..Call::new(function, site(function as usize)) };
+    let put = |bytes| recorder.prepare(&Call { size: Some(bytes), sent: bytes, ..target(Function::Put) }).unwrap();
+    let (small, large, flush) = (put(8), put(1 << 20), recorder.prepare(&target(Function::WinFlush)).unwrap());
+    let mut shown = 0;
+    for unflushed in [&[&large][..], &[&small, &small], &[]].repeat(10) {
+        for _ in 0..20_000 {
+            recorder.record_brief(&small, |_| true);
+            recorder.record_flush(&flush, |_| true);
+        }
+        unflushed.iter().for_each(|put| recorder.record_brief(put, |_| true));
+        recorder.record_flush(&flush, |_| {
+            shown += read(&recorder).in_progress.len();
+            true
+        });
+    }
+    assert_eq!((shown, total(&read(&recorder), Function::WinFlush).calls), (30, 30 * 20_001));
+}
+
+#[test]
 fn a_wait_shows_all_its_requests_and_a_poll_what_it_looks_for() {
     let (_directory, recorder) = start(Options::default());
     let request = |tag| send(recorder.communicator(u64::from(tag) % 2 + 1, "", &[0, 1]), 1, tag, 8);
     let (requests, wait) = ((0..500).map(request).collect::<Vec<_>>(), Call::new(Function::Waitall, site(1)));
     let entered = recorder.enter(&wait);
-    requests.iter().for_each(|request| entered.awaits(request, None));
+    requests.iter().fold(entered.awaited(), |list, request| list.with(request, None)).show();
     let tags = |requests: &[Arguments]| requests.iter().map(|request| request.tag).collect::<Vec<_>>();
     assert_eq!(tags(&read(&recorder).in_progress[0].awaited), (0..500).map(Tag::Value).collect::<Vec<_>>());
     entered.leave();

@@ -75,7 +75,7 @@ impl Request {
     fn record_wait(&self, wait: impl FnOnce() -> PyResult<(Option<u32>, Option<usize>)>) -> PyResult<()> {
         let Some((recorder, pending)) = self.unseen() else { return wait().map(drop) };
         let mut entered = recorder.enter(&Call::new(Function::TorchWait, site::here(self.process).0));
-        entered.awaits(&pending.origin, pending.sequence);
+        entered.awaited().with(&pending.origin, pending.sequence).show();
         let (source, bytes) = wait()?;
         let pending = lock(&self.pending).take();
         pending.and_then(|pending| pending.complete(recorder, source, bytes)).inspect(|it| entered.operation(it));

@@ -102,8 +102,10 @@ impl Watched {
         let enter = || (process.recorder.enter(&call.describe(process, None)), Vec::new());
         let (entered, shown) = self.shown.get_or_insert_with(enter);
         if *shown != awaited {
-            entered.awaits_nothing();
-            awaited.iter().for_each(|request| entered.awaits(&request.describe(process, None), None));
+            awaited
+                .iter()
+                .fold(entered.awaited(), |list, request| list.with(&request.describe(process, None), None))
+                .show();
             *shown = awaited;
         }
     }

@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use allround_record::{Bytes, Call, Envelope, Function, Link, Movement, Peer, Recorder, Site, Tag};
+use allround_record::{Bytes, Call, Envelope, Function, Movement, Peer, Recorder, Site, Tag};
 
 use super::comm::{self, COMMUNICATORS, STRANGER};
 use super::datatype::{self, count::bytes_given};
@@ -126,22 +126,19 @@ pub unsafe fn peers_of<'a>(comm: Handle) -> &'a [u32] {
     unsafe { COMMUNICATORS.get(comm) }.map_or(&[], |comm| comm.shape.peers())
 }
 
-/// Ties the current call to the message that a receive got, which was posted `at` that instant, and passes the message on:
-/// `posted` itself, if it is as that expects. `peers` is asked only if it was posted for any source.
+/// Passes on the message that a receive got: `posted` itself, if it is as that expects. `peers` is asked only if it was posted
+/// for any source.
 ///
 /// # Safety
-/// `status` is that of the receive, which has completed without an error.
+/// The receive has a peer, has completed without an error, and has filled `status`.
 #[inline(always)]
 pub unsafe fn arrive<'a, R>(
     recorder: &'static Recorder,
-    (posted, at): (&Movement<'static>, u64),
+    posted: &Movement<'static>,
     peers: impl FnOnce() -> &'a [u32],
     status: Statuses,
     count: impl FnOnce(&Movement<'static>) -> R,
 ) -> Option<R> {
-    if !posted.envelope().has_peer() || status.is_ignored() {
-        return None;
-    }
     // SAFETY: the receive has completed, and filled the status.
     let (bytes, tag) = unsafe { (bytes_unless_cancelled(status)?, status.tag()) };
     // The empty status of an inactive request has wildcards for both.
@@ -157,7 +154,6 @@ pub unsafe fn arrive<'a, R>(
         other = recorder.arrival(posted, envelope, bytes);
         other.as_ref()?
     };
-    recorder.link_message(message, |message| Link::Received(message, at));
     Some(count(message))
 }
 

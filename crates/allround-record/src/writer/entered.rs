@@ -30,33 +30,37 @@ impl Recorder {
     }
 }
 
-/// The requests that a call waits for. They show once this is dropped.
+/// A new list of the requests that a call waits for.
+#[must_use]
+#[derive(Clone)]
 pub struct Awaited<'a> {
     lane: Option<&'a Lane>,
     start: u64,
-    count: usize,
-    own: &'a [[AtomicU64; lane::AWAITED_WORDS]],
-    further: &'a [[AtomicU64; lane::AWAITED_WORDS]],
+    count: u64,
+    /// What is left of the lane's own records, and then of the further ones.
+    rooms: std::slice::Iter<'a, AwaitedRecord>,
+    further: &'a [AwaitedRecord],
 }
+
+type AwaitedRecord = [AtomicU64; lane::AWAITED_WORDS];
 
 impl Awaited<'_> {
     /// Adds the request that `origin` made, which had this sequence number.
     #[inline(always)]
-    pub fn add(&mut self, origin: Shown, sequence: Option<u64>) {
-        let room = self.own.get(self.count).or_else(|| self.further.get(self.count.wrapping_sub(lane::MAX_AWAITED)));
-        if let Some(room) = room {
-            store(room, pack_awaited(self.start, origin.arguments(sequence.unwrap_or(0))));
+    pub fn with(mut self, origin: impl Into<Shown>, sequence: Option<u64>) -> Self {
+        if self.rooms.len() == 0 {
+            std::hint::cold_path();
+            self.rooms = std::mem::take(&mut self.further).iter();
         }
-        self.count += 1;
+        if let Some(room) = self.rooms.next() {
+            store(room, pack_awaited(self.start, origin.into().arguments(sequence.unwrap_or(0))));
+        }
+        Self { count: self.count + 1, ..self }
     }
-}
 
-impl Drop for Awaited<'_> {
     #[inline(always)]
-    fn drop(&mut self) {
-        if let Some(lane) = self.lane {
-            lane[lane::AWAITED_COUNT].store(self.count as u64, Relaxed);
-        }
+    pub fn show(self) {
+        self.lane.inspect(|lane| lane[lane::AWAITED_COUNT].store(self.count, Relaxed));
     }
 }
 
@@ -90,33 +94,19 @@ impl<'a, C: Borrow<Prepared<'a>>> Entered<'a, C> {
         self.call.as_ref().map(|call| &call.borrow().movement)
     }
 
-    /// Shows that this call waits for the request that `origin` made, which had this sequence number.
-    #[inline(always)]
-    pub fn awaits(&self, origin: impl Into<Shown>, sequence: Option<u64>) {
-        self.awaited().add(origin.into(), sequence);
-    }
-
-    /// The list of what this call waits for, to which many can be added in one go.
     #[inline(always)]
     pub fn awaited(&self) -> Awaited<'a> {
         let Self { recorder, call: Some(call), turn: Turn { lane: Some(lane), start, .. }, .. } = self else {
-            return Awaited { lane: None, start: 0, count: 0, own: &[], further: &[] };
+            return Awaited { lane: None, start: 0, count: 0, rooms: [].iter(), further: &[] };
         };
         // A call that waits for any one of its requests is made again for each, and a few say why it hangs.
         let lists_all = call.borrow().movement.function == Function::Waitall;
         Awaited {
             lane: Some(lane),
             start: *start,
-            count: lane[lane::AWAITED_COUNT].load(Relaxed) as usize,
-            own: &lane[lane::AWAITED..].as_chunks().0[..lane::MAX_AWAITED],
+            count: 0,
+            rooms: lane[lane::AWAITED..].as_chunks().0[..lane::MAX_AWAITED].iter(),
             further: if lists_all { &recorder.tables.requests } else { &[] },
-        }
-    }
-
-    /// Empties the list of what this call waits for.
-    pub fn awaits_nothing(&self) {
-        if let (Some(_), Some(lane)) = (&self.call, self.turn.lane) {
-            lane[lane::AWAITED_COUNT].store(0, Relaxed);
         }
     }
 

@@ -100,7 +100,7 @@ impl Recorder {
     }
 
     #[inline(always)]
-    fn link_message_on(
+    pub(super) fn link_message_on(
         &self,
         (thread, strand): (usize, &Strand),
         sharing: Sharing,

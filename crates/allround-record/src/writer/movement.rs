@@ -10,7 +10,7 @@ use super::Recorder;
 use super::links::Stream;
 use super::rows::Row;
 use crate::format::{pack_what, peer, row, with_function};
-use crate::{Call, CommunicatorRef, Envelope, Function, Kind, Meeting, Site};
+use crate::{Call, CommunicatorRef, Envelope, Function, Kind, Link, Meeting, Site};
 
 /// For the recorder that made it.
 #[derive(Clone, Copy)]
@@ -109,6 +109,29 @@ impl Recorder {
         Some(self.movement(&call, site, Some(row)))
     }
 
+    /// Ties the call in progress to a message that has come for a receive which was posted `at` that instant, and
+    /// [counts](Self::count_apart) it.
+    #[inline(always)]
+    pub fn receive_apart(&self, message: &Movement, at: u64) -> Bytes {
+        #[cold]
+        #[inline(never)]
+        fn receive_anyhow(recorder: &Recorder, message: &Movement, at: u64) -> u64 {
+            recorder.link_message(message, |message| Link::Received(message, at));
+            recorder.count_apart(message).received
+        }
+        let (Some(row), Some([messages, bytes, _]), true) = (message.row, message.totals, self.is_usual()) else {
+            return Bytes { sent: 0, received: receive_anyhow(self, message, at) };
+        };
+        self.link_message_on((0, &self.usual.strand), Sharing::Alone, message, |message| Link::Received(message, at));
+        let received = message.size();
+        for (counter, amount) in
+            [(&row[row::OPERATIONS], 1), (&row[row::RECEIVED], received), (messages, 1), (bytes, received)]
+        {
+            Sharing::Alone.add(counter, amount);
+        }
+        Bytes { sent: 0, received }
+    }
+
     /// Takes back a send that was counted when it started, and has been cancelled.
     #[cold]
     pub fn retract(&self, &Movement { row, bytes: Bytes { sent, .. }, totals, .. }: &Movement) {
@@ -164,11 +187,6 @@ impl Movement<'_> {
     #[inline(always)]
     pub fn envelope(&self) -> Envelope {
         self.shown.envelope
-    }
-
-    #[inline(always)]
-    pub(super) fn is_one_sided(&self) -> bool {
-        self.is_one_sided
     }
 
     /// Whether it can count a message that has arrived so.

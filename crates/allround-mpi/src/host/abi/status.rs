@@ -47,6 +47,15 @@ impl Statuses {
         if self.is_ignored() { self } else { Self(self.0.wrapping_add(index * abi().status_size)) }
     }
 
+    /// The statuses of an array that is not ignored, without end.
+    #[inline(always)]
+    pub fn each(mut self) -> impl Iterator<Item = Self> {
+        std::iter::repeat_with(move || {
+            let next = Self(self.0.wrapping_add(abi().status_size));
+            std::mem::replace(&mut self, next)
+        })
+    }
+
     #[inline]
     fn field(self, offset: usize) -> *mut c_int {
         self.0.wrapping_add(offset).cast()

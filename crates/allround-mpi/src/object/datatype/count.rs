@@ -49,9 +49,15 @@ impl TemporaryType {
 }
 
 impl Drop for TemporaryType {
+    /// It keeps its address to itself, so that a hook which never makes one needs no code for it.
+    #[inline(always)]
     fn drop(&mut self) {
-        // SAFETY: the type is ours, and this happens within the call that made it.
-        unsafe { host!(Type_free(&mut self.0)) };
+        #[inline(never)]
+        fn free(mut datatype: Handle) {
+            // SAFETY: the type is ours, and this happens within the call that made it.
+            unsafe { host!(Type_free(&mut datatype)) };
+        }
+        free(self.0);
     }
 }
 

@@ -1,5 +1,6 @@
 //! What each of the program's requests is for, kept from the call that made it until it is complete.
 
+use std::num::NonZeroU64;
 use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -22,7 +23,7 @@ pub struct Pending {
 
 #[derive(Clone, Copy)]
 pub struct State {
-    pub sequence: Option<u64>,
+    sequence: Option<NonZeroU64>,
     role: Role,
     /// For a send, its message's number.
     message: Option<u32>,
@@ -30,6 +31,7 @@ pub struct State {
     posted: u64,
     /// It has started, and its completion has not been seen.
     pub active: bool,
+    is_persistent: bool,
     pub cancelling: bool,
     /// The value of [`MADE`] once the request was added.
     stamp: u64,
@@ -53,17 +55,18 @@ impl State {
         message: None,
         posted: 0,
         active: true,
+        is_persistent: false,
         cancelling: false,
         stamp: 0,
     };
 
     #[inline(always)]
     pub fn of_collective(sequence: Option<u64>) -> Self {
-        Self { sequence, ..Self::OUTGOING }
+        Self { sequence: sequence.and_then(NonZeroU64::new), ..Self::OUTGOING }
     }
 
     pub fn of_file(sequence: Option<u64>, file: FileRef, direction: Direction) -> Self {
-        Self { sequence, role: Role::File(file, direction), ..Self::OUTGOING }
+        Self { role: Role::File(file, direction), ..Self::of_collective(sequence) }
     }
 
     /// A send, with its message's number if it has started.
@@ -80,12 +83,17 @@ impl State {
 
     #[inline(always)]
     pub fn persistent_if(self, persistent: bool) -> Self {
-        Self { active: !persistent, ..self }
+        Self { active: !persistent, is_persistent: persistent, ..self }
     }
 
     /// For `MPI_Isendrecv`, whose status MPICH and Intel MPI fill with zeros.
     pub fn without_status(self) -> Self {
         Self { role: Role::IncomingAsPosted, ..self }
+    }
+
+    #[inline(always)]
+    pub fn sequence(&self) -> Option<u64> {
+        self.sequence.map(NonZeroU64::get)
     }
 
     #[inline(always)]
@@ -102,7 +110,7 @@ impl State {
 impl Pending {
     #[inline(always)]
     fn meeting(&self) -> Option<Meeting> {
-        let meeting = self.origin.meeting(self.state.sequence?);
+        let meeting = self.origin.meeting(self.state.sequence()?);
         Some(if self.state.posted == 0 { meeting } else { meeting.run(self.state.posted) })
     }
 
@@ -110,6 +118,8 @@ impl Pending {
     #[inline(always)]
     pub fn start(&mut self, recorder: &'static Recorder, now: u64) -> Option<&Movement<'static>> {
         let (is_outgoing, state) = (matches!(self.state.role, Role::Outgoing), &mut self.state);
+        // Otherwise it is what an earlier request of its handle has left.
+        state.is_persistent.then_some(())?;
         (state.active, state.cancelling) = (true, false);
         if state.sequence.is_some() {
             state.posted += 1;
@@ -140,11 +150,11 @@ impl Pending {
             match (self.state.role, status) {
                 (Role::Incoming, Some(status)) => arrive(
                     recorder,
-                    (&self.origin, self.state.posted),
+                    &self.origin,
                     peers,
                     status,
                     #[inline(always)]
-                    |message| recorder.count_apart(message),
+                    |message| recorder.receive_apart(message, self.state.posted),
                 ),
                 (Role::Outgoing, Some(_)) if !self.state.cancelling => {
                     self.link_outgoing(recorder);
@@ -184,8 +194,7 @@ impl Pending {
             }
             Role::IncomingAsPosted if status.is_some() => {
                 let message = recorder.arrival(origin, origin.envelope(), origin.size())?;
-                recorder.link_message(&message, |message| Link::Received(message, self.state.posted));
-                return Some(recorder.count_apart(&message));
+                return Some(recorder.receive_apart(&message, self.state.posted));
             }
             Role::Outgoing if origin.function().kind() == Kind::Send && bytes().is_none() => recorder.retract(origin),
             Role::Outgoing => self.link_outgoing(recorder),
@@ -222,6 +231,17 @@ impl Moment {
     }
 }
 
+/// Where the table has a handle's requests, for good.
+#[derive(Clone, Copy)]
+pub struct Place(&'static Slot);
+
+impl Place {
+    #[inline(always)]
+    pub fn of(request: Handle) -> Option<Self> {
+        SLOTS.find(request).map(Self)
+    }
+}
+
 /// The way to every slot's [`Pending`].
 pub struct Table {
     superseded: Vec<Superseded>,
@@ -248,44 +268,49 @@ impl Table {
         unsafe { &mut *slot.entry.get() }
     }
 
-    /// A request that the program still holds.
+    /// A request that the program still holds. One that was not recorded may get an earlier one, which is inactive.
     #[inline(always)]
     pub fn get(&mut self, request: Handle) -> Option<&mut Pending> {
-        self.of(SLOTS.find(request)?).pending.as_mut()
+        self.at(Place::of(request)?)
+    }
+
+    #[inline(always)]
+    pub fn at(&mut self, Place(slot): Place) -> Option<&mut Pending> {
+        self.of(slot).pending.as_mut()
     }
 
     pub fn remove(&mut self, request: Handle) -> Option<Pending> {
         self.of(SLOTS.find(request)?).pending.take()
     }
 
-    /// Notes that a request has completed, and counts the message that has arrived, if any.
+    /// Notes that a request has completed, counts the message that has arrived, if any, and gives its bytes.
     ///
     /// # Safety
-    /// `status` is the request's, or `None` if it failed.
+    /// `status` is the request's and is not ignored, or `None` if it failed.
     #[inline(always)]
     pub unsafe fn finish(
         &mut self,
         recorder: &'static Recorder,
-        (request, moment): (Handle, Moment),
-        (status, freed): (Option<Statuses>, bool),
-    ) -> Bytes {
-        let Some(slot) = SLOTS.find(request) else { return Bytes::NONE };
+        (Place(slot), moment): (Place, Moment),
+        status: Option<Statuses>,
+    ) -> u64 {
         let entry = self.of(slot);
         // SAFETY: the host has filled the status for this request.
         let bytes = unsafe {
             if let Some(pending) = entry.pending.as_mut().filter(|pending| pending.state.stamp <= moment.0) {
-                let bytes = pending.finish(recorder, &entry.shape, status);
-                if freed {
-                    entry.pending = None;
-                }
-                bytes
+                pending.finish(recorder, &entry.shape, status)
             } else if self.superseded.is_empty() {
                 None
             } else {
-                self.finish_superseded(recorder, (request, moment), status)
+                self.finish_superseded(recorder, (slot.handle(), moment), status)
             }
         };
-        bytes.unwrap_or_default()
+        bytes.map_or(0, |bytes| bytes.received)
+    }
+
+    /// For a request that the host has freed on a failure, as Open MPI does even with a persistent one.
+    pub fn forget(&mut self, (Place(slot), moment): (Place, Moment)) {
+        self.of(slot).pending.take_if(|pending| pending.state.stamp <= moment.0);
     }
 
     /// # Safety

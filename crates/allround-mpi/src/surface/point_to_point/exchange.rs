@@ -118,14 +118,17 @@ unsafe fn exchange(
             return code;
         }
         if posted.envelope().has_peer() {
-            entered.awaits(Shown::from(posted).under(Function::Recv), None);
+            entered.awaited().with(Shown::from(posted).under(Function::Recv), None).show();
         }
         let mut own = Status::default();
         let status = status_or(Statuses(args.result), &mut own);
         let code = work(status.0);
         if code == SUCCESS {
             recorder.link_message(&message.movement, Link::Blocking);
-            arrive(recorder, (posted, at), || peers_of(args.comm), status, |message| entered.operation(message));
+            if posted.envelope().has_peer() && !status.is_ignored() {
+                let count = |message: &_| entered.include(recorder.receive_apart(message, at));
+                arrive(recorder, posted, || peers_of(args.comm), status, count);
+            }
         }
         leave(&mut entered, code)
     }

@@ -120,14 +120,19 @@ pub unsafe fn receive(
     let (at, code) = (entered.start(), work(status));
     // SAFETY: the call has succeeded, and so filled the status.
     let has_arrived = code == SUCCESS
+        && posted.movement.envelope().has_peer()
+        && !status.is_ignored()
         && unsafe {
             arrive(
                 recorder,
-                (&posted.movement, at),
+                &posted.movement,
                 || peers_of(comm),
                 status,
                 #[inline(always)]
-                |message| entered.leave_moving(message),
+                |message| {
+                    recorder.link_message(message, |message| Link::Received(message, at));
+                    entered.leave_moving(message);
+                },
             )
             .is_some()
         };

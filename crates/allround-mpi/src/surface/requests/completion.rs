@@ -9,13 +9,16 @@ use allround_record::{Awaited, Bytes, Call, Direction, Entered, FileRef, Functio
 use super::{FEW, room};
 use crate::export::Invocation;
 use crate::host::abi::{Handle, Handles, SUCCESS, Status, Statuses, UNDEFINED, abi};
-use crate::object::request::pending::{self, Moment, Pending};
+use crate::object::request::pending::{self, Moment, Pending, Place};
 use crate::process::recorder;
 use crate::recording::{leave, recorded, site};
 use crate::routing::requests::{self, Testany, Waitsome};
 
 /// Showing what a wait for any of many requests is for takes about as long as testing them so many times.
 const TESTS_BEFORE_SHOWING: u32 = 12;
+
+/// So many requests at the front of a longer array are tested first.
+const FRONT: usize = 32;
 
 /// The requests of a call, and where it reports on them.
 #[derive(Clone, Copy)]
@@ -131,13 +134,13 @@ pub unsafe fn complete(
 
     // SAFETY: the batch holds the program's own arrays. A call that succeeds has reported.
     unsafe {
-        if let (Report::Any { index, flag }, true) = (batch.report, count > FEW)
+        if let (Report::Any { index, flag }, true) = (batch.report, count > FRONT)
             && let Some(code) = take_from_front(recorder, call, function, batch, index, flag)
         {
             return code;
         }
-        let Some(room) = room(count, &mut few, &mut many) else { return work(batch.statuses) };
-        let before = batch.requests.copy_to(room);
+        let Some(before) = room(count, &mut few, &mut many) else { return work(batch.statuses) };
+        let before = batch.requests.copy_to(before);
         if function.kind() == Kind::Poll {
             let poll = (!recorder.count_poll(function, call.origin.return_address))
                 .then(move || begin_poll(recorder, function, call));
@@ -145,31 +148,32 @@ pub unsafe fn complete(
             if code != SUCCESS || batch.report.completed(before) != 0 {
                 std::hint::cold_path();
                 let poll = poll.unwrap_or_else(move || recorder.untimed_poll(function, site(call)));
-                poll.leave_with(move || Outcome { recorder, batch, before, moment }.settle(code));
+                let places = before.iter().map(|request| Place::of(*request));
+                poll.leave_with(move || Outcome { recorder, batch, before, moment }.settle(code, places));
             } else if let Some(poll) = poll {
                 show_polled(&poll, before);
                 poll.leave();
             }
             return code;
         }
+        let (mut few, mut many) = ([MaybeUninit::uninit(); FEW], Vec::new());
+        let Some(places) = room(count, &mut few, &mut many) else { return work(batch.statuses) };
         let Some(prepared) = &recorder.prepare(&Call::new(function, site(call))) else { return work(batch.statuses) };
         let mut entered = recorder.enter_prepared(prepared);
         if let Some(code) = batch.try_at_once(call, function) {
-            entered.include(Outcome { recorder, batch, before, moment }.settle(code));
+            entered.include(Outcome { recorder, batch, before, moment }.settle_any(code));
             return leave(&mut entered, code);
         }
-        let (any_known, file) = match before {
-            [_] => show_awaited(entered.awaited(), before),
-            _ => show_many_awaited(entered.awaited(), before),
+        let (places, has_io) = match before {
+            [_] => show_awaited(&entered.awaited(), before, places),
+            _ => show_many_awaited(&entered.awaited(), before, places),
         };
-        let file = file.map(|file| (file, Instant::now()));
+        let file = has_io.then(|| first_file(places)).flatten().map(|file| (file, Instant::now()));
         let code = work(batch.statuses);
         if let Some(((file, direction), since)) = file {
             recorder.count_io(file, Some(direction), 0, 0, since.elapsed());
         }
-        if any_known {
-            entered.include(Outcome { recorder, batch, before, moment }.settle(code));
-        }
+        entered.include(Outcome { recorder, batch, before, moment }.settle(code, places.iter().copied()));
         leave(&mut entered, code)
     }
 }
@@ -190,11 +194,11 @@ unsafe fn take_from_front(
     found: Option<*mut c_int>,
 ) -> Option<c_int> {
     (!index.is_null() && found.is_none_or(|found| !found.is_null()) && requests::may_test_any(call)).then_some(())?;
-    let (count, moment, mut room) = (batch.count as usize, Moment::now(), [MaybeUninit::uninit(); FEW]);
+    let (count, moment, mut room) = (batch.count as usize, Moment::now(), [MaybeUninit::uninit(); FRONT]);
     // SAFETY: the few lie within the program's array, and the test reports on them as the call itself would.
     unsafe {
-        let first = batch.requests.count_leading(abi().request_null, count - FEW);
-        let batch = Batch { count: FEW as c_int, requests: batch.requests.at(first), ..batch };
+        let first = batch.requests.count_leading(abi().request_null, count - FRONT);
+        let batch = Batch { count: FRONT as c_int, requests: batch.requests.at(first), ..batch };
         let outcome = Outcome { recorder, batch, before: batch.requests.copy_to(&mut room), moment };
         let entered = (function == Function::Waitany).then(|| recorder.enter(&Call::new(function, site(call))));
         let mut flag = 0;
@@ -220,37 +224,48 @@ unsafe fn take_from_front(
                 poll.leave_with(|| outcome.settle_any(code));
             }
         }
-        if (0..FEW as c_int).contains(&*index) {
+        if (0..FRONT as c_int).contains(&*index) {
             *index += first as c_int;
         }
         Some(code)
     }
 }
 
-/// Whether any of the requests is known, and the file of one that is for I/O.
-type Known = (bool, Option<(FileRef, Direction)>);
-
+/// Gives the place of each request, and whether any is for I/O.
 #[inline(always)]
-fn show_awaited(mut awaited: Awaited, requests: &[Handle]) -> Known {
-    let (mut table, mut any_known, mut file) = (pending::table(), false, None);
-    for request in requests {
-        let Some(Pending { origin, state, .. }) = table.get(*request) else { continue };
-        any_known = true;
-        if state.active {
-            awaited.add((&*origin).into(), state.sequence);
-            if let Some(own) = state.file() {
-                std::hint::cold_path();
-                file.get_or_insert(own);
-            }
+fn show_awaited<'a>(
+    awaited: &Awaited,
+    requests: &[Handle],
+    places: &'a mut [MaybeUninit<Option<Place>>],
+) -> (&'a [Option<Place>], bool) {
+    let (mut awaited, mut table, mut has_io) = (awaited.clone(), pending::table(), false);
+    let places = &mut places[..requests.len()];
+    for (request, place) in requests.iter().zip(&mut *places) {
+        let pending = place.write(Place::of(*request)).and_then(|place| table.at(place));
+        if let Some(Pending { origin, state }) = pending.filter(|it| it.state.active) {
+            awaited = awaited.with(&*origin, state.sequence());
+            has_io |= state.file().is_some();
         }
     }
-    (any_known, file)
+    awaited.show();
+    // SAFETY: each request has written its place.
+    (unsafe { places.assume_init_ref() }, has_io)
 }
 
 /// Its loop has the registers to itself.
 #[inline(never)]
-fn show_many_awaited(awaited: Awaited, requests: &[Handle]) -> Known {
-    show_awaited(awaited, requests)
+fn show_many_awaited<'a>(
+    awaited: &Awaited,
+    requests: &[Handle],
+    places: &'a mut [MaybeUninit<Option<Place>>],
+) -> (&'a [Option<Place>], bool) {
+    show_awaited(awaited, requests, places)
+}
+
+#[cold]
+fn first_file(places: &[Option<Place>]) -> Option<(FileRef, Direction)> {
+    let mut table = pending::table();
+    places.iter().find_map(|place| table.at((*place)?).filter(|it| it.state.active)?.state.file())
 }
 
 #[cold]
@@ -260,7 +275,7 @@ fn show_polled(poll: &Poll, requests: &[Handle]) {
         table
             .get(*request)
             .filter(|it| it.state.active)
-            .inspect(|it| poll.awaits(index, &it.origin, it.state.sequence));
+            .inspect(|it| poll.awaits(index, &it.origin, it.state.sequence()));
     }
 }
 
@@ -278,19 +293,19 @@ struct Outcome<'a> {
 }
 
 impl Outcome<'_> {
-    /// Counts what has arrived.
+    /// Counts what has arrived for the requests, which have these places.
     ///
     /// # Safety
     /// The call has returned `code`.
     #[inline(always)]
-    unsafe fn settle(self, code: c_int) -> Bytes {
-        let Self { recorder, batch: Batch { requests, statuses, .. }, before, moment } = self;
+    unsafe fn settle(self, code: c_int, places: impl Iterator<Item = Option<Place>>) -> Bytes {
+        let Self { recorder, batch: Batch { statuses, .. }, moment, .. } = self;
         let is_plain = code == SUCCESS && !statuses.is_ignored();
         // SAFETY: the call has returned. One that reports on all its requests is settled only once it has.
         unsafe {
             match self.batch.report {
-                Report::Single { .. } if is_plain => settle_each(recorder, (requests, statuses), before, moment),
-                Report::All { .. } if is_plain => settle_many(recorder, (requests, statuses), before, moment),
+                Report::Single { .. } if is_plain => settle_each(recorder, (places, statuses), moment),
+                Report::All { .. } if is_plain => settle_many(recorder, (places, statuses), moment),
                 // A copy made here lets the plain cases keep the batch in registers.
                 _ => Self { batch: Batch { ..self.batch }, ..self }.settle_any(code),
             }
@@ -307,12 +322,11 @@ impl Outcome<'_> {
             // Otherwise all that can be told is which requests are gone.
             let has_reported = has_statuses && (code == SUCCESS || has_errors);
             let is_each = !has_reported || has_errors && !is_listed;
-            let (mut table, mut bytes) = (pending::table(), Bytes::NONE);
+            let (mut table, mut received) = (pending::table(), 0_u64);
             for position in 0..if is_each { self.before.len() } else { report.completed(self.before) } {
                 let index = if has_reported { report.request_of(position) } else { position };
-                let Some(&request) = self.before.get(index).filter(|request| **request != abi().request_null) else {
-                    continue;
-                };
+                let Some(&request) = self.before.get(index) else { continue };
+                let Some(place) = Place::of(request) else { continue };
                 let (status, freed) = (statuses.at(position), requests.get(index) != request);
                 let status = match has_reported {
                     true if !has_errors || status.error() == SUCCESS => Some(status),
@@ -320,9 +334,12 @@ impl Outcome<'_> {
                     false if freed => None,
                     _ => continue,
                 };
-                bytes = bytes + table.finish(self.recorder, (request, self.moment), (status, freed));
+                received = received.wrapping_add(table.finish(self.recorder, (place, self.moment), status));
+                if freed && status.is_none() {
+                    table.forget((place, self.moment));
+                }
             }
-            bytes
+            Bytes { sent: 0, received }
         }
     }
 }
@@ -332,19 +349,16 @@ impl Outcome<'_> {
 #[inline(always)]
 unsafe fn settle_each(
     recorder: &'static Recorder,
-    (requests, statuses): (Handles, Statuses),
-    before: &[Handle],
+    (places, statuses): (impl Iterator<Item = Option<Place>>, Statuses),
     moment: Moment,
 ) -> Bytes {
-    let (mut table, mut bytes) = (pending::table(), Bytes::NONE);
-    for (index, &request) in before.iter().enumerate() {
-        // SAFETY: the index lies within both arrays.
-        bytes = bytes
-            + unsafe {
-                table.finish(recorder, (request, moment), (Some(statuses.at(index)), requests.get(index) != request))
-            };
+    let (mut table, mut received) = (pending::table(), 0_u64);
+    for (place, status) in places.zip(statuses.each()) {
+        // SAFETY: the status is that request's.
+        let bytes = place.map(|place| unsafe { table.finish(recorder, (place, moment), Some(status)) });
+        received = received.wrapping_add(bytes.unwrap_or(0));
     }
-    bytes
+    Bytes { sent: 0, received }
 }
 
 /// # Safety
@@ -352,12 +366,11 @@ unsafe fn settle_each(
 #[inline(never)]
 unsafe fn settle_many(
     recorder: &'static Recorder,
-    arrays: (Handles, Statuses),
-    before: &[Handle],
+    arrays: (impl Iterator<Item = Option<Place>>, Statuses),
     moment: Moment,
 ) -> Bytes {
     // SAFETY: the same contract.
-    unsafe { settle_each(recorder, arrays, before, moment) }
+    unsafe { settle_each(recorder, arrays, moment) }
 }
 
 #[cold]

@@ -6,20 +6,20 @@ use std::ffi::c_int;
 use std::mem::MaybeUninit;
 
 use allround::engine::Caller;
-use allround_record::{Call, Entered, Function};
+use allround_record::{Bytes, Call, Entered, Function};
 
 use self::completion::{Batch, Report, complete};
 use crate::export::Invocation;
 use crate::host::abi::{Handle, Handles, SUCCESS, Status, abi};
-use crate::object::request::pending::{self, Moment};
+use crate::object::request::pending::{self, Moment, Place};
 use crate::process::recorder;
 use crate::recording::{leave, recorded, site};
 use crate::routing::requests::{
     self, GetStatus, Start, Startall, Test, Testall, Testany, Wait, Waitall, Waitany, Waitsome,
 };
 
-/// Calls on more requests than this allocate.
-const FEW: usize = 32;
+/// Calls on more requests than this allocate. A halo exchange in three dimensions has 52.
+const FEW: usize = 64;
 
 /// Memory for so many that is not initialised: among the `few` if they are enough. A poll cannot afford a growing vector's checks.
 #[inline(always)]
@@ -175,12 +175,12 @@ unsafe fn free(call: Invocation, args: Start) -> c_int {
         // This is the last chance to learn what has arrived.
         if pending::table().get(request).is_some_and(|pending| pending.state.awaits_message()) {
             let (mut done, mut status) = (0 as c_int, Status::default());
-            if host!(Request_get_status(request, &mut done, status.pointer())) == SUCCESS && done != 0 {
-                entered.include(pending::table().finish(
-                    recorder,
-                    (request, Moment::now()),
-                    (Some(status.pointer()), true),
-                ));
+            if host!(Request_get_status(request, &mut done, status.pointer())) == SUCCESS
+                && done != 0
+                && let Some(place) = Place::of(request)
+            {
+                let received = pending::table().finish(recorder, (place, Moment::now()), Some(status.pointer()));
+                entered.include(Bytes { sent: 0, received });
             }
         }
         pending::table().remove(request);
