@@ -1,6 +1,6 @@
 //! How a hook describes a call to the [`Recorder`](crate::Recorder).
 
-use crate::format::{FIRST_VALUE, pack_envelope, split, unpack_envelope};
+use crate::format::{FIRST_VALUE, pack_envelope, split};
 use crate::{Function, Op, Peer, Served, Tag};
 
 /// Where a call was made, in this process's terms.
@@ -77,10 +77,6 @@ impl Envelope {
         self == self.with_peer(Peer::Any)
     }
 
-    pub(crate) fn tag(self) -> Tag {
-        unpack_envelope(self.0).1
-    }
-
     /// The peer's rank, or else a number beyond all ranks.
     #[inline(always)]
     pub(crate) fn rank_or_beyond(self) -> u32 {
@@ -146,6 +142,7 @@ impl Call {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::format::unpack_envelope;
 
     #[test]
     fn an_envelope_keeps_every_peer_with_every_tag() {

@@ -32,8 +32,8 @@ pub use read::{Problem, ReadError, files_in};
 pub use series::Series;
 pub use stacks::{Frame, Hotspot, Position, Sampling, Stacks};
 pub use writer::{
-    Awaited, Background, Bytes, Entered, LiveFrame, Movement, Observation, Options, Poll, Prepared, Profiler, Recorder,
-    SamplingThread, Shown, Stop, TRACE_CALLS, Tallies, Tally, Timed, WideTags,
+    Arrived, Awaited, Background, Bytes, Entered, LiveFrame, Movement, Observation, Options, Poll, Prepared, Profiler,
+    Recorder, SamplingThread, Shown, Stop, TRACE_CALLS, Tallies, Tally, Timed, WideTags,
 };
 
 /// A bijection in which every bit of the input moves about half the bits of the output (SplitMix64's finaliser).

@@ -127,8 +127,8 @@ fn receives_with_room_to_spare_take_few_rows_for_messages_that_never_come() {
         let call =
             Call { function: Function::Irecv, incoming: true, sent: 0, received: 800, ..send(world, 1, tag, 800) };
         let posted = recorder.prepare_apart(&call).unwrap();
-        let mut entered = recorder.enter_prepared(&posted);
-        entered.operation(&recorder.arrival(&posted.movement, call.envelope, 8).unwrap());
+        let entered = recorder.enter_prepared(&posted);
+        recorder.receive_apart(&posted.movement, Arrived { envelope: call.envelope, bytes: 8 }, 0);
         entered.leave();
     }
     let recording = read(&recorder);
@@ -237,7 +237,8 @@ fn a_wait_shows_its_requests_and_gives_arrivals_to_their_receive() {
     assert_eq!((calls[1].call.function, calls[1].call.sequence), (Function::Barrier, Some(1)));
 
     nested.leave();
-    wait.operation(&recorder.arrival(&recorder.prepare(&posted).unwrap().movement, Peer::Rank(1).into(), 8).unwrap());
+    let arrived = Arrived { envelope: Peer::Rank(1).into(), bytes: 8 };
+    wait.operation(&recorder.arrival(&recorder.prepare(&posted).unwrap().movement, arrived).unwrap());
     wait.leave();
     let _next = recorder.enter(&Call::new(Function::Wait, site(1)));
     let recording = read(&recorder);
@@ -414,18 +415,21 @@ fn a_flush_that_may_wait_is_shown_and_timed() {
     let put = |bytes| recorder.prepare(&Call { size: Some(bytes), sent: bytes, ..target(Function::Put) }).unwrap();
     let (small, large, flush) = (put(8), put(1 << 20), recorder.prepare(&target(Function::WinFlush)).unwrap());
     let mut shown = 0;
-    for unflushed in [&[&large][..], &[&small, &small], &[]].repeat(10) {
+    let brief = |put| recorder.record_brief(put, |_| true);
+    let paused = || _ = (recorder.pause(true), brief(&large), recorder.pause(false), brief(&small));
+    let cases: [&dyn Fn(); _] = [&|| brief(&large), &|| _ = [&small; 2].map(brief), &|| (), &paused];
+    for unflushed in cases.repeat(10) {
         for _ in 0..20_000 {
-            recorder.record_brief(&small, |_| true);
+            brief(&small);
             recorder.record_flush(&flush, |_| true);
         }
-        unflushed.iter().for_each(|put| recorder.record_brief(put, |_| true));
+        unflushed();
         recorder.record_flush(&flush, |_| {
             shown += read(&recorder).in_progress.len();
             true
         });
     }
-    assert_eq!((shown, total(&read(&recorder), Function::WinFlush).calls), (30, 30 * 20_001));
+    assert_eq!((shown, total(&read(&recorder), Function::WinFlush).calls), (40, 40 * 20_001));
 }
 
 #[test]

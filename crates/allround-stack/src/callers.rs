@@ -13,7 +13,7 @@ use crate::python::{self, Interpreter};
 use crate::unwind::{Step, Unwinder, machine};
 use crate::{Frame, fork};
 use allround_guest::objects::Object;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 /// Beyond this a thread forgets its stacks and learns them anew, which keeps the table under 2 MiB.
 const MOST_STACKS: usize = 3500;
@@ -81,8 +81,9 @@ struct Known<T> {
     origin: Origin,
     /// The two stacks that last came after this one, the latest first. A call in a loop has both.
     next: [u32; 2],
-    /// Filled up with copies of the last, to whole groups.
-    checks: Box<[[Check; GROUP]]>,
+    /// Its checks, filled up to whole groups.
+    nearest: [Check; GROUP],
+    further: Box<[[Check; GROUP]]>,
     /// Set if it ends in the Python interpreter, in which case it has no name of its own.
     interpreter: Option<&'static Interpreter>,
     named: Option<Named<T>>,
@@ -95,7 +96,13 @@ impl<T> Known<T> {
     unsafe fn is_current(&self, origin: Origin) -> bool {
         // SAFETY: the slots lie between this same stack pointer and the top of this thread's stack.
         let holds = |check: &Check| unsafe { check.read() == check.word };
-        self.origin == origin && self.checks.iter().all(|group| group.iter().all(holds))
+        self.origin == origin
+            && self.nearest.iter().all(holds)
+            && self.further.iter().all(|group| group.iter().all(holds))
+    }
+
+    fn checks(&self) -> impl Iterator<Item = &Check> {
+        self.nearest.iter().chain(self.further.as_flattened())
     }
 }
 
@@ -106,11 +113,16 @@ struct Check {
 }
 
 impl Check {
+    fn passing() -> Self {
+        static ZERO: usize = 0;
+        Self { slot: (&raw const ZERO).expose_provenance(), word: ZERO }
+    }
+
     /// # Safety
-    /// The slot is in a live frame of this thread.
+    /// The slot is in a live frame of this thread, or is static.
     #[inline(always)]
     unsafe fn read(&self) -> usize {
-        // SAFETY: the slot is in a live frame of this thread.
+        // SAFETY: the same contract.
         unsafe { (self.slot as *const usize).read_volatile() }
     }
 }
@@ -156,14 +168,20 @@ struct Miss {
 
 impl<T, const MOST_FRAMES: usize> Default for Callers<T, MOST_FRAMES> {
     fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<T, const MOST_FRAMES: usize> Callers<T, MOST_FRAMES> {
+    pub const fn new() -> Self {
         Self {
-            branches: FxHashMap::default(),
+            branches: FxHashMap::with_hasher(FxBuildHasher),
             stacks: Vec::new(),
             previous: 0,
             expected: 0,
-            interpreted: FxHashMap::default(),
-            unwinder: Unwinder::default(),
-            lines: python::Lines::default(),
+            interpreted: FxHashMap::with_hasher(FxBuildHasher),
+            unwinder: Unwinder::new(),
+            lines: python::Lines::new(),
             bounds: None,
             stays_on_its_thread: PhantomData,
         }
@@ -229,7 +247,7 @@ impl<T: Copy, const MOST_FRAMES: usize> Callers<T, MOST_FRAMES> {
         // Each branch leads to a stack that was learnt later, so this ends.
         'stacks: while let Some(&Branch { stack, passed }) = self.branches.get(&miss.key) {
             let stack = stack as usize;
-            for (depth, check) in self.stacks[stack].checks.as_flattened().iter().enumerate().skip(passed as usize) {
+            for (depth, check) in self.stacks[stack].checks().enumerate().skip(passed as usize) {
                 // SAFETY: the slot lies between this same stack pointer and the top of this thread's stack.
                 let word = unsafe { check.read() };
                 if word != check.word {
@@ -291,20 +309,18 @@ impl<T: Copy, const MOST_FRAMES: usize> Callers<T, MOST_FRAMES> {
         // SAFETY: the walk has just read these slots. Unlike its addresses, the words keep any signature.
         let checks = slots.map(|slot| Check { slot, word: unsafe { (slot as *const usize).read_volatile() } });
         let mut checks: Vec<Check> = checks.collect();
-        if let Some(&last) = checks.last() {
-            checks.resize(checks.len().next_multiple_of(GROUP), last);
-        }
+        checks.resize(checks.len().max(1).next_multiple_of(GROUP), Check::passing());
         let passed = miss.nearest.map_or(0, |nearest| {
             let depth = miss.key.1 % MOST_FRAMES;
-            let nearest = self.stacks[nearest].checks.as_flattened();
+            let nearest: Vec<_> = self.stacks[nearest].checks().copied().collect();
             let differing = Check { slot: nearest[depth].slot, word: miss.key.0 };
             // Behind a frame whose size varies, the slots themselves may differ.
             if checks.starts_with(&nearest[..depth]) && checks.get(depth) == Some(&differing) { depth + 1 } else { 0 }
         });
         let interpreter = Interpreter::get().filter(|python| steps.iter().any(|step| python.has_code_at(step.address)));
         self.branches.insert(miss.key, Branch { stack: self.stacks.len() as u32, passed: passed as u32 });
-        let checks = checks.as_chunks().0.into();
-        self.stacks.push(Known { origin, next: [self.stacks.len() as u32; 2], checks, interpreter, named: None });
+        let ((&nearest, further), next) = (checks.as_chunks().0.split_first()?, [self.stacks.len() as u32; 2]);
+        self.stacks.push(Known { origin, next, nearest, further: further.into(), interpreter, named: None });
         Some(self.stacks.len() - 1)
     }
 

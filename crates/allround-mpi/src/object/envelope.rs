@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use allround_record::{Bytes, Call, Envelope, Function, Movement, Peer, Recorder, Site, Tag};
+use allround_record::{Arrived, Bytes, Call, Envelope, Function, Kind, Peer, Recorder, Site, Tag};
 
 use super::comm::{self, COMMUNICATORS, STRANGER};
 use super::datatype::{self, count::bytes_given};
@@ -67,7 +67,8 @@ pub unsafe fn prepare_message<'r>(recorder: &'static Recorder, key: Key, room: &
     unsafe {
         prepare_sized(key, |bytes| {
             let (call, Bytes { sent, received }) = (Scope::at(site, function, comm).with(rank, tag), key.moved(bytes));
-            let call = Call { size: call.envelope.has_peer().then_some(bytes), sent, received, incoming, ..call };
+            let size = (call.envelope.has_peer() && function.kind() != Kind::Probe).then_some(bytes);
+            let call = Call { size, sent, received, incoming, ..call };
             Some(match is_counted_apart(function, incoming) {
                 true => in_room(room, recorder.prepare_apart(&call)?),
                 false => in_room(room, recorder.prepare(&call)?),
@@ -126,35 +127,21 @@ pub unsafe fn peers_of<'a>(comm: Handle) -> &'a [u32] {
     unsafe { COMMUNICATORS.get(comm) }.map_or(&[], |comm| comm.shape.peers())
 }
 
-/// Passes on the message that a receive got: `posted` itself, if it is as that expects. `peers` is asked only if it was posted
-/// for any source.
+/// What a receive with this envelope has got, if anything. `peers` is asked only if it was posted for any source.
 ///
 /// # Safety
 /// The receive has a peer, has completed without an error, and has filled `status`.
 #[inline(always)]
-pub unsafe fn arrive<'a, R>(
-    recorder: &'static Recorder,
-    posted: &Movement<'static>,
-    peers: impl FnOnce() -> &'a [u32],
-    status: Statuses,
-    count: impl FnOnce(&Movement<'static>) -> R,
-) -> Option<R> {
+pub unsafe fn arrived<'a>(posted: Envelope, peers: impl FnOnce() -> &'a [u32], status: Statuses) -> Option<Arrived> {
     // SAFETY: the receive has completed, and filled the status.
     let (bytes, tag) = unsafe { (bytes_unless_cancelled(status)?, status.tag()) };
     // The empty status of an inactive request has wildcards for both.
-    let mut envelope = posted.envelope().with_tag(Tag::Value(tag.try_into().ok()?));
-    if envelope.is_from_any() {
+    let mut envelope = posted.with_tag(Tag::Value(tag.try_into().ok()?));
+    if posted.is_from_any() {
         // SAFETY: as above.
         envelope = addressed(envelope, peers(), unsafe { status.source() });
     }
-    let other;
-    let message = if posted.expects(envelope, bytes) {
-        posted
-    } else {
-        other = recorder.arrival(posted, envelope, bytes);
-        other.as_ref()?
-    };
-    Some(count(message))
+    Some(Arrived { envelope, bytes })
 }
 
 /// Needs no datatype, which the program may have freed. The two older ABIs fix these fields, though they are private.

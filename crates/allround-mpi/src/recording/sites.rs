@@ -1,7 +1,8 @@
 //! Finds the site of a call: the stack of the program's own frames, without those of a language binding.
 
 use std::cell::RefCell;
-use std::sync::{Mutex, OnceLock};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use allround_record::{LiveFrame, Recorder, Site};
 use allround_stack::{Callers, Frame, Name, Origin};
@@ -16,7 +17,7 @@ thread_local! {
     static CALLERS: RefCell<Callers<Site>> = {
         recorder().and_then(|recorder| recorder.guard(|| SAMPLING.enlist(recorder)));
         if allround_guest::is_main_thread() {
-            MAIN.get_or_init(|| MainThread { pointer: thread_pointer(), callers: RefCell::default() });
+            let _ = MAIN.pointer.compare_exchange(0, thread_pointer(), Relaxed, Relaxed);
         }
         RefCell::default()
     };
@@ -24,23 +25,16 @@ thread_local! {
 
 /// The main thread makes nearly all calls, and a shared library pays a call of the loader for each use of a thread's own
 /// storage.
-static MAIN: OnceLock<MainThread> = OnceLock::new();
+static MAIN: MainThread = MainThread { pointer: AtomicUsize::new(0), callers: RefCell::new(Callers::new()) };
 
 struct MainThread {
-    /// No other thread ever gets it, even once this one has ended.
-    pointer: usize,
+    /// No other thread ever gets it, even once this one has ended. It is 0 before the first call.
+    pointer: AtomicUsize,
     callers: RefCell<Callers<Site>>,
 }
 
 // SAFETY: only the thread with that pointer uses `callers`, which is never dropped.
 unsafe impl Sync for MainThread {}
-// SAFETY: as above.
-unsafe impl Send for MainThread {}
-
-#[inline(always)]
-fn callers_of_main_thread() -> Option<&'static RefCell<Callers<Site>>> {
-    MAIN.get().filter(|main| main.pointer == thread_pointer()).map(|main| &main.callers)
-}
 
 /// Where the program made this call.
 #[inline(always)]
@@ -48,10 +42,13 @@ pub fn site(call: Invocation) -> Site {
     site_at(call.origin)
 }
 
-#[inline(never)]
+#[inline(always)]
 pub fn site_at(origin: Origin) -> Site {
-    let Some(callers) = callers_of_main_thread() else { return site_on_any_thread(origin) };
-    site_among(callers, origin)
+    if MAIN.pointer.load(Relaxed) != thread_pointer() {
+        std::hint::cold_path();
+        return site_on_any_thread(origin);
+    }
+    site_among(&MAIN.callers, origin)
 }
 
 /// Gives the return address alone once the thread has begun to exit.
@@ -64,7 +61,10 @@ fn site_on_any_thread(origin: Origin) -> Site {
 fn site_among(callers: &RefCell<Callers<Site>>, origin: Origin) -> Site {
     // SAFETY: the stub has passed on the origin of the call that this thread is in.
     let expected = callers.try_borrow_mut().ok().and_then(|mut callers| unsafe { callers.expected(origin) });
-    expected.unwrap_or_else(|| search(callers, origin))
+    expected.unwrap_or_else(|| {
+        std::hint::cold_path();
+        search(callers, origin)
+    })
 }
 
 /// Gives the return address alone during a fork.

@@ -14,6 +14,7 @@ use allround_guest::Sharing;
 
 use super::mapping::store;
 use super::{Prepared, Recorder};
+use crate::Function;
 use crate::format::halves;
 use crate::journal::layout::thread;
 
@@ -42,12 +43,18 @@ const FLUSH_TICKS: usize = 6;
 /// The sum of the fingerprints of its calls since the last flush.
 const UNFLUSHED: usize = 7;
 
+impl Burst {
+    pub fn end(&self) {
+        store(&self.0, [0; 8]);
+    }
+}
+
 /// A call that has been timed, in ticks.
 struct Timing {
     own: u64,
     /// With the gap before it, and whatever the estimates for untimed calls have left out.
     whole: u64,
-    /// Whether no call from outside the burst has come before it.
+    /// Whether no call from outside the burst has come before it, and no window is about to open.
     goes_on: bool,
 }
 
@@ -80,8 +87,11 @@ impl Recorder {
         if pair == known && self.may_go_untimed() {
             self.record_untimed(call, FLUSH_TICKS, work);
         } else if let Some(Timing { own, whole, goes_on }) = self.record_timed(call, work) {
-            let is_unanswered = goes_on && known != 0 && unflushed == known && whole < UNANSWERED * self.reading();
-            burst[PAIR].store(if is_unanswered { pair } else { 0 }, Relaxed);
+            // A local flush is quick only until the host's buffers are full.
+            let is_remote = matches!(call.movement.function, Function::WinFlush | Function::WinFlushAll);
+            let is_unanswered = is_remote && whole < UNANSWERED * self.reading();
+            let repeats = goes_on && known != 0 && unflushed == known;
+            burst[PAIR].store(if is_unanswered && repeats { pair } else { 0 }, Relaxed);
             burst[FLUSH_TICKS].store(own.saturating_sub(self.clock_overhead), Relaxed);
             burst[LATEST].store(if goes_on { call.journal_label } else { 0 }, Relaxed);
         } else {
@@ -93,10 +103,7 @@ impl Recorder {
     #[inline(always)]
     fn may_go_untimed(&self) -> bool {
         let word = |index: usize| self.usual.strand[index].load(Relaxed);
-        self.is_usual()
-            && self.burst.0[LATEST].load(Relaxed) == word(thread::PREVIOUS)
-            && word(thread::LAST) < word(thread::QUIET_UNTIL)
-            && word(thread::POLLS) == 0
+        self.is_usual() && self.burst.0[LATEST].load(Relaxed) == word(thread::PREVIOUS) && word(thread::POLLS) == 0
     }
 
     /// `estimate` is the burst's word for the call's time.
@@ -121,6 +128,7 @@ impl Recorder {
         let mut entered = self.enter_prepared(call);
         entered.turn.start = entered.turn.start.saturating_sub(ticks);
         entered.end(succeeded);
+        self.burst.end();
     }
 
     /// `None` where there are no bursts.
@@ -129,10 +137,11 @@ impl Recorder {
         let mut entered = self.enter_prepared(call);
         let (start, word) = (entered.start(), |index: usize| self.usual.strand[index].load(Relaxed));
         let succeeded = work(start);
-        let (goes_on, last) = (word(thread::PREVIOUS) == self.burst.0[LATEST].load(Relaxed), word(thread::LAST));
+        let (follows, last) = (word(thread::PREVIOUS) == self.burst.0[LATEST].load(Relaxed), word(thread::LAST));
         entered.end(succeeded);
         let end = word(thread::LAST);
-        self.is_usual().then(|| Timing { own: end.saturating_sub(start), whole: end.saturating_sub(last), goes_on })
+        let (own, whole) = (end.wrapping_sub(start), end.saturating_sub(last));
+        self.is_usual().then(|| Timing { own, whole, goes_on: follows && end + whole < word(thread::QUIET_UNTIL) })
     }
 
     /// Learns from a timed call that continues its burst.

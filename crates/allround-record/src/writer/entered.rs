@@ -6,9 +6,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::calls::{Lane, Turn};
 use super::mapping::store;
-use super::{Bytes, Movement, Prepared, Recorder, Shown};
+use super::{Arrived, Bytes, Movement, Prepared, Recorder, Shown};
 use crate::format::{lane, pack_awaited};
-use crate::{Call, Function};
+use crate::{Call, Function, Link};
 
 impl Recorder {
     /// Shows a call as in progress and starts its clock. An [ordered](crate::Function::is_ordered) call takes the next
@@ -122,16 +122,34 @@ impl<'a, C: Borrow<Prepared<'a>>> Entered<'a, C> {
         self.others = self.others + bytes;
     }
 
-    /// Counts the call as one that has succeeded and has turned out to move this, which may be its own movement.
+    /// Counts the call as one that has succeeded and has turned out to move this.
     #[inline(always)]
     pub fn leave_moving(&mut self, movement: &Movement<'a>) {
-        #[inline(never)]
-        fn leave_otherwise<'a>(recorder: &Recorder, call: &Prepared<'a>, movement: &Movement<'a>, turn: Turn) {
-            recorder.finish(&call.moving(*movement), turn, true, Bytes::NONE);
+        if let Some(call) = self.call.take() {
+            self.recorder.finish(&call.borrow().moving(*movement), self.turn, true, Bytes::NONE);
         }
-        match self.call.take_if(|call| !std::ptr::eq(movement, &(*call).borrow().movement)) {
-            Some(call) => leave_otherwise(self.recorder, call.borrow(), movement, self.turn),
-            None => self.end(true),
+    }
+
+    /// Counts the call as a receive that has succeeded, and ties it to its message.
+    #[inline(always)]
+    pub fn leave_receiving(&mut self, arrived: Arrived) {
+        #[inline(never)]
+        fn leave_with_other<'a>(recorder: &'a Recorder, call: &Prepared<'a>, arrived: Arrived, turn: Turn) {
+            match recorder.arrival(&call.movement, arrived) {
+                Some(message) => leave(recorder, &call.moving(message), turn),
+                None => recorder.release_lane(turn.lane),
+            }
+        }
+        #[inline(always)]
+        fn leave(recorder: &Recorder, call: &Prepared, turn: Turn) {
+            let at = turn.start;
+            recorder.link_message(&call.movement, move |message| Link::Received(message, at));
+            recorder.finish(call, turn, true, Bytes::NONE);
+        }
+        match self.call.take().as_ref().map(C::borrow) {
+            Some(call) if call.movement.expects(arrived) => leave(self.recorder, call, self.turn),
+            Some(call) => leave_with_other(self.recorder, call, arrived, self.turn),
+            None => {}
         }
     }
 

@@ -88,15 +88,15 @@ impl Recorder {
     #[inline(always)]
     pub fn link_message(&self, call: &Movement, way: impl FnOnce(Message) -> Link) -> Option<u32> {
         if !self.is_usual() {
-            return self.link_message_anyhow(call, way);
+            return self.link_message_anyhow(call.stream?, call.size(), way);
         }
-        self.link_message_on((0, &self.usual.strand), Sharing::Alone, call, way)
+        self.link_message_on((0, &self.usual.strand), Sharing::Alone, (call.stream?, call.size()), way).into()
     }
 
     #[cold]
     #[inline(never)]
-    fn link_message_anyhow(&self, call: &Movement, way: impl FnOnce(Message) -> Link) -> Option<u32> {
-        self.link_message_on(self.strand()?, self.sharing(), call, way)
+    fn link_message_anyhow(&self, stream: Stream, bytes: u64, way: impl FnOnce(Message) -> Link) -> Option<u32> {
+        self.link_message_on(self.strand()?, self.sharing(), (stream, bytes), way).into()
     }
 
     #[inline(always)]
@@ -104,12 +104,12 @@ impl Recorder {
         &self,
         (thread, strand): (usize, &Strand),
         sharing: Sharing,
-        call: &Movement,
+        (stream, bytes): (Stream, u64),
         way: impl FnOnce(Message) -> Link,
-    ) -> Option<u32> {
-        let message = self.number(call.stream?, (sharing, strand), call.shown.bytes, 1);
+    ) -> u32 {
+        let message = self.number(stream, (sharing, strand), bytes, 1);
         self.note_link((thread, strand), way(message));
-        Some(message.number)
+        message.number
     }
 
     /// Adds `step` to a stream's count, and gives the message whose number that was.

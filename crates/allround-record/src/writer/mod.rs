@@ -38,7 +38,7 @@ use allround_guest::Heap;
 pub use background::{Background, Stop};
 pub use entered::{Awaited, Entered};
 pub use frames::LiveFrame;
-pub use movement::{Bytes, Movement, Shown};
+pub use movement::{Arrived, Bytes, Movement, Shown};
 pub use polls::Poll;
 pub use prepared::Prepared;
 pub use profile::{Observation, Profiler};
@@ -273,6 +273,7 @@ impl Recorder {
             match (paused, header[header::PAUSED_SINCE].load(Relaxed)) {
                 (true, 0) => {
                     self.state.fetch_or(PAUSED, Relaxed);
+                    self.burst.end();
                     header[header::PAUSED_SINCE].store(now, Relaxed);
                 }
                 (false, since @ 1..) => {

@@ -40,6 +40,13 @@ pub struct Shown {
     pub(super) bytes: u64,
 }
 
+/// What the status of a receive or a read says.
+#[derive(Clone, Copy)]
+pub struct Arrived {
+    pub envelope: Envelope,
+    pub bytes: u64,
+}
+
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct Bytes {
     pub sent: u64,
@@ -93,9 +100,9 @@ impl Recorder {
         }
     }
 
-    /// What has come for a receive or a read, where that is not what it [expects](Movement::expects).
-    #[inline(never)]
-    pub fn arrival<'a>(&'a self, posted: &Movement<'a>, envelope: Envelope, bytes: u64) -> Option<Movement<'a>> {
+    /// What has come for a receive or a read.
+    #[inline(always)]
+    pub fn arrival<'a>(&'a self, posted: &Movement<'a>, Arrived { envelope, bytes }: Arrived) -> Option<Movement<'a>> {
         let Movement { shown, function, site, ranks, communicator: label, .. } = *posted;
         let call = Call {
             communicator: CommunicatorRef { id: shown.communicator, ranks, entry: 0, label },
@@ -105,31 +112,49 @@ impl Recorder {
             incoming: true,
             ..Call::new(function, Site(Site::LISTED | u64::from(site)))
         };
-        let row = self.is_on().then(|| self.tables.rows.get(self.place(&call)?.row()))??;
-        Some(self.movement(&call, site, Some(row)))
+        self.is_on().then_some(())?;
+        let row = Some(self.tables.rows.get(self.labelled_place(&call)?.row())?);
+        Some(match envelope == shown.envelope {
+            true => {
+                Movement { shown: Shown { bytes, ..shown }, row, bytes: Bytes { sent: 0, received: bytes }, ..*posted }
+            }
+            false => self.movement(&call, site, row),
+        })
     }
 
     /// Ties the call in progress to a message that has come for a receive which was posted `at` that instant, and
-    /// [counts](Self::count_apart) it.
+    /// [counts](Self::count_apart) it. Gives the bytes that it has counted.
     #[inline(always)]
-    pub fn receive_apart(&self, message: &Movement, at: u64) -> Bytes {
+    pub fn receive_apart<'a>(&'a self, posted: &Movement<'a>, arrived: Arrived, at: u64) -> u64 {
+        #[inline(never)]
+        fn receive_other<'a>(recorder: &'a Recorder, posted: &Movement<'a>, arrived: Arrived, at: u64) -> u64 {
+            recorder.arrival(posted, arrived).map_or(0, |message| recorder.receive(&message, at))
+        }
+        if posted.expects(arrived) { self.receive(posted, at) } else { receive_other(self, posted, arrived, at) }
+    }
+
+    #[inline(always)]
+    fn receive(&self, message: &Movement, at: u64) -> u64 {
         #[cold]
         #[inline(never)]
         fn receive_anyhow(recorder: &Recorder, message: &Movement, at: u64) -> u64 {
             recorder.link_message(message, |message| Link::Received(message, at));
             recorder.count_apart(message).received
         }
-        let (Some(row), Some([messages, bytes, _]), true) = (message.row, message.totals, self.is_usual()) else {
-            return Bytes { sent: 0, received: receive_anyhow(self, message, at) };
+        let Movement { row, totals, stream, .. } = *message;
+        let (Some(row), Some([messages, bytes, _]), Some(stream), true) = (row, totals, stream, self.is_usual()) else {
+            // A copy made here lets the usual way keep a new movement in registers.
+            return receive_anyhow(self, &{ *message }, at);
         };
-        self.link_message_on((0, &self.usual.strand), Sharing::Alone, message, |message| Link::Received(message, at));
+        let way = |message| Link::Received(message, at);
+        self.link_message_on((0, &self.usual.strand), Sharing::Alone, (stream, message.size()), way);
         let received = message.size();
         for (counter, amount) in
             [(&row[row::OPERATIONS], 1), (&row[row::RECEIVED], received), (messages, 1), (bytes, received)]
         {
             Sharing::Alone.add(counter, amount);
         }
-        Bytes { sent: 0, received }
+        received
     }
 
     /// Takes back a send that was counted when it started, and has been cancelled.
@@ -191,7 +216,7 @@ impl Movement<'_> {
 
     /// Whether it can count a message that has arrived so.
     #[inline(always)]
-    pub fn expects(&self, envelope: Envelope, bytes: u64) -> bool {
+    pub(super) fn expects(&self, Arrived { envelope, bytes }: Arrived) -> bool {
         (self.shown.envelope, self.shown.bytes) == (envelope, bytes) && self.row.is_some()
     }
 

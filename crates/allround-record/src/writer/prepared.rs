@@ -70,7 +70,7 @@ impl Recorder {
     }
 
     /// For a request, or the receiving half of an exchange. What it describes is counted as an
-    /// [operation](super::Entered::operation) of a call, if it is [expected](Movement::expects).
+    /// [operation](super::Entered::operation) of a call, or once it [has arrived](Self::receive_apart).
     #[inline(always)]
     pub fn prepare_apart(&self, call: &Call) -> Option<Prepared<'_>> {
         self.is_on().then_some(())?;

@@ -21,15 +21,16 @@ type Fold = fn(&mut Call);
 /// still raises the limit, so a flood of tags or peers cannot take the rows that collectives need.
 const FOLDS: [(Fold, usize); 6] = [
     (|_| {}, 3072),
-    (fold_tag, 4608),
+    (|call| call.envelope = with_other_tag(call.envelope), 4608),
     (fold_peer, 5632),
     (|call| call.communicator.label = 0, 6400),
     (|call| (call.size, call.communicator) = (None, CommunicatorRef::NONE), ROWS - 2 * Function::ALL.len()),
     (|call| (call.site, call.served) = (Site::UNKNOWN, without_text(call.served)), ROWS),
 ];
 
-fn fold_tag(Call { envelope, .. }: &mut Call) {
-    *envelope = envelope.with_tag(if envelope.tag() == Tag::None { Tag::None } else { Tag::Other });
+#[inline(always)]
+fn with_other_tag(envelope: Envelope) -> Envelope {
+    if envelope == envelope.with_tag(Tag::None) { envelope } else { envelope.with_tag(Tag::Other) }
 }
 
 fn fold_peer(Call { envelope, .. }: &mut Call) {
@@ -180,10 +181,19 @@ impl Recorder {
     /// The same, without the short cut for a call that has no labels but its function.
     #[inline(always)]
     pub(super) fn labelled_place(&self, call: &Call) -> Option<Place> {
-        match self.index.search(key(call)) {
-            Ok(place) => Some(place),
-            Err(_) => self.new_or_folded_place(*call),
-        }
+        let key = key(call);
+        let known = self.index.search(key).ok().or_else(|| {
+            std::hint::cold_path();
+            self.place_under_other_tags(key[0], key[1], call.envelope, key[3])
+        });
+        known.or_else(|| self.new_or_folded_place(*call))
+    }
+
+    /// For a key that has no row, and can get none. Its words come in registers.
+    #[inline(never)]
+    fn place_under_other_tags(&self, site: u64, shape: u64, envelope: Envelope, served: u64) -> Option<Place> {
+        (self.tables.used(Section::Rows) >= FOLDS[0].1).then_some(())?;
+        self.index.search([site, shape, with_other_tag(envelope).0, served]).ok()
     }
 
     /// For a wait or a poll, whose site spares it the search.
@@ -206,18 +216,18 @@ impl Recorder {
     }
 
     /// The row of a message that may never come as it is described. One is made for it only while rows are plentiful.
+    #[inline(always)]
     pub(super) fn likely_place(&self, call: &Call) -> Option<Place> {
         const PLENTY_UNTIL: usize = 512;
         call.envelope.rank().and(call.envelope.tag_value())?;
-        self.place_among(&[(|_| {}, PLENTY_UNTIL)], *call, key)
+        let is_plenty = || self.tables.used(Section::Rows) < PLENTY_UNTIL;
+        self.index.search(key(call)).ok().or_else(|| is_plenty().then(|| self.new_or_folded_place(*call))?)
     }
 
     #[cold]
     #[inline(never)]
     fn new_or_folded_place(&self, call: Call) -> Option<Place> {
-        // The search with all labels has just failed.
-        let is_full = self.tables.used(Section::Rows) >= FOLDS[0].1;
-        self.place_among(&FOLDS[is_full.into()..], call, key)
+        self.place_among(&FOLDS, call, key)
     }
 
     /// A row that nobody but `owner` counts in. Rather than lose the size and site too, callers share a row.

@@ -75,6 +75,12 @@ pub struct Position {
 #[derive(Default)]
 pub struct Lines(FxHashMap<Position, Arc<Line>>);
 
+impl Lines {
+    pub const fn new() -> Self {
+        Self(FxHashMap::with_hasher(rustc_hash::FxBuildHasher))
+    }
+}
+
 /// # Safety
 /// `T` is the type of the function, or an address.
 unsafe fn symbol<T>(name: &CStr) -> Option<T> {

@@ -60,6 +60,10 @@ pub struct Unwinder {
 }
 
 impl Unwinder {
+    pub const fn new() -> Self {
+        Self { known: FxHashMap::with_hasher(rustc_hash::FxBuildHasher), unloads: 0 }
+    }
+
     /// To be called before a batch of walks. Rules that outlive their library give wrong frames, but never a fault.
     pub fn forget_unloaded(&mut self) {
         const MOST_KNOWN: usize = 7000;
@@ -144,7 +148,7 @@ mod tests {
                 _ => state,
             }
         };
-        let mut unwinder = Unwinder::default();
+        let mut unwinder = Unwinder::new();
         let mut longest = 0;
         for _ in 0..5000 {
             let bytes: Vec<u8> = (0..512).flat_map(|_| draw().to_ne_bytes()).collect();

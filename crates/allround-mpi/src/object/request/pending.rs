@@ -6,13 +6,13 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use allround_record::{Bytes, Direction, Envelope, FileRef, Kind, Link, Meeting, Movement, Recorder};
+use allround_record::{Arrived, Direction, Envelope, FileRef, Kind, Link, Meeting, Movement, Recorder};
 
 use super::{SLOTS, Slot, slot_for};
 use crate::exclusive::{Exclusive, Guard};
 use crate::host::abi::{Handle, Statuses};
 use crate::object::comm::{self, Shape};
-use crate::object::envelope::{arrive, bytes_unless_cancelled};
+use crate::object::envelope::{arrived, bytes_unless_cancelled};
 
 #[derive(Clone, Copy)]
 pub struct Pending {
@@ -132,7 +132,7 @@ impl Pending {
         is_outgoing.then_some(&self.origin)
     }
 
-    /// Counts the message that has arrived, if any. `status` is `None` if the request failed.
+    /// Counts the message that has arrived, if any, and gives its bytes. `status` is `None` if the request failed.
     ///
     /// # Safety
     /// `status` is this request's.
@@ -142,20 +142,16 @@ impl Pending {
         recorder: &'static Recorder,
         shape: &Option<Shape>,
         status: Option<Statuses>,
-    ) -> Option<Bytes> {
+    ) -> Option<u64> {
         std::mem::take(&mut self.state.active).then_some(())?;
         let peers = || shape.as_ref().map_or(&[][..], Shape::peers);
         // SAFETY: the host has filled the status for this request.
         unsafe {
             match (self.state.role, status) {
-                (Role::Incoming, Some(status)) => arrive(
-                    recorder,
-                    &self.origin,
-                    peers,
-                    status,
-                    #[inline(always)]
-                    |message| recorder.receive_apart(message, self.state.posted),
-                ),
+                (Role::Incoming, Some(status)) => {
+                    let arrived = arrived(self.origin.envelope(), peers, status)?;
+                    Some(recorder.receive_apart(&self.origin, arrived, self.state.posted))
+                }
                 (Role::Outgoing, Some(_)) if !self.state.cancelling => {
                     self.link_outgoing(recorder);
                     None
@@ -182,7 +178,7 @@ impl Pending {
     /// # Safety
     /// As for [`Self::finish`].
     #[inline(never)]
-    unsafe fn finish_rarer(&self, recorder: &'static Recorder, status: Option<Statuses>) -> Option<Bytes> {
+    unsafe fn finish_rarer(&self, recorder: &'static Recorder, status: Option<Statuses>) -> Option<u64> {
         // SAFETY: the host has filled the status for this request.
         let (origin, bytes) = (&self.origin, || unsafe { bytes_unless_cancelled(status?) });
         match self.state.role {
@@ -190,11 +186,12 @@ impl Pending {
                 recorder.link(Link::Left(self.meeting().unwrap_or(Meeting { ranks: 1, ..origin.meeting(0) })));
                 let read = (direction == Direction::Read).then(bytes)??;
                 recorder.count_io(file, Some(direction), 0, read, Duration::ZERO);
-                return Some(recorder.count_apart(&recorder.arrival(origin, Envelope::NONE, read)?));
+                let read = recorder.arrival(origin, Arrived { envelope: Envelope::NONE, bytes: read })?;
+                return Some(recorder.count_apart(&read).received);
             }
             Role::IncomingAsPosted if status.is_some() => {
-                let message = recorder.arrival(origin, origin.envelope(), origin.size())?;
-                return Some(recorder.receive_apart(&message, self.state.posted));
+                let as_posted = Arrived { envelope: origin.envelope(), bytes: origin.size() };
+                return Some(recorder.receive_apart(origin, as_posted, self.state.posted));
             }
             Role::Outgoing if origin.function().kind() == Kind::Send && bytes().is_none() => recorder.retract(origin),
             Role::Outgoing => self.link_outgoing(recorder),
@@ -305,7 +302,7 @@ impl Table {
                 self.finish_superseded(recorder, (slot.handle(), moment), status)
             }
         };
-        bytes.map_or(0, |bytes| bytes.received)
+        bytes.unwrap_or(0)
     }
 
     /// For a request that the host has freed on a failure, as Open MPI does even with a persistent one.
@@ -322,7 +319,7 @@ impl Table {
         recorder: &'static Recorder,
         (request, moment): (Handle, Moment),
         status: Option<Statuses>,
-    ) -> Option<Bytes> {
+    ) -> Option<u64> {
         let index = self.superseded.iter().rposition(|old| old.handle == request && old.moments.contains(&moment.0))?;
         let Entry { pending, shape } = self.superseded.remove(index).entry;
         // SAFETY: the host has filled the status for this request.

@@ -133,8 +133,8 @@ unsafe fn synchronize(
     let Some(prepared) = &key(call, function, on).record(|key| unsafe { prepare(recorder, key, room) }) else {
         return work();
     };
-    // A local flush is quick only until the host's buffers are full.
-    if !matches!(function, Function::WinFlush | Function::WinFlushAll) {
+    use Function::{WinFlush, WinFlushAll, WinFlushLocal, WinFlushLocalAll};
+    if !matches!(function, WinFlush | WinFlushAll | WinFlushLocal | WinFlushLocalAll) {
         return leave(&mut recorder.enter_prepared(prepared), work());
     }
     let mut code = SUCCESS;

@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 use std::sync::Mutex;
 
-use allround_record::{Function, Link, Shown};
+use allround_record::{Bytes, Function, Link, Shown};
 
 use super::looping::finish_send;
 use super::message::{Direction, Message};
@@ -11,7 +11,7 @@ use crate::export::Invocation;
 use crate::host::Argument;
 use crate::host::abi::{Address, Count, Family, Handle, Handles, PredefinedType, SUCCESS, Status, Statuses, abi};
 use crate::object::datatype::count::fit;
-use crate::object::envelope::{arrive, peers_of, status_or};
+use crate::object::envelope::{arrived, peers_of, status_or};
 use crate::object::request::pending::{self, State};
 use crate::process::{raise, recorder};
 use crate::recording::ready::Room;
@@ -125,9 +125,11 @@ unsafe fn exchange(
         let code = work(status.0);
         if code == SUCCESS {
             recorder.link_message(&message.movement, Link::Blocking);
-            if posted.envelope().has_peer() && !status.is_ignored() {
-                let count = |message: &_| entered.include(recorder.receive_apart(message, at));
-                arrive(recorder, posted, || peers_of(args.comm), status, count);
+            if posted.envelope().has_peer()
+                && !status.is_ignored()
+                && let Some(arrived) = arrived(posted.envelope(), || peers_of(args.comm), status)
+            {
+                entered.include(Bytes { sent: 0, received: recorder.receive_apart(posted, arrived, at) });
             }
         }
         leave(&mut entered, code)

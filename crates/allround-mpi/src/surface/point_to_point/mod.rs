@@ -15,7 +15,7 @@ use crate::export::Invocation;
 use crate::host;
 use crate::host::abi::{Address, Count, Family, Handle, Handles, SUCCESS, Status, Statuses, abi};
 use crate::object::datatype::count::fit;
-use crate::object::envelope::{arrive, peers_of, status_or};
+use crate::object::envelope::{arrived, peers_of, status_or};
 use crate::object::request::pending::{self, State};
 use crate::process::recorder;
 use crate::recording::ready::Room;
@@ -117,26 +117,15 @@ pub unsafe fn receive(
     let Some(posted) = posted else { return work(status) };
     let mut own = Status::default();
     let (status, mut entered) = (status_or(status, &mut own), recorder.enter_prepared(posted));
-    let (at, code) = (entered.start(), work(status));
-    // SAFETY: the call has succeeded, and so filled the status.
-    let has_arrived = code == SUCCESS
-        && posted.movement.envelope().has_peer()
+    let (code, envelope) = (work(status), posted.movement.envelope());
+    if code == SUCCESS
+        && envelope.has_peer()
         && !status.is_ignored()
-        && unsafe {
-            arrive(
-                recorder,
-                &posted.movement,
-                || peers_of(comm),
-                status,
-                #[inline(always)]
-                |message| {
-                    recorder.link_message(message, |message| Link::Received(message, at));
-                    entered.leave_moving(message);
-                },
-            )
-            .is_some()
-        };
-    if !has_arrived {
+        // SAFETY: the call has succeeded, and so filled the status.
+        && let Some(arrived) = unsafe { arrived(envelope, || peers_of(comm), status) }
+    {
+        entered.leave_receiving(arrived);
+    } else {
         std::hint::cold_path();
         entered.end(false);
     }

@@ -4,6 +4,7 @@ use std::ffi::c_int;
 
 use allround_record::{Bytes, Call, Function, Site};
 
+use super::message::{Direction, Message};
 use super::receive;
 use crate::exclusive::Exclusive;
 use crate::export::Invocation;
@@ -12,7 +13,8 @@ use crate::object::datatype::count::{bytes, fit};
 use crate::object::envelope::{Scope, status_or};
 use crate::object::request::pending::{self, State};
 use crate::process::{progress, recorder};
-use crate::recording::{leave, recorded, site};
+use crate::recording::ready::Room;
+use crate::recording::{leave, site};
 use rustc_hash::FxHashMap;
 
 arguments! {
@@ -45,9 +47,24 @@ unsafe fn probe(call: Invocation, args: Probe) -> c_int {
             true => progress::until(|flag| host!(Iprobe(args.from, args.tag, args.comm, flag, status))),
             false => call.forward(Probe { status, ..args }),
         };
-        let describe = || Scope::new(call, Function::Probe, args.comm).with(args.from, args.tag);
-        recorded(describe, || seen(args.comm, status, None, work()))
+        blocking(call, Function::Probe, args, || seen(args.comm, status, None, work()))
     }
+}
+
+/// Records a probe that waits for its message.
+///
+/// # Safety
+/// `work` is the program's call, which has these arguments.
+#[inline(always)]
+unsafe fn blocking(call: Invocation, function: Function, args: Probe, work: impl FnOnce() -> c_int) -> c_int {
+    let (Some(recorder), room) = (recorder(), &mut Room::uninit()) else { return work() };
+    let (Probe { from: peer, tag, comm, .. }, buffer) = (args, Address::default());
+    let wanted = Message { buffer, count: Count(0), datatype: abi().byte, peer, tag, comm };
+    // SAFETY: the program passed the communicator.
+    let record = unsafe { wanted.record((recorder, room), (function, site(call)), Direction::In) };
+    let mut entered = record.as_deref().map(|prepared| recorder.enter_prepared(prepared));
+    let code = work();
+    entered.as_mut().map_or(code, |entered| leave(entered, code))
 }
 
 unsafe fn iprobe(call: Invocation, args: Iprobe) -> c_int {
@@ -122,12 +139,12 @@ unsafe fn mprobe(call: Invocation, args: Mprobe) -> c_int {
     let status = status_or(args.status, &mut own);
     // SAFETY: the program's own call and arguments. Success fills the message and status.
     unsafe {
-        let describe = || Scope::new(call, Function::Mprobe, args.comm).with(args.from, args.tag);
         let work = || match progress::is_looping() {
             true => progress::until(|flag| host!(Improbe(args.from, args.tag, args.comm, flag, args.message, status))),
             false => call.forward(Mprobe { status, ..args }),
         };
-        recorded(describe, || seen(args.comm, status, Some(args.message), work()))
+        let wanted = Probe { from: args.from, tag: args.tag, comm: args.comm, status };
+        blocking(call, Function::Mprobe, wanted, || seen(args.comm, status, Some(args.message), work()))
     }
 }
 
