@@ -54,7 +54,7 @@ struct Timing {
     own: u64,
     /// With the gap before it, and whatever the estimates for untimed calls have left out.
     whole: u64,
-    /// Whether no call from outside the burst has come before it, and no window is about to open.
+    /// Whether no call from outside the burst has come before it, and no window opens within a stride.
     goes_on: bool,
 }
 
@@ -141,7 +141,8 @@ impl Recorder {
         entered.end(succeeded);
         let end = word(thread::LAST);
         let (own, whole) = (end.wrapping_sub(start), end.saturating_sub(last));
-        self.is_usual().then(|| Timing { own, whole, goes_on: follows && end + whole < word(thread::QUIET_UNTIL) })
+        let latest_end = end + LONGEST_STRIDE * (BRIEF + UNANSWERED) * self.reading();
+        self.is_usual().then(|| Timing { own, whole, goes_on: follows && latest_end < word(thread::QUIET_UNTIL) })
     }
 
     /// Learns from a timed call that continues its burst.

@@ -69,7 +69,7 @@ impl Recorder {
         Some(())
     }
 
-    /// For a request, or the receiving half of an exchange. What it describes is counted as an
+    /// For a request, a probe, or the receiving half of an exchange. What it describes is counted as an
     /// [operation](super::Entered::operation) of a call, or once it [has arrived](Self::receive_apart).
     #[inline(always)]
     pub fn prepare_apart(&self, call: &Call) -> Option<Prepared<'_>> {
