@@ -209,6 +209,21 @@ fn one_sided_calls_are_counted_at_their_origin() {
     }
 }
 
+#[test]
+fn atomic_calls_that_keep_coming_are_counted_as_each_was_made() {
+    use Function::*;
+    let bytes = [(GetAccumulate, [60, 600, 1200]), (FetchAndOp, [60, 120, 240]), (CompareAndSwap, [60, 480, 240])];
+    for library in Library::each() {
+        for recording in recordings(&Job::new(library, 2, "traffic_atomics.c").run(), 2) {
+            let other = Peer::Rank(1 - recording.rank);
+            assert_eq!(
+                moved(&recording),
+                bytes.map(|(function, counts)| ((Tag::None, function, other), counts)).into()
+            );
+        }
+    }
+}
+
 /// Checks that each line of `program` that ends in a comment like `MPI_Send 3` got those calls, and no others did.
 fn assert_lines(recording: &Recording, program: &str) {
     let text = std::fs::read_to_string(source(program)).unwrap();

@@ -8,7 +8,7 @@ use super::comm::{self, COMMUNICATORS, STRANGER};
 use super::datatype::{self, count::bytes_given};
 use crate::export::Invocation;
 use crate::host::abi::{Count, Family, Handle, Status, Statuses, abi};
-use crate::recording::ready::{Key, Record, Room, in_room};
+use crate::recording::ready::{Flow, Key, Record, Room, in_room};
 use crate::recording::site;
 
 /// A call on a communicator or window, before anything is known of its data.
@@ -62,7 +62,8 @@ impl Scope<'_> {
 /// The program passed the key's communicator and datatype to the current call.
 #[inline(never)]
 pub unsafe fn prepare_message<'r>(recorder: &'static Recorder, key: Key, room: &'r mut Room) -> Option<Record<'r>> {
-    let Key { function, site, scope: (comm, _), rank, tag, is_incoming: incoming, .. } = key;
+    let Key { function, site, scope: (comm, _), rank, tag, flow, .. } = key;
+    let incoming = flow == Flow::In;
     // SAFETY: the program passed both to the current call.
     unsafe {
         prepare_sized(key, |bytes| {
@@ -93,7 +94,7 @@ pub unsafe fn prepare_sized<'r>(mut key: Key, prepare: impl FnOnce(u64) -> Optio
     key.resized(bytes).or_else(|| prepare(bytes).inspect(|prepared| key.offer(prepared)))
 }
 
-/// Whether a message is counted when it starts or arrives, and not together with the call that describes it.
+/// Whether a message is not counted with the call that describes or probes it, but when it starts or arrives.
 fn is_counted_apart(function: Function, incoming: bool) -> bool {
     use Function::*;
     if incoming { function != Recv } else { matches!(function, SendInit | BsendInit | SsendInit | RsendInit) }

@@ -44,7 +44,18 @@ pub struct Key {
     pub tag: c_int,
     pub count: Count,
     pub datatype: Handle,
-    pub is_incoming: bool,
+    pub flow: Flow,
+}
+
+/// Which way a call's data goes.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Flow {
+    Out,
+    In,
+    /// As much is fetched as is sent.
+    Both,
+    /// The same, and as much again is sent to compare with.
+    Compared,
 }
 
 impl Key {
@@ -52,15 +63,15 @@ impl Key {
     /// they have made void.
     #[inline(always)]
     fn hash(&self) -> u32 {
-        let digits = (self.count.0 as u32 | 1).ilog2() + (u32::from(self.is_incoming) << 5);
+        let kind = ((self.count.0 as u32) << 1 | 1).ilog2() + ((self.flow as u32) << 5) + ((self.function as u32) << 7);
         let handles = self.scope.0.0.wrapping_add(self.datatype.0 << 3);
-        // With the golden ratio, neighbouring tags seldom share a slot.
+        // With the golden ratio, neighbouring tags seldom share a slot. No factor may be near a small multiple of another.
         let terms = [
             (self.tag as u32, 0x9e37_79b9),
             (self.rank as u32, 0x6a09_e667),
             (self.site.word() as u32, 0xbb67_ae85),
-            (handles as u32, 0x3c6e_f373),
-            (digits, 0xa54f_f53b),
+            (handles as u32, 0x510e_527f),
+            (kind, 0xa54f_f53b),
         ];
         terms.into_iter().fold(0, |sum, (term, factor)| sum.wrapping_add(term.wrapping_mul(factor)))
     }
@@ -101,17 +112,27 @@ impl Key {
     /// The record of a call with so many bytes, if one is ready for a like count.
     #[inline(always)]
     pub fn resized(&self, bytes: u64) -> Option<Record<'static>> {
+        let moved = self.moved(bytes);
         self.find(|known, prepared| {
             *known == (Self { count: known.count, ..*self })
                 && (known.count == self.count
-                    || prepared.resize(bytes, self.moved(bytes)).map(|()| known.count = self.count).is_some())
+                    || prepared
+                        .resize(moved.sent.max(moved.received), moved)
+                        .map(|()| known.count = self.count)
+                        .is_some())
         })
     }
 
     /// The bytes sent and received by a call of so many.
     #[inline(always)]
     pub fn moved(&self, bytes: u64) -> Bytes {
-        if self.is_incoming { Bytes { sent: 0, received: bytes } } else { Bytes { sent: bytes, received: 0 } }
+        let (sent, received) = match self.flow {
+            Flow::Out => (bytes, 0),
+            Flow::In => (0, bytes),
+            Flow::Both => (bytes, bytes),
+            Flow::Compared => (2 * bytes, bytes),
+        };
+        Bytes { sent, received }
     }
 
     /// Tells of a call that has found nothing. Its datatype must be predefined, since the handles of others come to mean new ones.
@@ -133,4 +154,25 @@ impl Key {
 #[inline(always)]
 pub fn in_room<'r>(room: &'r mut Room, prepared: Prepared<'static>) -> Record<'r> {
     room.write(RefCell::new(prepared)).borrow_mut()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The handles are as far apart as Open MPI's, and as MPICH's.
+    #[test]
+    fn the_calls_of_one_loop_seldom_share_a_slot() {
+        for (first, step) in [(0x5581_2345_6000, 0x3f0), (0x8400_0000, 1)] {
+            let (scope, datatype) = ((Handle(first), 0), Handle(0x4c00_0405));
+            let (function, site, count, flow) = (Function::Isend, Site::UNKNOWN, Count(1), Flow::Out);
+            let key = Key { function, site, scope, rank: 0, tag: 0, count, datatype, flow };
+            let mut keys = vec![Key { count: Count(0), ..key }, Key { function: Function::Issend, ..key }];
+            for [comm, rank, tag] in (0..4 * 4 * 6).map(|it| [it % 4, it / 4 % 4, it / 16]) {
+                keys.push(Key { scope: (Handle(first + comm as usize * step), 0), rank, tag, ..key });
+            }
+            let shares = |key: &&Key| keys.iter().any(|other| other != *key && other.index() == key.index());
+            assert!(!shares(&&key) && keys.iter().filter(shares).count() <= keys.len() / 10);
+        }
+    }
 }

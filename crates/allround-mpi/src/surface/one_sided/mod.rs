@@ -14,7 +14,7 @@ use crate::object::envelope::prepare_sized;
 use crate::object::request::pending::{self, State};
 use crate::process::recorder;
 use crate::recording::leave;
-use crate::recording::ready::{Key, Record, Room, in_room};
+use crate::recording::ready::{Flow, Key, Record, Room, in_room};
 
 macro_rules! with_and_without_request {
     ($($plain:ident, $requested:ident { $($fields:tt)* })*) => {
@@ -52,12 +52,12 @@ arguments! {
 
 /// The hook of a call whose data has an origin and a target form. It gives its `$request` field, if it has one.
 macro_rules! transfer {
-    ($function:ident, $moved:ident($count:ident, $datatype:ident) $(, $request:ident)?) => {
+    ($function:ident, $flow:ident($count:ident, $datatype:ident) $(, $request:ident)?) => {
         |call, mut args| {
             let _origin_type = fit(call, &mut args.count, &mut args.datatype);
             let _target_type = fit(call, &mut args.target_count, &mut args.target_type);
             let (request, target) = (None$(.or(Some(args.$request)))?, (args.window, args.target));
-            let moved = Moved::$moved(args.$count, args.$datatype);
+            let moved = Moved::Alike(Flow::$flow, (args.$count, args.$datatype));
             access(call, Function::$function, target, request, moved, #[inline(always)] move || call.forward(args))
         }
     };
@@ -71,8 +71,8 @@ macro_rules! fetch {
             let _result_type = fit(call, &mut args.result_count, &mut args.result_type);
             let _target_type = fit(call, &mut args.target_count, &mut args.target_type);
             let (request, target) = (None$(.or(Some(args.$request)))?, (args.window, args.target));
-            let put = if writes { (args.count, args.datatype) } else { (Count(0), abi().byte) };
-            let moved = Moved::Both(put, (args.target_count, args.target_type));
+            let (put, got) = ((args.count, args.datatype), (args.target_count, args.target_type));
+            let moved = if writes && put != got { Moved::Unlike(put, got) } else { Moved::fetched(writes, got) };
             access(call, Function::$function, target, request, moved, || call.forward(args))
         }
     };
@@ -81,26 +81,33 @@ macro_rules! fetch {
 /// What is written is all of the origin's data, and what is read is all of the target's.
 #[derive(Clone, Copy)]
 enum Moved {
-    Put(Count, Handle),
-    Got(Count, Handle),
-    Both((Count, Handle), (Count, Handle)),
+    Alike(Flow, (Count, Handle)),
+    /// What is put, and what is got.
+    Unlike((Count, Handle), (Count, Handle)),
+}
+
+impl Moved {
+    #[inline(always)]
+    fn fetched(writes: bool, data: (Count, Handle)) -> Self {
+        Self::Alike(if writes { Flow::Both } else { Flow::In }, data)
+    }
 }
 
 surface! {
-    Put, Put_c: Move => transfer!(Put, Put(count, datatype));
-    Get, Get_c: Move => transfer!(Get, Got(target_count, target_type));
-    Accumulate, Accumulate_c: Accumulate => transfer!(Accumulate, Put(count, datatype));
+    Put, Put_c: Move => transfer!(Put, Out(count, datatype));
+    Get, Get_c: Move => transfer!(Get, In(target_count, target_type));
+    Accumulate, Accumulate_c: Accumulate => transfer!(Accumulate, Out(count, datatype));
     Get_accumulate, Get_accumulate_c: Fetch => fetch!(GetAccumulate);
-    Rput, Rput_c: Rmove => transfer!(Rput, Put(count, datatype), request);
-    Rget, Rget_c: Rmove => transfer!(Rget, Got(target_count, target_type), request);
-    Raccumulate, Raccumulate_c: Raccumulate => transfer!(Raccumulate, Put(count, datatype), request);
+    Rput, Rput_c: Rmove => transfer!(Rput, Out(count, datatype), request);
+    Rget, Rget_c: Rmove => transfer!(Rget, In(target_count, target_type), request);
+    Raccumulate, Raccumulate_c: Raccumulate => transfer!(Raccumulate, Out(count, datatype), request);
     Rget_accumulate, Rget_accumulate_c: Rfetch => fetch!(RgetAccumulate, request);
     Fetch_and_op: FetchOne => |call, args| {
-        let moved = Moved::Both((Count(writes(args.op).into()), args.datatype), (Count(1), args.datatype));
+        let moved = Moved::fetched(writes(args.op), (Count(1), args.datatype));
         access(call, Function::FetchAndOp, (args.window, args.target), None, moved, || call.forward(args))
     };
     Compare_and_swap: Swap => |call, args| {
-        let moved = Moved::Both((Count(2), args.datatype), (Count(1), args.datatype));
+        let moved = Moved::Alike(Flow::Compared, (Count(1), args.datatype));
         access(call, Function::CompareAndSwap, (args.window, args.target), None, moved, || call.forward(args))
     };
 }
@@ -132,7 +139,7 @@ unsafe fn prepare<'r>(
 /// # Safety
 /// The program passed the key's window and datatype to the current call.
 #[inline(never)]
-unsafe fn prepare_one_way<'r>(recorder: &'static Recorder, key: Key, room: &'r mut Room) -> Option<Record<'r>> {
+unsafe fn prepare_alike<'r>(recorder: &'static Recorder, key: Key, room: &'r mut Room) -> Option<Record<'r>> {
     // SAFETY: the same contract.
     unsafe { prepare_sized(key, |bytes| prepare(recorder, key, key.moved(bytes), room)) }
 }
@@ -153,11 +160,10 @@ unsafe fn access(
     // SAFETY: the program passed the window and the datatypes to the current call.
     let prepared = unsafe {
         match moved {
-            Moved::Put(count, datatype) | Moved::Got(count, datatype) => {
-                let key = Key { count, datatype, is_incoming: matches!(moved, Moved::Got(..)), ..key };
-                key.record(|key| prepare_one_way(recorder, key, room))
+            Moved::Alike(flow, (count, datatype)) => {
+                Key { count, datatype, flow, ..key }.record(|key| prepare_alike(recorder, key, room))
             }
-            Moved::Both(put, got) => {
+            Moved::Unlike(put, got) => {
                 let size = |(count, datatype)| if target == abi().proc_null { 0 } else { bytes(count, datatype) };
                 prepare(recorder, key, Bytes { sent: size(put), received: size(got) }, room)
             }

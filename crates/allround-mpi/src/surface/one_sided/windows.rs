@@ -13,7 +13,7 @@ use crate::object::comm::{self, Shape};
 use crate::object::envelope::Scope;
 use crate::process::lifetime::{self, Kind};
 use crate::process::{progress, recorder};
-use crate::recording::ready::{Key, Record, Room, in_room};
+use crate::recording::ready::{Flow, Key, Record, Room, in_room};
 use crate::recording::{leave, recorded, site};
 use crate::surface::memory;
 use crate::surface::point_to_point::probes::poll;
@@ -99,7 +99,7 @@ unsafe fn scope<'a>(site: Site, function: Function, window: Handle) -> Scope<'a>
 #[inline(always)]
 pub fn key(call: Invocation, function: Function, (window, rank): (Handle, c_int)) -> Key {
     let (scope, count, datatype) = ((window, WINDOWS.changes()), Count(0), Handle(0));
-    Key { function, site: site(call), scope, rank, tag: 0, count, datatype, is_incoming: false }
+    Key { function, site: site(call), scope, rank, tag: 0, count, datatype, flow: Flow::Out }
 }
 
 /// The call with this key, before anything is known of its data.

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use allround_record::{Bytes, Function, Link, Shown};
 
 use super::looping::finish_send;
-use super::message::{Direction, Message};
+use super::message::Message;
 use crate::export::Invocation;
 use crate::host::Argument;
 use crate::host::abi::{Address, Count, Family, Handle, Handles, PredefinedType, SUCCESS, Status, Statuses, abi};
@@ -14,7 +14,7 @@ use crate::object::datatype::count::fit;
 use crate::object::envelope::{arrived, peers_of, status_or};
 use crate::object::request::pending::{self, State};
 use crate::process::{raise, recorder};
-use crate::recording::ready::Room;
+use crate::recording::ready::{Flow, Room};
 use crate::recording::{leave, site};
 use allround_guest::lock;
 
@@ -98,8 +98,8 @@ unsafe fn exchange(
         let Some(recorder) = recorder() else { return work(args.result) };
         let ([send, receive], origin) = (args.halves(), (function, site(call)));
         let (sending, receiving) = (&mut Room::uninit(), &mut Room::uninit());
-        let message = send.record((recorder, sending), origin, Direction::Out);
-        let posted = receive.record((recorder, receiving), origin, Direction::In);
+        let message = send.record((recorder, sending), origin, Flow::Out);
+        let posted = receive.record((recorder, receiving), origin, Flow::In);
         let (Some(message), Some(posted)) = (message.as_deref(), posted.as_deref().map(|posted| &posted.movement))
         else {
             return work(args.result);

@@ -7,7 +7,7 @@ use allround_record::{Function, Recorder, Site};
 use crate::host::abi::{Address, Count, Handle};
 use crate::object::comm::COMMUNICATORS;
 use crate::object::envelope::prepare_message;
-use crate::recording::ready::{Key, Record, Room};
+use crate::recording::ready::{Flow, Key, Record, Room};
 
 /// The arguments that say what to send or receive.
 #[derive(Clone, Copy)]
@@ -20,12 +20,6 @@ pub struct Message {
     pub comm: Handle,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Direction {
-    Out,
-    In,
-}
-
 impl Message {
     /// Its record, as a send or as a receive.
     ///
@@ -36,11 +30,10 @@ impl Message {
         self,
         (recorder, room): (&'static Recorder, &'r mut Room),
         (function, site): (Function, Site),
-        direction: Direction,
+        flow: Flow,
     ) -> Option<Record<'r>> {
         let Self { count, datatype, peer: rank, tag, comm, .. } = self;
-        let (scope, is_incoming) = ((comm, COMMUNICATORS.changes()), direction == Direction::In);
-        let key = Key { function, site, scope, rank, tag, count, datatype, is_incoming };
+        let key = Key { function, site, scope: (comm, COMMUNICATORS.changes()), rank, tag, count, datatype, flow };
         // SAFETY: the program passed the communicator and the datatype.
         key.record(|key| unsafe { prepare_message(recorder, key, room) })
     }

@@ -10,7 +10,7 @@ use std::sync::LazyLock;
 
 use allround_record::{Function, Link, Prepared, Recorder};
 
-use self::message::{Direction, Message};
+use self::message::Message;
 use crate::export::Invocation;
 use crate::host;
 use crate::host::abi::{Address, Count, Family, Handle, Handles, SUCCESS, Status, Statuses, abi};
@@ -18,7 +18,7 @@ use crate::object::datatype::count::fit;
 use crate::object::envelope::{arrived, peers_of, status_or};
 use crate::object::request::pending::{self, State};
 use crate::process::recorder;
-use crate::recording::ready::Room;
+use crate::recording::ready::{Flow, Room};
 use crate::recording::{leave, site};
 
 arguments! {
@@ -71,7 +71,7 @@ unsafe fn send(call: Invocation, mut args: Send, function: Function) -> c_int {
         let _type = fit(call, &mut args.count, &mut args.datatype);
         let Some(recorder) = recorder() else { return args.make(call, function) };
         let room = &mut Room::uninit();
-        let Some(prepared) = &args.message().record((recorder, room), (function, site(call)), Direction::Out) else {
+        let Some(prepared) = &args.message().record((recorder, room), (function, site(call)), Flow::Out) else {
             return args.make(call, function);
         };
         let mut entered = recorder.enter_prepared(prepared);
@@ -90,7 +90,7 @@ unsafe fn recv(call: Invocation, mut args: Recv) -> c_int {
         let _type = fit(call, &mut args.count, &mut args.datatype);
         let Some(recorder) = recorder() else { return args.make(call) };
         let room = &mut Room::uninit();
-        let posted = args.message().record((recorder, room), (Function::Recv, site(call)), Direction::In);
+        let posted = args.message().record((recorder, room), (Function::Recv, site(call)), Flow::In);
         receive(
             recorder,
             posted.as_deref(),
@@ -184,7 +184,7 @@ unsafe fn post_send(call: Invocation, mut args: Post, function: Function, persis
         let _type = fit(call, &mut args.count, &mut args.datatype);
         let Some(recorder) = recorder() else { return call.forward(args) };
         let room = &mut Room::uninit();
-        let Some(prepared) = &args.message().record((recorder, room), (function, site(call)), Direction::Out) else {
+        let Some(prepared) = &args.message().record((recorder, room), (function, site(call)), Flow::Out) else {
             return call.forward(args);
         };
         let (mut code, mut posted) = (SUCCESS, None);
@@ -225,7 +225,7 @@ unsafe fn post_receive(call: Invocation, mut args: Post, function: Function, per
         let _type = fit(call, &mut args.count, &mut args.datatype);
         let Some(recorder) = recorder() else { return call.forward(args) };
         let room = &mut Room::uninit();
-        let Some(posted) = &args.message().record((recorder, room), (function, site(call)), Direction::In) else {
+        let Some(posted) = &args.message().record((recorder, room), (function, site(call)), Flow::In) else {
             return call.forward(args);
         };
         let (mut code, mut at) = (SUCCESS, 0);

@@ -4,7 +4,7 @@ use std::ffi::c_int;
 
 use allround_record::{Bytes, Call, Function, Site};
 
-use super::message::{Direction, Message};
+use super::message::Message;
 use super::receive;
 use crate::exclusive::Exclusive;
 use crate::export::Invocation;
@@ -13,7 +13,7 @@ use crate::object::datatype::count::{bytes, fit};
 use crate::object::envelope::{Scope, status_or};
 use crate::object::request::pending::{self, State};
 use crate::process::{progress, recorder};
-use crate::recording::ready::Room;
+use crate::recording::ready::{Flow, Room};
 use crate::recording::{leave, site};
 use rustc_hash::FxHashMap;
 
@@ -61,7 +61,7 @@ unsafe fn blocking(call: Invocation, function: Function, args: Probe, work: impl
     let (Probe { from: peer, tag, comm, .. }, buffer) = (args, Address::default());
     let wanted = Message { buffer, count: Count(0), datatype: abi().byte, peer, tag, comm };
     // SAFETY: the program passed the communicator.
-    let record = unsafe { wanted.record((recorder, room), (function, site(call)), Direction::In) };
+    let record = unsafe { wanted.record((recorder, room), (function, site(call)), Flow::In) };
     let mut entered = record.as_deref().map(|prepared| recorder.enter_prepared(prepared));
     let code = work();
     entered.as_mut().map_or(code, |entered| leave(entered, code))
