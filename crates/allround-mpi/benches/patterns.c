@@ -1,6 +1,7 @@
 /* Times ways in which programs use MPI, on an even number of ranks. It prints each one's name and its median nanoseconds for a
    round. Messages and puts stay within pairs of ranks. scripts/compare-patterns runs it with and without allround. */
 #include <mpi.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -152,6 +153,37 @@ static void new_shape_for_each_call(void) {
     for (int i = 0; i < CALLS; i++) bcast_new_column(2 + i % 17);
 }
 
+/* As a particle code does, with a list of 200 that stays or that changes at random. */
+static void bcast_new_lists(bool is_random) {
+    for (int i = 0, chosen[200]; i < CALLS / 10; i++) {
+        MPI_Datatype list;
+        for (int j = 0; j < 200; j++) chosen[j] = 12 * j + (is_random ? random_count(8) : j % 3);
+        MPI_Type_create_indexed_block(200, 3, chosen, MPI_DOUBLE, &list), MPI_Type_commit(&list);
+        MPI_Bcast(input, 1, list, 0, MPI_COMM_WORLD);
+        MPI_Type_free(&list);
+    }
+}
+
+static void new_list_for_each_call(void) { bcast_new_lists(false); }
+
+static void random_list_for_each_call(void) { bcast_new_lists(true); }
+
+static void transposes_with_new_types(void) {
+    enum { SIDE = 4 };
+    int square[] = {SIDE, SIDE}, row[] = {SIDE, ranks * SIDE}, column[] = {ranks * SIDE, SIDE}, zeros[MOST_RANKS] = {0};
+    MPI_Datatype from[MOST_RANKS], to[MOST_RANKS];
+    set_counts(1, 1);
+    for (int i = 0; i < CALLS / 10; i++) {
+        for (int other = 0; other < ranks; other++) {
+            MPI_Type_create_subarray(2, row, square, (int[]){0, other * SIDE}, MPI_ORDER_C, MPI_DOUBLE, &from[other]);
+            MPI_Type_create_subarray(2, column, square, (int[]){other * SIDE, 0}, MPI_ORDER_C, MPI_DOUBLE, &to[other]);
+            MPI_Type_commit(&from[other]), MPI_Type_commit(&to[other]);
+        }
+        MPI_Alltoallw(input, counts, zeros, from, output, counts, zeros, to, MPI_COMM_WORLD);
+        for (int other = 0; other < ranks; other++) MPI_Type_free(&from[other]), MPI_Type_free(&to[other]);
+    }
+}
+
 static void short_lived_communicators(void) {
     for (int i = 0; i < 100; i++) {
         MPI_Comm copy;
@@ -255,6 +287,7 @@ int main(int argc, char **argv) {
     MEASURE(iallreduces_with_user_op), MEASURE(iallreduces_of_8KiB), MEASURE(bcasts_from_many_sites);
     MEASURE(iallreduces_with_waitall), MEASURE(iallreduces_with_waitany), MEASURE(allreduce_with_user_op);
     MEASURE(allreduce_in_place_1MiB), MEASURE(new_type_for_each_call), MEASURE(short_lived_communicators);
+    MEASURE(new_list_for_each_call), MEASURE(random_list_for_each_call), MEASURE(transposes_with_new_types);
     MEASURE(steps_of_uneven_work), MEASURE(messages_until_ibarrier), MEASURE(recorded_ping_pong);
     MEASURE(recorded_halos), MEASURE(recorded_burst_of_messages), MEASURE(recorded_waitany);
     void *base;

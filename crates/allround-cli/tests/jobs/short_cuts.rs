@@ -50,6 +50,18 @@ fn calls_whose_counts_keep_changing_are_refitted_and_counted_exactly() {
 }
 
 #[test]
+fn calls_whose_types_keep_changing_are_refitted_and_counted_exactly() {
+    for (library, ranks) in Library::main().into_iter().flat_map(|library| [(library, 2), (library, 3)]) {
+        let run = Job::new(library, ranks, "fresh_types.c").run();
+        let report = run.assert_success().report();
+        report.assert_served(&["MPI_Bcast", "MPI_Iallgather", "MPI_Gatherv", "MPI_Alltoallw"]);
+        assert_eq!(report.count("MPI_Gatherv", "bytes_sent"), sum_printed(&run, "gathered: "));
+        assert_eq!(report.count("MPI_Bcast", "bytes_sent"), sum_printed(&run, "broadcast: "));
+        assert_eq!(report.count("MPI_Alltoallw", "bytes_sent"), u64::from(ranks * ranks) * 500 * (4 + 9 + 16) * 4);
+    }
+}
+
+#[test]
 fn calls_whose_one_count_keeps_changing_are_refitted_and_counted_exactly() {
     for (library, ranks) in Library::main().into_iter().flat_map(|library| [(library, 2), (library, 3)]) {
         let run = Job::new(library, ranks, "resized.c").arg("in_every_way").run();

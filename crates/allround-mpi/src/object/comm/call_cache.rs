@@ -81,6 +81,12 @@ impl Key {
         self.kind & Self::HAS_RECIPES != 0
     }
 
+    /// Whether its entry is refitted to other calls than the one that made it.
+    pub fn is_shared(&self) -> bool {
+        let is_of_site = self.caller != 0 && self.kind & (Self::HAS_OWN_ARRAYS | Self::HAS_RECIPES) == 0;
+        is_of_site || self.kind & Self::HAS_ROUNDED_COUNTS != 0
+    }
+
     /// For all calls without arrays whose counts have as many binary digits as this one's.
     #[inline(always)]
     pub fn with_rounded_counts(mut self) -> Self {
@@ -133,7 +139,7 @@ pub struct Cached {
     pub churn: Churn,
 }
 
-/// Whether calls with other arrays than an entry's should look for entries of their own. Where a fifth of those searches are
+/// Whether calls with other arrays or types than an entry's should look for entries of their own. Where a fifth of those searches are
 /// in vain, it is quicker to refit this one at once.
 #[derive(Default)]
 pub struct Churn {
@@ -229,6 +235,12 @@ impl OwnObjects {
 }
 
 impl Cached {
+    /// Only for a call that has its counts, since one without data can name datatypes that have been freed.
+    #[inline(always)]
+    pub fn has_same_objects(&self) -> bool {
+        self.objects.as_ref().is_none_or(|objects| objects.are_unchanged())
+    }
+
     #[inline(always)]
     pub fn shifts(&self, buffers: [Address; 2]) -> Shifts {
         [0, 1].map(|side| buffers[side].expose_provenance().wrapping_sub(self.buffers[side]))
@@ -332,16 +344,31 @@ impl Table {
 }
 
 impl CallCache {
-    /// The entry under this key, if it `fits` the call. Only then may its datatypes be looked at, since a call without
-    /// data can name ones that have been freed.
+    /// The entry under this key, if it `fits` the call. One whose handles have come to mean other objects is dropped.
     #[inline(always)]
     pub fn find(&self, key: &Key, fits: impl FnOnce(&mut Cached) -> bool) -> Option<Hit<'_>> {
+        self.search(key, fits, Cached::has_same_objects)
+    }
+
+    /// The same for a shared entry, which stays. `fits` must see to its objects.
+    #[inline(always)]
+    pub fn find_shared(&self, key: &Key, fits: impl FnOnce(&mut Cached) -> bool) -> Option<Hit<'_>> {
+        self.search(key, fits, |_| true)
+    }
+
+    #[inline(always)]
+    fn search(
+        &self,
+        key: &Key,
+        fits: impl FnOnce(&mut Cached) -> bool,
+        is_valid: impl FnOnce(&Cached) -> bool,
+    ) -> Option<Hit<'_>> {
         let held = self.table.get()?.hold()?;
         // SAFETY: `held` goes with the reference.
         let (slot, mark) = key.slot(&mut unsafe { &mut *held.0.slots.get() }.all);
         let cached = slot.entry_of(key, mark)?;
         fits(cached).then_some(())?;
-        if cached.objects.as_ref().is_some_and(|objects| !objects.are_unchanged()) {
+        if !is_valid(cached) {
             std::hint::cold_path();
             slot.entry = None;
         }

@@ -116,6 +116,12 @@ impl TypeEnvelope {
         [self.integers, self.addresses, self.counts]
     }
 
+    /// The room that [`Self::raw_contents`] needs.
+    #[inline]
+    pub fn raw_words(&self) -> usize {
+        self.integers.div_ceil(2) + self.addresses + self.counts + self.types
+    }
+
     /// The constructor's arguments in an order that is good only for comparing them, in `room`: the numbers, two `int`s
     /// to a word, and then the types and how many they are. `None` if they do not fit.
     #[inline]
@@ -125,8 +131,8 @@ impl TypeEnvelope {
         room: &'a mut [MaybeUninit<i64>],
     ) -> Option<(&'a [i64], Handles, usize)> {
         let (pairs, start) = (self.integers.div_ceil(2), room.as_mut_ptr().cast::<i64>());
-        let numbers = pairs + self.addresses + self.counts;
-        (numbers + self.types <= room.len()).then_some(())?;
+        let numbers = self.raw_words() - self.types;
+        (self.raw_words() <= room.len()).then_some(())?;
         // SAFETY: the arrays lie one after the other in `room`. The host fills them, but for half of an odd last pair.
         unsafe {
             pairs.checked_sub(1).inspect(|last| start.add(*last).write(0));
@@ -160,8 +166,10 @@ impl TypeEnvelope {
         let t = types.handles();
         // SAFETY: each array has the length that the envelope gave.
         unsafe { self.fill(handle, integers.as_mut_ptr(), [addresses.as_mut_ptr(), counts.as_mut_ptr()], t) }?;
-        let mut numbers: SmallVec<_> = integers.iter().copied().map(i64::from).collect();
-        numbers.extend(addresses.iter().copied());
+        let mut numbers = SmallVec::from_elem(0, self.integers + self.addresses);
+        let (narrow, wide) = numbers.split_at_mut(self.integers);
+        narrow.iter_mut().zip(&integers[..]).for_each(|(number, integer)| *number = i64::from(*integer));
+        wide.copy_from_slice(&addresses);
         // A large-count constructor's `MPI_Count` arguments are adjacent, and come after this many of the others.
         let before = match self.combiner {
             Combiner::Subarray => 1,

@@ -129,9 +129,11 @@ fn build(handle: Handle, combiner: Combiner, numbers: &[i64], parts: &[&Layout])
         }
         (Indexed | Hindexed | Struct, &[count, ref rest @ ..]) => {
             let [lengths, places] = rows(rest, count)?;
-            // All but a struct have one type for every block.
-            let blocks = lengths.iter().zip(places).zip(parts.iter().cycle());
-            Layout::structure(blocks.map(|((&length, place), &part)| (length as usize, bytes(place), part)))
+            let blocks = lengths.iter().zip(places).map(|(&length, place)| (length as usize, bytes(place)));
+            match combiner {
+                Struct => Layout::structure(blocks.zip(parts).map(|((length, place), &part)| (length, place, part))),
+                _ => old.indexed(blocks),
+            }
         }
         (Subarray, &[dimensions, ref rest @ .., order]) => array(old, subarray(rows(rest, dimensions)?), order),
         (Darray, &[_, rank, dimensions, ref rest @ .., order]) => {

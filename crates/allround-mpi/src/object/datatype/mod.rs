@@ -30,9 +30,9 @@ static PREDEFINED: HandleMap<Description, 512> = HandleMap::new();
 /// a reader takes a share.
 static DERIVED: Mutex<FxHashMap<Handle, Arc<Description>>> = Mutex::new(FxHashMap::with_hasher(FxBuildHasher));
 
-/// Having the host tell of a type's end costs as much as reading its recipe so many times.
+/// Having the host tell of a type's end costs as much as reading so many short recipes.
 const READINGS_BEFORE_WATCHING: u32 = 64;
-/// Types that are not watched are forgotten whenever so many more have been decoded.
+/// Types that are not watched are forgotten whenever so many more have been decoded. A long recipe counts as several.
 const DECODED_PER_SWEEP: u32 = 1024;
 
 /// A committed datatype.
@@ -108,12 +108,16 @@ impl Description {
     fn has_same_recipe(&self) -> bool {
         let is_same = self.recipe.as_ref().is_some_and(|recipe| recipe.made(self.handle));
         // Threads that race here only put the watch off.
-        let readings = (self.readings.load(Relaxed) + 1) % READINGS_BEFORE_WATCHING;
-        self.readings.store(readings, Relaxed);
-        if is_same && readings == 0 {
+        let readings = Some(self.readings.load(Relaxed) + self.cost()).filter(|it| *it < READINGS_BEFORE_WATCHING);
+        self.readings.store(readings.unwrap_or(0), Relaxed);
+        if is_same && readings.is_none() {
             self.watch();
         }
         is_same
+    }
+
+    fn cost(&self) -> u32 {
+        self.recipe.as_ref().map_or(1, Recipe::cost)
     }
 
     /// Its type is valid.
@@ -196,7 +200,7 @@ pub unsafe fn read_recipe(handle: Handle, recipes: &mut Recipes) -> Option<bool>
     }
     let known = known_derived(handle);
     (!known.as_ref().is_some_and(|it| it.is_watched.load(Relaxed)) && is_committed(handle)).then_some(())?;
-    let words = recipe::read(handle, recipes)?;
+    let words = recipe::read_short(handle, recipes)?;
     Some(known.as_ref().and_then(|it| it.recipe.as_ref()).is_some_and(|last| last.words() != words))
 }
 
@@ -262,21 +266,25 @@ fn learn(handle: Handle) -> Option<Datatype> {
     }
     let recipe = Recipe::of(handle);
     let description = Arc::new(Description { recipe, ..Description::new(handle, layout, Arithmetic::NONE) });
-    remember(description.clone());
-    if description.recipe.is_none() {
+    let is_new_handle = remember(description.clone());
+    // Otherwise a few long types that stay could keep sweeping each other away.
+    if description.recipe.is_none() || is_new_handle && description.cost() > 1 {
         description.watch()?;
     }
     Some(Datatype::Derived(description))
 }
 
-fn remember(description: Arc<Description>) {
-    static DECODED: AtomicU32 = AtomicU32::new(1);
+/// Says whether no other description had its handle.
+fn remember(description: Arc<Description>) -> bool {
+    static DECODED: AtomicU32 = AtomicU32::new(0);
     let mut derived = lock(&DERIVED);
-    if DECODED.fetch_add(1, Relaxed).is_multiple_of(DECODED_PER_SWEEP) {
+    let decoded = Some(DECODED.load(Relaxed) + description.cost()).filter(|it| *it < DECODED_PER_SWEEP);
+    DECODED.store(decoded.unwrap_or(0), Relaxed);
+    if decoded.is_none() {
         let is_idle = |it: &Description| !it.is_watched.load(Relaxed) && it.recipe.is_some();
         derived.extract_if(|_, it| is_idle(it)).for_each(|(_, it)| it.retire());
     }
-    derived.insert(description.handle, description).inspect(|old| old.retire());
+    derived.insert(description.handle, description).inspect(|old| old.retire()).is_none()
 }
 
 /// Packing nothing is the one test that every host makes in full, and whose error goes to a communicator of ours.

@@ -1,4 +1,4 @@
-//! Makes the entries of the call cache, and refits them to calls of other sizes.
+//! Makes the entries of the call cache, and refits them to calls of other sizes and types.
 
 use allround::engine::Call;
 use allround_plan::{Choice, Collective, Target};
@@ -22,7 +22,8 @@ impl Attempt<'_> {
     pub unsafe fn cache(&self, key: &Key, buffers: [Address; 2], decision: &Decision) {
         // SAFETY: this is the current call, and the description is its own.
         let make = &mut || unsafe {
-            let description = self.description.as_ref().filter(|it| key.has_recipes() || !has_fresh_type(it))?;
+            let outlasts_types = key.has_recipes() || key.is_shared();
+            let description = self.description.as_ref().filter(|it| outlasts_types || !has_fresh_type(it))?;
             let mut cached = self.to_cached(buffers, decision).unwrap_or_default();
             if key.has_recipes() {
                 let mut recipes = Recipes::new();
@@ -71,8 +72,8 @@ impl Attempt<'_> {
     }
 }
 
-/// Makes an entry that of the current call, which has its key but other counts or displacements. One that has failed matches
-/// no call until it is refitted again.
+/// Makes an entry that of the current call, which has its key but other counts, displacements or types. One that has failed
+/// matches no call until it is refitted again.
 ///
 /// # Safety
 /// These are the program's arguments.
@@ -90,6 +91,7 @@ pub unsafe fn refit<A: Arguments, const COLLECTIVE: usize>(
     unsafe {
         // Whether such a call needs copies depends on its counts.
         let description = args.describe(collective, comm).filter(|it| !it.is_aliased())?;
+        let is_for_host = matches!(route, Route::Host);
         arrays.clear();
         let volume = match (route, &comm.engine_group) {
             (Route::Engine(prepared, rule), Ok(served)) => {
@@ -117,6 +119,8 @@ pub unsafe fn refit<A: Arguments, const COLLECTIVE: usize>(
         }
         if !description.has_predefined_types() {
             *objects = ask_own_objects::<A, COLLECTIVE>(comm, args)?;
+            // A call that was not translated may have found what its handles meant earlier.
+            (!is_for_host || objects.as_ref().is_none_or(|objects| objects.are_unchanged())).then_some(())?;
         }
         *buffers = args.buffers().map(Address::expose_provenance);
         if A::HAS_ARRAYS && !churn.is_skipping() { description.keep_arrays(arrays) } else { Some(()) }

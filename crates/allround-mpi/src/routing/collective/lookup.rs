@@ -7,11 +7,10 @@ use allround_record::Function;
 use rustc_hash::FxBuildHasher;
 
 use super::Arguments;
-use super::description::Description;
 use super::entries::refit;
 use crate::export::Invocation;
 use crate::object::comm::Communicator;
-use crate::object::comm::call_cache::{Hit, Key, Miss};
+use crate::object::comm::call_cache::{Cached, Hit, Key, Miss};
 use crate::object::datatype::Recipes;
 
 /// Sites share an entry, so that a program with many keeps few in the processor's caches. Arrays are no part of a key, and the
@@ -22,8 +21,8 @@ pub fn key_of<A: Arguments>(call: Invocation, function: Function, args: &A) -> K
     Key::new(function, if A::HAS_ARRAYS { call.origin.return_address } else { 0 }, buffers, root, words)
 }
 
-/// The call's entry in the cache. Of the calls that differ only in their arrays, this finds one. The error says whether that
-/// is another.
+/// The call's entry in the cache. Of the calls that differ only in their arrays or types, this finds one. The error says
+/// whether that is another.
 #[inline(always)]
 pub unsafe fn look_up<'a, A: Arguments, const COLLECTIVE: usize>(
     call: Invocation,
@@ -31,16 +30,18 @@ pub unsafe fn look_up<'a, A: Arguments, const COLLECTIVE: usize>(
     comm: &'a Communicator,
     args: &A,
 ) -> Result<Hit<'a>, bool> {
-    let mut is_taken = false;
-    let hit = comm.calls.find(
-        &key_of(call, function, args),
+    let (key, mut is_taken) = (key_of(call, function, args), false);
+    if !A::HAS_ARRAYS {
+        return comm.calls.find(&key, |_| true).ok_or(false);
+    }
+    let hit = comm.calls.find_shared(
+        &key,
         #[inline(always)]
         |cached| {
             // SAFETY: these are the program's arguments.
             is_taken = unsafe {
-                A::HAS_ARRAYS
-                    && !has_arrays::<A, COLLECTIVE>(args, comm, &cached.arrays)
-                    && !(cached.churn.skips_search() && refit::<A, COLLECTIVE>(comm, cached, *args).is_some())
+                !(has_arrays::<A, COLLECTIVE>(args, comm, &cached.arrays) && cached.has_same_objects()
+                    || cached.churn.skips_search() && refit::<A, COLLECTIVE>(comm, cached, *args).is_some())
             };
             !is_taken
         },
@@ -57,20 +58,26 @@ unsafe fn has_arrays<A: Arguments, const COLLECTIVE: usize>(args: &A, comm: &Com
     }
 }
 
-/// For a call that [`look_up`] has not found under this key. Counts that keep coming have an entry of their own. Others
-/// share one, which is refitted: that of like counts, or for arrays the one that `is_taken`. The error has the key under
-/// which the call now deserves an entry.
+/// For a call that [`look_up`] has not found under this key. Counts and types that keep coming have an entry of their own.
+/// Others share one, which is refitted: that of like counts, or for arrays the one that `is_taken`. The error has the key
+/// under which the call now deserves an entry.
 #[inline(always)]
 pub unsafe fn look_further<'a, A: Arguments, const COLLECTIVE: usize>(
     (key, is_taken): (Key, bool),
     comm: &'a Communicator,
     args: &A,
 ) -> Result<Hit<'a>, Option<Key>> {
-    let own_key = match A::HAS_ARRAYS {
-        // SAFETY: these are the program's arguments, and the description is theirs.
-        true if is_taken => unsafe {
-            let description = args.describe(Collective::ALL[COLLECTIVE], comm).ok_or(None)?;
-            let own_key = key.with_arrays(description.hash_arrays().ok_or(None)?);
+    if A::HAS_ARRAYS && !is_taken {
+        return Err(deserving(comm, key));
+    }
+    let shared_key = || if A::HAS_ARRAYS { key } else { key.with_rounded_counts() };
+    // SAFETY: these are the program's arguments.
+    let refits = |cached: &mut Cached| unsafe { refit::<A, COLLECTIVE>(comm, cached, *args) }.is_some();
+    // SAFETY: these are the program's arguments, and the description is theirs.
+    let own_key = unsafe {
+        let (description, mut own_key) = (args.describe(Collective::ALL[COLLECTIVE], comm).ok_or(None)?, key);
+        if A::HAS_ARRAYS {
+            own_key = key.with_arrays(description.hash_arrays().ok_or(None)?);
             let own = comm.calls.find(
                 &own_key,
                 #[inline(always)]
@@ -79,49 +86,52 @@ pub unsafe fn look_further<'a, A: Arguments, const COLLECTIVE: usize>(
             if let Some(hit) = own {
                 return Ok(hit);
             }
-            own_key
-        },
-        true => return Err(deserving(comm, key)),
-        // SAFETY: as above.
-        false => unsafe {
-            let description = args.describe(Collective::ALL[COLLECTIVE], comm).ok_or(None)?;
-            if !description.has_predefined_types()
-                && let Some(answer) = look_up_by_recipes(key, comm, description)
+        }
+        if !description.has_predefined_types() {
+            if !A::HAS_ARRAYS
+                && let Some(hit) = comm.calls.find_shared(&shared_key(), |it| it.churn.skips_search() && refits(it))
             {
-                return answer;
+                return Ok(hit);
             }
-            key
-        },
+            match look_up_by_recipes::<A, COLLECTIVE>(own_key, comm, *args) {
+                Some(Ok(hit)) => return Ok(hit),
+                Some(Err(key)) => own_key = key,
+                None => {}
+            }
+        }
+        own_key
     };
     let miss = comm.calls.note_miss(&own_key);
     if miss == Some(Miss::DeservesEntry) {
         return Err(Some(own_key));
     }
-    let shared_key = if A::HAS_ARRAYS { key } else { key.with_rounded_counts() };
-    let shared = comm.calls.find(&shared_key, |cached| {
+    let shared = comm.calls.find_shared(&shared_key(), |cached| {
         cached.churn.note_vain_search();
-        // SAFETY: these are the program's arguments.
-        unsafe { refit::<A, COLLECTIVE>(comm, cached, *args) }.is_some()
+        refits(cached)
     });
-    shared.ok_or_else(|| (!A::HAS_ARRAYS && miss == Some(Miss::First)).then(|| deserving(comm, shared_key))?)
+    shared.ok_or_else(|| (!A::HAS_ARRAYS && miss == Some(Miss::First)).then(|| deserving(comm, shared_key()))?)
 }
 
-/// For a call whose handles keep meaning new types, of shapes that may come again. `None` if they mean what they last did.
+/// For a call whose handles keep meaning new types, of shapes that may come again. The error is the key that its entry would
+/// have. `None` if they mean what they last did.
 ///
 /// # Safety
-/// This describes the current call, which has this key.
+/// These are the program's arguments, which have this key.
 #[inline(never)]
-unsafe fn look_up_by_recipes<'a>(
+unsafe fn look_up_by_recipes<A: Arguments, const COLLECTIVE: usize>(
     key: Key,
-    comm: &'a Communicator,
-    description: Description,
-) -> Option<Result<Hit<'a>, Option<Key>>> {
+    comm: &Communicator,
+    args: A,
+) -> Option<Result<Hit<'_>, Key>> {
     let mut recipes = Recipes::new();
-    // SAFETY: the same contract.
-    let has_changed = unsafe { description.read_recipes(&mut recipes) }?;
-    let key = key.with_recipes(FxBuildHasher.hash_one(&recipes[..]) as usize);
-    let hit = comm.calls.find(&key, |cached| *cached.recipes == *recipes);
-    hit.map(Ok).or_else(|| has_changed.then(|| Err(deserving(comm, key))))
+    // SAFETY: the description is that of the program's arguments.
+    unsafe {
+        let description = args.describe(Collective::ALL[COLLECTIVE], comm)?;
+        let has_changed = description.read_recipes(&mut recipes)?;
+        let key = key.with_recipes(FxBuildHasher.hash_one(&recipes[..]) as usize);
+        let fits = |cached: &mut Cached| *cached.recipes == *recipes && description.matches_arrays(&cached.arrays);
+        comm.calls.find(&key, fits).map(Ok).or_else(|| has_changed.then_some(Err(key)))
+    }
 }
 
 /// Notes a miss, and gives the key if it now deserves an entry.

@@ -47,7 +47,16 @@ impl Layout {
 
     /// Blocks given as (length, displacement), as `MPI_Type_create_hindexed`.
     pub fn indexed(&self, blocks: impl IntoIterator<Item = (usize, isize)>) -> Layout {
-        Layout::structure(blocks.into_iter().map(|(length, offset)| (length, offset, self)))
+        let (blocks, extent) = (blocks.into_iter(), self.extent());
+        let (mut list, mut places) = (ListBuilder::with_room_for(blocks.size_hint().0), None);
+        for (length, offset) in blocks.filter(|block| block.0 > 0) {
+            places = Some(hull(places, sweep(&(offset..offset), length, extent)));
+            list.push(self.piece.repeated(length, extent).shifted(offset));
+        }
+        let Some(Range { start: lowest, end: highest }) = places else { return Layout::bytes(0) };
+        let cover = |range: &Range<isize>| hull(Some(shift(range, lowest)), shift(range, highest));
+        let data = if self.size() > 0 { cover(&self.data) } else { 0..0 };
+        Layout { piece: list.finish(), bounds: cover(&self.bounds), data }
     }
 
     /// Fields given as (length, displacement, type), as `MPI_Type_create_struct`.
@@ -55,16 +64,15 @@ impl Layout {
     /// No padding is added for alignment: [`resized`](Self::resized) sets such an extent.
     pub fn structure<'a>(fields: impl IntoIterator<Item = (usize, isize, &'a Layout)>) -> Layout {
         let fields = fields.into_iter();
-        // Millions of blocks may turn out to be one run.
-        let mut list = ListBuilder::with_capacity(fields.size_hint().0.min(1 << 14));
+        let mut list = ListBuilder::with_room_for(fields.size_hint().0);
         let (mut bounds, mut data) = (None, None);
         for (length, offset, layout) in fields.filter(|field| field.0 > 0) {
             let block = layout.repeated(length);
             bounds = Some(hull(bounds, shift(&block.bounds, offset)));
             if block.size() > 0 {
                 data = Some(hull(data, shift(&block.data, offset)));
-                list.push(block.piece.shifted(offset));
             }
+            list.push(block.piece.shifted(offset));
         }
         Layout { piece: list.finish(), bounds: bounds.unwrap_or(0..0), data: data.unwrap_or(0..0) }
     }

@@ -1,5 +1,6 @@
 //! The tree behind a layout, kept in a normal form: no empty parts, no repeat of one, no list of one.
 
+use std::iter::once_with;
 use std::sync::Arc;
 
 use super::times;
@@ -41,7 +42,7 @@ impl Piece {
         Piece { offset: self.offset.wrapping_add(by), ..self }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn repeated(&self, count: usize, stride: isize) -> Piece {
         let node = match self.node {
             None if stride == self.size as isize => None,
@@ -96,22 +97,24 @@ pub(super) struct ListBuilder {
 }
 
 impl ListBuilder {
-    pub fn with_capacity(pieces: usize) -> Self {
-        Self { entries: Vec::with_capacity(pieces), size: 0 }
+    pub fn with_room_for(pieces: usize) -> Self {
+        // Millions of them may turn out to be one run.
+        Self { entries: Vec::with_capacity(pieces.min(1 << 14)), size: 0 }
     }
 
-    /// Appends a piece that is not empty.
-    #[inline]
-    pub fn push(&mut self, piece: Piece) {
+    #[inline(always)]
+    pub fn push(&mut self, Piece { offset, size, node }: Piece) {
         let start = self.size;
-        self.size = start.saturating_add(piece.size);
-        match self.entries.last_mut() {
-            Some(Entry { piece: last @ Piece { node: None, .. }, .. })
-                if piece.node.is_none() && last.offset.wrapping_add_unsigned(last.size) == piece.offset =>
+        self.size = start.saturating_add(size);
+        match (node, self.entries.last_mut()) {
+            _ if size == 0 => {}
+            (None, Some(Entry { piece: last @ Piece { node: None, .. }, .. }))
+                if last.offset.wrapping_add_unsigned(last.size) == offset =>
             {
-                last.size = last.size.saturating_add(piece.size);
+                last.size = last.size.saturating_add(size);
             }
-            _ => self.entries.push(Entry { start, piece }),
+            // An entry that is made once there is room for it needs no copy, which would stall.
+            (node, _) => self.entries.extend(once_with(|| Entry { start, piece: Piece { offset, size, node } })),
         }
     }
 
