@@ -408,7 +408,7 @@ impl CallCache {
         if let Some(held) = self.table.get().and_then(|table| table.hold()) {
             // SAFETY: `held` outlives the reference.
             let ((slot, mark), era) = (key.slot(&mut unsafe { &mut *held.0.slots.get() }.all), ERA.load(Relaxed));
-            (slot.entry, slot.mark) = (make().map(|cached| Box::new((era, *key, cached))), mark);
+            *slot = Slot { entry: make().map(|cached| Box::new((era, *key, cached))), mark, ..Slot::default() };
         }
     }
 }

@@ -32,8 +32,8 @@ static DERIVED: Mutex<FxHashMap<Handle, Arc<Description>>> = Mutex::new(FxHashMa
 
 /// Having the host tell of a type's end costs as much as reading so many short recipes.
 const READINGS_BEFORE_WATCHING: u32 = 64;
-/// Types that are not watched are forgotten whenever so many more have been decoded. A long recipe counts as several.
-const DECODED_PER_SWEEP: u32 = 1024;
+/// Types that are not watched are forgotten whenever so many more have been decoded or freed. A long recipe counts as several.
+const KEPT_PER_SWEEP: u32 = 1024;
 
 /// A committed datatype.
 #[derive(Clone)]
@@ -133,6 +133,11 @@ impl Description {
     fn retire(&self) {
         self.is_replaced.store(true, Relaxed);
         self.is_watched.store(false, Relaxed);
+    }
+
+    /// Whether its recipe is, so that it takes little memory.
+    pub fn is_short(&self) -> bool {
+        self.recipe.as_ref().is_some_and(|recipe| recipe.cost() == 1)
     }
 
     /// False for a type that was made for one call, as far as can be told.
@@ -268,7 +273,7 @@ fn learn(handle: Handle) -> Option<Datatype> {
     let description = Arc::new(Description { recipe, ..Description::new(handle, layout, Arithmetic::NONE) });
     let is_new_handle = remember(description.clone());
     // Otherwise a few long types that stay could keep sweeping each other away.
-    if description.recipe.is_none() || is_new_handle && description.cost() > 1 {
+    if description.recipe.is_none() || is_new_handle && !description.is_short() {
         description.watch()?;
     }
     Some(Datatype::Derived(description))
@@ -276,15 +281,20 @@ fn learn(handle: Handle) -> Option<Datatype> {
 
 /// Says whether no other description had its handle.
 fn remember(description: Arc<Description>) -> bool {
-    static DECODED: AtomicU32 = AtomicU32::new(0);
     let mut derived = lock(&DERIVED);
-    let decoded = Some(DECODED.load(Relaxed) + description.cost()).filter(|it| *it < DECODED_PER_SWEEP);
-    DECODED.store(decoded.unwrap_or(0), Relaxed);
-    if decoded.is_none() {
+    make_room(&mut derived, description.cost());
+    derived.insert(description.handle, description).inspect(|old| old.retire()).is_none()
+}
+
+/// For one more type that may have been freed.
+fn make_room(derived: &mut FxHashMap<Handle, Arc<Description>>, cost: u32) {
+    static KEPT: AtomicU32 = AtomicU32::new(0);
+    let kept = Some(KEPT.load(Relaxed) + cost).filter(|it| *it < KEPT_PER_SWEEP);
+    KEPT.store(kept.unwrap_or(0), Relaxed);
+    if kept.is_none() {
         let is_idle = |it: &Description| !it.is_watched.load(Relaxed) && it.recipe.is_some();
         derived.extract_if(|_, it| is_idle(it)).for_each(|(_, it)| it.retire());
     }
-    derived.insert(description.handle, description).inspect(|old| old.retire()).is_none()
 }
 
 /// Packing nothing is the one test that every host makes in full, and whose error goes to a communicator of ours.
@@ -301,6 +311,8 @@ fn is_committed(handle: Handle) -> bool {
 /// For a type that is being freed.
 pub fn forget(handle: Handle) {
     let mut derived = lock(&DERIVED);
+    let cost = derived.get(&handle).map_or(0, |it| it.cost());
+    make_room(&mut derived, cost);
     if derived.get(&handle).inspect(|it| it.is_watched.store(false, Relaxed)).is_some_and(|it| it.recipe.is_none()) {
         derived.remove(&handle).inspect(|it| it.retire());
     }

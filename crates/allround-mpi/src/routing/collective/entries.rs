@@ -11,7 +11,7 @@ use super::{Arguments, INVALID, choice};
 use crate::host::abi::Address;
 use crate::object::comm::call_cache::{Cached, Key, OwnObjects, Recorded, Route};
 use crate::object::comm::{Communicator, EngineGroup};
-use crate::object::datatype::Recipes;
+use crate::object::datatype::{Datatype, Recipes};
 use crate::object::held::Hold;
 use crate::object::request::Translation;
 use crate::object::{datatype, op};
@@ -22,8 +22,7 @@ impl Attempt<'_> {
     pub unsafe fn cache(&self, key: &Key, buffers: [Address; 2], decision: &Decision) {
         // SAFETY: this is the current call, and the description is its own.
         let make = &mut || unsafe {
-            let outlasts_types = key.has_recipes() || key.is_shared();
-            let description = self.description.as_ref().filter(|it| outlasts_types || !has_fresh_type(it))?;
+            let description = self.description.as_ref().filter(|it| key.has_recipes() || may_keep_types(it, key))?;
             let mut cached = self.to_cached(buffers, decision).unwrap_or_default();
             if key.has_recipes() {
                 let mut recipes = Recipes::new();
@@ -73,7 +72,7 @@ impl Attempt<'_> {
 }
 
 /// Makes an entry that of the current call, which has its key but other counts, displacements or types. One that has failed
-/// matches no call until it is refitted again.
+/// halfway matches no call until it is refitted again.
 ///
 /// # Safety
 /// These are the program's arguments.
@@ -185,18 +184,19 @@ unsafe fn own_objects(description: &Description) -> Option<Option<Box<OwnObjects
     Some((!datatypes.is_empty() || op.is_some()).then(|| Box::new(OwnObjects { datatypes, op })))
 }
 
-/// Whether the call names a type that was made just for it, so that an entry would never be found again.
+/// A type that was made just for the call would never be found again. Only a shared entry takes one, if that is small.
 ///
 /// # Safety
 /// This describes the current call.
-unsafe fn has_fresh_type(description: &Description) -> bool {
-    let mut is_fresh = false;
+unsafe fn may_keep_types(description: &Description, key: &Key) -> bool {
+    let is_wasted = |it: Datatype| !(it.is_predefined() || it.is_reused() || key.is_shared() && it.is_short());
+    let mut may_keep = true;
     // SAFETY: the same contract.
     unsafe {
         description.visit_datatypes(|handle| {
-            is_fresh = datatype::known(handle).is_some_and(|it| !it.is_predefined() && !it.is_reused());
-            (!is_fresh).then_some(())
+            may_keep = !datatype::known(handle).is_some_and(is_wasted);
+            may_keep.then_some(())
         })
     };
-    is_fresh
+    may_keep
 }
