@@ -5,13 +5,14 @@ use std::mem::MaybeUninit;
 use std::time::Instant;
 
 use allround_record::{Awaited, Bytes, Call, Direction, Entered, FileRef, Function, Kind, Poll, Recorder};
+use allround_stack::Origin;
 
 use super::{FEW, room};
 use crate::export::Invocation;
 use crate::host::abi::{Handle, Handles, SUCCESS, Status, Statuses, UNDEFINED, abi};
 use crate::object::request::pending::{self, Moment, Pending, Place};
 use crate::process::recorder;
-use crate::recording::{leave, recorded, site};
+use crate::recording::{leave, site, site_at};
 use crate::routing::requests::{self, Testany, Waitsome};
 
 /// Showing what a wait for any of many requests is for takes about as long as testing them so many times.
@@ -118,7 +119,9 @@ pub unsafe fn complete(
     let Some(recorder) = recorder() else { return work(batch.statuses) };
     if let (Report::Single { .. }, true) = (batch.report, batch.requests.is_null()) {
         std::hint::cold_path();
-        return recorded(|| Call::new(function, site(call)), move || work(batch.statuses));
+        // Passing `work` on in a closure would keep every call's arguments in memory.
+        let mut entered = recorder.enter(&Call::new(function, site(call)));
+        return leave(&mut entered, work(batch.statuses));
     }
     let count = if batch.requests.is_null() { 0 } else { batch.count.max(0) as usize };
     let (mut few, mut many) = ([const { MaybeUninit::<Status>::uninit() }; FEW], Vec::new());
@@ -142,12 +145,17 @@ pub unsafe fn complete(
         let Some(before) = room(count, &mut few, &mut many) else { return work(batch.statuses) };
         let before = batch.requests.copy_to(before);
         if function.kind() == Kind::Poll {
-            let poll = (!recorder.count_poll(function, call.origin.return_address))
-                .then(move || begin_poll(recorder, function, call));
+            let poll = match recorder.count_poll(function, call.origin.return_address) {
+                true => None,
+                false => Some(begin_poll(recorder, function, call.origin)),
+            };
             let code = work(batch.statuses);
             if code != SUCCESS || batch.report.completed(before) != 0 {
                 std::hint::cold_path();
-                let poll = poll.unwrap_or_else(move || recorder.untimed_poll(function, site(call)));
+                let poll = match poll {
+                    Some(poll) => poll,
+                    None => recorder.untimed_poll(function, site(call)),
+                };
                 let places = before.iter().map(|request| Place::of(*request));
                 poll.leave_with(move || Outcome { recorder, batch, before, moment }.settle(code, places));
             } else if let Some(poll) = poll {
@@ -219,7 +227,7 @@ unsafe fn take_from_front(
             None => {
                 let poll = match recorder.count_poll(function, call.origin.return_address) {
                     true => recorder.untimed_poll(function, site(call)),
-                    false => begin_poll(recorder, function, call),
+                    false => begin_poll(recorder, function, call.origin),
                 };
                 poll.leave_with(|| outcome.settle_any(code));
             }
@@ -280,8 +288,8 @@ fn show_polled(poll: &Poll, requests: &[Handle]) {
 }
 
 #[cold]
-fn begin_poll(recorder: &Recorder, function: Function, call: Invocation) -> Poll<'_> {
-    recorder.poll(function, site(call), call.origin.return_address)
+fn begin_poll(recorder: &Recorder, function: Function, origin: Origin) -> Poll<'_> {
+    recorder.poll(function, site_at(origin), origin.return_address)
 }
 
 #[derive(Clone, Copy)]
