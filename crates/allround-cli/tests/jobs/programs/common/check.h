@@ -65,6 +65,9 @@ static inline void start_mpi(int thread_level) {
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &ranks);
     CHECK(provided >= thread_level);
+    /* MPICH has taken stdout's buffer away. Without one a line leaves in pieces, and other ranks' lines land between them. */
+    static char line[BUFSIZ];
+    setvbuf(stdout, line, _IOLBF, sizeof line);
 }
 
 /* Ranks signal each other through files in the job's folder where MPI must not be called. */
