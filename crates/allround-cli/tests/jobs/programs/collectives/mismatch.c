@@ -8,7 +8,7 @@ static void stop_on(int error) {
     int length;
     if (error == MPI_SUCCESS) return;
     MPI_Error_string(error, text, &length);
-    printf("returned: %s\n", text), fflush(stdout);
+    printf("returned: %s\n", text);
     usleep(100000);
     _exit(3);
 }

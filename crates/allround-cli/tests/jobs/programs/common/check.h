@@ -101,7 +101,7 @@ static inline void run_scenarios(char **argv, const struct scenario *scenarios, 
         while (argv[1] && index < count && strcmp(argv[turn + 1], scenarios[index].name)) index++;
         CHECK(index < count, "(no scenario %s)", argv[turn + 1]);
         snprintf(doing, sizeof doing, "%s", scenarios[index].name);
-        if (rank == 0) printf("%s\n", doing), fflush(stdout);
+        if (rank == 0) printf("%s\n", doing);
         scenarios[index].run();
     }
 }

@@ -29,7 +29,7 @@ int main(int argc, char **argv) {
         int kind = between(&random, 0, STEPS - 1), count = 1 << between(&random, 0, 14), tag = between(&random, 0, 3);
         const char *fault = step == faulty && rank == atoi(argv[3]) ? argv[2] : "none";
         MPI_Request request;
-        if (step == faulty && rank == 0) printf("reached\n"), fflush(stdout);
+        if (step == faulty && rank == 0) printf("reached\n");
         if (!strcmp(fault, "sleeps")) pause();
         if (!strcmp(fault, "stops")) raise(SIGSTOP);
         for (volatile bool spins = !strcmp(fault, "spins"); spins;) {}

@@ -4,7 +4,7 @@
 enum { LARGEST = 300, COUNT = 8, STEPS = 8 };
 
 static void say_if(bool condition, const char *collective, int number) {
-    if (condition) printf("%s %d\n", collective, number), fflush(stdout);
+    if (condition) printf("%s %d\n", collective, number);
 }
 
 /* Names each size of block that the library refuses, as Open MPI does when a rule has an unknown algorithm. */

@@ -6,7 +6,7 @@ int main(void) {
     printf("pid %d\n", getpid()), fflush(stdout);
     start_mpi(MPI_THREAD_SINGLE);
     MPI_Barrier(MPI_COMM_WORLD);
-    printf("started %d\n", rank), fflush(stdout);
+    printf("started %d\n", rank);
     for (int turn = 0, enough = 0; !enough; turn++) {
         MPI_Request request;
         MPI_Iallreduce(MPI_IN_PLACE, data, turn % 3 ? 1 : LENGTH(data), MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD, &request);

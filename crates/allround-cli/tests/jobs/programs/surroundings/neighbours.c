@@ -65,7 +65,7 @@ static void sends_a_secret(void) {
 
 static void waits_to_be_examined(void) {
     sum_on(MPI_COMM_WORLD);
-    printf("pid %d\n", getpid()), fflush(stdout);
+    printf("pid %d\n", getpid());
     sleep_until("examined", 0);
     sum_on(MPI_COMM_WORLD);
 }
