@@ -161,3 +161,28 @@ impl Recorder {
         self.clock_overhead.max(16)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Call, Options, Site};
+
+    #[test]
+    fn every_call_is_timed_once_a_window_is_within_a_stride() {
+        let directory = tempfile::tempdir().unwrap();
+        let mut recorder = Recorder::create(directory.path(), &Options { ranks: 1, ..Options::default() }).unwrap();
+        // Beside so slow a clock every call is brief, and none is long enough for the journal.
+        recorder.clock_overhead = 1 << 40;
+        [&recorder.notable_ticks, &recorder.long_ticks].iter().for_each(|ticks| ticks.store(u64::MAX, Relaxed));
+        let call = recorder.prepare(&Call::new(Function::Isend, Site::UNKNOWN)).unwrap();
+        let timed_before = |window: u64| {
+            recorder.usual.strand[thread::QUIET_UNTIL].store(window, Relaxed);
+            let before = recorder.events();
+            (0..1000).for_each(|_| recorder.record_brief(&call, |_| true));
+            recorder.events() - before
+        };
+        assert_eq!(timed_before(LONGEST_STRIDE * BRIEF * recorder.reading()), 1000);
+        // Only the usual clock has bursts.
+        assert_eq!(timed_before(u64::MAX) < 50, recorder.is_usual());
+    }
+}
