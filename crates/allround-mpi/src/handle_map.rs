@@ -82,6 +82,13 @@ impl<T: Send + Sync, const BUCKETS: usize> HandleMap<T, BUCKETS> {
         self.take(self.links.find(handle)?, stale)
     }
 
+    /// `visit` must not change the map.
+    pub fn for_each(&self, visit: impl FnMut(&T)) {
+        let _writing = lock(&self.writing);
+        // SAFETY: under the lock, each value stays.
+        self.links.all().filter_map(|link| unsafe { link.load(Relaxed).as_ref() }).for_each(visit);
+    }
+
     /// Removes every entry that is `stale`.
     pub fn drain_if(&self, mut stale: impl FnMut(&T) -> bool) -> Vec<Arc<T>> {
         let _writing = lock(&self.writing);

@@ -4,6 +4,7 @@ use std::ffi::c_int;
 
 use crate::export::Invocation;
 use crate::host::abi::{Handle, Handles, SUCCESS, abi};
+use crate::object::comm::release_freed_types;
 use crate::object::held::{self, Object};
 
 arguments! {
@@ -11,8 +12,15 @@ arguments! {
 }
 
 surface! {
-    Type_free: Free => |call, args| free(call, args, Object::Datatype, abi().datatype_null);
+    Type_free: Free => free_type;
     Op_free: Free => |call, args| free(call, args, Object::Op, abi().op_null);
+}
+
+unsafe fn free_type(call: Invocation, args: Free) -> c_int {
+    // SAFETY: the program's own call.
+    let code = unsafe { free(call, args, Object::Datatype, abi().datatype_null) };
+    release_freed_types();
+    code
 }
 
 unsafe fn free(call: Invocation, args: Free, kind: Object, null: Handle) -> c_int {

@@ -411,6 +411,16 @@ impl CallCache {
             *slot = Slot { entry: make().map(|cached| Box::new((era, *key, cached))), mark, ..Slot::default() };
         }
     }
+
+    /// Drops the entries that have a long datatype which is gone, unless a call is using the cache.
+    pub fn drop_retired(&self) {
+        let Some(held) = self.table.get().and_then(|table| table.hold()) else { return };
+        let is_retired = |objects: &OwnObjects| objects.datatypes.iter().any(|it| it.is_retired_and_long());
+        // SAFETY: `held` outlives the reference.
+        for slot in &mut unsafe { &mut *held.0.slots.get() }.all {
+            slot.entry.take_if(|entry| entry.2.objects.as_deref().is_some_and(is_retired));
+        }
+    }
 }
 
 impl Drop for CallCache {

@@ -21,6 +21,7 @@ use self::members::{Members, Places};
 use crate::export::Invocation;
 use crate::handle_map::HandleMap;
 use crate::host::abi::{Handle, SUCCESS, abi};
+use crate::object::datatype;
 use crate::process::bootstrap::{self, Service};
 use crate::process::lifetime::{self, Kind};
 use crate::process::{Anchor, process, recorder};
@@ -248,6 +249,15 @@ pub fn adopt_predefined() {
     for comm in [abi().comm_world, abi().comm_self] {
         // SAFETY: both are valid once MPI has been initialized.
         unsafe { lifetime::watch(anchor, Kind::Communicator, comm, comm) };
+    }
+}
+
+/// Keeps cached calls from piling up the layouts of long datatypes that the program has freed.
+#[inline(always)]
+pub fn release_freed_types() {
+    if datatype::has_retired_much() {
+        std::hint::cold_path();
+        COMMUNICATORS.for_each(|comm| comm.calls.drop_retired());
     }
 }
 

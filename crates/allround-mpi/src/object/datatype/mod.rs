@@ -35,6 +35,9 @@ const READINGS_BEFORE_WATCHING: u32 = 64;
 /// Types that are not watched are forgotten whenever so many more have been decoded or freed. A long recipe counts as several.
 const KEPT_PER_SWEEP: u32 = 1024;
 
+/// The cost of the long types that have been retired since [`has_retired_much`] last said so.
+static RETIRED: AtomicU32 = AtomicU32::new(0);
+
 /// A committed datatype.
 #[derive(Clone)]
 pub enum Datatype {
@@ -133,6 +136,15 @@ impl Description {
     fn retire(&self) {
         self.is_replaced.store(true, Relaxed);
         self.is_watched.store(false, Relaxed);
+        if !self.is_short() {
+            let cost = self.recipe.as_ref().map_or(KEPT_PER_SWEEP, Recipe::cost);
+            RETIRED.store(RETIRED.load(Relaxed).saturating_add(cost), Relaxed);
+        }
+    }
+
+    /// Whether it will never be current again, and may take much memory.
+    pub fn is_retired_and_long(&self) -> bool {
+        self.is_replaced.load(Relaxed) && !self.is_short()
     }
 
     /// Whether its recipe is, so that it takes little memory.
@@ -295,6 +307,12 @@ fn make_room(derived: &mut FxHashMap<Handle, Arc<Description>>, cost: u32) {
         let is_idle = |it: &Description| !it.is_watched.load(Relaxed) && it.recipe.is_some();
         derived.extract_if(|_, it| is_idle(it)).for_each(|(_, it)| it.retire());
     }
+}
+
+/// Whether it is time to drop what still holds retired types. It says so once each time.
+#[inline(always)]
+pub fn has_retired_much() -> bool {
+    RETIRED.load(Relaxed) >= KEPT_PER_SWEEP && RETIRED.swap(0, Relaxed) != 0
 }
 
 /// Packing nothing is the one test that every host makes in full, and whose error goes to a communicator of ours.

@@ -10,7 +10,7 @@ use super::translate::{set_uneven, translate};
 use super::{Arguments, INVALID, choice};
 use crate::host::abi::Address;
 use crate::object::comm::call_cache::{Cached, Key, OwnObjects, Recorded, Route};
-use crate::object::comm::{Communicator, EngineGroup};
+use crate::object::comm::{Communicator, EngineGroup, release_freed_types};
 use crate::object::datatype::{Datatype, Recipes};
 use crate::object::held::Hold;
 use crate::object::request::Translation;
@@ -32,6 +32,7 @@ impl Attempt<'_> {
             }
             Some(cached)
         };
+        release_freed_types();
         self.comm.calls.insert(key, make);
     }
 

@@ -50,6 +50,23 @@ static void plain_allocations(void) {
     MPI_Free_mem(block);
 }
 
+/* Each list takes some MiB to describe, and its call is made often enough to be cached. */
+static void freed_long_types(void) {
+    enum { TYPES = 24, BLOCKS = 150000 };
+    int *places = zeroed(BLOCKS, sizeof(int));
+    char *data = zeroed(BLOCKS, 4);
+    MPI_Datatype types[TYPES];
+    long before = megabytes("VmRSS:");
+    for (int type = 0; type < TYPES; type++) {
+        for (int i = 0; i < BLOCKS; i++) places[i] = 4 * i + (i / 7 + i * (type + 1) / 29) % 3;
+        MPI_Type_create_indexed_block(BLOCKS, 1, places, MPI_CHAR, &types[type]), MPI_Type_commit(&types[type]);
+        for (int call = 0; call < 3; call++) MPI_Bcast(data, 1, types[type], 0, WORLD);
+    }
+    for (int type = 0; type < TYPES; type++) MPI_Type_free(&types[type]);
+    CHECK(megabytes("VmRSS:") < before + 25, "(%ld MiB more)", megabytes("VmRSS:") - before);
+    free(places), free(data);
+}
+
 /* In place, this call needs as much again as its result. */
 static void no_memory(void) {
     int counts[2] = {64 * MEGABYTE, 64 * MEGABYTE}, class;
@@ -81,7 +98,8 @@ static int our_threads(void) {
 }
 
 int main(int argc, char **argv) {
-    static const struct scenario scenarios[] = {SCENARIO(floods), SCENARIO(plain_allocations), SCENARIO(no_memory)};
+    static const struct scenario scenarios[] = {SCENARIO(floods), SCENARIO(plain_allocations), SCENARIO(no_memory),
+                                                SCENARIO(freed_long_types)};
     (void)argc;
     start_mpi(MPI_THREAD_SINGLE);
     run_scenarios(argv, scenarios, LENGTH(scenarios));
