@@ -66,7 +66,7 @@ pub unsafe fn prepare_message<'r>(recorder: &'static Recorder, key: Key, room: &
     let incoming = flow == Flow::In;
     // SAFETY: the program passed both to the current call.
     unsafe {
-        prepare_sized(key, |bytes| {
+        prepare_sized(recorder, key, |bytes| {
             let (call, Bytes { sent, received }) = (Scope::at(site, function, comm).with(rank, tag), key.moved(bytes));
             let size = (call.envelope.has_peer() && function.kind() != Kind::Probe).then_some(bytes);
             let call = Call { size, sent, received, incoming, ..call };
@@ -84,14 +84,18 @@ pub unsafe fn prepare_message<'r>(recorder: &'static Recorder, key: Key, room: &
 /// # Safety
 /// The program passed the key's datatype to the current call.
 #[inline(always)]
-pub unsafe fn prepare_sized<'r>(mut key: Key, prepare: impl FnOnce(u64) -> Option<Record<'r>>) -> Option<Record<'r>> {
+pub unsafe fn prepare_sized<'r>(
+    recorder: &Recorder,
+    mut key: Key,
+    prepare: impl FnOnce(u64) -> Option<Record<'r>>,
+) -> Option<Record<'r>> {
     let size = datatype::known_size(key.datatype);
     // SAFETY: the program passed the datatype to the current call.
     let bytes = if key.rank == abi().proc_null { 0 } else { unsafe { bytes_given(key.count, key.datatype, size) } };
     if size.is_none() {
         (key.count, key.datatype) = (Count(bytes.min(i64::MAX as u64) as i64), abi().byte);
     }
-    key.resized(bytes).or_else(|| prepare(bytes).inspect(|prepared| key.offer(prepared)))
+    key.adapted(recorder, bytes, || prepare(bytes))
 }
 
 /// Whether a message is not counted with the call that describes or probes it, but when it starts or arrives.

@@ -6,12 +6,14 @@ use std::ffi::c_int;
 use std::mem::MaybeUninit;
 
 use allround_guest::Heap;
-use allround_record::{Bytes, Function, Prepared, Site};
+use allround_record::{Bytes, Function, Prepared, Recorder, Site};
 
 use crate::exclusive::Unshared;
 use crate::host::abi::{Count, Handle};
 
 const SLOTS: usize = 4096;
+/// Stands in a key for all tags that the recorder folds. No host takes it for one.
+const FOLDED_TAGS: c_int = c_int::MIN;
 
 static TABLE: Unshared<Table> =
     Unshared::new(Table { slots: [const { RefCell::new(None) }; SLOTS], missed: [const { Cell::new(0) }; SLOTS] });
@@ -109,9 +111,27 @@ impl Key {
         })
     }
 
-    /// The record of a call with so many bytes, if one is ready for a like count.
+    /// The record of a call with so many bytes, which `make` gives unless one is ready for a like count. Calls whose tags the
+    /// recorder folds share theirs. The key must be fit to [offer](Self::offer).
     #[inline(always)]
-    pub fn resized(&self, bytes: u64) -> Option<Record<'static>> {
+    pub fn adapted<'r>(
+        &self,
+        recorder: &Recorder,
+        bytes: u64,
+        make: impl FnOnce() -> Option<Record<'r>>,
+    ) -> Option<Record<'r>> {
+        let folded = u32::try_from(self.tag).ok().filter(|tag| recorder.folds_tag(*tag));
+        let shared = Self { tag: folded.map_or(self.tag, |_| FOLDED_TAGS), ..*self };
+        let mut record = shared.resized(bytes).or_else(|| make().inspect(|made| shared.offer(made)))?;
+        if let Some(tag) = folded {
+            record.retag(tag);
+            self.offer(&record);
+        }
+        Some(record)
+    }
+
+    #[inline(always)]
+    fn resized(&self, bytes: u64) -> Option<Record<'static>> {
         let moved = self.moved(bytes);
         self.find(|known, prepared| {
             *known == (Self { count: known.count, ..*self })

@@ -37,13 +37,26 @@ pub(super) struct Stream<'a> {
 
 const COUNT_BITS: u32 = 29;
 
+impl<'a> Stream<'a> {
+    #[inline(always)]
+    fn new(counts: &'a [AtomicU64; STREAMS as usize + 1], peer: u32, communicator: u64, tag: u32) -> Self {
+        let hash = (communicator ^ u64::from(tag)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
+        Self { counts, first: halves(peer, (((hash * STREAMS) >> 32) as u32) << COUNT_BITS) }
+    }
+
+    /// That of the same peer and direction for this communicator and tag.
+    #[inline(always)]
+    pub fn beside(self, communicator: u64, tag: u32) -> Self {
+        Self::new(self.counts, split(self.first).0, communicator, tag)
+    }
+}
+
 impl Links {
     #[inline(always)]
     pub fn stream(&self, call: &Call) -> Option<Stream<'_>> {
         let (peer, tag) = (call.envelope.rank_or_beyond(), call.envelope.tag_value()?);
         let counts = self.counts.get(2 * peer as usize + usize::from(call.incoming))?;
-        let hash = (call.communicator.id ^ u64::from(tag)).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
-        Some(Stream { counts, first: halves(peer, (((hash * STREAMS) >> 32) as u32) << COUNT_BITS) })
+        Some(Stream::new(counts, peer, call.communicator.id, tag))
     }
 
     pub fn new(ranks: usize) -> io::Result<Self> {

@@ -35,7 +35,7 @@ pub struct Movement<'a> {
 #[derive(Clone, Copy)]
 pub struct Shown {
     what: u64,
-    communicator: u64,
+    pub(super) communicator: u64,
     pub(super) envelope: Envelope,
     pub(super) bytes: u64,
 }

@@ -6,7 +6,7 @@ use super::rows::Row;
 use super::{Bytes, Movement, Recorder};
 use crate::format::{EventRecord, Seal, communicator, histogram, lane_head};
 use crate::journal::layout::label;
-use crate::{Call, Envelope, Kind, Series, SizeClass};
+use crate::{Call, Envelope, Kind, Series, SizeClass, Tag};
 
 /// For the recorder that made it.
 #[derive(Clone, Copy)]
@@ -113,6 +113,17 @@ impl<'a> Prepared<'a> {
         (movement.shown.bytes, movement.bytes) = (size, bytes);
         self.seal();
         Some(())
+    }
+
+    /// Gives it another tag, if it has one. Its recorder must [fold](Recorder::folds_tag) both.
+    #[inline(always)]
+    pub fn retag(&mut self, tag: u32) {
+        let Movement { shown, stream, .. } = &mut self.movement;
+        if shown.envelope.tag_value().is_some() {
+            shown.envelope = shown.envelope.with_tag(Tag::Value(tag));
+            *stream = stream.map(|stream| stream.beside(shown.communicator, tag));
+            self.seal();
+        }
     }
 
     /// Tells it from a call of another function, site, communicator, peer, tag or size.

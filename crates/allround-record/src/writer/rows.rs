@@ -12,6 +12,8 @@ use crate::{Call, CommunicatorRef, Envelope, Form, Function, Kind, Peer, Served,
 
 /// Twice the rows, so that a search always ends at an empty slot.
 const SLOTS: usize = 2 * ROWS;
+/// A bit for each tag that every MPI must allow.
+const TAG_WORDS: usize = (1 << 15) / 64;
 
 pub(super) type Row = [AtomicU64; row::WORDS];
 
@@ -104,6 +106,8 @@ pub(super) struct Index {
     keys: View<[[AtomicU64; 4]; ROWS]>,
     /// By site, the place of its last call that had no labels but its function, with that function in the spare bits.
     bare: View<[[AtomicU64; 1]; SITES]>,
+    /// The tags that rows have. Greater ones share the bits of the others.
+    tags: [AtomicU64; TAG_WORDS],
 }
 
 /// The empty slot where a key belongs, and the bits that it is to have there.
@@ -111,7 +115,13 @@ struct Vacancy<'a>(&'a AtomicU64, u64);
 
 impl Index {
     pub fn new() -> std::io::Result<Self> {
-        Ok(Self { slots: private_array()?, keys: private_array()?, bare: private_array()? })
+        let tags = [const { AtomicU64::new(0) }; _];
+        Ok(Self { slots: private_array()?, keys: private_array()?, bare: private_array()?, tags })
+    }
+
+    #[inline(always)]
+    fn bit_of(&self, tag: u32) -> (&AtomicU64, u64) {
+        (&self.tags[tag as usize / 64 % TAG_WORDS], 1 << (tag % 64))
     }
 
     #[inline(always)]
@@ -165,6 +175,20 @@ impl Histograms {
 }
 
 impl Recorder {
+    /// Whether every call with this tag is counted under other tags, now and from now on.
+    #[inline(always)]
+    pub fn folds_tag(&self, tag: u32) -> bool {
+        let (word, bit) = self.index.bit_of(tag);
+        self.tables.used(Section::Rows) >= FOLDS[0].1 && word.load(Relaxed) & bit == 0
+    }
+
+    /// The call's key, less a tag that no row can have.
+    #[inline(always)]
+    fn likely_key(&self, call: &Call) -> Key {
+        let is_folded = call.envelope.tag_value().is_some_and(|tag| self.folds_tag(tag));
+        key(&Call { envelope: if is_folded { call.envelope.with_tag(Tag::Other) } else { call.envelope }, ..*call })
+    }
+
     /// `None` only once recording has failed.
     #[inline(always)]
     pub(super) fn place(&self, call: &Call) -> Option<Place> {
@@ -181,7 +205,7 @@ impl Recorder {
     /// The same, without the short cut for a call that has no labels but its function.
     #[inline(always)]
     pub(super) fn labelled_place(&self, call: &Call) -> Option<Place> {
-        let key = key(call);
+        let key = self.likely_key(call);
         let known = self.index.search(key).ok().or_else(|| {
             std::hint::cold_path();
             self.place_under_other_tags(key[0], key[1], call.envelope, key[3])
@@ -221,7 +245,10 @@ impl Recorder {
         const PLENTY_UNTIL: usize = 512;
         call.envelope.rank().and(call.envelope.tag_value())?;
         let is_plenty = || self.tables.used(Section::Rows) < PLENTY_UNTIL;
-        self.index.search(key(call)).ok().or_else(|| is_plenty().then(|| self.new_or_folded_place(*call))?)
+        self.index
+            .search(self.likely_key(call))
+            .ok()
+            .or_else(|| is_plenty().then(|| self.new_or_folded_place(*call))?)
     }
 
     #[cold]
@@ -266,6 +293,9 @@ impl Recorder {
         let site = catalog.site(tables, call.site);
         let text = catalog.text(tables, cut(text, MAX_NAME));
         let labels = pack_labels(shape(call), call.envelope.0, text, site);
+        if let Some((word, bit)) = call.envelope.tag_value().map(|tag| self.index.bit_of(tag)) {
+            word.fetch_or(bit, Relaxed);
+        }
         let row = tables.append(Section::Rows, &tables.rows, labels)?;
         Some(Place::new(row, site, histograms.find(tables, shape(call))))
     }

@@ -133,6 +133,32 @@ fn a_resized_call_is_shown_and_counted_with_its_new_size() {
 }
 
 #[test]
+fn a_retagged_call_is_recorded_as_one_that_is_prepared_afresh() {
+    let recorded = |retags: bool| {
+        let (_directory, recorder) = start(Options::default());
+        let communicator = recorder.communicator(9, "", &[0, 1, 2]);
+        let call = |tag| send(communicator, 2, tag, 8);
+        let first = (0..).find(|tag| recorder.prepare(&call(*tag)).is_some() && recorder.folds_tag(*tag)).unwrap();
+        assert!((0..first).all(|tag| !recorder.folds_tag(tag)));
+        let (mut prepared, mut seen) = (recorder.prepare(&call(first)).unwrap(), Vec::new());
+        for tag in (first..first + 30).chain([i32::MAX as u32]) {
+            assert!(recorder.folds_tag(tag));
+            match retags {
+                true => prepared.retag(tag),
+                false => prepared = recorder.prepare(&call(tag)).unwrap(),
+            }
+            let entered = recorder.enter_prepared(&prepared);
+            seen.push((read(&recorder).in_progress[0].call, recorder.link_message(&prepared.movement, Link::Blocking)));
+            entered.leave();
+        }
+        let Recording { rows, events, .. } = read(&recorder);
+        assert_eq!((rows.last().map(|it| (it.tag, it.totals.calls)), events.len()), (Some((Tag::Other, 31)), 31));
+        (seen, events.iter().map(|it| (it.peer, it.tag, it.bytes_sent)).collect::<Vec<_>>())
+    };
+    assert_eq!(recorded(true), recorded(false));
+}
+
+#[test]
 fn an_amended_call_is_recorded_as_one_that_is_prepared_afresh() {
     let recorded = |amends: bool| {
         let (_directory, recorder) = start(Options::default());

@@ -360,7 +360,13 @@ pub fn insert(request: Handle, origin: &Movement<'static>, state: State) {
     table().insert(request, origin, state);
 }
 
-/// The same for a receive, which may be from any source.
+/// For a new request that has nothing to count. Its completion must not be taken for that of an earlier one with its handle.
+#[cold]
+pub fn insert_idle(request: Handle, origin: &Movement<'static>) {
+    insert(request, origin, State { active: false, ..State::OUTGOING });
+}
+
+/// [`insert`] for a receive, which may be from any source.
 ///
 /// # Safety
 /// The program passed `comm` to the current call.

@@ -141,7 +141,7 @@ unsafe fn prepare<'r>(
 #[inline(never)]
 unsafe fn prepare_alike<'r>(recorder: &'static Recorder, key: Key, room: &'r mut Room) -> Option<Record<'r>> {
     // SAFETY: the same contract.
-    unsafe { prepare_sized(key, |bytes| prepare(recorder, key, key.moved(bytes), room)) }
+    unsafe { prepare_sized(recorder, key, |bytes| prepare(recorder, key, key.moved(bytes), room)) }
 }
 
 /// # Safety
@@ -183,9 +183,13 @@ unsafe fn access(
         // An atomic operation may wait for the target's lock.
         _ => code = leave(&mut recorder.enter_prepared(prepared), work()),
     }
-    if let (SUCCESS, Some(request), true) = (code, request, prepared.movement.envelope().has_peer()) {
+    if let (SUCCESS, Some(request)) = (code, request) {
         // SAFETY: the call has succeeded, and so filled `request`.
-        pending::insert(unsafe { request.get(0) }, &prepared.movement, State::OUTGOING);
+        let request = unsafe { request.get(0) };
+        match prepared.movement.envelope().has_peer() {
+            true => pending::insert(request, &prepared.movement, State::OUTGOING),
+            false => pending::insert_idle(request, &prepared.movement),
+        }
     }
     code
 }

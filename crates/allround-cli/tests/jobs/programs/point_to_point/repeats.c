@@ -66,6 +66,20 @@ static void changing_counts(void) {
     MPI_Win_unlock_all(window), MPI_Win_free(&window);
 }
 
+/* The tags outnumber a recording's rows, and come twice. Then one stays. Counts are 4 to 7, and every other receive has room to
+ * spare. */
+static void changing_tags(void) {
+    enum { TAGS = 5000, STAYING = 100 };
+    int next = (rank + 1) % ranks, previous = (rank + ranks - 1) % ranks;
+    for (int turn = 0; turn < 2 * TAGS + STAYING; turn++) {
+        int tag = turn < 2 * TAGS ? turn % TAGS : TAGS, count = 4 + tag % 4;
+        MPI_Request request;
+        MPI_Irecv(in, turn % 2 ? ROOM : count, MPI_INT, previous, tag, MPI_COMM_WORLD, &request);
+        MPI_Send(out, count, MPI_INT, next, tag, MPI_COMM_WORLD);
+        MPI_Wait(&request, MPI_STATUS_IGNORE);
+    }
+}
+
 /* A message is too long for a persistent receive. Each length of array, and a running collective, takes another way. */
 static void errors_among_many(void) {
     enum { MOST = 40 };
@@ -94,4 +108,5 @@ static void errors_among_many(void) {
     }
 }
 
-MAIN(MPI_THREAD_SINGLE, SCENARIO(handles_with_new_meanings), SCENARIO(changing_counts), SCENARIO(errors_among_many))
+MAIN(MPI_THREAD_SINGLE, SCENARIO(handles_with_new_meanings), SCENARIO(changing_counts), SCENARIO(changing_tags),
+     SCENARIO(errors_among_many))
