@@ -126,6 +126,15 @@ fn a_wait_never_takes_the_message_of_an_earlier_request_with_its_handle() {
 }
 
 #[test]
+fn a_request_without_a_peer_leaves_the_message_of_an_earlier_one_with_its_handle() {
+    for library in Library::main() {
+        let run = Job::new(library, 1, "traffic.c").arg("one_handle_for_nobody").flag("--observe").run();
+        let received = total(&recordings(&run, 1)[0], |row| row.function == Function::Irecv);
+        assert_eq!((received.operations, received.bytes_received), (2, 2 * 5));
+    }
+}
+
+#[test]
 fn a_blocked_rank_shows_whom_it_waits_for() {
     for library in Library::main() {
         let mut job = Job::new(library, 2, "traffic.c").arg("deadlock").spawn();
@@ -305,6 +314,29 @@ fn a_line_whose_counts_change_has_each_message_in_its_size_class() {
                 });
                 assert_eq!(counted.collect::<BTreeMap<_, _>>(), wanted, "{function:?}");
             }
+        }
+    }
+}
+
+#[test]
+fn a_line_whose_tags_change_counts_each_whole_or_under_other_tags_and_shows_all() {
+    let tags = (0..5000).chain(0..5000).chain([5000; 100]);
+    for library in Library::main() {
+        for recording in recordings(&Job::new(library, 2, "repeats.c").arg("changing_tags").run(), 2) {
+            let (counted, peer) = (moved(&recording), Peer::Rank(1 - recording.rank));
+            let mut wanted = Moved::new();
+            for (function, direction) in [(Function::Send, 1), (Function::Irecv, 2)] {
+                for tag in tags.clone() {
+                    let own = Some((Tag::Value(tag), function, peer)).filter(|key| counted.contains_key(key));
+                    let counts = wanted.entry(own.unwrap_or((Tag::Other, function, peer))).or_default();
+                    counts[0] += 1;
+                    counts[direction] += u64::from(16 + tag % 4 * 4);
+                }
+            }
+            assert!(counted == wanted && (500..5000).contains(&counted.len()));
+            let sends = recording.events.iter().filter(|event| event.function == Function::Send);
+            let shown: Vec<_> = sends.rev().take(150).map(|event| event.tag).collect();
+            assert_eq!(shown, tags.clone().rev().take(150).map(Tag::Value).collect::<Vec<_>>());
         }
     }
 }

@@ -114,6 +114,8 @@ unsafe fn exchange(
                 let state = State::incoming(at);
                 let state = if abi().family == Family::OpenMpi { state } else { state.without_status() };
                 pending::insert_receive(request(*args).get(0), args.comm, posted, state);
+            } else if code == SUCCESS {
+                pending::insert_idle(request(*args).get(0), posted);
             }
             return code;
         }

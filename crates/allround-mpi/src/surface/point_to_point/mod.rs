@@ -201,6 +201,8 @@ unsafe fn post_send(call: Invocation, mut args: Post, function: Function, persis
         );
         if code == SUCCESS && !is_already_complete(args.request.get(0)) && prepared.movement.envelope().has_peer() {
             pending::insert(args.request.get(0), &prepared.movement, State::sending(posted).persistent_if(persistent));
+        } else if code == SUCCESS && persistent {
+            pending::insert_idle(args.request.get(0), &prepared.movement);
         }
         code
     }
@@ -245,6 +247,8 @@ unsafe fn post_receive(call: Invocation, mut args: Post, function: Function, per
                 &posted.movement,
                 State::incoming(at).persistent_if(persistent),
             );
+        } else if code == SUCCESS && persistent {
+            pending::insert_idle(args.request.get(0), &posted.movement);
         }
         code
     }

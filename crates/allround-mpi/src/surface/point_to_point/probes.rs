@@ -197,6 +197,8 @@ unsafe fn imrecv(call: Invocation, mut args: Imrecv) -> c_int {
         let (at, code) = (entered.start(), leave(&mut entered, call.forward(args)));
         if code == SUCCESS && posted.movement.envelope().has_peer() {
             pending::insert(args.request.get(0), &posted.movement, State::incoming(at));
+        } else if code == SUCCESS {
+            pending::insert_idle(args.request.get(0), &posted.movement);
         }
         code
     }

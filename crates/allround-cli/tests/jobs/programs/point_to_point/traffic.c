@@ -261,6 +261,28 @@ static void one_handle_thrice(void) {
 #endif
 }
 
+static int wait_for_nobody(void *sends) {
+    MPI_Request request;
+    if (sends) MPI_Send_init(out, 1, MPI_CHAR, MPI_PROC_NULL, 0, MPI_COMM_WORLD, &request);
+    else MPI_Recv_init(in[1], 1, MPI_CHAR, MPI_PROC_NULL, 0, MPI_COMM_WORLD, &request);
+#ifndef OPEN_MPI
+    CHECK(request == reused[0]);
+#endif
+    MPI_Start(&request), MPI_Wait(&request, MPI_STATUS_IGNORE);
+    return MPI_Request_free(&request);
+}
+
+/* The same, where the handle goes to a request that has nothing to count. */
+static void one_handle_for_nobody(void) {
+    for (intptr_t sends = 0; sends < 2; sends++) {
+        MPI_Grequest_start(tell_nothing, wait_for_nobody, cancel_nothing, (void *)sends, &holding[0]);
+        MPI_Grequest_complete(holding[0]);
+        MPI_Irecv(in[0], 8, MPI_CHAR, rank, 0, MPI_COMM_WORLD, &reused[0]);
+        MPI_Send(out, 5, MPI_CHAR, rank, 0, MPI_COMM_WORLD);
+        MPI_Waitall(2, (MPI_Request[]){reused[0], holding[0]}, (MPI_Status[2]){0});
+    }
+}
+
 static void deadlock(void) {
     MPI_Request requests[2];
     make_ring();
@@ -273,4 +295,4 @@ static void deadlock(void) {
 MAIN(argv[1] && !strcmp(argv[1], "threads") ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, SCENARIO(send_modes),
      SCENARIO(completions), SCENARIO(many_requests), SCENARIO(exchanges), SCENARIO(persistent), SCENARIO(probes),
      SCENARIO(peeks), SCENARIO(nothing_moves), SCENARIO(truncation), SCENARIO(intercommunicator), SCENARIO(paused),
-     SCENARIO(threads), SCENARIO(one_handle_thrice), SCENARIO(deadlock))
+     SCENARIO(threads), SCENARIO(one_handle_thrice), SCENARIO(one_handle_for_nobody), SCENARIO(deadlock))
