@@ -2,24 +2,75 @@
 
 use std::ptr;
 
-use super::Runs;
+use super::walk::{Blocks, Runs, Visitor};
 
-/// # Safety
-/// The runs are readable at `base` and writable at `packed`, and the two do not overlap.
-#[inline(always)]
-pub(super) unsafe fn gather(runs: Runs, base: *const u8, packed: *mut u8) {
-    let (from, to) = (locate(base, runs.offset), packed.wrapping_add(runs.packed_offset));
-    // SAFETY: the runs are readable at one end and writable at the other, without overlap.
-    unsafe { strided(from, runs.stride, to, runs.packed_stride as isize, runs.length, runs.count) }
+/// Copies what it visits into packed form, or else out of it.
+pub(super) struct Copier<const PACKS: bool> {
+    base: *const u8,
+    packed: *mut u8,
 }
 
-/// # Safety
-/// The runs are readable at `packed` and writable at `base`, and the two do not overlap.
-#[inline(always)]
-pub(super) unsafe fn scatter(runs: Runs, packed: *const u8, base: *mut u8) {
-    let (from, to) = (packed.wrapping_add(runs.packed_offset), locate(base, runs.offset));
-    // SAFETY: the runs are readable at one end and writable at the other, without overlap.
-    unsafe { strided(from, runs.packed_stride as isize, to, runs.stride, runs.length, runs.count) }
+impl<const PACKS: bool> Copier<PACKS> {
+    /// # Safety
+    /// All that it will visit is readable at one end and writable at the other, and the two do not overlap.
+    pub unsafe fn new(base: *const u8, packed: *mut u8) -> Self {
+        Self { base, packed }
+    }
+
+    /// The source and the target, each with its stride.
+    #[inline(always)]
+    fn ends(&self, runs: &Runs) -> [(*mut u8, isize); 2] {
+        let typed = (locate(self.base, runs.offset), runs.stride);
+        let packed = (self.packed.wrapping_add(runs.packed_offset), runs.packed_stride as isize);
+        if PACKS { [typed, packed] } else { [packed, typed] }
+    }
+
+    /// Each run has at least `WIDTH` bytes. A branch on its length would often be mispredicted, so a short one gets a fixed
+    /// number of moves, which may overlap.
+    #[inline(never)]
+    fn blocks_from<const WIDTH: usize>(&self, blocks: Blocks) {
+        const MOVES: usize = 4;
+        let copier = Self { ..*self };
+        let runs = blocks.each().map(|run| (copier.ends(&run).map(|(address, _)| address), run.length));
+        // SAFETY: see `new`. Each move lies within its run.
+        unsafe {
+            if *blocks.lengths.end() == WIDTH {
+                return runs.for_each(|([from, to], _)| ptr::copy_nonoverlapping(from, to, WIDTH));
+            }
+            for ([from, to], length) in runs {
+                if length > MOVES * WIDTH {
+                    ptr::copy_nonoverlapping(from, to, length);
+                    continue;
+                }
+                for offset in (0..MOVES).map(|step| (step * WIDTH).min(length - WIDTH)) {
+                    ptr::copy_nonoverlapping(from.add(offset), to.add(offset), WIDTH);
+                }
+            }
+        }
+    }
+}
+
+impl<const PACKS: bool> Visitor for Copier<PACKS> {
+    #[inline(always)]
+    fn runs(&mut self, runs: Runs) {
+        let [(from, from_stride), (to, to_stride)] = self.ends(&runs);
+        // SAFETY: see `new`.
+        unsafe { strided(from, from_stride, to, to_stride, runs.length, runs.count) }
+    }
+
+    #[inline(always)]
+    fn blocks(&mut self, blocks: Blocks) {
+        match *blocks.lengths.start() {
+            0..2 => self.blocks_from::<1>(blocks),
+            2..4 => self.blocks_from::<2>(blocks),
+            4..8 => self.blocks_from::<4>(blocks),
+            8..12 => self.blocks_from::<8>(blocks),
+            12..16 => self.blocks_from::<12>(blocks),
+            16..24 => self.blocks_from::<16>(blocks),
+            24..32 => self.blocks_from::<24>(blocks),
+            32.. => self.blocks_from::<32>(blocks),
+        }
+    }
 }
 
 /// Goes through an integer, since the data may be in any object, and `base` may be null.

@@ -11,8 +11,10 @@ use std::fmt;
 use std::ops::Range;
 
 pub use array::Axis;
+use copy::Copier;
 use piece::{ListBuilder, Piece};
 pub use walk::Runs;
+use walk::Visitor;
 
 /// One element of a datatype: its bytes in packed order, and the distance to the next element.
 ///
@@ -118,7 +120,12 @@ impl Layout {
     ///
     /// Every byte is visited once, in no particular order.
     #[inline]
-    pub fn for_each_runs(&self, packed_offset: usize, bytes: usize, mut visit: impl FnMut(Runs)) {
+    pub fn for_each_runs(&self, packed_offset: usize, bytes: usize, visit: impl FnMut(Runs)) {
+        self.walk(packed_offset, bytes, visit);
+    }
+
+    #[inline(always)]
+    fn walk(&self, packed_offset: usize, bytes: usize, mut visit: impl Visitor) {
         if bytes > 0 && self.size() > 0 {
             walk::elements(&self.piece, self.extent(), packed_offset, bytes, &mut visit);
         }
@@ -130,15 +137,8 @@ impl Layout {
     /// Those bytes of the elements are readable, and `to` is writable for `bytes` and apart from
     /// them. `base` itself may point anywhere: with absolute displacements it is null.
     pub unsafe fn pack(&self, base: *const u8, packed_offset: usize, to: *mut u8, bytes: usize) {
-        self.for_each_runs(
-            packed_offset,
-            bytes,
-            #[inline(always)]
-            |runs| {
-                // SAFETY: the runs lie within the bytes that the caller vouches for, on both sides.
-                unsafe { copy::gather(runs, base, to) }
-            },
-        );
+        // SAFETY: the walk stays within the bytes that the caller vouches for, on both sides.
+        self.walk(packed_offset, bytes, unsafe { Copier::<true>::new(base, to) });
     }
 
     /// The inverse of [`pack`](Self::pack). Holes are neither read nor written.
@@ -147,15 +147,8 @@ impl Layout {
     /// Those bytes of the elements are writable, and `from` is readable for `bytes` and apart from
     /// them.
     pub unsafe fn unpack(&self, base: *mut u8, packed_offset: usize, from: *const u8, bytes: usize) {
-        self.for_each_runs(
-            packed_offset,
-            bytes,
-            #[inline(always)]
-            |runs| {
-                // SAFETY: the runs lie within the bytes that the caller vouches for, on both sides.
-                unsafe { copy::scatter(runs, from, base) }
-            },
-        );
+        // SAFETY: the walk stays within the bytes that the caller vouches for, on both sides.
+        self.walk(packed_offset, bytes, unsafe { Copier::<false>::new(base, from.cast_mut()) });
     }
 
     #[inline]

@@ -1,6 +1,7 @@
 //! The tree behind a layout, kept in a normal form: no empty parts, no repeat of one, no list of one.
 
 use std::iter::once_with;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use super::times;
@@ -25,6 +26,8 @@ pub(super) struct List {
     /// Any other entry has at most half the list's bytes. Code that loops into this entry, and
     /// recurses only into the others, stays shallow however deeply a type is nested.
     pub largest: usize,
+    /// From the shortest entry to the longest, if each is a single run.
+    pub run_lengths: Option<RangeInclusive<usize>>,
 }
 
 pub(super) struct Entry {
@@ -126,12 +129,15 @@ impl ListBuilder {
             return first.repeated(self.entries.len(), stride);
         }
         let offset = first.offset;
-        for entry in &mut self.entries {
-            entry.piece.offset = entry.piece.offset.wrapping_sub(offset);
+        let (mut shortest, mut longest, mut largest, mut is_flat) = (usize::MAX, 0, 0, true);
+        for (index, Entry { piece, .. }) in self.entries.iter_mut().enumerate() {
+            piece.offset = piece.offset.wrapping_sub(offset);
+            (longest, largest) = if piece.size > longest { (piece.size, index) } else { (longest, largest) };
+            shortest = shortest.min(piece.size);
+            is_flat &= piece.node.is_none();
         }
-        let entries = self.entries.into_boxed_slice();
-        let largest = (0..entries.len()).max_by_key(|&index| entries[index].piece.size).unwrap_or(0);
-        Piece { offset, size: self.size, node: Some(Arc::new(Node::List(List { entries, largest }))) }
+        let (entries, run_lengths) = (self.entries.into_boxed_slice(), is_flat.then_some(shortest..=longest));
+        Piece { offset, size: self.size, node: Some(Arc::new(Node::List(List { entries, largest, run_lengths }))) }
     }
 
     /// The distance between entries, if they are all alike and evenly spaced.

@@ -73,11 +73,28 @@ fn offsets(layout: &Layout, skip: usize, bytes: usize) -> Vec<isize> {
     found.into_iter().map(|offset| offset.expect("a byte was missed")).collect()
 }
 
+/// Runs of one length or of several, of which some meet.
+fn draw_list(rng: &mut Rng) -> (Layout, Typemap) {
+    let (size, most, mut end) = (rng.isize(1..=40), rng.choice([1, 2, 4, 7]).unwrap(), 0);
+    let least_gap = rng.isize(0..2);
+    let mut blocks = Vec::from_iter((0..rng.u8(2..60)).map(|_| {
+        let (length, start) = (rng.usize(1..=most), end + rng.isize(least_gap..3));
+        end = start + length as isize * size;
+        (length, start)
+    }));
+    rng.bool().then(|| rng.shuffle(&mut blocks));
+    let item = Typemap { offsets: (0..size).collect(), extent: size };
+    let offsets = blocks.iter().flat_map(|&(length, at)| item.block(length, at)).collect();
+    let layout = Layout::bytes(size as usize).indexed(blocks);
+    let extent = layout.extent();
+    (layout, Typemap { offsets, extent })
+}
+
 #[test]
 fn any_packed_range_matches_the_typemap() {
-    for seed in 0..3000 {
+    for seed in 0..4000 {
         let rng = &mut Rng::with_seed(seed);
-        let (layout, map) = draw(rng, seed as u32 % 5);
+        let (layout, map) = if seed < 3000 { draw(rng, seed as u32 % 5) } else { draw_list(rng) };
         assert_eq!(layout.size(), map.offsets.len(), "seed {seed}");
         let count = rng.usize(1..=(6000 / layout.size().max(20)).max(2));
         let all: Vec<isize> = map.block(count, 0).collect();

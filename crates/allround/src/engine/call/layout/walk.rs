@@ -1,15 +1,49 @@
-//! Turns a range of packed bytes into strided runs, without state between calls.
+//! Turns a range of packed bytes into strided runs and lists of runs, without state between calls.
 //!
 //! Each recursion enters a piece of at most half the size, which bounds the stack.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
-use super::piece::{Node, Piece};
+use super::piece::{Entry, List, Node, Piece};
 use super::times;
 
 /// Small elements are visited field by field in batches of this many packed bytes, which makes
 /// long strided loops while the batch stays in the first-level cache.
 const BATCH_BYTES: usize = 2048;
+
+/// Fewer copies of a list are visited one by one, since a strided loop would be too short.
+const FEWEST_STRIDED: usize = 8;
+
+pub(super) trait Visitor {
+    fn runs(&mut self, runs: Runs);
+
+    fn blocks(&mut self, blocks: Blocks) {
+        blocks.each().for_each(|run| self.runs(run));
+    }
+}
+
+impl<F: FnMut(Runs)> Visitor for F {
+    fn runs(&mut self, runs: Runs) {
+        self(runs);
+    }
+}
+
+/// Neighbouring entries of a list, each of which is one run.
+pub(super) struct Blocks<'a> {
+    entries: &'a [Entry],
+    /// That of the list.
+    at: Place,
+    /// No run is shorter or longer.
+    pub lengths: &'a RangeInclusive<usize>,
+}
+
+impl Blocks<'_> {
+    #[inline(always)]
+    pub fn each(&self) -> impl Iterator<Item = Runs> {
+        let at = self.at;
+        self.entries.iter().map(move |Entry { start, piece }| Runs::of(piece, at.plus(piece.offset, *start), 1, 0))
+    }
+}
 
 /// Evenly spaced runs of equal length.
 #[derive(Clone, Copy, Debug)]
@@ -61,7 +95,7 @@ impl Place {
     }
 }
 
-pub(super) fn elements(piece: &Piece, extent: isize, skip: usize, bytes: usize, visit: &mut impl FnMut(Runs)) {
+pub(super) fn elements(piece: &Piece, extent: isize, skip: usize, bytes: usize, visit: &mut impl Visitor) {
     let at = Place { offset: piece.offset, packed: skip.wrapping_neg() };
     if piece.node.is_none() && extent == piece.size as isize {
         part(piece, at, skip..skip + bytes, visit);
@@ -71,7 +105,7 @@ pub(super) fn elements(piece: &Piece, extent: isize, skip: usize, bytes: usize, 
 }
 
 /// Visits a range of the packed bytes of copies of `piece` that are `stride` apart.
-fn copies(piece: &Piece, stride: isize, at: Place, range: Range<usize>, visit: &mut impl FnMut(Runs)) {
+fn copies(piece: &Piece, stride: isize, at: Place, range: Range<usize>, visit: &mut impl Visitor) {
     let size = piece.size;
     let copy = |index: usize| at.plus(times(index, stride), index * size);
     let (mut first, head) = (range.start / size, range.start % size);
@@ -92,18 +126,21 @@ fn copies(piece: &Piece, stride: isize, at: Place, range: Range<usize>, visit: &
 }
 
 /// Visits a range, not empty, of the packed bytes of one piece.
-fn part(mut piece: &Piece, mut at: Place, mut range: Range<usize>, visit: &mut impl FnMut(Runs)) {
+fn part(mut piece: &Piece, mut at: Place, mut range: Range<usize>, visit: &mut impl Visitor) {
     loop {
         let list = match piece.node.as_deref() {
             None => {
                 let at = at.plus(range.start as isize, range.start);
-                return visit(Runs::of(&Piece::run(range.len()), at, 1, 0));
+                return visit.runs(Runs::of(&Piece::run(range.len()), at, 1, 0));
             }
             Some(Node::Repeat { stride, inner, .. }) => {
                 return copies(inner, *stride, at, range, visit);
             }
             Some(Node::List(list)) => list,
         };
+        if let Some(lengths) = &list.run_lengths {
+            return part_of_blocks(Blocks { entries: &list.entries, at, lengths }, range, visit);
+        }
         let first = list.entries.partition_point(|entry| entry.start <= range.start) - 1;
         let mut largest = None;
         for (index, entry) in list.entries.iter().enumerate().skip(first) {
@@ -113,7 +150,7 @@ fn part(mut piece: &Piece, mut at: Place, mut range: Range<usize>, visit: &mut i
             let inner = &entry.piece;
             let place = at.plus(inner.offset, entry.start);
             if inner.node.is_none() && entry.start >= range.start && inner.size <= range.end - entry.start {
-                visit(Runs::of(inner, place, 1, 0));
+                visit.runs(Runs::of(inner, place, 1, 0));
                 continue;
             }
             let within = range.start.saturating_sub(entry.start)..inner.size.min(range.end - entry.start);
@@ -130,10 +167,25 @@ fn part(mut piece: &Piece, mut at: Place, mut range: Range<usize>, visit: &mut i
     }
 }
 
+/// Visits a range, not empty, of a list's packed bytes. It may cut a run at each end.
+fn part_of_blocks(Blocks { entries, at, lengths }: Blocks, range: Range<usize>, visit: &mut impl Visitor) {
+    let end_of = |entry: &Entry| entry.start.saturating_add(entry.piece.size);
+    let first = entries.partition_point(|entry| entry.start < range.start);
+    let last = entries.partition_point(|entry| end_of(entry) <= range.end).max(first);
+    for entry in entries[..first].last().into_iter().chain(entries.get(last)) {
+        let (from, to) = (range.start.max(entry.start), range.end.min(end_of(entry)));
+        if from < to {
+            let place = at.plus(entry.piece.offset.wrapping_add_unsigned(from - entry.start), from);
+            visit.runs(Runs::of(&Piece::run(to - from), place, 1, 0));
+        }
+    }
+    visit.blocks(Blocks { entries: &entries[first..last], at, lengths });
+}
+
 /// Visits complete copies of `piece`, one in the place of each of `runs`.
-fn whole(piece: &Piece, runs: Runs, visit: &mut impl FnMut(Runs)) {
+fn whole(piece: &Piece, runs: Runs, visit: &mut impl Visitor) {
     if piece.node.is_none() {
-        return visit(runs);
+        return visit.runs(runs);
     }
     if runs.count == 1 {
         return batch(piece, runs, visit);
@@ -146,10 +198,10 @@ fn whole(piece: &Piece, runs: Runs, visit: &mut impl FnMut(Runs)) {
     }
 }
 
-fn batch(mut piece: &Piece, mut runs: Runs, visit: &mut impl FnMut(Runs)) {
+fn batch(mut piece: &Piece, mut runs: Runs, visit: &mut impl Visitor) {
     loop {
         match piece.node.as_deref() {
-            None => return visit(runs),
+            None => return visit.runs(runs),
             Some(&Node::Repeat { count, stride, ref inner }) => {
                 // The longer of the two loops goes inside.
                 for index in 0..count.min(runs.count) {
@@ -162,6 +214,10 @@ fn batch(mut piece: &Piece, mut runs: Runs, visit: &mut impl FnMut(Runs)) {
                 }
                 return;
             }
+            Some(Node::List(List { entries, run_lengths: Some(lengths), .. })) if runs.count < FEWEST_STRIDED => {
+                return (0..runs.count)
+                    .for_each(|index| visit.blocks(Blocks { entries, at: runs.place(index), lengths }));
+            }
             Some(Node::List(list)) => {
                 let outer = runs;
                 for (index, entry) in list.entries.iter().enumerate() {
@@ -169,7 +225,7 @@ fn batch(mut piece: &Piece, mut runs: Runs, visit: &mut impl FnMut(Runs)) {
                     if index == list.largest {
                         (piece, runs) = (&entry.piece, field);
                     } else if entry.piece.node.is_none() {
-                        visit(field);
+                        visit.runs(field);
                     } else {
                         batch(&entry.piece, field, visit);
                     }
