@@ -1,12 +1,14 @@
 //! Applies the program's own op to packed operands.
 //!
-//! Only the host knows a function's calling convention, so it goes through `MPI_Reduce_local`. Unless the datatype is
-//! a plain number, it gets copies that are laid out as the datatype says, since it may write to the holes.
+//! Only the host knows a function's calling convention, so it goes through `MPI_Reduce_local`. Unless the operands are
+//! plain numbers or arrays without holes, it gets copies that are laid out as the datatype says, since it may write to the holes.
 
 use std::mem::MaybeUninit;
 use std::ops::Range;
+use std::sync::Mutex;
 
 use allround::engine::{Layout, NoMemory, UserOp};
+use allround_guest::lock;
 use allround_plan::WHOLE_VECTOR_BYTES;
 use memmap2::{MmapMut, MmapOptions};
 
@@ -24,6 +26,11 @@ const ALIGNMENT: usize = 64;
 
 /// An operand that needs no more takes no allocation.
 const STACK_BYTES: usize = 512;
+
+/// The memory of two operands is kept for the next call, since new pages cost far more than the copies.
+static SPARE: Mutex<Vec<Vec<u8>>> = Mutex::new(Vec::new());
+const MOST_SPARE: usize = 2;
+const LARGEST_SPARE: usize = 16 << 20;
 
 pub struct Function {
     op: Handle,
@@ -68,8 +75,8 @@ impl UserOp for Function {
         let (layout, count) = (&*self.datatype.layout, count * self.record);
         if count == 0 || layout.size() == 0 {
             return Ok(());
-        } else if self.datatype.is_predefined() && layout.contiguous(usize::MAX) == Some(0) {
-            // SAFETY: packed elements of such a type are in its layout.
+        } else if (count > 1 || self.datatype.is_predefined()) && layout.contiguous(usize::MAX) == Some(0) {
+            // SAFETY: packed elements of such a type are in its layout. Where several adjoin, they have no other fields.
             unsafe { self.apply(left, right, count) };
             return Ok(());
         }
@@ -107,7 +114,8 @@ struct Operand<'a> {
 
 enum Memory<'a> {
     Stack(&'a mut [MaybeUninit<u8>]),
-    Heap(Vec<MaybeUninit<u8>>),
+    /// Only its capacity is used.
+    Heap(Vec<u8>),
     /// For data that is far apart, such as absolute addresses on heap and stack. Only pages that it touches exist.
     Sparse(MmapMut),
 }
@@ -120,8 +128,8 @@ impl<'a> Operand<'a> {
         let length = offsets.len() + ALIGNMENT;
         let memory = if length <= stack.len() {
             Some(Memory::Stack(stack))
-        } else if length / 16 <= BATCH_BYTES.max(count * layout.size()) {
-            let mut heap = Vec::new();
+        } else if length <= LARGEST_SPARE || length / 16 <= count * layout.size() {
+            let mut heap = lock(&SPARE).pop().filter(|spare| spare.capacity() >= length).unwrap_or_default();
             heap.try_reserve_exact(length).ok().map(|()| Memory::Heap(heap))
         } else {
             MmapOptions::new().len(length).no_reserve_swap().map_anon().ok().map(Memory::Sparse)
@@ -133,11 +141,23 @@ impl<'a> Operand<'a> {
     fn base(&mut self) -> *mut u8 {
         let start = match &mut self.memory {
             Memory::Stack(stack) => stack.as_mut_ptr().cast(),
-            Memory::Heap(heap) => heap.as_mut_ptr().cast(),
+            Memory::Heap(heap) => heap.as_mut_ptr(),
             Memory::Sparse(mapping) => mapping.as_mut_ptr(),
         };
         start
             .wrapping_offset(self.offsets.start.wrapping_neg())
             .map_addr(|base| base.wrapping_add(ALIGNMENT - 1) & !(ALIGNMENT - 1))
+    }
+}
+
+impl Drop for Operand<'_> {
+    fn drop(&mut self) {
+        if let Memory::Heap(heap) = &mut self.memory
+            && heap.capacity() <= LARGEST_SPARE
+            && let mut spare = lock(&SPARE)
+            && spare.len() < MOST_SPARE
+        {
+            spare.push(std::mem::take(heap));
+        }
     }
 }

@@ -39,7 +39,7 @@ impl<const PACKS: bool> Copier<PACKS> {
             }
             for ([from, to], length) in runs {
                 if length > MOVES * WIDTH {
-                    ptr::copy_nonoverlapping(from, to, length);
+                    strided(from, 1, to, 1, length, 1);
                     continue;
                 }
                 for offset in (0..MOVES).map(|step| (step * WIDTH).min(length - WIDTH)) {

@@ -6,6 +6,11 @@ use std::sync::Arc;
 
 use super::times;
 
+/// A list whose entries have no more runs than this on average is spelt out run by run, which is much quicker to copy.
+const MOST_RUNS_PER_ENTRY: usize = 8;
+/// That takes up to 32 MiB.
+const MOST_RUNS_SPELT_OUT: usize = 1 << 20;
+
 /// Some bytes in packed order.
 #[derive(Clone, Default)]
 pub(super) struct Piece {
@@ -80,6 +85,15 @@ impl Piece {
         false
     }
 
+    /// `None` if it has a list that is not spelt out, or more runs than can be counted.
+    fn count_runs(&self) -> Option<usize> {
+        match self.node.as_deref() {
+            None => Some(1),
+            Some(Node::Repeat { count, inner, .. }) => inner.count_runs()?.checked_mul(*count),
+            Some(Node::List(list)) => list.run_lengths.is_some().then_some(list.entries.len()),
+        }
+    }
+
     fn has_shape_of(&self, other: &Piece) -> bool {
         self.size == other.size && self.node.as_ref().map(Arc::as_ptr) == other.node.as_ref().map(Arc::as_ptr)
     }
@@ -121,6 +135,28 @@ impl ListBuilder {
         }
     }
 
+    /// Pushes the runs of a piece that has [few](Piece::count_runs), and whose first byte is at `offset`.
+    fn push_runs(&mut self, piece: &Piece, offset: isize) {
+        match piece.node.as_deref() {
+            None => self.push(Piece::run(piece.size).shifted(offset)),
+            Some(Node::Repeat { count, stride, inner }) => {
+                (0..*count).for_each(|index| self.push_runs(inner, offset.wrapping_add(times(index, *stride))));
+            }
+            Some(Node::List(list)) => {
+                list.entries.iter().for_each(|Entry { piece, .. }| self.push(piece.clone().shifted(offset)));
+            }
+        }
+    }
+
+    /// The same list run by run, if that has few enough.
+    fn spelt_out(&self) -> Option<Self> {
+        let most = (MOST_RUNS_PER_ENTRY * self.entries.len()).min(MOST_RUNS_SPELT_OUT);
+        let runs = self.entries.iter().try_fold(0_usize, |sum, entry| sum.checked_add(entry.piece.count_runs()?))?;
+        let mut list = (runs <= most).then(|| Self::with_room_for(runs))?;
+        self.entries.iter().for_each(|Entry { piece, .. }| list.push_runs(piece, piece.offset));
+        Some(list)
+    }
+
     pub fn finish(mut self) -> Piece {
         let Some(Entry { piece: first, .. }) = self.entries.first() else {
             return Piece::default();
@@ -135,6 +171,9 @@ impl ListBuilder {
             (longest, largest) = if piece.size > longest { (piece.size, index) } else { (longest, largest) };
             shortest = shortest.min(piece.size);
             is_flat &= piece.node.is_none();
+        }
+        if !is_flat && let Some(list) = self.spelt_out() {
+            return list.finish().shifted(offset);
         }
         let (entries, run_lengths) = (self.entries.into_boxed_slice(), is_flat.then_some(shortest..=longest));
         Piece { offset, size: self.size, node: Some(Arc::new(Node::List(List { entries, largest, run_lengths }))) }

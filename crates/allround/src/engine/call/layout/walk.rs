@@ -156,6 +156,8 @@ fn part(mut piece: &Piece, mut at: Place, mut range: Range<usize>, visit: &mut i
             let within = range.start.saturating_sub(entry.start)..inner.size.min(range.end - entry.start);
             if index == list.largest {
                 largest = Some((inner, place, within));
+            } else if within.len() == inner.size {
+                batch(inner, Runs::of(inner, place, 1, 0), visit);
             } else {
                 part(inner, place, within, visit);
             }
