@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 
 use crate::Level;
 use crate::real::{Bf16, F16};
-use crate::rules::{Complex, Rule};
+use crate::rules::{Complex, Located, Rule};
 
 /// Bytes that a vector loop takes in one step.
 pub const BLOCK: usize = 64;
@@ -103,6 +103,7 @@ macro_rules! lanes {
 }
 
 lanes!(i8, i16, i32, i64, u8, u16, u32, u64, F16, Bf16, f32, f64, Complex<f32>, Complex<f64>);
+lanes!(Located<i32, i32>, Located<f32, i32>, Located<f32, f32>);
 
 /// A rule applied to each lane of a block, which the compiler turns into vector instructions.
 pub struct Lanes<R>(PhantomData<R>);

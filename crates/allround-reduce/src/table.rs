@@ -74,8 +74,8 @@ macro_rules! logical {
 }
 
 macro_rules! located {
-    ($value:ty, $index:ty) => {
-        row! { MaxLoc: Loops::scalar::<MaxLoc<$value, $index>>(), MinLoc: Loops::scalar::<MinLoc<$value, $index>>() }
+    ($kind:ident, $value:ty, $index:ty) => {
+        row! { MaxLoc: Loops::$kind::<MaxLoc<$value, $index>>(), MinLoc: Loops::$kind::<MinLoc<$value, $index>>() }
     };
 }
 
@@ -134,15 +134,15 @@ const fn row(element: Element) -> Row {
             Bor: bitwise::<Bor<u8>, Bor<u64>>(),
             Bxor: bitwise::<Bxor<u8>, Bxor<u64>>(),
         },
-        Element::I16I32 => located!(i16, i32),
-        Element::I32I32 => located!(i32, i32),
-        Element::I64I32 => located!(i64, i32),
-        Element::I64I64 => located!(i64, i64),
-        Element::F32I32 => located!(f32, i32),
-        Element::F64I32 => located!(f64, i32),
-        Element::F80I32 => located!(F80, i32),
-        Element::F128I32 => located!(F128, i32),
-        Element::F32F32 => located!(f32, f32),
-        Element::F64F64 => located!(f64, f64),
+        Element::I16I32 => located!(scalar, i16, i32),
+        Element::I32I32 => located!(vector, i32, i32),
+        Element::I64I32 => located!(scalar, i64, i32),
+        Element::I64I64 => located!(scalar, i64, i64),
+        Element::F32I32 => located!(vector, f32, i32),
+        Element::F64I32 => located!(scalar, f64, i32),
+        Element::F80I32 => located!(scalar, F80, i32),
+        Element::F128I32 => located!(scalar, F128, i32),
+        Element::F32F32 => located!(vector, f32, f32),
+        Element::F64F64 => located!(scalar, f64, f64),
     }
 }
