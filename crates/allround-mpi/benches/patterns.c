@@ -168,6 +168,33 @@ static void new_list_for_each_call(void) { bcast_new_lists(false); }
 
 static void random_list_for_each_call(void) { bcast_new_lists(true); }
 
+/* Types that stay: 2,000 items chosen at random, each a number or a struct with holes. */
+static MPI_Datatype chosen_numbers, chosen_structs;
+
+static MPI_Datatype choose(MPI_Datatype item) {
+    enum { ITEMS = 2000 };
+    int chosen[ITEMS];
+    MPI_Datatype list;
+    for (int i = 0; i < ITEMS; i++) chosen[i] = 4 * i + random_count(4);
+    MPI_Type_create_indexed_block(ITEMS, 1, chosen, item, &list), MPI_Type_commit(&list);
+    return list;
+}
+
+static void make_lists(void) {
+    MPI_Datatype particle, fields[] = {MPI_DOUBLE, MPI_INT, MPI_DOUBLE};
+    MPI_Type_create_struct(3, (int[]){3, 1, 3}, (MPI_Aint[]){0, 28, 56}, fields, &particle);
+    chosen_numbers = choose(MPI_DOUBLE), chosen_structs = choose(particle);
+    MPI_Type_free(&particle);
+}
+
+static void bcasts_of_list(MPI_Datatype list) {
+    for (int i = 0; i < 20; i++) MPI_Bcast(input, 1, list, i % 2, MPI_COMM_WORLD);
+}
+
+static void list_of_numbers(void) { bcasts_of_list(chosen_numbers); }
+
+static void list_of_structs(void) { bcasts_of_list(chosen_structs); }
+
 static void transposes_with_new_types(void) {
     enum { SIDE = 4 };
     int square[] = {SIDE, SIDE}, row[] = {SIDE, ranks * SIDE}, column[] = {ranks * SIDE, SIDE}, zeros[MOST_RANKS] = {0};
@@ -288,6 +315,7 @@ int main(int argc, char **argv) {
     MEASURE(iallreduces_with_waitall), MEASURE(iallreduces_with_waitany), MEASURE(allreduce_with_user_op);
     MEASURE(allreduce_in_place_1MiB), MEASURE(new_type_for_each_call), MEASURE(short_lived_communicators);
     MEASURE(new_list_for_each_call), MEASURE(random_list_for_each_call), MEASURE(transposes_with_new_types);
+    make_lists(), MEASURE(list_of_numbers), MEASURE(list_of_structs);
     MEASURE(steps_of_uneven_work), MEASURE(messages_until_ibarrier), MEASURE(recorded_ping_pong);
     MEASURE(recorded_halos), MEASURE(recorded_burst_of_messages), MEASURE(recorded_waitany);
     void *base;

@@ -161,6 +161,21 @@ fn regular_types_stay_small() {
 }
 
 #[test]
+fn only_a_list_of_small_pieces_is_spelt_out() {
+    let entries = |item: &Layout, items: isize| {
+        let layout = item.indexed((0..items).map(|index| (1, (2 * index + index % 3 / 2) * 2 * item.extent())));
+        let Some(Node::List(list)) = layout.piece.node.as_deref() else { panic!("no list") };
+        (list.entries.len(), list.run_lengths.clone())
+    };
+    let (byte, double) = (Layout::bytes(1), Layout::bytes(8));
+    let particle = Layout::structure([(3, 0, &double), (1, 28, &byte), (1, 56, &double)]);
+    assert_eq!(entries(&particle, 100), (300, Some(1..=24)));
+    assert_eq!(entries(&double.vector(8, 1, 16), 100), (800, Some(8..=8)));
+    assert_eq!(entries(&double.vector(9, 1, 16), 100), (100, None));
+    assert_eq!(entries(&double.vector(8, 1, 16), 140_000), (140_000, None));
+}
+
+#[test]
 fn shared_subtypes_reach_far_beyond_four_gibibytes() {
     // Level n holds two copies of level n - 1 and a byte, with a hole after each copy.
     let mut layout = Layout::bytes(1);
