@@ -53,7 +53,7 @@ impl Layout {
         let (mut list, mut places) = (ListBuilder::with_room_for(blocks.size_hint().0), None);
         for (length, offset) in blocks.filter(|block| block.0 > 0) {
             places = Some(hull(places, sweep(&(offset..offset), length, extent)));
-            list.push(self.piece.repeated(length, extent).shifted(offset));
+            list.push_block(&self.piece, length, extent, offset);
         }
         let Some(Range { start: lowest, end: highest }) = places else { return Layout::bytes(0) };
         let cover = |range: &Range<isize>| hull(Some(shift(range, lowest)), shift(range, highest));
@@ -69,12 +69,12 @@ impl Layout {
         let mut list = ListBuilder::with_room_for(fields.size_hint().0);
         let (mut bounds, mut data) = (None, None);
         for (length, offset, layout) in fields.filter(|field| field.0 > 0) {
-            let block = layout.repeated(length);
-            bounds = Some(hull(bounds, shift(&block.bounds, offset)));
-            if block.size() > 0 {
-                data = Some(hull(data, shift(&block.data, offset)));
+            let cover = |range| shift(&sweep(range, length, layout.extent()), offset);
+            bounds = Some(hull(bounds, cover(&layout.bounds)));
+            if layout.size() > 0 {
+                data = Some(hull(data, cover(&layout.data)));
             }
-            list.push(block.piece.shifted(offset));
+            list.push_block(&layout.piece, length, layout.extent(), offset);
         }
         Layout { piece: list.finish(), bounds: bounds.unwrap_or(0..0), data: data.unwrap_or(0..0) }
     }

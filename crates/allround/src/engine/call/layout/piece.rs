@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use super::times;
 
-/// A list whose entries have no more runs than this on average is spelt out run by run, which is much quicker to copy.
-const MOST_RUNS_PER_ENTRY: usize = 8;
-/// That takes up to 32 MiB.
+/// A block of a list that has no more runs is spelt out run by run, which is much quicker to copy.
+const MOST_RUNS_PER_BLOCK: usize = 16;
+/// That ends once the list has so many entries, which take 32 MiB.
 const MOST_RUNS_SPELT_OUT: usize = 1 << 20;
 
 /// Some bytes in packed order.
@@ -86,6 +86,7 @@ impl Piece {
     }
 
     /// `None` if it has a list that is not spelt out, or more runs than can be counted.
+    #[inline]
     fn count_runs(&self) -> Option<usize> {
         match self.node.as_deref() {
             None => Some(1),
@@ -119,8 +120,20 @@ impl ListBuilder {
         Self { entries: Vec::with_capacity(pieces.min(1 << 14)), size: 0 }
     }
 
+    /// Adds `count` copies of a piece, `stride` apart, and shifted by `offset`.
     #[inline(always)]
-    pub fn push(&mut self, Piece { offset, size, node }: Piece) {
+    pub fn push_block(&mut self, piece: &Piece, count: usize, stride: isize, offset: isize) {
+        let is_one_run = piece.node.is_none() && (count == 1 || stride == piece.size as isize);
+        let is_small = || piece.count_runs().is_some_and(|runs| runs.saturating_mul(count) <= MOST_RUNS_PER_BLOCK);
+        if !is_one_run && self.entries.len() < MOST_RUNS_SPELT_OUT && is_small() {
+            self.push_copies(piece, count, stride, piece.offset.wrapping_add(offset));
+        } else {
+            self.push(piece.repeated(count, stride).shifted(offset));
+        }
+    }
+
+    #[inline(always)]
+    fn push(&mut self, Piece { offset, size, node }: Piece) {
         let start = self.size;
         self.size = start.saturating_add(size);
         match (node, self.entries.last_mut()) {
@@ -135,26 +148,19 @@ impl ListBuilder {
         }
     }
 
-    /// Pushes the runs of a piece that has [few](Piece::count_runs), and whose first byte is at `offset`.
-    fn push_runs(&mut self, piece: &Piece, offset: isize) {
-        match piece.node.as_deref() {
-            None => self.push(Piece::run(piece.size).shifted(offset)),
-            Some(Node::Repeat { count, stride, inner }) => {
-                (0..*count).for_each(|index| self.push_runs(inner, offset.wrapping_add(times(index, *stride))));
-            }
-            Some(Node::List(list)) => {
-                list.entries.iter().for_each(|Entry { piece, .. }| self.push(piece.clone().shifted(offset)));
+    /// Pushes the runs of copies of a piece whose runs can be [counted](Piece::count_runs). The first byte is at `offset`.
+    fn push_copies(&mut self, piece: &Piece, count: usize, stride: isize, offset: isize) {
+        for offset in (0..count).map(|index| offset.wrapping_add(times(index, stride))) {
+            match piece.node.as_deref() {
+                None => self.push(Piece::run(piece.size).shifted(offset)),
+                Some(Node::Repeat { count, stride, inner }) => self.push_copies(inner, *count, *stride, offset),
+                Some(Node::List(list)) => {
+                    for Entry { piece: run, .. } in &list.entries {
+                        self.push(Piece::run(run.size).shifted(run.offset.wrapping_add(offset)));
+                    }
+                }
             }
         }
-    }
-
-    /// The same list run by run, if that has few enough.
-    fn spelt_out(&self) -> Option<Self> {
-        let most = (MOST_RUNS_PER_ENTRY * self.entries.len()).min(MOST_RUNS_SPELT_OUT);
-        let runs = self.entries.iter().try_fold(0_usize, |sum, entry| sum.checked_add(entry.piece.count_runs()?))?;
-        let mut list = (runs <= most).then(|| Self::with_room_for(runs))?;
-        self.entries.iter().for_each(|Entry { piece, .. }| list.push_runs(piece, piece.offset));
-        Some(list)
     }
 
     pub fn finish(mut self) -> Piece {
@@ -171,9 +177,6 @@ impl ListBuilder {
             (longest, largest) = if piece.size > longest { (piece.size, index) } else { (longest, largest) };
             shortest = shortest.min(piece.size);
             is_flat &= piece.node.is_none();
-        }
-        if !is_flat && let Some(list) = self.spelt_out() {
-            return list.finish().shifted(offset);
         }
         let (entries, run_lengths) = (self.entries.into_boxed_slice(), is_flat.then_some(shortest..=longest));
         Piece { offset, size: self.size, node: Some(Arc::new(Node::List(List { entries, largest, run_lengths }))) }

@@ -170,9 +170,9 @@ fn only_a_list_of_small_pieces_is_spelt_out() {
     let (byte, double) = (Layout::bytes(1), Layout::bytes(8));
     let particle = Layout::structure([(3, 0, &double), (1, 28, &byte), (1, 56, &double)]);
     assert_eq!(entries(&particle, 100), (300, Some(1..=24)));
-    assert_eq!(entries(&double.vector(8, 1, 16), 100), (800, Some(8..=8)));
-    assert_eq!(entries(&double.vector(9, 1, 16), 100), (100, None));
-    assert_eq!(entries(&double.vector(8, 1, 16), 140_000), (140_000, None));
+    assert_eq!(entries(&double.vector(16, 1, 16), 100), (1600, Some(8..=8)));
+    assert_eq!(entries(&double.vector(17, 1, 16), 100), (100, None));
+    assert_eq!(entries(&double.vector(16, 1, 16), (1 << 16) + 9), ((1 << 20) + 9, None));
 }
 
 #[test]
