@@ -49,13 +49,27 @@ impl Layout {
 
     /// Blocks given as (length, displacement), as `MPI_Type_create_hindexed`.
     pub fn indexed(&self, blocks: impl IntoIterator<Item = (usize, isize)>) -> Layout {
-        let (blocks, extent) = (blocks.into_iter(), self.extent());
-        let (mut list, mut places) = (ListBuilder::with_room_for(blocks.size_hint().0), None);
-        for (length, offset) in blocks.filter(|block| block.0 > 0) {
-            places = Some(hull(places, sweep(&(offset..offset), length, extent)));
-            list.push_block(&self.piece, length, extent, offset);
+        let blocks = blocks.into_iter();
+        let (room, mut blocks) = (blocks.size_hint().0, blocks.filter(|block| block.0 > 0));
+        let Some((length, first)) = blocks.next() else { return Layout::bytes(0) };
+        // Evenly spaced blocks are a vector, which would not show once they were spelt out.
+        let mut next = blocks.next();
+        let (stride, mut even) = (next.map_or(0, |second| second.1.wrapping_sub(first)), 1);
+        let evenly = |index| (length, first.wrapping_add(times(index, stride)));
+        while next == Some(evenly(even)) {
+            (next, even) = (blocks.next(), even + 1);
         }
-        let Some(Range { start: lowest, end: highest }) = places else { return Layout::bytes(0) };
+        if next.is_none() {
+            return self.vector(even, length, stride).shifted(first);
+        }
+        let (mut list, mut places) = (ListBuilder::with_room_for(room), first..first);
+        for (length, offset) in (0..even).map(evenly).chain(next) {
+            places = self.add_block(&mut list, places, length, offset);
+        }
+        for (length, offset) in blocks {
+            places = self.add_block(&mut list, places, length, offset);
+        }
+        let Range { start: lowest, end: highest } = places;
         let cover = |range: &Range<isize>| hull(Some(shift(range, lowest)), shift(range, highest));
         let data = if self.size() > 0 { cover(&self.data) } else { 0..0 };
         Layout { piece: list.finish(), bounds: cover(&self.bounds), data }
@@ -94,6 +108,11 @@ impl Layout {
     #[inline]
     pub fn extent(&self) -> isize {
         self.bounds.end.wrapping_sub(self.bounds.start)
+    }
+
+    /// About how many entries its lists have, each of which takes 32 bytes.
+    pub fn entries(&self) -> usize {
+        self.piece.entries()
     }
 
     /// MPI's lower bound.
@@ -149,6 +168,17 @@ impl Layout {
     pub unsafe fn unpack(&self, base: *mut u8, packed_offset: usize, from: *const u8, bytes: usize) {
         // SAFETY: the walk stays within the bytes that the caller vouches for, on both sides.
         self.walk(packed_offset, bytes, unsafe { Copier::<false>::new(base, from.cast_mut()) });
+    }
+
+    /// Gives the range of the places of all elements so far.
+    #[inline(always)]
+    fn add_block(&self, list: &mut ListBuilder, places: Range<isize>, length: usize, offset: isize) -> Range<isize> {
+        list.push_block(&self.piece, length, self.extent(), offset);
+        hull(Some(places), sweep(&(offset..offset), length, self.extent()))
+    }
+
+    fn shifted(self, by: isize) -> Layout {
+        Layout { piece: self.piece.shifted(by), bounds: shift(&self.bounds, by), data: shift(&self.data, by) }
     }
 
     #[inline]

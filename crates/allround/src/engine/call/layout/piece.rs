@@ -33,6 +33,8 @@ pub(super) struct List {
     pub largest: usize,
     /// From the shortest entry to the longest, if each is a single run.
     pub run_lengths: Option<RangeInclusive<usize>>,
+    /// The entries of the lists within it. One that is shared may count several times.
+    nested: usize,
 }
 
 pub(super) struct Entry {
@@ -83,6 +85,17 @@ impl Piece {
             };
         }
         false
+    }
+
+    pub fn entries(&self) -> usize {
+        let mut piece = self;
+        loop {
+            piece = match piece.node.as_deref() {
+                None => return 0,
+                Some(Node::Repeat { inner, .. }) => inner,
+                Some(Node::List(list)) => return list.entries.len().saturating_add(list.nested),
+            };
+        }
     }
 
     /// `None` if it has a list that is not spelt out, or more runs than can be counted.
@@ -178,8 +191,14 @@ impl ListBuilder {
             shortest = shortest.min(piece.size);
             is_flat &= piece.node.is_none();
         }
+        let unlike = self.entries.chunk_by(|left, right| left.piece.has_shape_of(&right.piece));
+        let nested = if is_flat { 0 } else { unlike.map(|it| it[0].piece.entries()).fold(0, usize::saturating_add) };
         let (entries, run_lengths) = (self.entries.into_boxed_slice(), is_flat.then_some(shortest..=longest));
-        Piece { offset, size: self.size, node: Some(Arc::new(Node::List(List { entries, largest, run_lengths }))) }
+        Piece {
+            offset,
+            size: self.size,
+            node: Some(Arc::new(Node::List(List { entries, largest, run_lengths, nested }))),
+        }
     }
 
     /// The distance between entries, if they are all alike and evenly spaced.

@@ -157,6 +157,8 @@ fn regular_types_stay_small() {
         };
         assert!(*count == blocks && inner.node.is_none());
     }
+    let pair = Layout::structure([(1, 0, &double), (1, 12, &Layout::bytes(4))]);
+    assert_eq!(pair.indexed((0..10_000).map(|index| (2, 8 + index * 48))).entries(), 2);
     assert_eq!(double.indexed([(2, 8), (1, 24), (4, 32)]).contiguous(560), Some(8));
 }
 
@@ -169,6 +171,12 @@ fn only_a_list_of_small_pieces_is_spelt_out() {
     };
     let (byte, double) = (Layout::bytes(1), Layout::bytes(8));
     let particle = Layout::structure([(3, 0, &double), (1, 28, &byte), (1, 56, &double)]);
+    // A particle's last run meets the next one's first, so five have eleven.
+    let list = particle.indexed([(5, 0), (5, 1000), (5, 3000)]);
+    assert_eq!(
+        [&list, &list.vector(9, 1, 5000), &list.indexed([(1, 0), (1, 5000), (1, 20_000)])].map(Layout::entries),
+        [33, 33, 36]
+    );
     assert_eq!(entries(&particle, 100), (300, Some(1..=24)));
     assert_eq!(entries(&double.vector(16, 1, 16), 100), (1600, Some(8..=8)));
     assert_eq!(entries(&double.vector(17, 1, 16), 100), (100, None));
