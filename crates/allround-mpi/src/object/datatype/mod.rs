@@ -32,10 +32,11 @@ static DERIVED: Mutex<FxHashMap<Handle, Arc<Description>>> = Mutex::new(FxHashMa
 
 /// Having the host tell of a type's end costs as much as reading so many short recipes.
 const READINGS_BEFORE_WATCHING: u32 = 64;
-/// Types that are not watched are forgotten whenever so many more have been decoded or freed. A long recipe counts as several.
+/// Types that are not watched are forgotten whenever so many more have been decoded or freed, by their
+/// [weights](Description::weight).
 const KEPT_PER_SWEEP: u32 = 1024;
 
-/// The cost of the long types that have been retired since [`has_retired_much`] last said so.
+/// The weight of the long types that have been retired since [`has_retired_much`] last said so.
 static RETIRED: AtomicU32 = AtomicU32::new(0);
 
 /// A committed datatype.
@@ -137,8 +138,7 @@ impl Description {
         self.is_replaced.store(true, Relaxed);
         self.is_watched.store(false, Relaxed);
         if !self.is_short() {
-            let cost = self.recipe.as_ref().map_or(KEPT_PER_SWEEP, Recipe::cost);
-            RETIRED.store(RETIRED.load(Relaxed).saturating_add(cost), Relaxed);
+            RETIRED.store(RETIRED.load(Relaxed).saturating_add(self.weight()), Relaxed);
         }
     }
 
@@ -147,9 +147,16 @@ impl Description {
         self.is_replaced.load(Relaxed) && !self.is_short()
     }
 
-    /// Whether its recipe is, so that it takes little memory.
+    /// For how many short types its memory counts, up to a whole sweep's.
+    fn weight(&self) -> u32 {
+        const SHORT_ENTRIES: usize = 192;
+        let of_layout = self.layout.entries().div_ceil(SHORT_ENTRIES).min(KEPT_PER_SWEEP as usize);
+        self.cost().max(of_layout as u32)
+    }
+
+    /// Whether its recipe and its layout are, so that it takes little memory.
     pub fn is_short(&self) -> bool {
-        self.recipe.as_ref().is_some_and(|recipe| recipe.cost() == 1)
+        self.recipe.is_some() && self.weight() == 1
     }
 
     /// False for a type that was made for one call, as far as can be told.
@@ -294,14 +301,14 @@ fn learn(handle: Handle) -> Option<Datatype> {
 /// Says whether no other description had its handle.
 fn remember(description: Arc<Description>) -> bool {
     let mut derived = lock(&DERIVED);
-    make_room(&mut derived, description.cost());
+    make_room(&mut derived, description.weight());
     derived.insert(description.handle, description).inspect(|old| old.retire()).is_none()
 }
 
 /// For one more type that may have been freed.
-fn make_room(derived: &mut FxHashMap<Handle, Arc<Description>>, cost: u32) {
+fn make_room(derived: &mut FxHashMap<Handle, Arc<Description>>, weight: u32) {
     static KEPT: AtomicU32 = AtomicU32::new(0);
-    let kept = Some(KEPT.load(Relaxed) + cost).filter(|it| *it < KEPT_PER_SWEEP);
+    let kept = Some(KEPT.load(Relaxed) + weight).filter(|it| *it < KEPT_PER_SWEEP);
     KEPT.store(kept.unwrap_or(0), Relaxed);
     if kept.is_none() {
         let is_idle = |it: &Description| !it.is_watched.load(Relaxed) && it.recipe.is_some();
@@ -329,9 +336,11 @@ fn is_committed(handle: Handle) -> bool {
 /// For a type that is being freed.
 pub fn forget(handle: Handle) {
     let mut derived = lock(&DERIVED);
-    let cost = derived.get(&handle).map_or(0, |it| it.cost());
-    make_room(&mut derived, cost);
-    if derived.get(&handle).inspect(|it| it.is_watched.store(false, Relaxed)).is_some_and(|it| it.recipe.is_none()) {
+    let weight = derived.get(&handle).map_or(0, |it| it.weight());
+    make_room(&mut derived, weight);
+    // One that stays is not decoded again if its like takes its handle.
+    let goes = |it: &Arc<Description>| it.recipe.is_none() || weight == KEPT_PER_SWEEP;
+    if derived.get(&handle).inspect(|it| it.is_watched.store(false, Relaxed)).is_some_and(goes) {
         derived.remove(&handle).inspect(|it| it.retire());
     }
 }

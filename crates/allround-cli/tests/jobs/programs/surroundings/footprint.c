@@ -51,20 +51,29 @@ static void plain_allocations(void) {
 }
 
 /* Each list takes some MiB to describe, and its call is made often enough to be cached. */
-static void freed_long_types(void) {
-    enum { TYPES = 24, BLOCKS = 150000 };
-    int *places = zeroed(BLOCKS, sizeof(int));
-    char *data = zeroed(BLOCKS, 4);
+static void free_lists(int blocks, MPI_Datatype item) {
+    enum { TYPES = 24 };
+    MPI_Aint lower_bound, extent;
+    MPI_Type_get_extent(item, &lower_bound, &extent);
+    int *places = zeroed(blocks, sizeof(int));
+    char *data = zeroed(4 * blocks, extent);
     MPI_Datatype types[TYPES];
     long before = megabytes("VmRSS:");
     for (int type = 0; type < TYPES; type++) {
-        for (int i = 0; i < BLOCKS; i++) places[i] = 4 * i + (i / 7 + i * (type + 1) / 29) % 3;
-        MPI_Type_create_indexed_block(BLOCKS, 1, places, MPI_CHAR, &types[type]), MPI_Type_commit(&types[type]);
+        for (int i = 0; i < blocks; i++) places[i] = 4 * i + (i / 7 + i * (type + 1) / 29) % 3;
+        MPI_Type_create_indexed_block(blocks, 1, places, item, &types[type]), MPI_Type_commit(&types[type]);
         for (int call = 0; call < 3; call++) MPI_Bcast(data, 1, types[type], 0, WORLD);
     }
     for (int type = 0; type < TYPES; type++) MPI_Type_free(&types[type]);
     CHECK(megabytes("VmRSS:") < before + 25, "(%ld MiB more)", megabytes("VmRSS:") - before);
     free(places), free(data);
+}
+
+static void freed_long_types(void) {
+    MPI_Datatype sparse;
+    MPI_Type_vector(16, 1, 2, MPI_CHAR, &sparse);
+    free_lists(150000, MPI_CHAR), free_lists(10000, sparse);
+    MPI_Type_free(&sparse);
 }
 
 /* In place, this call needs as much again as its result. */
