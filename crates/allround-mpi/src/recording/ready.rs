@@ -122,7 +122,13 @@ impl Key {
     ) -> Option<Record<'r>> {
         let folded = u32::try_from(self.tag).ok().filter(|tag| recorder.folds_tag(*tag));
         let shared = Self { tag: folded.map_or(self.tag, |_| FOLDED_TAGS), ..*self };
-        let mut record = shared.resized(bytes).or_else(|| make().inspect(|made| shared.offer(made)))?;
+        // The record of a call that has that tag by mistake must not become the shared one.
+        let offer = |made: &Record| {
+            if self.tag != FOLDED_TAGS {
+                shared.offer(made);
+            }
+        };
+        let mut record = shared.resized(bytes).or_else(|| make().inspect(offer))?;
         if let Some(tag) = folded {
             record.retag(tag);
             self.offer(&record);

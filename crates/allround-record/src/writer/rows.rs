@@ -1,8 +1,8 @@
 //! Finds the row that counts a call: without a lock once it exists, and with fewer labels as room runs out.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU64, fence};
 
 use super::mapping::{View, private_array, store};
 use super::tables::{ROWS, SITES, Tables};
@@ -179,7 +179,11 @@ impl Recorder {
     #[inline(always)]
     pub fn folds_tag(&self, tag: u32) -> bool {
         let (word, bit) = self.index.bit_of(tag);
-        self.tables.used(Section::Rows) >= FOLDS[0].1 && word.load(Relaxed) & bit == 0
+        self.tables.used(Section::Rows) >= FOLDS[0].1 && {
+            // Pairs with the release of that count, before which a row's bit is set.
+            fence(Acquire);
+            word.load(Relaxed) & bit == 0
+        }
     }
 
     /// The call's key, less a tag that no row can have.

@@ -1,6 +1,8 @@
 /* Calls that come again and again from one line, while what their arguments mean changes. It runs on three ranks. */
 #include "../common/check.h"
 
+#include <limits.h>
+
 enum { REPEATS = 10, ROOM = 8 };
 
 static int in[ROOM], out[ROOM];
@@ -67,15 +69,17 @@ static void changing_counts(void) {
 }
 
 /* The tags outnumber a recording's rows, and come twice. Then one stays. Counts are 4 to 7, and every other receive has room to
- * spare. */
+ * spare. The first sends have a tag that is refused. */
 static void changing_tags(void) {
     enum { TAGS = 5000, STAYING = 100 };
     int next = (rank + 1) % ranks, previous = (rank + ranks - 1) % ranks;
+    MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
     for (int turn = 0; turn < 2 * TAGS + STAYING; turn++) {
         int tag = turn < 2 * TAGS ? turn % TAGS : TAGS, count = 4 + tag % 4;
         MPI_Request request;
         MPI_Irecv(in, turn % 2 ? ROOM : count, MPI_INT, previous, tag, MPI_COMM_WORLD, &request);
-        MPI_Send(out, count, MPI_INT, next, tag, MPI_COMM_WORLD);
+        for (volatile int mistakes = turn == 0 ? 3 : 0; mistakes >= 0; mistakes--)
+            CHECK_EQUAL(MPI_Send(out, count, MPI_INT, next, mistakes ? INT_MIN : tag, MPI_COMM_WORLD) == MPI_SUCCESS, !mistakes);
         MPI_Wait(&request, MPI_STATUS_IGNORE);
     }
 }
