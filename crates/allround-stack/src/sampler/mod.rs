@@ -396,7 +396,14 @@ mod tests {
     fn a_storm_counts_only_for_a_calm_thread_that_leaves_its_core_and_has_an_event() {
         let mut sampler = Sampler::new();
         sampler.watch(Thread::current(), 0);
-        let storm = || (0..STORM).for_each(|_| std::thread::sleep(Duration::from_micros(100)));
+        // A sleep that is over before the thread has left its core makes no switch.
+        let storm = || {
+            let switches = || Thread::current().switches();
+            let enough = switches().map(|so_far| so_far + STORM);
+            while switches() < enough {
+                std::thread::sleep(Duration::from_micros(100));
+            }
+        };
         sampler.threads[0].ration_event(false, BASE_PERIOD);
         storm();
         assert!(!sampler.may_storm() && !sampler.is_storming());
