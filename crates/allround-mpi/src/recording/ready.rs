@@ -12,8 +12,6 @@ use crate::exclusive::Unshared;
 use crate::host::abi::{Count, Handle};
 
 const SLOTS: usize = 4096;
-/// Stands in a key for all tags that the recorder folds. No host takes it for one.
-const FOLDED_TAGS: c_int = c_int::MIN;
 
 static TABLE: Unshared<Table> =
     Unshared::new(Table { slots: [const { RefCell::new(None) }; SLOTS], missed: [const { Cell::new(0) }; SLOTS] });
@@ -44,6 +42,8 @@ pub struct Key {
     pub scope: (Handle, u32),
     pub rank: c_int,
     pub tag: c_int,
+    /// Whether it stands for all tags that the recorder folds, as no call's own key does.
+    pub is_folded: bool,
     pub count: Count,
     pub datatype: Handle,
     pub flow: Flow,
@@ -121,14 +121,9 @@ impl Key {
         make: impl FnOnce() -> Option<Record<'r>>,
     ) -> Option<Record<'r>> {
         let folded = u32::try_from(self.tag).ok().filter(|tag| recorder.folds_tag(*tag));
-        let shared = Self { tag: folded.map_or(self.tag, |_| FOLDED_TAGS), ..*self };
-        // The record of a call that has that tag by mistake must not become the shared one.
-        let offer = |made: &Record| {
-            if self.tag != FOLDED_TAGS {
-                shared.offer(made);
-            }
-        };
-        let mut record = shared.resized(bytes).or_else(|| make().inspect(offer))?;
+        // The tag only gives it a slot apart from those of the program's tags.
+        let shared = Self { tag: folded.map_or(self.tag, |_| c_int::MIN), is_folded: folded.is_some(), ..*self };
+        let mut record = shared.resized(bytes).or_else(|| make().inspect(|made| shared.offer(made)))?;
         if let Some(tag) = folded {
             record.retag(tag);
             self.offer(&record);
@@ -192,7 +187,7 @@ mod tests {
         for (first, step) in [(0x5581_2345_6000, 0x3f0), (0x8400_0000, 1)] {
             let (scope, datatype) = ((Handle(first), 0), Handle(0x4c00_0405));
             let (function, site, count, flow) = (Function::Isend, Site::UNKNOWN, Count(1), Flow::Out);
-            let key = Key { function, site, scope, rank: 0, tag: 0, count, datatype, flow };
+            let key = Key { function, site, scope, rank: 0, tag: 0, is_folded: false, count, datatype, flow };
             let mut keys = vec![Key { count: Count(0), ..key }, Key { function: Function::Issend, ..key }];
             for [comm, rank, tag] in (0..4 * 4 * 6).map(|it| [it % 4, it / 4 % 4, it / 16]) {
                 keys.push(Key { scope: (Handle(first + comm as usize * step), 0), rank, tag, ..key });

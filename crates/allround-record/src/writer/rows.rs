@@ -190,7 +190,7 @@ impl Recorder {
     #[inline(always)]
     fn likely_key(&self, call: &Call) -> Key {
         let is_folded = call.envelope.tag_value().is_some_and(|tag| self.folds_tag(tag));
-        key(&Call { envelope: if is_folded { call.envelope.with_tag(Tag::Other) } else { call.envelope }, ..*call })
+        key(&Call { envelope: if is_folded { with_other_tag(call.envelope) } else { call.envelope }, ..*call })
     }
 
     /// `None` only once recording has failed.
@@ -212,7 +212,7 @@ impl Recorder {
         let key = self.likely_key(call);
         let known = self.index.search(key).ok().or_else(|| {
             std::hint::cold_path();
-            self.place_under_other_tags(key[0], key[1], call.envelope, key[3])
+            self.place_under_other_tags(key[0], key[1], Envelope(key[2]), key[3])
         });
         known.or_else(|| self.new_or_folded_place(*call))
     }
@@ -220,8 +220,9 @@ impl Recorder {
     /// For a key that has no row, and can get none. Its words come in registers.
     #[inline(never)]
     fn place_under_other_tags(&self, site: u64, shape: u64, envelope: Envelope, served: u64) -> Option<Place> {
-        (self.tables.used(Section::Rows) >= FOLDS[0].1).then_some(())?;
-        self.index.search([site, shape, with_other_tag(envelope).0, served]).ok()
+        let folded = with_other_tag(envelope);
+        (folded != envelope && self.tables.used(Section::Rows) >= FOLDS[0].1).then_some(())?;
+        self.index.search([site, shape, folded.0, served]).ok()
     }
 
     /// For a wait or a poll, whose site spares it the search.

@@ -336,11 +336,11 @@ fn is_committed(handle: Handle) -> bool {
 /// For a type that is being freed.
 pub fn forget(handle: Handle) {
     let mut derived = lock(&DERIVED);
-    let weight = derived.get(&handle).map_or(0, |it| it.weight());
-    make_room(&mut derived, weight);
+    let Some(freed) = derived.get(&handle).cloned() else { return };
+    make_room(&mut derived, freed.weight());
+    freed.is_watched.store(false, Relaxed);
     // One that stays is not decoded again if its like takes its handle.
-    let goes = |it: &Arc<Description>| it.recipe.is_none() || weight == KEPT_PER_SWEEP;
-    if derived.get(&handle).inspect(|it| it.is_watched.store(false, Relaxed)).is_some_and(goes) {
+    if freed.recipe.is_none() || freed.weight() == KEPT_PER_SWEEP {
         derived.remove(&handle).inspect(|it| it.retire());
     }
 }

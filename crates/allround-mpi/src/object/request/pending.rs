@@ -2,6 +2,7 @@
 
 use std::num::NonZeroU64;
 use std::ops::Range;
+use std::sync::LazyLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -10,7 +11,8 @@ use allround_record::{Arrived, Direction, Envelope, FileRef, Kind, Link, Meeting
 
 use super::{SLOTS, Slot, slot_for};
 use crate::exclusive::{Exclusive, Guard};
-use crate::host::abi::{Handle, Statuses};
+use crate::host;
+use crate::host::abi::{Family, Handle, Statuses, abi};
 use crate::object::comm::{self, Shape};
 use crate::object::envelope::{arrived, bytes_unless_cancelled};
 
@@ -360,22 +362,47 @@ pub fn insert(request: Handle, origin: &Movement<'static>, state: State) {
     table().insert(request, origin, state);
 }
 
-/// For a new request that has nothing to count. Its completion must not be taken for that of an earlier one with its handle.
-#[cold]
-pub fn insert_idle(request: Handle, origin: &Movement<'static>) {
-    insert(request, origin, State { active: false, ..State::OUTGOING });
+/// [`insert`] for a call whose peer may be `MPI_PROC_NULL`.
+#[inline(always)]
+pub fn insert_message(request: Handle, origin: &Movement<'static>, state: State) {
+    if let Some(state) = state_to_keep(request, origin, state) {
+        insert(request, origin, state);
+    }
 }
 
-/// [`insert`] for a receive, which may be from any source.
+/// [`insert_message`] for a receive, which may be from any source.
 ///
 /// # Safety
 /// The program passed `comm` to the current call.
 #[inline(always)]
 pub unsafe fn insert_receive(request: Handle, comm: Handle, origin: &Movement<'static>, state: State) {
+    let Some(state) = state_to_keep(request, origin, state) else { return };
     // SAFETY: the program passed it to the current call.
     let comm = origin.envelope().is_from_any().then(|| unsafe { comm::find(comm) });
     if let (Some(entry), Some(comm)) = (table().insert(request, origin, state), comm) {
         entry.keep_shape(comm.map(|comm| &comm.shape));
+    }
+}
+
+#[inline(always)]
+fn state_to_keep(request: Handle, origin: &Movement<'static>, state: State) -> Option<State> {
+    if origin.envelope().has_peer() {
+        return (state.awaits_message() || !is_already_complete(request)).then_some(state);
+    }
+    std::hint::cold_path();
+    // It has nothing to count, but its completion must not be taken for that of an earlier request with its handle.
+    (!is_already_complete(request)).then_some(State { active: false, ..State::OUTGOING })
+}
+
+/// Hosts have a constant request for a call that was over at once. Nobody can be left waiting for such a one.
+#[inline(always)]
+fn is_already_complete(request: Handle) -> bool {
+    static OPEN_MPI: LazyLock<Option<usize>> = LazyLock::new(|| Some(host::data(c"ompi_request_empty")? as usize));
+    const MPICH_BUILT_IN: usize = 1;
+    match abi().family {
+        Family::OpenMpi => Some(request.0) == *OPEN_MPI,
+        Family::Mpich => request.0 >> 30 == MPICH_BUILT_IN,
+        Family::Standard => false,
     }
 }
 

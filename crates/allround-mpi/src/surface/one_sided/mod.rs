@@ -185,11 +185,7 @@ unsafe fn access(
     }
     if let (SUCCESS, Some(request)) = (code, request) {
         // SAFETY: the call has succeeded, and so filled `request`.
-        let request = unsafe { request.get(0) };
-        match prepared.movement.envelope().has_peer() {
-            true => pending::insert(request, &prepared.movement, State::OUTGOING),
-            false => pending::insert_idle(request, &prepared.movement),
-        }
+        pending::insert_message(unsafe { request.get(0) }, &prepared.movement, State::OUTGOING);
     }
     code
 }

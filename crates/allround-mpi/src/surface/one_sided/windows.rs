@@ -99,7 +99,7 @@ unsafe fn scope<'a>(site: Site, function: Function, window: Handle) -> Scope<'a>
 #[inline(always)]
 pub fn key(call: Invocation, function: Function, (window, rank): (Handle, c_int)) -> Key {
     let (scope, count, datatype) = ((window, WINDOWS.changes()), Count(0), Handle(0));
-    Key { function, site: site(call), scope, rank, tag: 0, count, datatype, flow: Flow::Out }
+    Key { function, site: site(call), scope, rank, tag: 0, is_folded: false, count, datatype, flow: Flow::Out }
 }
 
 /// The call with this key, before anything is known of its data.

@@ -110,12 +110,10 @@ unsafe fn exchange(
             let code = work(args.result);
             (code == SUCCESS).then(|| recorder.link_message(&message.movement, Link::Posted));
             leave(&mut entered, code);
-            if code == SUCCESS && posted.envelope().has_peer() {
+            if code == SUCCESS {
                 let state = State::incoming(at);
                 let state = if abi().family == Family::OpenMpi { state } else { state.without_status() };
                 pending::insert_receive(request(*args).get(0), args.comm, posted, state);
-            } else if code == SUCCESS {
-                pending::insert_idle(request(*args).get(0), posted);
             }
             return code;
         }

@@ -33,7 +33,8 @@ impl Message {
         flow: Flow,
     ) -> Option<Record<'r>> {
         let Self { count, datatype, peer: rank, tag, comm, .. } = self;
-        let key = Key { function, site, scope: (comm, COMMUNICATORS.changes()), rank, tag, count, datatype, flow };
+        let scope = (comm, COMMUNICATORS.changes());
+        let key = Key { function, site, scope, rank, tag, is_folded: false, count, datatype, flow };
         // SAFETY: the program passed the communicator and the datatype.
         key.record(|key| unsafe { prepare_message(recorder, key, room) })
     }

@@ -6,14 +6,12 @@ mod message;
 pub mod probes;
 
 use std::ffi::c_int;
-use std::sync::LazyLock;
 
 use allround_record::{Function, Link, Prepared, Recorder};
 
 use self::message::Message;
 use crate::export::Invocation;
-use crate::host;
-use crate::host::abi::{Address, Count, Family, Handle, Handles, SUCCESS, Status, Statuses, abi};
+use crate::host::abi::{Address, Count, Handle, Handles, SUCCESS, Status, Statuses};
 use crate::object::datatype::count::fit;
 use crate::object::envelope::{arrived, peers_of, status_or};
 use crate::object::request::pending::{self, State};
@@ -199,24 +197,14 @@ unsafe fn post_send(call: Invocation, mut args: Post, function: Function, persis
                 code == SUCCESS
             },
         );
-        if code == SUCCESS && !is_already_complete(args.request.get(0)) && prepared.movement.envelope().has_peer() {
-            pending::insert(args.request.get(0), &prepared.movement, State::sending(posted).persistent_if(persistent));
-        } else if code == SUCCESS && persistent {
-            pending::insert_idle(args.request.get(0), &prepared.movement);
+        if code == SUCCESS {
+            pending::insert_message(
+                args.request.get(0),
+                &prepared.movement,
+                State::sending(posted).persistent_if(persistent),
+            );
         }
         code
-    }
-}
-
-/// Hosts have a constant request for a send that went out at once. Nobody can be left waiting for such a one.
-#[inline(always)]
-fn is_already_complete(request: Handle) -> bool {
-    static OPEN_MPI: LazyLock<Option<usize>> = LazyLock::new(|| Some(host::data(c"ompi_request_empty")? as usize));
-    const MPICH_BUILT_IN: usize = 1;
-    match abi().family {
-        Family::OpenMpi => Some(request.0) == *OPEN_MPI,
-        Family::Mpich => request.0 >> 30 == MPICH_BUILT_IN,
-        Family::Standard => false,
     }
 }
 
@@ -240,15 +228,13 @@ unsafe fn post_receive(call: Invocation, mut args: Post, function: Function, per
                 code == SUCCESS
             },
         );
-        if code == SUCCESS && posted.movement.envelope().has_peer() {
+        if code == SUCCESS {
             pending::insert_receive(
                 args.request.get(0),
                 args.comm,
                 &posted.movement,
                 State::incoming(at).persistent_if(persistent),
             );
-        } else if code == SUCCESS && persistent {
-            pending::insert_idle(args.request.get(0), &posted.movement);
         }
         code
     }

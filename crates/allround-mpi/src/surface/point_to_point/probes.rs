@@ -195,10 +195,8 @@ unsafe fn imrecv(call: Invocation, mut args: Imrecv) -> c_int {
         let Some(posted) = &recorder.prepare_apart(&posted) else { return call.forward(args) };
         let mut entered = recorder.enter_prepared(posted);
         let (at, code) = (entered.start(), leave(&mut entered, call.forward(args)));
-        if code == SUCCESS && posted.movement.envelope().has_peer() {
-            pending::insert(args.request.get(0), &posted.movement, State::incoming(at));
-        } else if code == SUCCESS {
-            pending::insert_idle(args.request.get(0), &posted.movement);
+        if code == SUCCESS {
+            pending::insert_message(args.request.get(0), &posted.movement, State::incoming(at));
         }
         code
     }

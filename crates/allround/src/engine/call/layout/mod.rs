@@ -62,14 +62,15 @@ impl Layout {
         if next.is_none() {
             return self.vector(even, length, stride).shifted(first);
         }
-        let (mut list, mut places) = (ListBuilder::with_room_for(room), first..first);
-        for (length, offset) in (0..even).map(evenly).chain(next) {
-            places = self.add_block(&mut list, places, length, offset);
-        }
-        for (length, offset) in blocks {
-            places = self.add_block(&mut list, places, length, offset);
-        }
-        let Range { start: lowest, end: highest } = places;
+        let mut list = ListBuilder::with_room_for(room);
+        let Range { start: lowest, end: highest } = (0..even).map(evenly).chain(next).chain(blocks).fold(
+            first..first,
+            #[inline(always)]
+            |places, (length, offset)| {
+                list.push_block(&self.piece, length, self.extent(), offset);
+                hull(Some(places), sweep(&(offset..offset), length, self.extent()))
+            },
+        );
         let cover = |range: &Range<isize>| hull(Some(shift(range, lowest)), shift(range, highest));
         let data = if self.size() > 0 { cover(&self.data) } else { 0..0 };
         Layout { piece: list.finish(), bounds: cover(&self.bounds), data }
@@ -168,13 +169,6 @@ impl Layout {
     pub unsafe fn unpack(&self, base: *mut u8, packed_offset: usize, from: *const u8, bytes: usize) {
         // SAFETY: the walk stays within the bytes that the caller vouches for, on both sides.
         self.walk(packed_offset, bytes, unsafe { Copier::<false>::new(base, from.cast_mut()) });
-    }
-
-    /// Gives the range of the places of all elements so far.
-    #[inline(always)]
-    fn add_block(&self, list: &mut ListBuilder, places: Range<isize>, length: usize, offset: isize) -> Range<isize> {
-        list.push_block(&self.piece, length, self.extent(), offset);
-        hull(Some(places), sweep(&(offset..offset), length, self.extent()))
     }
 
     fn shifted(self, by: isize) -> Layout {
