@@ -59,13 +59,11 @@ fn run_speaks_once_after_a_long_wait_and_lets_the_job_go_on() {
 
 #[test]
 fn requests_cycles_and_differing_calls_are_explained() {
+    let never_started = "rank 1 never started the MPI_Iallreduce for which ranks 0, 2 wait in MPI_Wait";
     for library in Library::main() {
         for (scenario, flag, verdict) in [
-            (
-                "absent_from_request",
-                None,
-                "rank 1 never started the MPI_Iallreduce for which ranks 0, 2 wait in MPI_Wait",
-            ),
+            ("absent_from_request", None, never_started),
+            ("absent_from_repeated_request", Some("--observe"), never_started),
             ("silent_sender", None, "rank 1 never sent the message for which rank 0 waits in MPI_Wait"),
             ("ring", None, "deadlock, in a cycle of 3 ranks: rank 0 waits for rank 1 in MPI_Ssend at hang.c:"),
             ("other_call", Some("--observe"), "the calls differ: rank 1 called MPI_Bcast at hang.c:"),

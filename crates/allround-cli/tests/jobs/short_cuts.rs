@@ -100,6 +100,20 @@ fn a_call_on_the_host_is_counted_by_what_its_handle_means_now() {
 }
 
 #[test]
+fn repeated_calls_that_are_only_observed_are_counted_exactly() {
+    for library in Library::main() {
+        let run = Job::new(library, 2, "unserved.c").flag("--observe").run();
+        let report = run.assert_success().report();
+        for collective in ["Allreduce", "Allgatherv", "Alltoallw"] {
+            for function in [format!("MPI_{collective}"), format!("MPI_I{}", collective.to_lowercase())] {
+                let counted = ["calls", "engine_calls", "bytes_sent"].map(|counter| report.count(&function, counter));
+                assert_eq!(counted, [2 * 1500, 0, sum_printed(&run, &format!("{function}: "))], "{function}");
+            }
+        }
+    }
+}
+
+#[test]
 fn a_refitted_call_keeps_to_the_rule_for_its_size_and_shows_that_size_to_its_peers() {
     let folder = tempfile::tempdir().unwrap();
     let rule =

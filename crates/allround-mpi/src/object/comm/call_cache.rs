@@ -13,7 +13,7 @@ use allround_plan::Choice;
 use allround_record::{Bytes, Call, Function, Prepared, Site};
 
 use crate::host::abi::{Address, FIRST_PAGE, Handle};
-use crate::object::datatype::Datatype;
+use crate::object::datatype::{self, Datatype};
 use crate::object::op;
 use crate::process::recorder;
 
@@ -221,8 +221,11 @@ pub enum Route {
 }
 
 /// Those that the program has made. Their handles may come to mean others.
+#[derive(Default)]
 pub struct OwnObjects {
     pub datatypes: Vec<Datatype>,
+    /// On a communicator that the engine does not serve, a datatype is not decoded, and counts only by its size.
+    pub sizes: Vec<(Handle, usize)>,
     /// With whether it commutes, which is all that is kept of it.
     pub op: Option<(Handle, bool)>,
 }
@@ -230,7 +233,9 @@ pub struct OwnObjects {
 impl OwnObjects {
     #[inline(never)]
     pub fn are_unchanged(&self) -> bool {
-        self.datatypes.iter().all(|it| it.is_current()) && self.op.is_none_or(|(op, was)| op::commutes(op) == Some(was))
+        self.datatypes.iter().all(|it| it.is_current())
+            && self.sizes.iter().all(|&(handle, size)| datatype::has_size(handle, size))
+            && self.op.is_none_or(|(op, was)| op::commutes(op) == Some(was))
     }
 }
 

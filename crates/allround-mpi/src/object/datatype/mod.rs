@@ -201,6 +201,11 @@ pub unsafe fn size(handle: Handle) -> Option<usize> {
     known_predefined(handle).map(Description::size).or_else(|| size_of_other(handle))
 }
 
+/// Whether the handle, which the program has passed to the current call, means a committed type of this packed size.
+pub fn has_size(handle: Handle, size: usize) -> bool {
+    is_committed(handle) && contents::size(handle) == Some(size)
+}
+
 /// The packed size of a predefined type that has been seen. It asks the host nothing.
 #[inline(always)]
 pub fn known_size(handle: Handle) -> Option<usize> {

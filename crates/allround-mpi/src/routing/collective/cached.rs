@@ -5,7 +5,8 @@ use std::ffi::c_int;
 use allround_record::{Entered, Prepared};
 use allround_stack::Origin;
 
-use crate::host::abi::{Address, Handles, SUCCESS, abi};
+use super::requested::ask_host;
+use crate::host::abi::{Address, Handle, Handles, SUCCESS, abi};
 use crate::object::comm::call_cache::{Cached, Hit, Recorded, Route};
 use crate::object::comm::{Communicator, class_of};
 use crate::object::held::Hold;
@@ -33,6 +34,16 @@ impl<'a> Caller<'a> {
     #[inline(always)]
     fn new(origin: Origin, recorded: &'a mut Option<Recorded>) -> Self {
         Self { origin, recorded: recorded.as_mut(), entered: None }
+    }
+
+    /// For a call that has made a request which is still pending.
+    #[inline(always)]
+    fn leaves_pending(&self, request: Handle) {
+        if let Some(entered) = &self.entered
+            && let Some(origin) = entered.movement()
+        {
+            pending::insert(request, origin, State::of_collective(entered.sequence()));
+        }
     }
 
     #[inline(always)]
@@ -105,10 +116,8 @@ pub unsafe fn start(comm: &Communicator, mut hit: Hit, buffers: Buffers, origin:
             started => {
                 let work = EngineWork::started(engine, prepared, started, hold);
                 let made = request::hand_out(comm, place, |comm| Operation::on_engine(comm, work));
-                if let (true, Some(entered)) = (made, &caller.entered)
-                    && let Some(origin) = entered.movement()
-                {
-                    pending::insert(place.get(0), origin, State::of_collective(entered.sequence()));
+                if made {
+                    caller.leaves_pending(place.get(0));
                 }
                 made
             }
@@ -117,4 +126,19 @@ pub unsafe fn start(comm: &Communicator, mut hit: Hit, buffers: Buffers, origin:
     caller.finish(made);
     drop(hit);
     if made { SUCCESS } else { comm.raise(abi().err_other) }
+}
+
+/// # Safety
+/// The entry is of the current call, which is nonblocking and wants its request at `place`. `forward` gives it to the host.
+#[inline(never)]
+pub unsafe fn start_on_host(mut hit: Hit, origin: Origin, place: Handles, forward: &dyn Fn() -> c_int) -> c_int {
+    let mut caller = Caller::new(origin, &mut hit.recorded);
+    allround::engine::Caller::published(&mut caller);
+    // SAFETY: the same contract.
+    let (code, request) = unsafe { ask_host(place, forward) };
+    if let (SUCCESS, Some(request)) = (code, request) {
+        caller.leaves_pending(request);
+    }
+    caller.finish(code == SUCCESS);
+    code
 }

@@ -20,9 +20,10 @@ impl Attempt<'_> {
     /// Gives the call an entry in the cache.
     #[inline(never)]
     pub unsafe fn cache(&self, key: &Key, buffers: [Address; 2], decision: &Decision) {
+        let keeps_no_types = key.has_recipes() || self.comm.engine_group.is_err();
         // SAFETY: this is the current call, and the description is its own.
         let make = &mut || unsafe {
-            let description = self.description.as_ref().filter(|it| key.has_recipes() || may_keep_types(it, key))?;
+            let description = self.description.as_ref().filter(|it| keeps_no_types || may_keep_types(it, key))?;
             let mut cached = self.to_cached(buffers, decision).unwrap_or_default();
             if key.has_recipes() {
                 let mut recipes = Recipes::new();
@@ -43,7 +44,7 @@ impl Attempt<'_> {
         // Where `MPI_IN_PLACE` is not allowed, hosts bear it only beside a count of zero, and an entry would not keep that count.
         let description = self.description.as_ref().filter(|it| it.in_place().is_some())?;
         // SAFETY: the description is that of the current call.
-        let objects = unsafe { own_objects(description) }?;
+        let objects = unsafe { own_objects(description, self.comm) }?;
         // A call that was not translated may have found what its handles meant earlier.
         objects.as_ref().is_none_or(|objects| objects.are_unchanged()).then_some(())?;
         let mut held = None;
@@ -85,13 +86,14 @@ pub unsafe fn refit<A: Arguments, const COLLECTIVE: usize>(
 ) -> Option<()> {
     let (collective, Cached { route, buffers, recorded, arrays, objects, churn, .. }) =
         (Collective::ALL[COLLECTIVE], cached);
+    let is_served = comm.engine_group.is_ok();
     // A user op is bound to its datatype, and bears on the rule.
-    (!collective.reduces() || objects.is_none()).then_some(())?;
+    (!collective.reduces() || objects.is_none() || !is_served).then_some(())?;
     // SAFETY: the description is that of the program's arguments.
     unsafe {
         // Whether such a call needs copies depends on its counts.
         let description = args.describe(collective, comm).filter(|it| !it.is_aliased())?;
-        let is_for_host = matches!(route, Route::Host);
+        let skips_translation = is_served && matches!(route, Route::Host);
         arrays.clear();
         let volume = match (route, &comm.engine_group) {
             (Route::Engine(prepared, rule), Ok(served)) => {
@@ -107,7 +109,7 @@ pub unsafe fn refit<A: Arguments, const COLLECTIVE: usize>(
                 if A::HAS_ARRAYS { Volume::of_uneven(prepared.call()) } else { description.volume(comm, true) }
             }
             // No rule looks at arrays, but one may leave only some counts to the host.
-            (Route::Host, served) if A::HAS_ARRAYS || served.is_err() => None,
+            (Route::Host, _) if A::HAS_ARRAYS || !is_served => None,
             _ => return None,
         };
         let Volume { sent, received, size } = match volume {
@@ -117,10 +119,11 @@ pub unsafe fn refit<A: Arguments, const COLLECTIVE: usize>(
         if let Some(recorded) = recorded {
             recorded.resize(size, Bytes { sent, received });
         }
-        if !description.has_predefined_types() {
+        // Only a call with arrays can find this entry without refitting it, and only the engine keeps layouts.
+        if !description.has_predefined_types() && (A::HAS_ARRAYS || is_served) {
             *objects = ask_own_objects::<A, COLLECTIVE>(comm, args)?;
             // A call that was not translated may have found what its handles meant earlier.
-            (!is_for_host || objects.as_ref().is_none_or(|objects| objects.are_unchanged())).then_some(())?;
+            (!skips_translation || objects.as_ref().is_none_or(|objects| objects.are_unchanged())).then_some(())?;
         }
         *buffers = args.buffers().map(Address::expose_provenance);
         if A::HAS_ARRAYS && !churn.is_skipping() { description.keep_arrays(arrays) } else { Some(()) }
@@ -161,28 +164,31 @@ unsafe fn ask_own_objects<A: Arguments, const COLLECTIVE: usize>(
     args: A,
 ) -> Option<Option<Box<OwnObjects>>> {
     // SAFETY: these are the program's arguments.
-    unsafe { own_objects(&args.describe(Collective::ALL[COLLECTIVE], comm)?) }
+    unsafe { own_objects(&args.describe(Collective::ALL[COLLECTIVE], comm)?, comm) }
 }
 
 /// Those that the call names, if it names any. `None` if one of them is not known.
 ///
 /// # Safety
-/// This describes the current call.
-unsafe fn own_objects(description: &Description) -> Option<Option<Box<OwnObjects>>> {
-    let mut datatypes = Vec::new();
+/// This describes the current call, on this communicator.
+unsafe fn own_objects(description: &Description, comm: &Communicator) -> Option<Option<Box<OwnObjects>>> {
+    let (mut own, is_served) = (OwnObjects::default(), comm.engine_group.is_ok());
     // SAFETY: the same contract.
     unsafe {
         description.visit_datatypes(|handle| {
-            datatype::known(handle).map(|known| datatypes.extend(Some(known).filter(|it| !it.is_predefined())))
+            if datatype::known_size(handle).is_some() {
+                Some(())
+            } else if is_served {
+                datatype::known(handle).map(|known| own.datatypes.push(known))
+            } else {
+                datatype::size(handle).map(|size| own.sizes.push((handle, size)))
+            }
         })
     }?;
-    let is_own = description.collective.reduces() && op::predefined(description.op).is_none();
-    let op = if is_own {
-        Some((description.op, op::is_user_op(description.op).then(|| op::commutes(description.op))??))
-    } else {
-        None
-    };
-    Some((!datatypes.is_empty() || op.is_some()).then(|| Box::new(OwnObjects { datatypes, op })))
+    if is_served && description.collective.reduces() && op::predefined(description.op).is_none() {
+        own.op = Some((description.op, op::is_user_op(description.op).then(|| op::commutes(description.op))??));
+    }
+    Some((!own.datatypes.is_empty() || !own.sizes.is_empty() || own.op.is_some()).then(|| Box::new(own)))
 }
 
 /// A type that was made just for the call would never be found again. Only a shared entry takes one, if that is small.

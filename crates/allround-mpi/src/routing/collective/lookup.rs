@@ -123,6 +123,8 @@ unsafe fn look_up_by_recipes<A: Arguments, const COLLECTIVE: usize>(
     comm: &Communicator,
     args: A,
 ) -> Option<Result<Hit<'_>, Key>> {
+    // The record of a call that is not served needs only the types' sizes.
+    comm.engine_group.as_ref().ok()?;
     let mut recipes = Recipes::new();
     // SAFETY: the description is that of the program's arguments.
     unsafe {

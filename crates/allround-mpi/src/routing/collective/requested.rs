@@ -11,9 +11,9 @@ use super::lookup::{key_of, look_further, look_up};
 use super::narrow::Narrowed;
 use super::{Arguments, cached};
 use crate::export::Invocation;
-use crate::host::abi::{Address, Family, Handles, SUCCESS, abi};
+use crate::host::abi::{Address, Family, Handle, Handles, SUCCESS, abi};
 use crate::object::comm;
-use crate::object::comm::call_cache::Key;
+use crate::object::comm::call_cache::{Key, Route};
 use crate::object::request::pending::{self, State};
 use crate::object::request::{self, EngineWork, Operation};
 use crate::process::recorder;
@@ -49,6 +49,9 @@ pub unsafe fn requested<A: Arguments, const COLLECTIVE: usize>(
         let key = match found {
             Ok(hit) if cached::is_for_engine(&hit, args.buffers()) => {
                 return cached::start(comm, hit, args.buffers().into(), call.origin, place);
+            }
+            Ok(hit) if matches!(hit.route, Route::Host) => {
+                return cached::start_on_host(hit, call.origin, place, &move || forward(args));
             }
             found => found.err().flatten(),
         };
@@ -91,12 +94,10 @@ unsafe fn hand_out(
                 if made { SUCCESS } else { comm.raise(abi().err_other) }
             }
             Err(refusal) => {
-                // MPICH 5 reports success, and leaves the handle alone, once the program's handler has had the error.
-                place.set(0, abi().request_null);
-                let (code, narrowed) = refuse(&refusal);
-                is_pending = place.get(0) != abi().request_null;
-                if code == SUCCESS && is_pending {
-                    narrowed.keep_for(place.get(0));
+                let ((code, narrowed), request) = ask_host(place, || refuse(&refusal));
+                is_pending = request.is_some();
+                if let (SUCCESS, Some(request)) = (code, request) {
+                    narrowed.keep_for(request);
                     if persistent && abi().family != Family::OpenMpi {
                         request::enclose(comm, place);
                     }
@@ -115,5 +116,19 @@ unsafe fn hand_out(
             leave(entered, code);
         }
         code
+    }
+}
+
+/// Gives what `forward` returns, and the request that it has made, if any. MPICH 5 reports success, and leaves the handle
+/// alone, once the program's handler has had the error.
+///
+/// # Safety
+/// `place` is where the current call wants its request.
+#[inline(always)]
+pub unsafe fn ask_host<R>(place: Handles, forward: impl FnOnce() -> R) -> (R, Option<Handle>) {
+    // SAFETY: the same contract.
+    unsafe {
+        place.set(0, abi().request_null);
+        (forward(), Some(place.get(0)).filter(|request| *request != abi().request_null))
     }
 }

@@ -15,11 +15,20 @@ static void absent(void) {
     CHECK_EQUAL(out[0], 0);
 }
 
-static void absent_from_request(void) {
+static void requested(void) {
     MPI_Request request;
-    stay_away();
     MPI_Iallreduce(in, out, 4, MPI_INT, MPI_SUM, MPI_COMM_WORLD, &request);
     MPI_Wait(&request, MPI_STATUS_IGNORE);
+}
+
+static void absent_from_request(void) {
+    stay_away();
+    requested();
+}
+
+static void absent_from_repeated_request(void) {
+    for (int turn = 0; turn < 20; turn++) requested();
+    absent_from_request();
 }
 
 static void silent_sender(void) {
@@ -42,5 +51,6 @@ static void other_call(void) {
     pause();
 }
 
-MAIN(MPI_THREAD_SINGLE, SCENARIO(absent), SCENARIO(absent_from_request), SCENARIO(silent_sender), SCENARIO(ring),
+MAIN(MPI_THREAD_SINGLE, SCENARIO(absent), SCENARIO(absent_from_request), SCENARIO(absent_from_repeated_request),
+     SCENARIO(silent_sender), SCENARIO(ring),
      SCENARIO(other_call))
