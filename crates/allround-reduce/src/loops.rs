@@ -103,7 +103,7 @@ macro_rules! lanes {
 }
 
 lanes!(i8, i16, i32, i64, u8, u16, u32, u64, F16, Bf16, f32, f64, Complex<f32>, Complex<f64>);
-lanes!(Located<i32, i32>, Located<f32, i32>, Located<f32, f32>);
+lanes!(Located<i32, i32>, Located<f32, i32>, Located<f32, f32>, Located<f64, f64>);
 
 /// A rule applied to each lane of a block, which the compiler turns into vector instructions.
 pub struct Lanes<R>(PhantomData<R>);

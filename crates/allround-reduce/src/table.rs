@@ -143,6 +143,6 @@ const fn row(element: Element) -> Row {
         Element::F80I32 => located!(scalar, F80, i32),
         Element::F128I32 => located!(scalar, F128, i32),
         Element::F32F32 => located!(vector, f32, f32),
-        Element::F64F64 => located!(scalar, f64, f64),
+        Element::F64F64 => located!(vector, f64, f64),
     }
 }
