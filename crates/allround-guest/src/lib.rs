@@ -3,6 +3,7 @@
 //! The C library gives each thread that calls `malloc` an arena, which takes 64 MiB of the program's address space.
 //! A [`Thread`] that allocates only from the [`Heap`] costs no more than its stack.
 
+mod bias;
 mod heap;
 pub mod loaded;
 pub mod mpi_abi;
@@ -15,6 +16,7 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+pub use bias::{Bias, Inside};
 pub use heap::Heap;
 pub use sharing::Sharing;
 pub use thread::{Thread, is_main_thread, thread_pointer};

@@ -5,7 +5,7 @@ use std::ops::{Deref, DerefMut};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard};
 
-use allround_guest::{Sharing, thread_pointer};
+use allround_guest::{Bias, Inside, Sharing, thread_pointer};
 
 /// 0 until threads may be in MPI at once, and then the one that keeps the [`Unshared`] values.
 static KEEPER: AtomicUsize = AtomicUsize::new(0);
@@ -30,29 +30,37 @@ pub fn sharing() -> Sharing {
 
 /// Only for the program's threads, within its calls.
 pub struct Exclusive<T> {
+    bias: Bias,
     lock: Mutex<()>,
     value: UnsafeCell<T>,
 }
 
-// SAFETY: either the lock orders its users, or the program does, as MPI demands of it at the lower thread levels.
+// SAFETY: either the bias and the lock order its users, or the program does, as MPI demands of it at the lower thread levels.
 unsafe impl<T: Send> Sync for Exclusive<T> {}
 
 pub struct Guard<'a, T> {
     value: &'a mut T,
-    _lock: Option<MutexGuard<'a, ()>>,
+    _permit: Option<Permit<'a>>,
+}
+
+#[expect(dead_code, reason = "each is held for its drop")]
+enum Permit<'a> {
+    Biased(Inside<'a>),
+    Locked(MutexGuard<'a, ()>),
 }
 
 impl<T> Exclusive<T> {
     pub const fn new(value: T) -> Self {
-        Self { lock: Mutex::new(()), value: UnsafeCell::new(value) }
+        Self { bias: Bias::new(), lock: Mutex::new(()), value: UnsafeCell::new(value) }
     }
 
     /// As with a mutex, a thread must not take it twice.
     #[inline(always)]
     pub fn take(&self) -> Guard<'_, T> {
-        let lock = has_threads().then(|| allround_guest::lock(&self.lock));
+        let locked = || Permit::Locked(allround_guest::lock(&self.lock));
+        let permit = has_threads().then(|| self.bias.enter().map_or_else(locked, Permit::Biased));
         // SAFETY: see the `Sync` implementation.
-        Guard { value: unsafe { &mut *self.value.get() }, _lock: lock }
+        Guard { value: unsafe { &mut *self.value.get() }, _permit: permit }
     }
 }
 

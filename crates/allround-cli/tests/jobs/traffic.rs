@@ -298,6 +298,17 @@ fn a_repeated_call_is_counted_by_what_its_handles_mean_now() {
 }
 
 #[test]
+fn messages_of_any_predefined_type_are_counted_by_its_size() {
+    for library in Library::each() {
+        let run = Job::new(library, 1, "repeats.c").arg("rarer_predefined_types").run();
+        let wanted = (0..)
+            .zip([8, 4, 16, 6])
+            .map(|(tag, size)| ((Tag::Value(tag), Function::Sendrecv, Peer::Rank(0)), [2 * 10, 9 * size, 9 * size]));
+        assert_eq!(moved(&recordings(&run, 1)[0]), wanted.collect());
+    }
+}
+
+#[test]
 fn a_line_whose_counts_change_has_each_message_in_its_size_class() {
     use Function::*;
     let mut wanted = BTreeMap::<SizeClass, [u64; 2]>::new();

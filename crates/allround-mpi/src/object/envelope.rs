@@ -89,7 +89,7 @@ pub unsafe fn prepare_sized<'r>(
     mut key: Key,
     prepare: impl FnOnce(u64) -> Option<Record<'r>>,
 ) -> Option<Record<'r>> {
-    let size = datatype::known_size(key.datatype);
+    let size = datatype::predefined_size(key.datatype);
     // SAFETY: the program passed the datatype to the current call.
     let bytes = if key.rank == abi().proc_null { 0 } else { unsafe { bytes_given(key.count, key.datatype, size) } };
     if size.is_none() {

@@ -4,6 +4,7 @@ use std::ffi::c_int;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::Instant;
 
+use allround_guest::Bias;
 use allround_record::{Ending, Function};
 
 use super::slow_start::SlowStart;
@@ -54,11 +55,15 @@ unsafe fn init(call: Invocation, args: impl Pass) -> c_int {
         if code == SUCCESS && has_started != 0 && anchor.open_world().is_some() {
             let mut level = 0;
             host!(Query_thread(&mut level));
-            begin(anchor, level == abi().thread_multiple);
+            let concurrent = level == abi().thread_multiple;
+            // No other thread may call until this has returned, unless it has a session.
+            if concurrent && crate::process::process().is_none() {
+                Bias::toward_this_thread();
+            }
+            begin(anchor, concurrent);
             close_world_last();
             bootstrap::meet(anchor);
             comm::adopt_predefined();
-            crate::object::datatype::learn_common();
             go_on(entered);
         }
         code

@@ -6,7 +6,7 @@
 
 use std::cell::Cell;
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use allround_guest::Sharing;
 
@@ -126,8 +126,7 @@ impl Recorder {
         (0..LANES).filter_map(|step| self.tables.lanes.get((thread as usize + step) % LANES)).find(|lane| {
             let seal = &lane[lane::SEAL];
             // Pairs with the release in `release_lane`.
-            seal.load(Relaxed) == 0
-                && (!self.is_concurrent() || seal.compare_exchange(0, CLAIMED, Acquire, Relaxed).is_ok())
+            seal.load(Relaxed) == 0 && self.sharing().claim(seal, CLAIMED)
         })
     }
 

@@ -4,6 +4,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use allround_guest::Sharing;
+
 use super::mapping::store;
 use super::profile::SHORTEST_GAP;
 use super::tables::{THREADS, Tables};
@@ -104,7 +106,7 @@ impl Recorder {
         if unlabel(label)
             .is_some_and(|(it, _)| matches!(it.kind(), Kind::Receive | Kind::Probe | Kind::Wait | Kind::Poll))
         {
-            strand[thread::RECEIVING].fetch_add(ticks, Relaxed);
+            Sharing::Threads.add(&strand[thread::RECEIVING], ticks);
         }
     }
 

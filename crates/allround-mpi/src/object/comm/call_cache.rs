@@ -6,7 +6,7 @@ use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use allround::engine::{PreparedRef, Shifts};
 use allround_plan::Choice;
@@ -288,7 +288,7 @@ pub struct CallCache {
 
 struct Table {
     /// MPI forbids overlapping collectives on a communicator. Should a program make them, all but one find nothing.
-    busy: AtomicBool,
+    busy: AtomicU64,
     slots: UnsafeCell<Slots>,
 }
 
@@ -338,13 +338,7 @@ impl Table {
     #[inline(always)]
     fn hold(&self) -> Option<Held<'_>> {
         // Pairs with the store in `drop`.
-        if crate::exclusive::has_threads() {
-            return (!self.busy.swap(true, Acquire)).then(|| Held(self));
-        }
-        (!self.busy.load(Relaxed)).then(|| {
-            self.busy.store(true, Relaxed);
-            Held(self)
-        })
+        crate::exclusive::sharing().claim(&self.busy, 1).then(|| Held(self))
     }
 }
 
@@ -387,7 +381,7 @@ impl CallCache {
         if self.table.get().is_none() && self.misses.fetch_add(1, Relaxed) < 2 {
             return None;
         }
-        let empty = || Table { busy: false.into(), slots: Slots::new(FEWEST_SLOTS).into() };
+        let empty = || Table { busy: 0.into(), slots: Slots::new(FEWEST_SLOTS).into() };
         let held = self.table.get_or_init(|| Box::new(empty())).hold()?;
         // SAFETY: `held` outlives the reference.
         let slots = unsafe { &mut *held.0.slots.get() };
@@ -431,7 +425,7 @@ impl CallCache {
 impl Drop for CallCache {
     fn drop(&mut self) {
         // The call whose error handler frees the communicator still holds its entry.
-        std::mem::forget(self.table.take().filter(|table| table.busy.load(Acquire)));
+        std::mem::forget(self.table.take().filter(|table| table.busy.load(Acquire) != 0));
     }
 }
 
@@ -456,7 +450,7 @@ impl DerefMut for Hit<'_> {
 impl Drop for Held<'_> {
     #[inline(always)]
     fn drop(&mut self) {
-        self.0.busy.store(false, Release);
+        self.0.busy.store(0, Release);
     }
 }
 

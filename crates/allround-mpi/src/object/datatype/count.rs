@@ -12,17 +12,17 @@ use crate::host::abi::{Count, Handle, HandleArray, SUCCESS, abi};
 #[inline(always)]
 pub unsafe fn bytes(count: Count, datatype: Handle) -> u64 {
     // SAFETY: the program passed the datatype to the current call.
-    unsafe { bytes_given(count, datatype, super::known_size(datatype)) }
+    unsafe { bytes_given(count, datatype, super::predefined_size(datatype)) }
 }
 
-/// The same, for a caller that has asked for the type's [known size](super::known_size).
+/// The same, for a caller that has asked for the type's [predefined size](super::predefined_size).
 ///
 /// # Safety
 /// As for [`bytes`].
 #[inline(always)]
-pub unsafe fn bytes_given(Count(count): Count, datatype: Handle, known_size: Option<usize>) -> u64 {
+pub unsafe fn bytes_given(Count(count): Count, datatype: Handle, predefined_size: Option<usize>) -> u64 {
     // SAFETY: the program passed the datatype to the current call.
-    let size = known_size.unwrap_or_else(|| unsafe { ask_size(count, datatype) });
+    let size = predefined_size.unwrap_or_else(|| unsafe { ask_size(count, datatype) });
     (count.max(0) as u64).saturating_mul(size as u64)
 }
 

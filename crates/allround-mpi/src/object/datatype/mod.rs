@@ -19,7 +19,7 @@ use self::predefined::Arithmetic;
 use self::recipe::Recipe;
 pub use self::recipe::Recipes;
 use crate::handle_map::HandleMap;
-use crate::host::abi::{Address, Handle, PredefinedType, SUCCESS, abi};
+use crate::host::abi::{Address, Handle, SUCCESS, abi};
 use crate::process::Anchor;
 use crate::process::lifetime::{self, Kind};
 
@@ -212,7 +212,17 @@ pub fn known_size(handle: Handle) -> Option<usize> {
     known_predefined(handle).map(Description::size)
 }
 
-/// The same, if the type has no holes.
+/// The same, but a type that has a name in MPI is seen now if it has not been.
+#[inline(always)]
+pub fn predefined_size(handle: Handle) -> Option<usize> {
+    #[inline(never)]
+    fn learn_named(handle: Handle) -> Option<usize> {
+        predefined::is_named(handle).then(|| lookup_other(handle))?.and_then(|_| known_size(handle))
+    }
+    known_size(handle).or_else(|| learn_named(handle))
+}
+
+/// The [known size](known_size) of a type that has no holes.
 #[inline(always)]
 pub fn known_dense_size(handle: Handle) -> Option<usize> {
     known_predefined(handle).filter(|it| it.dense).map(Description::size)
@@ -231,13 +241,6 @@ pub unsafe fn read_recipe(handle: Handle, recipes: &mut Recipes) -> Option<bool>
     (!known.as_ref().is_some_and(|it| it.is_watched.load(Relaxed)) && is_committed(handle)).then_some(())?;
     let words = recipe::read_short(handle, recipes)?;
     Some(known.as_ref().and_then(|it| it.recipe.as_ref()).is_some_and(|last| last.words() != words))
-}
-
-/// Sees the types that most messages have. MPI must be running.
-pub fn learn_common() {
-    use PredefinedType::*;
-    let common = [Byte, Char, Packed, Int, Long, LongLong, Float, Double];
-    common.into_iter().filter_map(|it| abi().handle(it.spelling())).for_each(|handle| drop(lookup_other(handle)));
 }
 
 /// One that [`lookup`] has given during the current call. It asks the host nothing.

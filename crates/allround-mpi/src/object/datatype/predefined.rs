@@ -4,6 +4,7 @@ use std::ffi::{CStr, c_char};
 use std::sync::OnceLock;
 
 use allround_reduce::{Element, Kernel, Op};
+use rustc_hash::FxHashMap;
 
 use super::contents::{Combiner, TypeEnvelope};
 use crate::host::abi::{Family, Handle, PredefinedType, Spelling, abi};
@@ -127,18 +128,26 @@ const EXTENSIONS: [(Spelling, Class); 4] = [
     (extension("MPIX_C_BF16", None, Some(0x2f9)), Class::Exactly(Element::Bf16)),
 ];
 
-fn named(handle: Handle) -> Option<Class> {
-    static CLASSES: OnceLock<Vec<(Handle, Class)>> = OnceLock::new();
+/// Judged by the handle alone.
+pub fn is_named(handle: Handle) -> bool {
+    classes().contains_key(&handle)
+}
+
+fn classes() -> &'static FxHashMap<Handle, Option<Class>> {
+    static CLASSES: OnceLock<FxHashMap<Handle, Option<Class>>> = OnceLock::new();
     // Not `get_or_init`: the search takes the loader's lock, which another thread may hold while it calls us.
-    let classes = CLASSES.get().unwrap_or_else(|| {
+    CLASSES.get().unwrap_or_else(|| {
         let standard =
-            PredefinedType::ALL.iter().filter_map(|&name| abi().handle(name.spelling()).zip(Class::of(name)));
-        let extensions = EXTENSIONS.iter().filter_map(|(spelling, class)| Some((abi().handle(spelling)?, *class)));
+            PredefinedType::ALL.iter().filter_map(|&name| Some((abi().handle(name.spelling())?, Class::of(name))));
+        let extensions =
+            EXTENSIONS.iter().filter_map(|(spelling, class)| Some((abi().handle(spelling)?, Some(*class))));
         let found = standard.chain(extensions).collect();
         CLASSES.get_or_init(|| found)
-    });
-    let exact = classes.iter().find(|(known, _)| *known == handle).map(|&(_, class)| class);
-    exact.or_else(|| resized_fortran_default(handle))
+    })
+}
+
+fn named(handle: Handle) -> Option<Class> {
+    classes().get(&handle).copied().flatten().or_else(|| resized_fortran_default(handle))
 }
 
 /// MPICH has a type's size in its handle, so the handles of Fortran's default kinds change with `-i8` and `-r8`.

@@ -6,7 +6,7 @@ use std::mem::MaybeUninit;
 use smallvec::SmallVec;
 
 use super::contents::TypeEnvelope;
-use super::known_size;
+use super::predefined_size;
 use crate::host::abi::Handle;
 
 /// Up to here, the cost of reading one hardly depends on its length.
@@ -115,7 +115,7 @@ impl<T: FnMut(&[i64]) -> Option<()>> Reader<T> {
         let mut outcome = self.give(numbers);
         // SAFETY: the host has filled so many.
         for mut part in (0..count).map(|index| unsafe { types.get(index) }) {
-            if known_size(part).is_some() {
+            if predefined_size(part).is_some() {
                 outcome = outcome.and_then(|()| self.name(part));
                 continue;
             }

@@ -18,6 +18,14 @@ static __attribute__((noinline)) void pass_on(MPI_Comm comm, MPI_Datatype type, 
     }
 }
 
+/* No collective has seen these types. The last has a hole. */
+static void rarer_predefined_types(void) {
+    MPI_Datatype types[] = {MPI_UINT64_T, MPI_WCHAR, MPI_C_DOUBLE_COMPLEX, MPI_SHORT_INT};
+    for (int tag = 0; tag < LENGTH(types); tag++)
+        for (int i = 0; i < REPEATS; i++)
+            MPI_Sendrecv(out, i % 3, types[tag], rank, tag, in, 2, types[tag], rank, tag, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+}
+
 /* The host gives each new object the handle of the last. Every other communicator runs backwards. */
 static void handles_with_new_meanings(void) {
     for (volatile int turn = 0; turn < 4; turn++) {
@@ -113,4 +121,4 @@ static void errors_among_many(void) {
 }
 
 MAIN(MPI_THREAD_SINGLE, SCENARIO(handles_with_new_meanings), SCENARIO(changing_counts), SCENARIO(changing_tags),
-     SCENARIO(errors_among_many))
+     SCENARIO(errors_among_many), SCENARIO(rarer_predefined_types))

@@ -221,10 +221,12 @@ static void *chatter(void *argument) {
     return NULL;
 }
 
+/* The main thread is at work, without locks, when the others join it. */
 static void threads(void) {
     pthread_t started[4];
-    for (intptr_t i = 0; i < 4; i++) pthread_create(&started[i], NULL, chatter, (void *)i);
-    for (int i = 0; i < 4; i++) pthread_join(started[i], NULL);
+    for (intptr_t i = 1; i < 4; i++) pthread_create(&started[i], NULL, chatter, (void *)i);
+    chatter(NULL);
+    for (int i = 1; i < 4; i++) pthread_join(started[i], NULL);
 }
 
 /* What threads do by chance: a receive's handle goes to a send, and then to another receive, before the waits for the first two
