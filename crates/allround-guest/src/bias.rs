@@ -1,4 +1,4 @@
-//! Biased locking. Many programs ask for leave to call from all threads at once, and then call from one. That thread, the
+//! Biased locking. Many programs ask to call from all threads at once, and then call from one. That thread, the
 //! *owner*, needs no atomic instruction until another comes and revokes the bias for good.
 //!
 //! The owner says that it is inside, and then looks whether it is still the owner. The other thread does the reverse, with a
@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use libc::{MEMBARRIER_CMD_PRIVATE_EXPEDITED, MEMBARRIER_CMD_QUERY, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED};
 
-use crate::{Thread, thread_pointer};
+use crate::thread_pointer;
 
 /// The owner's thread pointer, or one of the two values below.
 static OWNER: AtomicUsize = AtomicUsize::new(NOBODY);
@@ -38,9 +38,7 @@ impl Bias {
     /// # Safety
     /// This is the only such call, and it happens before any other thread enters one.
     pub unsafe fn toward_this_thread() {
-        let has_barrier = membarrier(MEMBARRIER_CMD_QUERY).is_some_and(|it| it & MEMBARRIER_CMD_PRIVATE_EXPEDITED != 0);
-        // Registering sleeps for a grace period of the kernel, 10 ms or more, which no call should have to wait for.
-        if has_barrier && Thread::spawn(c"allround-bias", register).is_ok() {
+        if membarrier(MEMBARRIER_CMD_QUERY).is_some_and(|it| it & MEMBARRIER_CMD_PRIVATE_EXPEDITED != 0) {
             OWNER.store(thread_pointer(), Relaxed);
         }
     }
@@ -84,12 +82,9 @@ impl Drop for Inside<'_> {
     }
 }
 
-fn register() {
-    membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED);
-}
-
 fn revoke() {
-    register();
+    // This sleeps for a grace period of the kernel, some 10 ms, in which the owner goes on.
+    membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED);
     OWNER.store(REVOKING, SeqCst);
     if membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED).is_none() {
         // The program has forbidden it since. A store leaves its core in far less time than this.

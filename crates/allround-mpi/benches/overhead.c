@@ -1,6 +1,8 @@
 /* What allround adds to a call: each is timed through its hook and straight at the host, in turns.
  *
- *   mpicc -O2 overhead.c -o overhead && allround run --observe -- mpirun -n 1 ./overhead
+ *   mpicc -O2 overhead.c -o overhead && allround run --observe -- mpirun -n 1 ./overhead [multiple]
+ *
+ * With an argument, it asks for MPI_THREAD_MULTIPLE.
  */
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -9,7 +11,7 @@
 
 enum { CALLS = 2000, ROUNDS = 300 };
 
-#define FUNCTIONS(X) X(Barrier) X(Allreduce) X(Send) X(Recv) X(Isend) X(Irecv) X(Wait) X(Test) X(Testany) X(Iprobe)
+#define FUNCTIONS(X) X(Barrier) X(Allreduce) X(Bcast) X(Iallreduce) X(Send) X(Recv) X(Isend) X(Irecv) X(Wait) X(Test) X(Testany) X(Iprobe)
 #define FIELD(name) __typeof__(&MPI_##name) name;
 #define HOOKED(name) MPI_##name,
 #define DIRECT(name) dlsym(library, "PMPI_" #name),
@@ -33,7 +35,8 @@ struct functions {
     } while (0)
 
 int main(int argc, char **argv) {
-    MPI_Init(&argc, &argv);
+    int provided;
+    MPI_Init_thread(&argc, &argv, argc > 1 ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, &provided);
     Dl_info host;
     dladdr(dlsym(RTLD_DEFAULT, "PMPI_Comm_rank"), &host);
     void *library = dlopen(host.dli_fname, RTLD_LAZY | RTLD_NOLOAD);
@@ -43,10 +46,14 @@ int main(int argc, char **argv) {
     MPI_Status status;
     double out = 1, in;
     int flag, index;
+    MPI_Datatype derived;
+    MPI_Type_contiguous(2, MPI_FLOAT, &derived), MPI_Type_commit(&derived);
 
     printf("%-32s%8s%8s\n", "ns a call", "host", "added");
     COMPARE("Barrier", 1, mpi.Barrier(self));
     COMPARE("Allreduce", 1, mpi.Allreduce(&out, &in, 1, MPI_DOUBLE, MPI_SUM, self));
+    COMPARE("Bcast of a derived type", 1, mpi.Bcast(&out, 1, derived, 0, self));
+    COMPARE("Iallreduce, Wait", 2, mpi.Iallreduce(&out, &in, 1, MPI_DOUBLE, MPI_SUM, self, &send), mpi.Wait(&send, &status));
     COMPARE("Isend, Recv, Wait", 3, mpi.Isend(&out, 1, MPI_DOUBLE, 0, 0, self, &send),
             mpi.Recv(&in, 1, MPI_DOUBLE, 0, 0, self, &status), mpi.Wait(&send, &status));
     COMPARE("Irecv, Send, Wait", 3, mpi.Irecv(&in, 1, MPI_DOUBLE, 0, 0, self, &receive),

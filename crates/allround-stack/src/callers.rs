@@ -237,9 +237,15 @@ impl<T: Copy, const MOST_FRAMES: usize> Callers<T, MOST_FRAMES> {
 
     #[inline(always)]
     unsafe fn search(&self, origin: Origin) -> Result<usize, Miss> {
+        // SAFETY: this thread is in the call.
+        let is_current = |index: usize| self.stacks.get(index).is_some_and(|known| unsafe { known.is_current(origin) });
+        // One that ends in the interpreter has no name, and so may be the expected one after all.
+        if self.stacks.get(self.expected).is_some_and(|known| known.interpreter.is_some()) && is_current(self.expected)
+        {
+            return Ok(self.expected);
+        }
         if let Some(other) = self.stacks.get(self.previous).map(|previous| previous.next[1] as usize)
-            // SAFETY: this thread is in the call.
-            && self.stacks.get(other).is_some_and(|known| unsafe { known.is_current(origin) })
+            && is_current(other)
         {
             return Ok(other);
         }

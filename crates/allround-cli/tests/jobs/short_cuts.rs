@@ -2,6 +2,7 @@
 
 use crate::harness::{Build, Job, Library, Run};
 use crate::rules::written;
+use crate::traffic::recordings;
 
 fn sum_printed(run: &Run, label: &str) -> u64 {
     run.stdout.lines().filter_map(|line| line.strip_prefix(label)?.parse::<u64>().ok()).sum()
@@ -102,13 +103,26 @@ fn a_call_on_the_host_is_counted_by_what_its_handle_means_now() {
 #[test]
 fn repeated_calls_that_are_only_observed_are_counted_exactly() {
     for library in Library::main() {
-        let run = Job::new(library, 2, "unserved.c").flag("--observe").run();
+        let run = Job::new(library, 2, "unserved.c").arg("types_that_stay_or_change").flag("--observe").run();
         let report = run.assert_success().report();
         for collective in ["Allreduce", "Allgatherv", "Alltoallw"] {
             for function in [format!("MPI_{collective}"), format!("MPI_I{}", collective.to_lowercase())] {
                 let counted = ["calls", "engine_calls", "bytes_sent"].map(|counter| report.count(&function, counter));
                 assert_eq!(counted, [2 * 1500, 0, sum_printed(&run, &format!("{function}: "))], "{function}");
             }
+        }
+    }
+}
+
+#[test]
+fn a_call_on_the_host_takes_over_no_entry_of_a_wider_or_an_invalid_call() {
+    for library in Library::main() {
+        let run = |scenario| Job::new(library, 2, "unserved.c").arg(scenario).flag("--observe").run();
+        let report = run("plain_and_large_counts_in_turns").assert_success().report();
+        assert_eq!(report.count("MPI_Alltoallv", "bytes_sent"), 2 * 20 * 8);
+        for recording in recordings(&run("invalid_calls_come_first"), 2) {
+            let world = recording.communicators.iter().find(|it| it.name == "MPI_COMM_WORLD").unwrap();
+            assert_eq!(world.later_series.iter().sum::<u64>(), 10, "numbered on rank {}", recording.rank);
         }
     }
 }

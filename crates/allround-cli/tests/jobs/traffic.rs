@@ -15,7 +15,7 @@ fn read(folder: &Path) -> Vec<Recording> {
     recordings
 }
 
-fn recordings(run: &Run, ranks: usize) -> Vec<Recording> {
+pub fn recordings(run: &Run, ranks: usize) -> Vec<Recording> {
     let recordings = read(run.assert_success().recording());
     assert_eq!(recordings.len(), ranks);
     recordings

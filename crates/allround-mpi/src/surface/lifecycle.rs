@@ -1,6 +1,7 @@
 //! The calls that start and end MPI.
 
 use std::ffi::c_int;
+use std::sync::Once;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::Instant;
 
@@ -37,6 +38,9 @@ surface! {
 /// How many of the program's sessions are open.
 static SESSIONS: AtomicUsize = AtomicUsize::new(0);
 
+/// Passed by the start of the world and of each session, before those use anything that has a [`Bias`].
+static FIRST_MODEL: Once = Once::new();
+
 /// Whether `MPI_Finalize` was called through us.
 static FINALIZING: AtomicBool = AtomicBool::new(false);
 
@@ -57,9 +61,7 @@ unsafe fn init(call: Invocation, args: impl Pass) -> c_int {
             host!(Query_thread(&mut level));
             let concurrent = level == abi().thread_multiple;
             // No other thread may call until this has returned, unless it has a session.
-            if concurrent && crate::process::process().is_none() {
-                Bias::toward_this_thread();
-            }
+            FIRST_MODEL.call_once(|| _ = concurrent.then(|| Bias::toward_this_thread()));
             begin(anchor, concurrent);
             close_world_last();
             bootstrap::meet(anchor);
@@ -192,6 +194,7 @@ unsafe fn session_init(call: Invocation, args: SessionInit) -> c_int {
     unsafe {
         let code = call.forward(args);
         let anchor = Anchor::of_sessions();
+        FIRST_MODEL.call_once(|| ());
         if code == SUCCESS && SESSIONS.fetch_add(1, SeqCst) == 0 && anchor.open_sessions(args.info).is_some() {
             // A later session may ask for more threads than this one.
             begin(anchor, true);

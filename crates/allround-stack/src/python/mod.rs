@@ -152,7 +152,8 @@ impl Interpreter {
         // SAFETY: being in a call from Python keeps the thread's frames and their code alive and unchanged.
         let mut memory = unsafe { Direct::new(0..usize::MAX) };
         let positions = self.positions(self.own_state(), &mut memory);
-        positions.fold(0, |hash, position| FxBuildHasher.hash_one((hash, position)) as usize)
+        // Each has a hash of its own, so that the processor can work on several at once.
+        positions.fold(0, |hash, position| FxBuildHasher.hash_one((hash, FxBuildHasher.hash_one(position))) as usize)
     }
 
     /// # Safety
@@ -185,12 +186,15 @@ impl Interpreter {
     #[inline(always)]
     fn positions(&self, state: Option<usize>, memory: &mut impl Memory) -> impl Iterator<Item = Position> {
         let mut next = self.fields.newest_frame.iter().fold(state, |object, offset| follow(memory, object?, *offset));
-        let frames = std::iter::from_fn(move || {
-            let frame = next?;
-            next = follow(memory, frame, self.fields.previous_frame);
-            Some(self.position(frame, memory))
-        });
-        frames.take(MOST_FRAMES).flatten()
+        let frames = (0..MOST_FRAMES).map_while(
+            #[inline(always)]
+            move |_| {
+                let frame = next?;
+                next = follow(memory, frame, self.fields.previous_frame);
+                Some(self.position(frame, memory))
+            },
+        );
+        frames.flatten()
     }
 
     #[inline(always)]

@@ -39,7 +39,7 @@ pub fn forget_all() {
 /// Equal for calls that differ only in where their buffers are.
 #[derive(Clone, Copy)]
 pub struct Key {
-    /// For a call that has arrays, its return address. The hash of any recipes is mixed in.
+    /// For a call that has arrays, its return address and their width. The hash of any recipes is mixed in.
     caller: usize,
     /// The function, the root, whether the buffers are the same, and the flags below.
     kind: u64,

@@ -67,6 +67,8 @@ impl Attempt<'_> {
         let mut arrays = Vec::new();
         // SAFETY: the description is that of the current call.
         let call = unsafe { description.keep_arrays(&mut arrays).map(|()| self.record(served)) }?;
+        // An invalid call has no size and takes no sequence number, and so would those that refit its entry.
+        call.size?;
         let recorded = Recorded::new(call);
         let buffers = buffers.map(Address::expose_provenance);
         Some(Cached { route, buffers, recorded, arrays, objects, held, ..Cached::default() })
@@ -108,8 +110,8 @@ pub unsafe fn refit<A: Arguments, const COLLECTIVE: usize>(
                 )?;
                 if A::HAS_ARRAYS { Volume::of_uneven(prepared.call()) } else { description.volume(comm, true) }
             }
-            // No rule looks at arrays, but one may leave only some counts to the host.
-            (Route::Host, _) if A::HAS_ARRAYS || !is_served => None,
+            // No rule looks at arrays, but one may leave only some counts to the host. Counts also decide whether its op is ours.
+            (Route::Host, _) if A::HAS_ARRAYS && !collective.reduces() || !is_served => None,
             _ => return None,
         };
         let Volume { sent, received, size } = match volume {

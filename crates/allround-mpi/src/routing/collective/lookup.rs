@@ -18,7 +18,9 @@ use crate::object::datatype::Recipes;
 #[inline(always)]
 pub fn key_of<A: Arguments>(call: Invocation, function: Function, args: &A) -> Key {
     let (buffers, root, words) = args.words();
-    Key::new(function, if A::HAS_ARRAYS { call.origin.return_address } else { 0 }, buffers, root, words)
+    // Through a pointer, one site can call a function and its large-count form, whose arrays are wider.
+    let caller = call.origin.return_address << 1 | usize::from(call.is_large);
+    Key::new(function, if A::HAS_ARRAYS { caller } else { 0 }, buffers, root, words)
 }
 
 /// The call's entry in the cache. Of the calls that differ only in their arrays or types, this finds one. The error says

@@ -1,7 +1,8 @@
-/* Calls for the host to serve, whose datatypes stay for a while, or are made again under one handle with the same size or
- * another. Each rank prints the bytes that it has given to each function. */
+/* Repeated calls for the host to serve. */
 #include "../common/check.h"
 #include "../common/seeded.h"
+
+#include <dlfcn.h>
 
 enum kind { ALLREDUCE, ALLGATHERV, ALLTOALLW, KINDS };
 enum { MOST_RANKS = 4, LONGEST = 9, MOST_ELEMENTS = 3, ROOM = MOST_RANKS * MOST_ELEMENTS * LONGEST, TURNS = 1500 };
@@ -32,6 +33,8 @@ static int one_call(enum kind kind, bool is_nonblocking, int count, MPI_Datatype
     return (kind == ALLTOALLW ? ranks : 1) * block;
 }
 
+/* Datatypes stay for a while, or are made again under one handle with the same size or another. Each rank prints the bytes
+ * that it has given to each function. */
 static void types_that_stay_or_change(void) {
     static const char *names[KINDS][2] = {
         {"MPI_Allreduce", "MPI_Iallreduce"}, {"MPI_Allgatherv", "MPI_Iallgatherv"}, {"MPI_Alltoallw", "MPI_Ialltoallw"}};
@@ -59,4 +62,31 @@ static void types_that_stay_or_change(void) {
     MPI_Op_free(&op);
 }
 
-MAIN(MPI_THREAD_SINGLE, SCENARIO(types_that_stay_or_change))
+typedef int alltoallv(void *, void *, void *, MPI_Datatype, void *, void *, void *, MPI_Datatype, MPI_Comm);
+
+static __attribute__((noinline)) int from_one_site(alltoallv *function, void *counts, void *starts) {
+    for (int at = 0; at < ROOM; at++) inputs[at] = rank + 1, outputs[at] = 0;
+    int code = function(inputs, counts, starts, MPI_INT, outputs, counts, starts, MPI_INT, MPI_COMM_WORLD);
+    for (int peer = 0; code == MPI_SUCCESS && peer < ranks; peer++) CHECK_EQUAL(outputs[peer], peer + 1);
+    return code;
+}
+
+/* For two ranks. */
+static void plain_and_large_counts_in_turns(void) {
+    alltoallv *plain = dlsym(RTLD_DEFAULT, "MPI_Alltoallv"), *large = dlsym(RTLD_DEFAULT, "MPI_Alltoallv_c");
+    for (int turn = 0; turn < 20; turn++) {
+        if (turn < 10) from_one_site(plain, (int[]){1, 1}, (int[]){0, 1});
+        else from_one_site(large, (MPI_Count[]){1, 1}, (MPI_Aint[]){0, 1});
+    }
+}
+
+/* For two ranks, which make ten valid calls. */
+static void invalid_calls_come_first(void) {
+    alltoallv *plain = dlsym(RTLD_DEFAULT, "MPI_Alltoallv");
+    MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
+    for (int turn = rank == 0 ? -10 : 0; turn < 10; turn++)
+        CHECK((from_one_site(plain, (int[]){1, turn < 0 ? -1 : 1}, (int[]){0, 1}) == MPI_SUCCESS) == (turn >= 0));
+}
+
+MAIN(MPI_THREAD_SINGLE, SCENARIO(types_that_stay_or_change), SCENARIO(plain_and_large_counts_in_turns),
+     SCENARIO(invalid_calls_come_first))
