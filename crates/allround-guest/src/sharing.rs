@@ -38,10 +38,13 @@ impl Sharing {
     fn either<R>(self, alone: impl FnOnce() -> R, atomically: impl FnOnce() -> R) -> R {
         match self {
             Self::Alone => alone(),
-            Self::Threads => match BIAS.enter() {
-                Some(_inside) => alone(),
-                None => atomically(),
-            },
+            Self::Threads => {
+                std::hint::cold_path();
+                match BIAS.enter() {
+                    Some(_inside) => alone(),
+                    None => atomically(),
+                }
+            }
         }
     }
 

@@ -57,10 +57,15 @@ impl<T> Exclusive<T> {
     /// As with a mutex, a thread must not take it twice.
     #[inline(always)]
     pub fn take(&self) -> Guard<'_, T> {
-        let locked = || Permit::Locked(allround_guest::lock(&self.lock));
-        let permit = has_threads().then(|| self.bias.enter().map_or_else(locked, Permit::Biased));
+        let permit = has_threads().then(|| self.permit());
         // SAFETY: see the `Sync` implementation.
         Guard { value: unsafe { &mut *self.value.get() }, _permit: permit }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn permit(&self) -> Permit<'_> {
+        self.bias.enter().map_or_else(|| Permit::Locked(allround_guest::lock(&self.lock)), Permit::Biased)
     }
 }
 

@@ -224,7 +224,8 @@ pub enum Route {
 #[derive(Default)]
 pub struct OwnObjects {
     pub datatypes: Vec<Datatype>,
-    /// On a communicator that the engine does not serve, a datatype is not decoded, and counts only by its size.
+    /// On a communicator that the engine does not serve, a datatype is not decoded, and counts only by its size. The other
+    /// fields are then empty.
     pub sizes: Vec<(Handle, usize)>,
     /// With whether it commutes, which is all that is kept of it.
     pub op: Option<(Handle, bool)>,
@@ -233,9 +234,10 @@ pub struct OwnObjects {
 impl OwnObjects {
     #[inline(never)]
     pub fn are_unchanged(&self) -> bool {
-        self.datatypes.iter().all(|it| it.is_current())
-            && self.sizes.iter().all(|&(handle, size)| datatype::has_size(handle, size))
-            && self.op.is_none_or(|(op, was)| op::commutes(op) == Some(was))
+        if !self.sizes.is_empty() {
+            return datatype::have_sizes(&self.sizes);
+        }
+        self.datatypes.iter().all(|it| it.is_current()) && self.op.is_none_or(|(op, was)| op::commutes(op) == Some(was))
     }
 }
 

@@ -201,9 +201,10 @@ pub unsafe fn size(handle: Handle) -> Option<usize> {
     known_predefined(handle).map(Description::size).or_else(|| size_of_other(handle))
 }
 
-/// Whether the handle, which the program has passed to the current call, means a committed type of this packed size.
-pub fn has_size(handle: Handle, size: usize) -> bool {
-    is_committed(handle) && contents::size(handle) == Some(size)
+/// Whether these handles, which the program has passed to the current call, mean committed types of these packed sizes.
+#[inline(never)]
+pub fn have_sizes(sizes: &[(Handle, usize)]) -> bool {
+    sizes.iter().all(|&(handle, size)| is_committed(handle) && contents::size(handle) == Some(size))
 }
 
 /// The packed size of a predefined type that has been seen. It asks the host nothing.
@@ -215,6 +216,7 @@ pub fn known_size(handle: Handle) -> Option<usize> {
 /// The same, but a type that has a name in MPI is seen now if it has not been.
 #[inline(always)]
 pub fn predefined_size(handle: Handle) -> Option<usize> {
+    #[cold]
     #[inline(never)]
     fn learn_named(handle: Handle) -> Option<usize> {
         predefined::is_named(handle).then(|| lookup_other(handle))?.and_then(|_| known_size(handle))
